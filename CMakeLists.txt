@@ -1,0 +1,65 @@
+cmake_minimum_required(VERSION 3.22)
+project(memprobe VERSION 0.1.0 DESCRIPTION "Tells whether memory behaves on a machine and a PyTorch" LANGUAGES C CXX)
+
+option(MEMPROBE_TESTS "Add the tests; `cmake --build . --target memprobe_tests` builds them" OFF)
+option(MEMPROBE_WERROR "Treat compiler warnings as errors" OFF)
+set(MEMPROBE_TORCH "" CACHE PATH "A LibTorch to build the adapter for ahead of time, and to use by default")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Designated initialisers leave out the members that keep their defaults.
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers $<$<BOOL:${MEMPROBE_WERROR}>:-Werror>)
+
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw libelf)
+
+# The build tree has the layout of an installed one: memprobe finds its helpers relative to itself.
+set(MEMPROBE_LIBEXEC libexec/memprobe)
+set(MEMPROBE_SHARE share/memprobe)
+
+# Builds a helper into libexec, and installs it there.
+function(memprobe_helper target)
+  set(directory ${PROJECT_BINARY_DIR}/${MEMPROBE_LIBEXEC})
+  set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${directory} LIBRARY_OUTPUT_DIRECTORY ${directory})
+  install(TARGETS ${target} DESTINATION ${MEMPROBE_LIBEXEC})
+  set_property(GLOBAL APPEND PROPERTY MEMPROBE_HELPERS ${target})
+endfunction()
+
+# Copies files that memprobe compiles or runs on the user's machine into share, and installs them there.
+function(memprobe_share folder)
+  foreach(file ${ARGN})
+    get_filename_component(name ${file} NAME)
+    configure_file(${file} ${PROJECT_BINARY_DIR}/${MEMPROBE_SHARE}/${folder}/${name} COPYONLY)
+    install(FILES ${file} DESTINATION ${MEMPROBE_SHARE}/${folder})
+  endforeach()
+endfunction()
+
+# The supervisor mostly waits for workers, so its layers are compiled for a short first build.
+function(memprobe_supervisor_layer target)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
+  target_precompile_headers(${target} PRIVATE <fmt/format.h> <nlohmann/json.hpp> <filesystem> <functional>)
+endfunction()
+
+add_library(memprobe_headers INTERFACE)
+target_include_directories(memprobe_headers INTERFACE include src)
+
+foreach(layer core os guard reference worker torch selftest probes runner report cli)
+  add_subdirectory(src/${layer})
+endforeach()
+
+if(MEMPROBE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,87 @@
+#pragma once
+
+// The interface between the worker and the adapter. The two may be built with different C++ ABIs and standard
+// libraries, so only C types cross it, and no exception. The adapter compiles as C++17.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace memprobe::adapter {
+
+struct Value;     ///< an argument or a result; give it back with `release`
+struct Operator;  ///< lives as long as the process
+
+enum class Status : int { ok, threw, out_of_memory };
+
+struct Parameter {
+  const char* name;
+  const char* type;
+  int fixed_length;
+  bool has_default;
+  bool written;
+  bool keyword_only;
+  bool is_return;
+};
+
+struct DenseTensor {
+  int dtype;
+  int rank;
+  const std::int64_t* sizes;
+  const std::int64_t* strides;
+  std::int64_t offset;
+  std::size_t storage_bytes;
+  double scale;
+  std::int64_t zero_point;
+};
+
+/// A dense piece of a value: a tensor, the indices or values of a sparse one, or a number.
+struct Part {
+  const char* suffix;  ///< tells the pieces of one value apart: `[1].values`
+  bool opaque;         ///< a tensor whose bytes cannot be reached; the other fields are unset
+  int dtype;
+  std::size_t element_bytes;
+  int rank;
+  const std::int64_t* sizes;
+  const std::int64_t* strides;
+  const void* data;     ///< valid as long as the value is
+  const void* storage;  ///< null for a number
+  std::size_t storage_bytes;
+};
+
+/// Functions that return a pointer return null on failure; `last_failure` then says why.
+struct Api {
+  Status (*last_failure)(const char** message);
+
+  void (*set_threads)(int threads);
+  void (*seed)(std::uint64_t seed);
+  /// Takes all CPU tensor storage from `allocate` from now on, and gives it back with free().
+  void (*use_allocator)(void* (*allocate)(std::size_t));
+
+  void (*list_operators)(void (*visit)(void* context, const char* name), void* context);
+  const Operator* (*find_operator)(const char* name);
+  /// Returns the schema as text.
+  const char* (*describe)(const Operator*, void (*visit)(void* context, const Parameter&), void* context);
+
+  Value* (*make_none)();
+  Value* (*make_bool)(bool);
+  Value* (*make_int)(std::int64_t);
+  Value* (*make_double)(double);
+  Value* (*make_complex)(double real, double imag);
+  Value* (*make_string)(const char*);
+  Value* (*make_list)(Value* const* items, std::size_t count);
+  /// The storage comes from LibTorch's CPU allocator and is left for the caller to fill.
+  Value* (*make_dense)(const DenseTensor&, void** storage);
+  Value* (*make_coo)(const Value* indices, const Value* values, const std::int64_t* sizes, int rank, bool coalesced);
+  Value* (*make_csr)(const Value* row_starts, const Value* columns, const Value* values, const std::int64_t* sizes);
+  Value* (*item)(const Value* list, std::size_t index);
+  void (*release)(Value*);
+
+  /// Takes one value for each argument, null for its default, and returns the list of results. `running` is told
+  /// when the operator starts and when it has returned or thrown.
+  Value* (*call)(const Operator*, Value* const* arguments, void (*running)(bool));
+  bool (*inspect)(const Value*, void (*visit)(void* context, const Part&), void* context);
+};
+
+inline constexpr const char* kSymbol = "memprobe_adapter_api";
+
+}  // namespace memprobe::adapter

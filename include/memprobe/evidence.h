@@ -1,0 +1,157 @@
+#pragma once
+
+// What a worker reports. It holds numbers and addresses; verdicts and wording are the supervisor's.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "memprobe/call.h"
+
+namespace memprobe {
+
+/// The worker has loaded its setup.
+struct Ready {
+  std::string malloc_library;
+};
+
+/// The worker could not do what was asked.
+struct Trouble {
+  std::string reason;
+};
+
+struct ChildStarted {
+  int pid = 0;
+};
+
+struct ChildEnded {
+  int wait_status = 0;
+};
+
+/// A long case is still making calls.
+struct Heartbeat {};
+
+/// Says which guarded block became which output, so that a fault on it can name it.
+struct OutputBlock {
+  std::uint64_t serial = 0;
+  std::string name;
+};
+
+struct AlignEvidence {
+  std::uint64_t samples = 0;
+  std::uint64_t misaligned = 0;
+  std::uint64_t min_alignment_bytes = 0;
+  std::uint64_t overrun_bytes = 0;  ///< the longest way from a block up to the next aligned address
+  std::optional<std::uint64_t> first_wrong_byte;
+  int error_number = 0;  ///< why the allocator stopped giving blocks
+};
+
+struct LockEvidence {
+  std::uint64_t rounded_bytes = 0;  ///< the size in whole pages
+  std::uint64_t locked_bytes = 0;
+  std::uint64_t resident_bytes = 0;
+  std::uint64_t still_locked_bytes = 0;      ///< after unlocking
+  std::optional<std::uint64_t> limit_bytes;  ///< none when unlimited
+  int error_number = 0;
+};
+
+struct Description {
+  std::optional<Schema> schema;
+  std::vector<std::string> known_names;  ///< every operator, when this one is unknown
+};
+
+struct Thrown {
+  std::string message;
+  bool out_of_memory = false;
+};
+
+/// Bytes of one tensor that a detector objects to.
+struct BufferDamage {
+  std::string name;
+  std::uint64_t size_bytes = 0;
+  std::int64_t offset_bytes = 0;
+  std::uint64_t elements = 0;  ///< how many are affected; 0 when it is the shape that changed
+  std::uint64_t total_elements = 0;
+  bool never_written = false;  ///< they hold the heap's fill, as opposed to something computed from it
+};
+
+struct Mismatch {
+  std::string buffer;
+  std::string what;
+};
+
+struct OperatorEvidence {
+  std::optional<Thrown> thrown;
+  std::vector<BufferDamage> modified_inputs;
+  std::vector<BufferDamage> unset_outputs;
+  std::optional<Mismatch> mismatch;
+  bool fill_decides_throw = false;
+  bool placement_decides_throw = false;
+  bool nondeterministic = false;
+  bool opaque_output = false;
+  std::uint64_t guarded_blocks = 0;
+  std::uint64_t canary_blocks = 0;
+  std::uint64_t reused_slots = 0;
+  std::uint64_t refused_bytes = 0;
+  double call_seconds = 0;
+  bool worn = false;  ///< so many blocks outlived their calls that this child should be replaced
+};
+
+/// The least and most of a resource that was held between calls, over one stretch of calls.
+struct Span {
+  std::int64_t low = 0;
+  std::int64_t high = 0;
+};
+
+/// How one resource developed, in stretches of `calls_per_span` calls, relative to before the first call.
+struct Series {
+  std::vector<Span> spans;
+  std::uint64_t calls_per_span = 1;
+};
+
+/// Where blocks that stayed alive came from.
+struct LeakSite {
+  std::vector<std::uint64_t> stack;
+  std::string argument;  ///< set when the blocks are one of the inputs
+  std::uint64_t bytes = 0;
+  std::uint64_t blocks = 0;
+  bool tensor = false;
+};
+
+struct LeakEvidence {
+  std::uint64_t calls = 0;
+  std::uint64_t throwing_calls = 0;
+  std::optional<Thrown> thrown;
+  Series heap_bytes;
+  Series mapped_bytes;
+  Series descriptors;
+  Series threads;
+  std::int64_t rss_growth_bytes = 0;
+  std::vector<LeakSite> sites;  ///< inputs first, then the largest
+  std::string newest_descriptor;
+  std::uint64_t refused_bytes = 0;
+};
+
+using Message = std::variant<Ready, Trouble, ChildStarted, ChildEnded, Heartbeat, OutputBlock, AlignEvidence,
+                             LockEvidence, Description, OperatorEvidence, LeakEvidence>;
+
+/// One node of a batch as Python saw it, before or after the pin function.
+struct BatchView {
+  std::string kind;  ///< `tensor`, `leaf` or `container`
+  std::string type;
+  std::uint64_t type_id = 0;
+  std::string key;
+  std::string content;  ///< a leaf's value or digest; a container's state besides its items
+  bool pinned = false;
+  std::vector<BatchView> children;
+};
+
+struct BatchEvidence {
+  BatchView before;
+  BatchView after;
+  std::optional<std::string> thrown;
+};
+
+}  // namespace memprobe

@@ -1,0 +1,53 @@
+#pragma once
+
+// Fixed-size records: they are filled in inside allocators and signal handlers, where nothing may allocate.
+
+#include <array>
+#include <csignal>
+#include <cstdint>
+
+namespace memprobe {
+
+/// Asks a child that has passed its timeout where it is.
+inline constexpr int kStuckSignal = SIGXCPU;
+
+struct RawStack {
+  std::array<std::uint64_t, 40> frames{};  ///< addresses inside the instructions, innermost first
+  std::uint32_t depth = 0;
+};
+
+struct BlockRecord {
+  std::uint64_t serial = 0;  ///< unique in its process; 0 stands for no block
+  std::uint64_t address = 0;
+  std::uint64_t size_bytes = 0;
+  bool tensor = false;
+  bool freed = false;
+  std::array<char, 62> name{};  ///< set for the operator's arguments
+  RawStack allocated_at;
+  RawStack freed_at;
+};
+
+enum class FaultKind : std::uint32_t {
+  guard_page,    ///< an access to a page that the guard heap keeps closed
+  canary,        ///< the slack beside a block was overwritten
+  invalid_free,  ///< the address is not the start of a live block
+  signal,        ///< any other fatal signal
+  exit,          ///< the code under test called exit()
+  stuck,         ///< the answer to the supervisor asking where a hung child is
+};
+
+enum class Access : std::uint32_t { unknown, read, write };
+
+struct FaultRecord {
+  FaultKind kind = FaultKind::signal;
+  Access access = Access::unknown;
+  std::int32_t signal = 0;
+  bool has_address = false;
+  bool last = false;  ///< the child does not go on after this record
+  std::uint64_t address = 0;
+  std::uint64_t refused_bytes = 0;  ///< an allocation of this size had been refused before the fault
+  RawStack stack;
+  BlockRecord block;
+};
+
+}  // namespace memprobe

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace memprobe {
+
+enum class Status { pass, fail, rejected, skip, error };
+
+enum class FindingKind {
+  misaligned,
+  out_of_bounds_read,
+  out_of_bounds_write,
+  use_after_free,
+  invalid_free,
+  uninitialized,
+  input_modified,
+  wrong_result,
+  leak,
+  not_pinned,
+  structure_changed,
+  race,
+  device_error,
+  crash,
+  hang,
+  unexpected,
+};
+
+struct Frame {
+  std::string function;
+  std::string module;
+  std::string file;  ///< empty without debug information
+  int line = 0;
+};
+
+using Stack = std::vector<Frame>;
+
+struct Buffer {
+  std::string name;
+  std::optional<std::uint64_t> size_bytes;
+  std::optional<std::int64_t> offset_bytes;  ///< from the buffer's start; negative before it
+};
+
+struct Finding {
+  FindingKind kind = FindingKind::crash;
+  std::string message;
+  std::optional<Buffer> buffer;
+  Stack stack;
+  Stack allocated_at;
+  Stack freed_at;
+  std::uint64_t count = 1;  ///< how many cases of a sweep showed it
+};
+
+}  // namespace memprobe

@@ -1,0 +1,76 @@
+#pragma once
+
+// The interface of the preloaded guard heap. The worker finds it with dlsym(kGuardSymbol).
+
+#include <cstddef>
+#include <cstdint>
+
+#include "memprobe/fault.h"
+
+namespace memprobe {
+
+enum class Placement : std::uint8_t { against_next_page, against_previous_page };
+
+struct GuardRun {
+  Placement placement = Placement::against_next_page;
+  unsigned char fill = 0;
+  bool trace = false;
+  std::size_t tensor_alignment_bytes = 1;
+  std::uint64_t max_live_bytes = UINT64_MAX;
+};
+
+struct GuardStats {
+  std::uint64_t guarded_blocks = 0;
+  std::uint64_t canary_blocks = 0;
+  std::uint64_t reused_slots = 0;  ///< freed blocks whose addresses were handed out again within the run
+  std::uint64_t surviving_blocks = 0;
+};
+
+/// A live block in the ledger.
+struct LedgerBlock {
+  std::uint64_t size_bytes = 0;
+  std::uint64_t caller = 0;
+  const RawStack* stack = nullptr;  ///< set when it was allocated while tracing; equal stacks share one object
+  const char* argument = nullptr;
+  bool tensor = false;
+};
+
+struct GuardApi {
+  /// `handler` hears of overwritten canaries and invalid frees, on the thread that found them. It may return.
+  void (*set_fault_handler)(void (*handler)(FaultKind, std::uintptr_t address, const BlockRecord&));
+
+  /// From here to `end_run`, tensor storage is guarded. False when no address space could be reserved.
+  bool (*begin_run)(const GuardRun&);
+  bool (*in_run)();
+  /// Within a run, guards the malloc family and `operator new` too, on every thread.
+  void (*guard_malloc)(bool on);
+  /// Checks the canaries of the blocks still alive, and ends the quarantine of the freed ones.
+  GuardStats (*end_run)();
+
+  /// Tensor storage, released with free(). Outside a run it is the platform's, aligned as LibTorch aligns it.
+  void* (*allocate_tensor)(std::size_t size_bytes);
+  /// Names the blocks that this thread allocates from now on. The text must outlive them; null ends the naming.
+  void (*set_argument)(const char* name);
+  /// The size of the last allocation that was refused, or 0. `begin_run` and `begin_ledger` reset it.
+  std::uint64_t (*refused_bytes)();
+
+  /// The block that `address` is in or nearest to. Signal-safe.
+  bool (*find_block)(std::uintptr_t address, BlockRecord&);
+  /// Opens a closed page until the run ends, so that the access can be retried. Signal-safe.
+  bool (*open_page)(std::uintptr_t address, bool writable);
+  /// The address that this thread is giving back to the platform's allocator right now, or 0. Signal-safe.
+  std::uintptr_t (*address_being_freed)();
+
+  /// From here on, for the rest of the process, every allocation and free is counted.
+  void (*begin_ledger)(std::uint64_t max_live_bytes);
+  void (*trace_ledger)(bool on);
+  std::int64_t (*live_bytes)();
+  /// Address space that the ledger itself takes up.
+  std::uint64_t (*ledger_overhead_bytes)();
+  /// What `visit` allocates is not counted.
+  void (*visit_ledger)(void (*visit)(void* context, const LedgerBlock&), void* context);
+};
+
+inline constexpr const char* kGuardSymbol = "memprobe_guard_api";
+
+}  // namespace memprobe

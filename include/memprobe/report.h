@@ -1,0 +1,54 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "memprobe/finding.h"
+
+namespace memprobe {
+
+using Json = nlohmann::ordered_json;
+
+struct Result {
+  std::string id;
+  std::string probe;
+  std::string device;
+  std::string title;  ///< the case in a few words, for people
+  Status status = Status::error;
+  std::string reason;
+  std::string torch;
+  std::size_t torch_position = 0;  ///< which of several --torch it ran on
+  Json params = Json::object();
+  Json metrics = Json::object();
+  std::string summary;  ///< the metrics in a few words, for people
+  std::vector<std::string> detectors;
+  std::vector<Finding> findings;
+  std::vector<Finding> expected_findings;
+  std::vector<std::string> notes;
+  std::string reproduce;
+};
+
+struct Platform {
+  std::string host;
+  std::string arch;
+  std::string kernel;
+  std::string libc;
+  std::string malloc;
+  std::string preload;
+  std::uint64_t page_bytes = 0;
+  std::string cpu;
+  std::vector<std::string> torches;  ///< the version of each LibTorch that the run used
+};
+
+struct Report {
+  std::string version;
+  std::string started;
+  double duration_seconds = 0;
+  Platform platform;
+  std::vector<Result> results;
+};
+
+}  // namespace memprobe

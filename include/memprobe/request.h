@@ -1,0 +1,98 @@
+#pragma once
+
+// What the supervisor asks of a worker.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "memprobe/call.h"
+
+namespace memprobe {
+
+/// What a worker loads once, before it forks the children that run cases.
+struct WorkerSetup {
+  std::vector<std::string> libraries;  ///< in loading order, LibTorch first
+  std::string adapter;                 ///< empty for work that needs no LibTorch
+  int threads = 1;
+  bool use_guard = false;
+
+  bool operator==(const WorkerSetup&) const = default;
+};
+
+enum class Allocator { malloc, calloc, realloc, plain_new, aligned_alloc, posix_memalign, aligned_new, mmap, torch };
+
+struct AlignRequest {
+  Allocator allocator = Allocator::malloc;
+  std::uint64_t size_bytes = 0;
+  std::uint64_t alignment_bytes = 0;
+  std::uint64_t samples = 0;
+  std::string file;  ///< when set, each block is loaded with this file's bytes
+  std::uint64_t offset_bytes = 0;
+};
+
+struct LockRequest {
+  std::uint64_t size_bytes = 0;
+};
+
+struct DescribeRequest {
+  std::string name;
+};
+
+/// Compare the outputs with the reference for `topk` of argument 0.
+struct TopkCheck {
+  std::int64_t k = 0;
+  std::int64_t dim = 0;
+  bool largest = true;
+  bool sorted = true;
+};
+
+/// Compare the output with the reference for `roi_align` of arguments 0 (input or gradient) and 1 (boxes).
+struct RoiAlignCheck {
+  Shape input_shape;
+  std::int64_t pooled_height = 0;
+  std::int64_t pooled_width = 0;
+  double spatial_scale = 1;
+  std::int64_t sampling_ratio = 0;
+  bool aligned = false;
+  bool backward = false;
+  std::int64_t input_zero_point = 0;  ///< for integer input
+  double box_scale = 1;               ///< for integer boxes
+  std::int64_t box_zero_point = 0;
+};
+
+/// An output of a call that may hold unset bytes by design.
+struct OutputIndex {
+  int step = 0;
+  int output = 0;
+};
+
+/// Calls to run in a row, and the seed of their inputs.
+struct Program {
+  std::vector<Call> calls;
+  std::uint64_t seed = 0;
+  std::uint64_t max_memory_bytes = 0;
+};
+
+struct OperatorRequest {
+  Program program;
+  std::optional<TopkCheck> topk;
+  std::optional<RoiAlignCheck> roi_align;
+  std::vector<OutputIndex> may_be_unset;
+  std::uint64_t tensor_alignment_bytes = 1;
+  bool trace = false;  ///< record where each block is allocated and freed, and which become outputs
+};
+
+struct LeakRequest {
+  Program program;
+  std::uint64_t iterations = 0;
+  std::uint64_t tolerance_bytes = 0;
+  double budget_seconds = 0;  ///< for the iterations asked for; 0 runs them all
+  double limit_seconds = 0;   ///< for the whole case; 0 is no limit
+};
+
+using Request = std::variant<AlignRequest, LockRequest, DescribeRequest, OperatorRequest, LeakRequest>;
+
+}  // namespace memprobe

@@ -1,0 +1,77 @@
+#include "cli/output_file.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <random>
+
+#include "core/errors.h"
+#include "core/text.h"
+#include "runner/interrupt.h"
+
+namespace memprobe {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Follows links, even to a file that does not exist yet, so that the rename replaces the file and not the link.
+/// Returns nothing for a path that leads through an open descriptor, as /dev/stdout does.
+std::optional<fs::path> final_target(fs::path path) {
+  std::error_code error;
+  for (int links = 0; links < 40 && fs::is_symlink(path, error); ++links) {
+    if (fs::weakly_canonical(path.parent_path(), error).string().starts_with("/proc/")) return std::nullopt;
+    path = path.parent_path() / fs::read_symlink(path, error);
+  }
+  return path;
+}
+
+}  // namespace
+
+OutputFile::OutputFile(const std::string& option, std::string path) : path_(std::move(path)) {
+  const auto refusal = [&, given = path_](int error_number) {
+    return UsageError(with_errno(option + ": cannot write " + quote(given), error_number));
+  };
+  std::error_code ignored;
+  const auto target = final_target(path_);
+  const bool exists = fs::exists(path_, ignored);
+  if (!target || (exists && !fs::is_regular_file(path_, ignored))) {
+    direct_ = UniqueFd(open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+    const int error_number = errno;
+    throw_if_interrupted();
+    if (!direct_) throw refusal(error_number);
+    return;
+  }
+  path_ = *target;
+  if (!target->has_filename()) throw refusal(EISDIR);
+  if (access(path_.c_str(), W_OK) != 0 && errno != ENOENT) throw refusal(errno);
+  const auto [file, name] = create_temporary();
+  if (!file) throw refusal(errno);
+  unlink(name.c_str());
+}
+
+std::pair<UniqueFd, std::string> OutputFile::create_temporary() const {
+  std::string name =
+      fs::path(path_).parent_path() / fmt::format(".memprobe-{}-{:08x}.tmp", getpid(), std::random_device()());
+  UniqueFd file(open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  return {std::move(file), std::move(name)};
+}
+
+void OutputFile::write(std::string_view content) const {
+  const std::string failure = "cannot write " + quote(path_);
+  if (direct_) {
+    if (!write_all(direct_.get(), content)) throw CannotCheck(with_errno(failure, errno));
+    return;
+  }
+  const auto [file, name] = create_temporary();
+  if (file && write_all(file.get(), content) && fsync(file.get()) == 0 && std::rename(name.c_str(), path_.c_str()) == 0)
+    return;
+  const int error_number = errno;
+  if (file) unlink(name.c_str());
+  throw CannotCheck(with_errno(failure, error_number));
+}
+
+}  // namespace memprobe

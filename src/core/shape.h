@@ -1,0 +1,62 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "memprobe/tensor.h"
+
+namespace memprobe {
+
+inline constexpr std::size_t kMaxRank = 64;
+
+/// `2x3`, `2X3`, `(2, 3)`, `[2,3]`, `2,3`, `7` or `scalar`. Throws UsageError, also when the element count overflows.
+Shape parse_shape(std::string_view text);
+/// `2x3,4x5` or `(2,3),(4,5)`. A bare `2,3` is one shape.
+std::vector<Shape> parse_shapes(std::string_view text);
+std::string format_shape(const Shape& shape);
+
+/// Throws UsageError when the shape has too many dimensions or elements.
+void validate_shape(const Shape& shape);
+std::int64_t element_count(const Shape& shape);
+
+bool is_sparse(Layout layout);
+/// Whether a tensor of that rank can have the layout.
+bool layout_fits(Layout layout, std::size_t rank);
+/// The storage is as tight as the layout allows: it ends with the last element.
+Geometry geometry_of(const Shape& shape, Layout layout);
+
+/// Calls `visit(offset)` for each index of `sizes` in row-major order, where offset is its product with `strides`.
+template <typename Visit>
+void for_each_offset(const Shape& sizes, const Shape& strides, Visit&& visit) {
+  const std::int64_t count = element_count(sizes);
+  Shape index(sizes.size(), 0);
+  std::int64_t offset = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    visit(offset);
+    for (std::size_t d = sizes.size(); d-- > 0;) {
+      offset += strides[d];
+      if (++index[d] < sizes[d]) break;
+      offset -= strides[d] * sizes[d];
+      index[d] = 0;
+    }
+  }
+}
+
+/// Calls `visit(offset, length, stride)` for runs of equally spaced elements that cover the tensor in row-major order.
+/// The runs are as long as the strides allow: a contiguous tensor is one.
+template <typename Visit>
+void for_each_run(Shape sizes, Shape strides, Visit&& visit) {
+  if (element_count(sizes) == 0) return;
+  std::int64_t length = 1;
+  std::int64_t stride = 1;
+  for (; !sizes.empty(); sizes.pop_back(), strides.pop_back()) {
+    if (sizes.back() == 1) continue;
+    if (length == 1) stride = strides.back();
+    if (strides.back() != length * stride) break;
+    length *= sizes.back();
+  }
+  for_each_offset(sizes, strides, [&](std::int64_t offset) { visit(offset, length, stride); });
+}
+
+}  // namespace memprobe

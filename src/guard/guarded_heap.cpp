@@ -1,0 +1,156 @@
+#include "guard/guarded_heap.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "os/capture_stack.h"
+
+namespace memprobe::guard {
+namespace {
+
+constexpr std::size_t kPaddingBytes = 64;
+
+/// Unwinding costs microseconds a block, so a run that allocates without end stops tracing.
+constexpr std::uint64_t kMaxTracedBlocks = 20'000;
+
+}  // namespace
+
+bool GuardedHeap::begin_run(const GuardRun& run) {
+  const Lock lock(mutex_);
+  run_ = run;
+  stats_ = {};
+  ++run_number_;
+  first_serial_of_run_ = serial_ + 1;
+  return arena_.reserve();
+}
+
+GuardStats GuardedHeap::end_run() {
+  const Lock lock(mutex_);
+  for (const Slot& slot : arena_) {
+    if (slot.run == run_number_ && !slot.block.freed) check_canary(slot.slack, slot.block);
+  }
+  padded_.for_each([&](std::uintptr_t, const PaddedBlock& padded) { check_canary(padded); });
+  stats_.reused_slots = arena_.end_quarantine();
+  stats_.surviving_blocks = live_blocks_ + padded_.size();
+  return stats_;
+}
+
+bool GuardedHeap::tracing() const { return run_.trace && serial_ + 1 - first_serial_of_run_ < kMaxTracedBlocks; }
+
+void* GuardedHeap::allocate(Allocation allocation, const char* name) {
+  BlockRecord block{.size_bytes = allocation.size_bytes, .tensor = allocation.tensor};
+  if (name != nullptr) std::strncpy(block.name.data(), name, block.name.size() - 1);
+  if (name == nullptr && tracing()) capture_stack(block.allocated_at);
+
+  const Lock lock(mutex_);
+  if (allocation.size_bytes > run_.max_live_bytes - std::min(live_bytes_, run_.max_live_bytes)) return nullptr;
+  if (allocation.tensor) allocation.alignment_bytes = run_.tensor_alignment_bytes;
+  const unsigned char fill = allocation.zeroed ? 0 : run_.fill;
+  const bool over_budget = live_blocks_ >= kMaxLiveBlocks || stats_.guarded_blocks >= kMaxBlocksPerRun;
+  const bool padded_only = over_budget && allocation.size_bytes <= kSmallBytes;
+  Slot* slot = padded_only ? nullptr : arena_.place(allocation, run_.placement, fill);
+  if (slot == nullptr) return allocate_padded(allocation, fill);
+
+  block.serial = ++serial_;
+  block.address = slot->slack.block_begin;
+  slot->block = block;
+  slot->run = run_number_;
+  ++stats_.guarded_blocks;
+  ++live_blocks_;
+  live_bytes_ += block.size_bytes;
+  return bytes_at(block.address);
+}
+
+void* GuardedHeap::allocate_padded(const Allocation& allocation, unsigned char fill) {
+  const std::size_t before = std::max(allocation.alignment_bytes, kPaddingBytes);
+  if (allocation.size_bytes > PTRDIFF_MAX || before > PTRDIFF_MAX / 2) return nullptr;
+  const std::size_t total = before + allocation.size_bytes + kPaddingBytes;
+  void* base = platform_allocate(
+      {.size_bytes = total, .alignment_bytes = allocation.tensor ? before : allocation.alignment_bytes});
+  if (base == nullptr) return nullptr;
+  const std::uintptr_t address = address_of(base) + before;
+  const Slack slack{address_of(base), address, address + allocation.size_bytes, address_of(base) + total,
+                    canary_byte(run_.placement)};
+  if (!padded_.insert(address, {slack, ++serial_, allocation.tensor})) {
+    platform_free(base);
+    return nullptr;
+  }
+  has_padded_ = true;
+  slack.paint();
+  ++stats_.canary_blocks;
+  live_bytes_ += allocation.size_bytes;
+  return std::memset(bytes_at(address), fill, allocation.size_bytes);
+}
+
+bool GuardedHeap::release(void* block) {
+  const std::uintptr_t address = address_of(block);
+  if (arena_.contains(address)) {
+    release_guarded(address);
+    return true;
+  }
+  if (!has_padded_) return false;
+  const Lock lock(mutex_);
+  const PaddedBlock* padded = padded_.find(address);
+  if (padded == nullptr) return false;
+  check_canary(*padded);
+  live_bytes_ -= padded->slack.block_end - address;
+  platform_free(bytes_at(padded->slack.begin));
+  padded_.erase(address);
+  return true;
+}
+
+void GuardedHeap::release_guarded(std::uintptr_t address) {
+  RawStack stack;
+  if (tracing()) capture_stack(stack);
+  const Lock lock(mutex_);
+  Slot* slot = arena_.slot_at(address);
+  if (slot == nullptr || slot->block.freed || slot->block.address != address) {
+    if (on_fault_ != nullptr)
+      on_fault_(FaultKind::invalid_free, address, slot == nullptr ? BlockRecord{} : slot->block);
+    return;
+  }
+  check_canary(slot->slack, slot->block);
+  slot->block.freed = true;
+  slot->block.freed_at = stack;
+  slot->run = run_number_;
+  --live_blocks_;
+  live_bytes_ -= slot->block.size_bytes;
+  arena_.retire(*slot);
+}
+
+std::optional<std::size_t> GuardedHeap::size_of(void* block) {
+  const std::uintptr_t address = address_of(block);
+  if (arena_.contains(address)) {
+    const Slot* slot = arena_.slot_at(address);
+    return slot != nullptr && !slot->block.freed && slot->block.address == address ? slot->block.size_bytes : 0;
+  }
+  if (!has_padded_) return std::nullopt;
+  const Lock lock(mutex_);
+  const PaddedBlock* padded = padded_.find(address);
+  return padded == nullptr ? std::nullopt : std::optional(padded->slack.block_end - address);
+}
+
+bool GuardedHeap::find_block(std::uintptr_t address, BlockRecord& record) const {
+  const Slot* slot = arena_.slot_at(address);
+  if (slot == nullptr || slot->block.serial == 0) return false;
+  // A block that an earlier run freed explains a pointer into it, but not one that merely lands nearby.
+  const bool inside = address - slot->block.address < slot->block.size_bytes;
+  if (slot->block.freed && slot->run != run_number_ && !inside) return false;
+  record = slot->block;
+  return true;
+}
+
+void GuardedHeap::check_canary(const Slack& slack, const BlockRecord& block) const {
+  const std::uintptr_t damage = slack.damage();
+  if (damage == 0) return;
+  slack.paint();
+  if (on_fault_ != nullptr) on_fault_(FaultKind::canary, damage, block);
+}
+
+void GuardedHeap::check_canary(const PaddedBlock& padded) const {
+  const Slack& slack = padded.slack;
+  if (slack.damage() == 0) return;
+  check_canary(slack, {padded.serial, slack.block_begin, slack.block_end - slack.block_begin, padded.tensor});
+}
+
+}  // namespace memprobe::guard

@@ -1,0 +1,50 @@
+#pragma once
+
+// The allocator that would serve the process without the guard heap, and raw memory for the guard heap's own tables.
+
+#include <pthread.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace memprobe::guard {
+
+inline constexpr std::size_t kMallocAlignment = alignof(std::max_align_t);
+
+/// One call of the malloc family, of `operator new` or of LibTorch's allocator.
+struct Allocation {
+  std::size_t size_bytes = 0;
+  std::size_t alignment_bytes = kMallocAlignment;
+  bool zeroed = false;
+  bool tensor = false;
+  const void* caller = nullptr;
+};
+
+void* platform_allocate(const Allocation& allocation);
+void* platform_reallocate(void* block, std::size_t size_bytes);
+void platform_free(void* block);
+std::size_t platform_usable_size(void* block);
+
+/// Zeroed pages that cost nothing until they are touched, or null.
+void* map_pages(std::size_t size_bytes);
+
+constexpr std::uintptr_t align_down(std::uintptr_t value, std::size_t alignment) { return value & ~(alignment - 1); }
+constexpr std::uintptr_t align_up(std::uintptr_t value, std::size_t alignment) {
+  return align_down(value + alignment - 1, alignment);
+}
+
+inline std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
+inline unsigned char* bytes_at(std::uintptr_t address) { return reinterpret_cast<unsigned char*>(address); }
+
+class Lock {
+ public:
+  explicit Lock(pthread_mutex_t& mutex) : mutex_(mutex) { pthread_mutex_lock(&mutex_); }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() { pthread_mutex_unlock(&mutex_); }
+
+ private:
+  pthread_mutex_t& mutex_;
+};
+
+}  // namespace memprobe::guard

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "memprobe/finding.h"
+
+namespace memprobe {
+
+/// Whether the frame is plumbing between the caller and a kernel: the dispatcher, its wrappers, autograd's
+/// fall-through.
+bool is_dispatcher_frame(const Frame& frame);
+
+/// Whether the frame is the C or C++ library's, or an allocator's, rather than the code that called it.
+bool is_library_frame(const Frame& frame);
+
+/// Equal for findings that one bug would explain: their kind and their top frames, whatever the dtype or size.
+std::string cause_of(const Finding& finding);
+
+}  // namespace memprobe

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "probes/observation.h"
+
+namespace memprobe {
+
+/// Explains one fault. `output_name` is what its block became, if that is known.
+Finding diagnose(const Fault& fault, const std::string& output_name);
+
+/// One finding for each distinct fault in the order they happened, then one for a crash or hang that left no record.
+std::vector<Finding> diagnose(const Observation& seen, double timeout_seconds);
+
+/// "was killed by SIGSEGV", "exited with status 1".
+std::string describe_wait_status(int wait_status);
+
+/// The last lines that a process printed, as the tail of a message; empty when it printed nothing.
+std::string last_words(const std::string& output_tail);
+
+}  // namespace memprobe

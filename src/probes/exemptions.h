@@ -1,0 +1,18 @@
+#pragma once
+
+// Operators that leave output unset, or write an input that their schema does not mark, by design.
+
+#include <string>
+#include <vector>
+
+#include "memprobe/request.h"
+
+namespace memprobe {
+
+/// The outputs of these calls that may hold unset bytes.
+std::vector<OutputIndex> outputs_unset_by_design(const std::vector<Call>& calls);
+
+/// Whether one of the calls may write the argument with that name.
+bool is_written_by_design(const std::vector<Call>& calls, const std::string& argument);
+
+}  // namespace memprobe

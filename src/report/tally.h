@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "memprobe/report.h"
+
+namespace memprobe {
+
+/// How many results have each status, and what that makes of the run.
+class Tally {
+ public:
+  explicit Tally(const Report& report) {
+    for (const Result& result : report.results) {
+      ++counts_.at(static_cast<std::size_t>(result.status));
+      cases_ += result.findings.empty() ? 1 : result.findings[0].count;
+    }
+  }
+
+  [[nodiscard]] std::uint64_t count(Status status) const { return counts_.at(static_cast<std::size_t>(status)); }
+  /// More than the results when a sweep has folded some.
+  [[nodiscard]] std::uint64_t cases() const { return cases_; }
+
+  /// A run in which nothing passed is never green.
+  [[nodiscard]] Status status() const {
+    if (count(Status::fail) != 0) return Status::fail;
+    return count(Status::error) == 0 && count(Status::pass) != 0 ? Status::pass : Status::error;
+  }
+
+  [[nodiscard]] int exit_code() const {
+    if (status() == Status::pass) return 0;
+    return status() == Status::fail ? 1 : 3;
+  }
+
+ private:
+  std::array<std::uint64_t, 5> counts_{};
+  std::uint64_t cases_ = 0;
+};
+
+}  // namespace memprobe

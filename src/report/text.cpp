@@ -1,0 +1,233 @@
+#include "report/text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/names.h"
+#include "core/text.h"
+#include "probes/cause.h"
+#include "report/tally.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::size_t kMaxTableRows = 50;
+constexpr std::size_t kMaxReasons = 8;
+constexpr std::size_t kMaxTitleLength = 90;
+constexpr std::size_t kWidth = 110;
+
+using Results = std::vector<const Result*>;
+
+std::string label_of(Status status) {
+  std::string label = name_of(status);
+  if (status == Status::fail || status == Status::error)
+    std::transform(label.begin(), label.end(), label.begin(), ::toupper);
+  return label;
+}
+
+std::string title_of(const Result& result) { return printable(abbreviate(result.title, kMaxTitleLength)); }
+
+class Page {
+ public:
+  explicit Page(const Report& report) : several_torches_(report.platform.torches.size() > 1) {}
+
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+  void line(const std::string& content) {
+    text_ += printable(content.substr(0, content.find_last_not_of(' ') + 1)) + "\n";
+  }
+
+  void gap() {
+    if (!text_.empty() && !text_.ends_with("\n\n")) text_ += "\n";
+  }
+
+  /// Lines up the cells of each column.
+  void table(const std::vector<Words>& rows) {
+    std::vector<std::size_t> widths;
+    for (const Words& row : rows) {
+      widths.resize(std::max(widths.size(), row.size()));
+      for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    }
+    for (const Words& row : rows) {
+      std::string content;
+      for (std::size_t i = 0; i < row.size(); ++i) content += fmt::format("{:{}}", row[i], widths[i] + 2);
+      line(content);
+    }
+  }
+
+  void passes(const Results& results) {
+    if (results.size() > kMaxTableRows)
+      return line(fmt::format("pass  {}  {} cases; --json lists them", results[0]->probe, results.size()));
+    std::vector<Words> rows;
+    Words notes;
+    for (const Result* result : results) {
+      std::string summary = result->summary;
+      if (!result->expected_findings.empty())
+        summary = "found " + name_of(result->expected_findings[0].kind) + ", as expected";
+      if (!result->reason.empty()) summary = "rejected, as expected";
+      rows.push_back({"pass", result->probe, result->device, title_of(*result), summary});
+      for (const std::string& note : result->notes) {
+        if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(note);
+      }
+    }
+    table(rows);
+    for (const std::string& note : notes) paragraph("note: " + note);
+  }
+
+  /// Results that were not checked for one reason share an entry.
+  void unchecked(const Results& results) {
+    std::vector<Results> groups;
+    std::map<std::string, std::size_t> group_of;
+    for (const Result* result : results) {
+      std::string key = result->reason;
+      std::erase_if(key, [](char c) { return c >= '0' && c <= '9'; });
+      const auto [entry, is_new] = group_of.try_emplace(key + result->torch, groups.size());
+      if (is_new) groups.emplace_back();
+      groups[entry->second].push_back(result);
+    }
+    std::size_t shown = 0;
+    for (std::size_t i = 0; i < groups.size() && (i < kMaxReasons || results[0]->status == Status::error); ++i) {
+      gap();
+      heading(*groups[i][0], groups[i].size() > 1 ? fmt::format(", and {} more like it", groups[i].size() - 1) : "");
+      paragraph(groups[i][0]->reason);
+      shown += groups[i].size();
+    }
+    if (shown == results.size()) return;
+    gap();
+    line(fmt::format("{}  {} more, for other reasons; --json lists them", label_of(results[0]->status),
+                     results.size() - shown));
+  }
+
+  void failure(const Result& result) {
+    gap();
+    heading(result, "");
+    for (const Finding& finding : result.findings) {
+      const std::string count = finding.count > 1 ? fmt::format(" [{} cases]", finding.count) : "";
+      paragraph(name_of(finding.kind) + ": " + finding.message + count);
+      stack(finding.kind == FindingKind::leak ? "allocated in" : "in", finding.stack, 4);
+      stack("allocated in", finding.allocated_at, 2);
+      stack("freed in", finding.freed_at, 2);
+    }
+    for (const std::string& note : result.notes) paragraph("note: " + note);
+    line("  again: " + result.reproduce);
+  }
+
+ private:
+  void heading(const Result& result, const std::string& suffix) {
+    const std::string torch = several_torches_ && !result.torch.empty() ? "  (torch " + result.torch + ")" : "";
+    line(fmt::format("{}  {}  {}  {}{}{}", label_of(result.status), result.probe, result.device, title_of(result),
+                     suffix, torch));
+  }
+
+  /// Wraps at spaces, with a hanging indent.
+  void paragraph(const std::string& content) {
+    std::string current = " ";
+    for (const std::string& given_line : split(content, '\n')) {
+      for (const std::string& word : split(given_line, ' ')) {
+        if (current.size() > 4 && current.size() + word.size() >= kWidth) line(std::exchange(current, "   "));
+        current += " " + word;
+      }
+      if (!trim(current).empty()) line(current);
+      current = "   ";
+    }
+  }
+
+  /// The frames that say where: no dispatcher, and of the library frames on top only the one that was called.
+  void stack(std::string verb, const Stack& frames, std::size_t most) {
+    Stack shown;
+    const auto own = std::find_if(frames.begin(), frames.end(), [](const Frame& frame) {
+      return !is_library_frame(frame) && !is_dispatcher_frame(frame);
+    });
+    if (own != frames.begin() && verb == "in" && !is_dispatcher_frame(frames[0])) shown.push_back(frames[0]);
+    for (auto frame = own; frame != frames.end() && shown.size() < most; ++frame) {
+      if (!is_dispatcher_frame(*frame) && !is_library_frame(*frame)) shown.push_back(*frame);
+    }
+    for (const Frame& frame : shown) {
+      const std::string where = frame.file.empty() ? frame.module : fmt::format("{}:{}", frame.file, frame.line);
+      line(fmt::format("    {} {}  ({})", std::exchange(verb, "  from"), frame.function, where));
+    }
+  }
+
+  bool several_torches_;
+  std::string text_;
+};
+
+std::string outcome_of(const Result& result) {
+  return result.findings.empty() ? name_of(result.status) : name_of(result.findings[0].kind);
+}
+
+/// One row a case and one column a LibTorch, to show where a bug came or went.
+std::vector<Words> version_table(const Report& report) {
+  Words header{"case"};
+  std::vector<Words> rows;
+  std::map<std::string, std::size_t> row_of;
+  std::size_t column = 0;
+  for (const Result& result : report.results) {
+    if (column < result.torch_position + 1) header.resize((column = result.torch_position + 1) + 1, "no torch");
+    if (!result.torch.empty()) header[column] = result.torch;
+    const auto [entry, is_new] = row_of.try_emplace(result.id.substr(0, result.id.rfind('@')), rows.size());
+    if (is_new) rows.push_back({title_of(result)});
+    rows[entry->second].resize(column + 1, "-");
+    rows[entry->second][column] = outcome_of(result);
+  }
+  for (Words& row : rows) row.resize(header.size(), "-");
+  const auto is_quiet = [](const Words& row) {
+    return std::all_of(row.begin() + 1, row.end(),
+                       [](const std::string& cell) { return cell == "-" || find_choice(cell, status_names()); });
+  };
+  if (rows.size() > kMaxTableRows) std::erase_if(rows, is_quiet);
+  if (!rows.empty()) rows.insert(rows.begin(), header);
+  return rows;
+}
+
+}  // namespace
+
+std::string format_summary(const Report& report) {
+  const Tally tally(report);
+  Words counts;
+  for (const auto& [status, word] : {std::pair{Status::fail, "failed"},
+                                     {Status::error, "not checked"},
+                                     {Status::pass, "passed"},
+                                     {Status::rejected, "rejected"},
+                                     {Status::skip, "skipped"}}) {
+    if (tally.count(status) != 0) counts.push_back(fmt::format("{} {}", tally.count(status), word));
+  }
+  if (tally.count(Status::pass) + tally.count(Status::fail) + tally.count(Status::error) == 0)
+    counts.emplace_back("nothing passed");
+  const auto any_result = [&](auto predicate) {
+    return std::any_of(report.results.begin(), report.results.end(), predicate);
+  };
+  const auto used = [&](const char* detector) {
+    return any_result([&](const Result& result) {
+      return std::count(result.detectors.begin(), result.detectors.end(), detector) != 0;
+    });
+  };
+  Words context;
+  if (tally.cases() != report.results.size()) context.push_back(fmt::format("folded from {} cases", tally.cases()));
+  if (!report.platform.torches.empty()) context.push_back("torch " + join(report.platform.torches, ", "));
+  if (used("guard-pages")) context.emplace_back("guard pages");
+  if (used("process-watch") && !used("guard-pages")) context.emplace_back("no memory checks");
+  if (used("address") && report.results[0].probe == "align") context.push_back("malloc from " + report.platform.malloc);
+  if (!report.platform.preload.empty()) context.push_back("LD_PRELOAD=" + report.platform.preload);
+  return printable(fmt::format("{} in {:.{}f} s{}", join(counts, ", "), report.duration_seconds,
+                               report.duration_seconds < 0.1 ? 3 : 1,
+                               context.empty() ? "" : " (" + join(context, ", ") + ")"));
+}
+
+std::string format_text(const Report& report) {
+  std::map<Status, Results> by_status;
+  for (const Result& result : report.results) by_status[result.status].push_back(&result);
+  const bool compares = !report.results.empty() && report.results.back().torch_position > 0;
+  Page page(report);
+  if (!compares) page.passes(by_status[Status::pass]);
+  for (const Status status : {Status::skip, Status::rejected, Status::error}) page.unchecked(by_status[status]);
+  for (const Result* result : by_status[Status::fail]) page.failure(*result);
+  page.gap();
+  if (compares) page.table(version_table(report));
+  page.gap();
+  return page.text() + format_summary(report) + "\n";
+}
+
+}  // namespace memprobe

@@ -1,0 +1,187 @@
+#include "runner/executor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/errors.h"
+#include "core/names.h"
+#include "core/numbers.h"
+#include "probes/verdict.h"
+#include "runner/python_worker.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::size_t kMaxWorkers = 4;
+constexpr std::uint64_t kUsualTensorAlignment = 64;
+
+struct KnownMalloc {
+  Words libraries;
+  const char* package;
+};
+
+const std::map<std::string, KnownMalloc>& known_mallocs() {
+  static const std::map<std::string, KnownMalloc> known{
+      {"jemalloc", {{"libjemalloc.so.2", "libjemalloc.so"}, "libjemalloc2"}},
+      {"tcmalloc", {{"libtcmalloc_minimal.so.4", "libtcmalloc.so.4", "libtcmalloc.so"}, "libtcmalloc-minimal4"}},
+      {"mimalloc", {{"libmimalloc.so.2", "libmimalloc.so.3", "libmimalloc.so"}, "libmimalloc2.0"}}};
+  return known;
+}
+
+bool has_findings(const Result& result) { return !result.findings.empty() || !result.expected_findings.empty(); }
+
+const Finding& first_finding(const Result& result) {
+  return result.findings.empty() ? result.expected_findings.at(0) : result.findings[0];
+}
+
+bool needs_torch(const Work& work) {
+  const auto* align = std::get_if<AlignRequest>(&work);
+  return align != nullptr ? align->allocator == Allocator::torch : !std::holds_alternative<LockRequest>(work);
+}
+
+}  // namespace
+
+Executor::Executor(TorchEnvironment& torch, Symbolizer& symbolizer, const RunOptions& options, const Settings& settings)
+    : torch_(torch), symbolizer_(symbolizer), options_(options), settings_(settings) {}
+
+Worker& Executor::worker_for(const WorkerSpec& spec) {
+  auto slot = std::find_if(slots_.begin(), slots_.end(), [&](const Slot& other) { return other.spec == spec; });
+  if (slot == slots_.end()) {
+    if (slots_.size() == kMaxWorkers) slots_.erase(slots_.begin());
+    slot = slots_.insert(slots_.end(), {spec});
+  }
+  try {
+    if (slot->failure.empty() && (!slot->worker || !slot->worker->alive()))
+      slot->worker = std::make_unique<Worker>(spec, symbolizer_);
+  } catch (const CannotCheck& error) {
+    slot->failure = error.what();
+  }
+  if (!slot->failure.empty()) throw CannotCheck(slot->failure);
+  return *slot->worker;
+}
+
+Worker& Executor::operator_worker(bool use_guard) {
+  return worker_for(
+      {torch_.worker_setup(options_.threads, use_guard), use_guard ? helper_path("libmemprobe-guard.so") : ""});
+}
+
+/// The loader passes over a library that it cannot preload, so the worker is asked who serves its malloc.
+Worker& Executor::allocator_worker(const Case& planned) {
+  const WorkerSetup setup = needs_torch(planned.work) ? torch_.worker_setup(options_.threads, false) : WorkerSetup{};
+  if (planned.malloc.empty()) return worker_for({setup});
+  const auto known = known_mallocs().find(planned.malloc);
+  const bool by_name = known != known_mallocs().end();
+  std::error_code error;
+  std::string serving;
+  for (const std::string& library : by_name ? known->second.libraries : Words{planned.malloc}) {
+    if (!by_name && !fs::exists(library, error)) throw CannotCheck("--malloc " + quote(library) + " does not exist");
+    Worker& worker = worker_for({setup, library});
+    serving = worker.malloc_library();
+    if (by_name ? fs::path(serving).filename().string().starts_with("lib" + planned.malloc)
+                : fs::equivalent(serving, library, error)) {
+      preloaded_malloc_ = serving;
+      return worker;
+    }
+  }
+  throw CannotCheck(
+      fmt::format("--malloc {} did not take effect, and malloc is still served by {}; {}", planned.malloc, serving,
+                  by_name ? fmt::format("install it (Debian: {}), or give its path", known->second.package)
+                          : "it must be a shared library for this machine that defines malloc"));
+}
+
+Description Executor::describe(const std::string& operator_name) {
+  const bool use_guard = options_.sanitizer != Sanitizer::none;
+  // The user's own library may be a build of torchvision, and then the installed one must stay out.
+  if (torch_.has_user_libraries()) {
+    Description description = operator_worker(use_guard).describe(operator_name);
+    const std::string prefix = operator_name.substr(0, operator_name.find("::") + 2);
+    const auto& known = description.known_names;
+    if (description.schema ||
+        std::any_of(known.begin(), known.end(), [&](const auto& name) { return name.starts_with(prefix); }))
+      return description;
+  }
+  torch_.include_library_for(operator_name);
+  return operator_worker(use_guard).describe(operator_name);
+}
+
+Result Executor::run_once(const Case& planned, Request request, Worker& worker) {
+  if (auto* operator_request = std::get_if<OperatorRequest>(&request)) operator_request->trace = worker.fresh();
+  Settings settings = settings_;
+  if (const Program* program = program_of(planned.work)) settings.max_memory_bytes = program->max_memory_bytes;
+  const Observation seen =
+      worker.run(request, {timeout_seconds(planned, settings), settings.max_memory_bytes, settings.ignore.empty()});
+  Result result = judge(planned, seen, settings);
+
+  const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
+  const auto kind = has_findings(result) ? std::optional(first_finding(result).kind) : std::nullopt;
+  placement_suspect_ = seen.guarded && (kind == FindingKind::crash || kind == FindingKind::wrong_result ||
+                                        (evidence != nullptr && evidence->placement_decides_throw));
+  if ((has_findings(result) && program_of(planned.work) != nullptr) || (evidence != nullptr && evidence->worn))
+    worker.end_child();
+  return result;
+}
+
+/// What goes wrong after other cases may be their doing, so it is run again in a new child.
+Result Executor::run_confirmed(const Case& planned, const Request& request, bool use_guard) {
+  const bool was_alone = operator_worker(use_guard).fresh();
+  Result result = run_once(planned, request, operator_worker(use_guard));
+  if (was_alone || (!has_findings(result) && result.status != Status::error)) return result;
+  Result alone;
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    operator_worker(use_guard).end_child();
+    alone = run_once(planned, request, operator_worker(use_guard));
+    if (has_findings(alone) || result.findings.empty()) return alone;
+  }
+  const Finding& finding = first_finding(result);
+  alone.status = Status::error;
+  alone.reason = fmt::format(
+      "after other cases it showed {} ({}), but twice not when run alone: the fault needs an earlier call or a race",
+      name_of(finding.kind), finding.message);
+  return alone;
+}
+
+/// LibTorch aligns tensors to 64 bytes and a kernel may count on it, so it is blamed only if it fails that way too.
+Result Executor::run_operator(const Case& planned, OperatorRequest request) {
+  const bool use_guard = options_.sanitizer != Sanitizer::none;
+  Result result = run_confirmed(planned, request, use_guard);
+  if (!placement_suspect_) return result;
+  request.tensor_alignment_bytes = kUsualTensorAlignment;
+  Result aligned = run_confirmed(planned, request, use_guard);
+  if (aligned.status == Status::pass && !has_findings(aligned)) {
+    aligned.notes.emplace_back(
+        "it works only on tensors aligned to 64 bytes, as LibTorch's are, so a read of up to 63 bytes past one goes "
+        "unseen");
+  }
+  return aligned;
+}
+
+Result Executor::dispatch(const Case& planned) {
+  if (const auto* request = std::get_if<OperatorRequest>(&planned.work)) return run_operator(planned, *request);
+  if (const auto* request = std::get_if<LeakRequest>(&planned.work)) return run_confirmed(planned, *request, true);
+  if (const auto* request = std::get_if<AlignRequest>(&planned.work))
+    return run_once(planned, *request, allocator_worker(planned));
+  if (const auto* request = std::get_if<LockRequest>(&planned.work))
+    return run_once(planned, *request, allocator_worker(planned));
+  const TorchInstall install = torch_.install(!planned.optional);
+  return judge(planned, run_batch(std::get<BatchRequest>(planned.work), install, timeout_seconds(planned, settings_)),
+               settings_);
+}
+
+Result Executor::run(const Case& planned) {
+  Result result;
+  try {
+    if (const auto* why = std::get_if<Unrunnable>(&planned.work)) return not_run(planned, *why);
+    if (planned.memory_bytes > settings_.max_memory_bytes) {
+      throw CannotCheck(fmt::format("it needs {}, and --max-memory is {}", describe_size(planned.memory_bytes),
+                                    describe_size(settings_.max_memory_bytes)));
+    }
+    result = dispatch(planned);
+  } catch (const CannotCheck& error) {
+    result = not_run(planned, {Status::error, error.what()});
+  }
+  if (needs_torch(planned.work)) result.torch = torch_.version();
+  return result;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,35 @@
+#include "runner/installation.h"
+
+#include "os/files.h"
+
+namespace memprobe {
+namespace {
+
+fs::path prefix() {
+  std::error_code ignored;
+  return fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
+}
+
+}  // namespace
+
+fs::path helper_path(const std::string& name) { return prefix() / MEMPROBE_LIBEXEC / name; }
+
+fs::path shared_path(const std::string& name) { return prefix() / MEMPROBE_SHARE / name; }
+
+fs::path cache_path() {
+  if (const fs::path cache = environment_variable("XDG_CACHE_HOME"); cache.is_absolute()) return cache / "memprobe";
+  const fs::path home = environment_variable("HOME");
+  return home.empty() ? home : home / ".cache" / "memprobe";
+}
+
+std::string absolute_path(const std::string& path) {
+  std::error_code error;
+  const fs::path whole = fs::absolute(path, error);
+  fs::path tidy;
+  for (const fs::path& part : whole) {
+    if (part != "." && !part.empty()) tidy /= part;
+  }
+  return error ? path : tidy.string();
+}
+
+}  // namespace memprobe

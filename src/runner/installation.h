@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+
+namespace memprobe {
+
+namespace fs = std::filesystem;
+
+/// A program or library that was built with memprobe. The place is relative to the executable, so the tree can move.
+fs::path helper_path(const std::string& name);
+/// A source file that memprobe compiles or runs on this machine.
+fs::path shared_path(const std::string& name);
+
+/// `$XDG_CACHE_HOME/memprobe`, else `~/.cache/memprobe`. Empty when there is no home.
+fs::path cache_path();
+
+/// Absolute and tidy, but with its links kept: a venv's Python is one.
+std::string absolute_path(const std::string& path);
+
+}  // namespace memprobe

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "memprobe/report.h"
+
+namespace memprobe {
+
+/// Everything but the LibTorch versions.
+Platform describe_platform();
+
+/// "glibc" for the C library's own, else the library's file name.
+std::string malloc_name(const std::string& library_path);
+
+/// The least that the machine, this process's cgroup or any cgroup above it has free. `root` stands for `/`.
+std::uint64_t free_memory_bytes(const std::string& root = "");
+
+/// The cores that this process may run on.
+unsigned usable_cores();
+
+}  // namespace memprobe

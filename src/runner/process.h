@@ -1,0 +1,76 @@
+#pragma once
+
+// The one place that starts, waits for and ends child processes.
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/text.h"
+#include "os/files.h"
+
+namespace memprobe {
+
+using Clock = std::chrono::steady_clock;
+
+Clock::time_point seconds_from_now(double seconds);
+double seconds_since(Clock::time_point start);
+
+struct Command {
+  Words arguments;
+  std::map<std::string, std::string> environment;  ///< on top of memprobe's own
+  std::vector<int> descriptors;                    ///< they become 3, 4 and so on
+  bool output_to_stderr = false;                   ///< otherwise the end of its output is kept
+  double grace_seconds = 0;                        ///< between SIGTERM and SIGKILL, for one that tidies up
+};
+
+/// A child in a process group of its own. Destroying it ends and reaps the whole group. The kernel ends the child when
+/// the thread that started it exits.
+class Process {
+ public:
+  /// Throws CannotCheck when the program cannot be started.
+  explicit Process(const Command& command);
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+  ~Process();
+
+  [[nodiscard]] pid_t pid() const { return pid_; }
+
+  /// Waits until one of `fds` is readable, and returns its position; none at the deadline. Meanwhile it drains the
+  /// child's output. Negative descriptors are passed over. Throws Interrupted.
+  std::optional<std::size_t> wait_readable(const std::vector<int>& fds, Clock::time_point deadline);
+  /// The wait status, or none at the deadline. Throws Interrupted.
+  std::optional<int> wait_exit(Clock::time_point deadline);
+
+  /// The last few thousand bytes that it printed since the previous call.
+  std::string take_output();
+
+ private:
+  bool reap(int flags);
+  /// Says whether there was anything to read.
+  bool read_output();
+
+  pid_t pid_ = 0;
+  double grace_seconds_;
+  std::optional<int> wait_status_;
+  UniqueFd output_;
+  std::string output_tail_;
+};
+
+struct Finished {
+  bool succeeded = false;
+  std::string answer;  ///< what it wrote to descriptor 3
+  std::string output;
+};
+
+/// Runs a command to its end. One that is still running at the timeout has not succeeded.
+Finished run_to_end(Command command, double timeout_seconds);
+
+/// The path of a program that a shell would run for `name`.
+std::optional<std::string> find_program(const std::string& name);
+
+}  // namespace memprobe

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "probes/case.h"
+
+namespace memprobe {
+
+enum class Sanitizer { automatic, guard, none };
+
+/// The options that every probe takes.
+struct RunOptions {
+  Words devices;
+  Words torches;
+  Words libraries;
+  Sanitizer sanitizer = Sanitizer::automatic;
+  std::uint64_t seed = 0;
+  int threads = 1;
+  std::optional<unsigned> jobs;
+  std::optional<double> timeout_seconds;
+  std::optional<std::uint64_t> max_memory_bytes;
+  std::optional<Expectation> expect;
+  std::vector<IgnoreRule> ignore;
+  std::uint64_t sweep = 0;
+  bool shrink = false;
+};
+
+/// Turns a probe's own options into cases for one LibTorch. Throws UsageError.
+using Planner = std::function<std::vector<Case>(const Catalog&, const Settings&)>;
+
+/// A case and what came of it.
+struct Outcome {
+  Case planned;
+  Result result;
+};
+
+}  // namespace memprobe

@@ -1,0 +1,121 @@
+#include "runner/sweep.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "core/numbers.h"
+#include "probes/cause.h"
+#include "runner/process.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::size_t kDrawsPerCase = 20;
+constexpr std::uint64_t kLeastMemoryBytes = 256 * kMiB;
+constexpr int kPatientRetries = 2;
+constexpr double kShrinkSeconds = 20;
+
+bool is_hang(const Result& result) { return !result.findings.empty() && result.findings[0].kind == FindingKind::hang; }
+
+void limit_variation(Case& variation, const Outcome& original, const Settings& settings) {
+  variation.optional = true;
+  if (Program* program = program_of(variation.work)) {
+    program->max_memory_bytes = std::min(
+        settings.max_memory_bytes, std::max(kLeastMemoryBytes, saturating_multiply(original.planned.memory_bytes, 64)));
+  }
+  const double tight = 1 + 100 * original.result.metrics.value("call_seconds", 0.0) +
+                       static_cast<double>(variation.memory_bytes) / (16 * kMiB);
+  if (tight < timeout_seconds(variation, settings)) variation.timeout_seconds = tight;
+}
+
+const Finding* with_cause(const Result& result, const std::string& cause) {
+  const auto found = std::find_if(result.findings.begin(), result.findings.end(),
+                                  [&](const Finding& finding) { return cause_of(finding) == cause; });
+  return found == result.findings.end() ? nullptr : &*found;
+}
+
+std::string causes_of(const Result& result) {
+  std::string causes;
+  for (const Finding& finding : result.findings) causes += cause_of(finding) + "\n";
+  return causes;
+}
+
+}  // namespace
+
+std::vector<Case> variations(const std::vector<Outcome>& originals, std::size_t count, const Settings& settings) {
+  std::vector<const Outcome*> seeds;
+  std::set<Words> seen;
+  for (const Outcome& original : originals) {
+    seen.insert(original.planned.words);
+    if (original.planned.vary && original.result.status != Status::error) seeds.push_back(&original);
+  }
+  Random random(settings.seed);
+  std::vector<Case> cases;
+  for (std::size_t draw = 0; !seeds.empty() && cases.size() < count && draw < kDrawsPerCase * count; ++draw) {
+    const Outcome& original = *seeds[draw % seeds.size()];
+    Case variation = original.planned.vary(random);
+    if (!seen.insert(variation.words).second) continue;
+    limit_variation(variation, original, settings);
+    cases.push_back(std::move(variation));
+  }
+  return cases;
+}
+
+void settle_slow_cases(std::vector<Outcome>& outcomes, const RunCase& run) {
+  int retries = kPatientRetries;
+  for (auto& [planned, result] : outcomes) {
+    if (!planned.optional || !planned.timeout_seconds || !is_hang(result)) continue;
+    planned.timeout_seconds.reset();
+    if (retries-- > 0) {
+      result = run(planned);
+      if (is_hang(result)) retries = 0;
+    } else {
+      result.findings.clear();
+      result.status = Status::skip;
+      result.reason = "it takes far longer than the case that was given, and the sweep did not wait for it";
+    }
+  }
+}
+
+void fold_findings(std::vector<Outcome>& outcomes) {
+  std::vector<Outcome> kept;
+  std::map<std::string, std::size_t> first_of;
+  for (Outcome& outcome : outcomes) {
+    if (outcome.result.status == Status::fail) {
+      const auto [first, is_new] = first_of.try_emplace(causes_of(outcome.result), kept.size());
+      if (!is_new) {
+        for (Finding& finding : kept[first->second].result.findings) ++finding.count;
+        continue;
+      }
+    }
+    kept.push_back(std::move(outcome));
+  }
+  outcomes = std::move(kept);
+}
+
+void shrink(Outcome& outcome, const RunCase& run) {
+  // Each try at a hang costs a whole timeout, and a smaller case that ends says little.
+  if (outcome.result.findings.empty() || !outcome.planned.smaller || is_hang(outcome.result)) return;
+  const std::string cause = cause_of(outcome.result.findings[0]);
+  const std::uint64_t count = outcome.result.findings[0].count;
+  const Words original = outcome.planned.words;
+  const auto deadline = seconds_from_now(kShrinkSeconds);
+  std::set<Words> tried{original};
+  for (bool improved = true; improved;) {
+    improved = false;
+    for (Case& candidate : outcome.planned.smaller()) {
+      if (improved || Clock::now() > deadline || !tried.insert(candidate.words).second) continue;
+      Result result = run(candidate);
+      improved = with_cause(result, cause) != nullptr;
+      if (improved) outcome = {std::move(candidate), std::move(result)};
+    }
+  }
+  for (Finding& finding : outcome.result.findings) finding.count = count;
+  if (outcome.planned.words != original)
+    outcome.result.notes.push_back("shrunk from " + abbreviate(shell_command(original), 400));
+  if (Clock::now() > deadline)
+    outcome.result.notes.emplace_back("shrinking ran out of time, so a smaller case may exist");
+}
+
+}  // namespace memprobe

@@ -1,0 +1,110 @@
+#include "runner/torch_environment.h"
+
+#include <algorithm>
+
+#include "core/errors.h"
+#include "runner/elf_needs.h"
+
+namespace memprobe {
+
+TorchEnvironment::TorchEnvironment(std::string path, Words user_libraries)
+    : path_(std::move(path)), user_libraries_(std::move(user_libraries)) {}
+
+TorchInstall TorchEnvironment::install(bool may_install) {
+  const std::scoped_lock lock(mutex_);
+  return find(may_install);
+}
+
+std::string TorchEnvironment::version() {
+  const std::scoped_lock lock(mutex_);
+  return install_ ? install_->version : "";
+}
+
+const TorchInstall& TorchEnvironment::find(bool may_install) {
+  if (install_) return *install_;
+  if (!failure_.empty()) throw CannotCheck(failure_);
+  try {
+    install_ = path_.empty() ? find_default_torch() : find_torch_at(path_);
+    if (!install_ && may_install) install_ = set_up_default_torch();
+  } catch (const CannotCheck& error) {
+    failure_ = error.what();
+    throw;
+  }
+  if (!install_) throw CannotCheck("no PyTorch was found; name one with --torch PATH");
+  return *install_;
+}
+
+void TorchEnvironment::load() {
+  const TorchInstall& torch = find(true);
+  if (!failure_.empty()) throw CannotCheck(failure_);
+  if (!adapter_.empty()) return;
+  std::string context;
+  try {
+    context = "--load: ";
+    for (const std::string& library : user_libraries_) add_library(library);
+    context.clear();
+    adapter_ = cache_.get(TorchLibrary::adapter, torch);
+  } catch (const CannotCheck& error) {
+    failure_ = context + error.what();
+    throw CannotCheck(failure_);
+  }
+}
+
+/// An extension counts on `import torch` having loaded what it links, so those libraries are noted to go first.
+void TorchEnvironment::add_library(const std::string& path) {
+  const ElfNeeds needs = read_elf_needs(path);
+  try {
+    if (needs.calls_python && libpython_.empty()) libpython_ = find_libpython(*install_);
+  } catch (const CannotCheck& error) {
+    throw CannotCheck("cannot load " + quote(path) + ": " + error.what());
+  }
+  linked_.insert(needs.libraries.begin(), needs.libraries.end());
+  extensions_.push_back(path);
+}
+
+Words TorchEnvironment::libraries_of_namespace(const std::string& name) {
+  if (name == "memprobe_selftest") return {cache_.get(TorchLibrary::selftest, *install_)};
+  if (name != "torchvision" && name != "image") return {};
+  const std::string stem = name == "image" ? "image" : "_C";
+  Words found;
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(install_->torchvision, ignored)) {
+    if (entry.path().extension() == ".so" && entry.path().filename().string().starts_with(stem))
+      found.push_back(fs::canonical(entry, ignored));
+  }
+  if (const fs::path built = install_->library("libtorchvision.so"); found.empty() && !built.empty())
+    found.push_back(built);
+  if (found.empty())
+    throw CannotCheck("torchvision is not installed with torch " + install_->version +
+                      "; install it, or --load its library");
+  std::sort(found.begin(), found.end());
+  return found;
+}
+
+void TorchEnvironment::include_library_for(const std::string& operator_name) {
+  const std::scoped_lock lock(mutex_);
+  load();
+  std::string name = operator_name.substr(0, operator_name.find("::"));
+  // With a mistyped "torchvision", its operators should be among the near matches.
+  if (name != "torchvision" && !install_->torchvision.empty() && name.size() > 8 &&
+      !near_matches(name, {"torchvision"}, 1).empty())
+    name = "torchvision";
+  if (namespaces_.contains(name)) return;
+  for (const std::string& library : libraries_of_namespace(name)) add_library(library);
+  namespaces_.insert(name);
+}
+
+WorkerSetup TorchEnvironment::worker_setup(int threads, bool use_guard) {
+  const std::scoped_lock lock(mutex_);
+  load();
+  Words libraries{install_->library("libc10.so"), install_->library("libtorch_cpu.so"), libpython_};
+  for (const std::string& name : linked_) {
+    const bool stand_in = name == "libtorch_python.so" && libpython_.empty();
+    libraries.push_back(stand_in ? helper_path("libmemprobe-python-stand-in.so") : install_->library(name));
+  }
+  libraries.insert(libraries.end(), extensions_.begin(), extensions_.end());
+  std::erase(libraries, "");
+  return {libraries, adapter_, threads, use_guard};
+}
+
+}  // namespace memprobe

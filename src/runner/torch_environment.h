@@ -1,0 +1,52 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "core/text.h"
+#include "memprobe/request.h"
+#include "runner/library_cache.h"
+#include "runner/torch_install.h"
+
+namespace memprobe {
+
+/// One LibTorch and the operator libraries to load with it. Nothing is looked for until a case needs it, and a failure
+/// is remembered. Thread-safe. Every function may throw CannotCheck.
+class TorchEnvironment {
+ public:
+  /// An empty `path` stands for the default LibTorch.
+  TorchEnvironment(std::string path, Words user_libraries);
+
+  /// `may_install` allows a download when there is no LibTorch.
+  TorchInstall install(bool may_install = true);
+  /// Empty until the LibTorch has been found.
+  std::string version();
+
+  /// From now on, loads the library that memprobe knows for the operator's namespace, if it knows one.
+  void include_library_for(const std::string& operator_name);
+  [[nodiscard]] bool has_user_libraries() const { return !user_libraries_.empty(); }
+
+  WorkerSetup worker_setup(int threads, bool use_guard);
+
+ private:
+  const TorchInstall& find(bool may_install);
+  void load();
+  void add_library(const std::string& path);
+  Words libraries_of_namespace(const std::string& name);
+
+  std::mutex mutex_;
+  std::string path_;
+  Words user_libraries_;
+  std::optional<TorchInstall> install_;
+  std::string failure_;
+  LibraryCache cache_;
+  std::string adapter_;
+  Words extensions_;
+  std::set<std::string> linked_;  ///< the names of the libraries that the extensions link
+  std::string libpython_;
+  std::set<std::string> namespaces_;
+};
+
+}  // namespace memprobe

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runner/installation.h"
+
+namespace memprobe {
+
+struct TorchInstall {
+  fs::path root;         ///< the `torch` package folder, or an unpacked LibTorch
+  std::string python;    ///< empty for an unpacked LibTorch
+  fs::path torchvision;  ///< its package folder, when it is installed
+  std::string version;
+
+  /// A library of this LibTorch with links resolved, since `$ORIGIN` must be its real folder. Empty when it lacks it.
+  [[nodiscard]] fs::path library(const std::string& name) const;
+};
+
+/// `path` is a venv or conda prefix, a Python executable, a `torch` package folder or an unpacked LibTorch.
+/// Throws CannotCheck.
+TorchInstall find_torch_at(const std::string& path);
+
+/// The one that `python3` would import, else the one set up with the build or by an earlier `scripts/run`.
+std::optional<TorchInstall> find_default_torch();
+
+/// Runs the program that MEMPROBE_TORCH_SETUP names, as `scripts/run` arranges, and looks again. Throws CannotCheck.
+TorchInstall set_up_default_torch();
+
+/// The shared library of the install's Python. Throws CannotCheck.
+std::string find_libpython(const TorchInstall& torch);
+
+}  // namespace memprobe

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "memprobe/request.h"
+#include "os/channel.h"
+#include "probes/observation.h"
+#include "runner/process.h"
+#include "runner/symbols.h"
+
+namespace memprobe {
+
+struct WorkerSpec {
+  WorkerSetup setup;
+  std::string preload;  ///< goes before the user's own LD_PRELOAD
+
+  bool operator==(const WorkerSpec&) const = default;
+};
+
+struct Limits {
+  double timeout_seconds = 60;  ///< without a sign of progress
+  std::uint64_t max_memory_bytes = UINT64_MAX;
+  bool stop_at_fault = true;  ///< false lets the case run on, since the fault may be one to ignore
+};
+
+/// A worker process and its current child. Whatever happens to them becomes an Observation.
+class Worker {
+ public:
+  /// Waits until the libraries are loaded. Throws CannotCheck.
+  Worker(const WorkerSpec& spec, Symbolizer& symbolizer);
+
+  [[nodiscard]] const std::string& malloc_library() const { return malloc_library_; }
+  /// False once the worker itself is gone.
+  [[nodiscard]] bool alive() const { return alive_; }
+  /// Whether the next case would be the first of its child.
+  [[nodiscard]] bool fresh() const { return !child_ || !child_->used; }
+
+  /// Throws CannotCheck.
+  Description describe(const std::string& operator_name);
+  /// A child that faulted is ended. Throws CannotCheck when no child can be started.
+  Observation run(const Request& request, const Limits& limits);
+  /// Ends the current child, if there is one, and returns its wait status.
+  int end_child();
+
+ private:
+  struct Child {
+    pid_t pid = 0;
+    Channel channel;
+    UniqueFd faults;
+    bool used = false;
+  };
+  class Supervision;
+
+  void start_child();
+  /// The worker's next message; none when it is gone or silent for that long.
+  std::optional<Message> hear_from_worker(double timeout_seconds);
+
+  Symbolizer& symbolizer_;
+  bool guarded_;
+  Channel control_;
+  std::unique_ptr<Process> process_;
+  std::string malloc_library_;
+  std::optional<Child> child_;
+  bool alive_ = true;
+};
+
+}  // namespace memprobe

@@ -1,0 +1,49 @@
+#pragma once
+
+// What the adapter's files share. They build against every LibTorch from 1.13 on, as C++17.
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+#include <ATen/core/jit_type.h>
+
+#include <exception>
+#include <utility>
+
+#include "memprobe/adapter.h"
+
+namespace memprobe::adapter {
+
+struct Value {
+  c10::IValue held;
+};
+
+Value* wrap(c10::IValue held);
+/// The list has no element type until it meets a schema.
+Value* wrap_list(std::vector<c10::IValue> items);
+
+/// Remembers the exception in flight for `last_failure`.
+void remember_failure() noexcept;
+
+/// Runs `work`, and turns an exception into a null or false result.
+template <typename Work>
+auto shielded(Work&& work) noexcept -> decltype(work()) {
+  try {
+    return std::forward<Work>(work)();
+  } catch (...) {
+    remember_failure();
+    return {};
+  }
+}
+
+void use_allocator(void* (*allocate)(std::size_t));
+Value* make_dense(const DenseTensor& tensor, void** storage);
+Value* make_coo(const Value* indices, const Value* values, const std::int64_t* sizes, int rank, bool coalesced);
+Value* make_csr(const Value* row_starts, const Value* columns, const Value* values, const std::int64_t* sizes);
+bool inspect(const Value* value, void (*visit)(void*, const Part&), void* context);
+
+void list_operators(void (*visit)(void*, const char*), void* context);
+const Operator* find_operator(const char* name);
+const char* describe(const Operator* op, void (*visit)(void*, const Parameter&), void* context);
+Value* call(const Operator* op, Value* const* arguments, void (*running)(bool));
+
+}  // namespace memprobe::adapter

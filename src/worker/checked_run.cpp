@@ -1,0 +1,221 @@
+#include "worker/checked_run.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/errors.h"
+#include "reference/roi_align.h"
+#include "reference/topk.h"
+#include "worker/execution.h"
+#include "worker/piece_bytes.h"
+
+namespace memprobe {
+namespace {
+
+/// NaN as a float of any width, which no arithmetic absorbs, and -1 as an integer.
+constexpr unsigned char kFill = 0xff;
+
+/// With more survivors than this, later cases would run short of guard pages.
+constexpr std::uint64_t kMaxSurvivingBlocks = 6'000;
+
+/// What one run gave, in a form that can be compared with another's.
+struct Outcome {
+  bool threw = false;
+  std::vector<std::uint64_t> digests;
+  std::vector<Snapshot> snapshots;
+
+  bool operator==(const Outcome& other) const { return threw == other.threw && digests == other.digests; }
+};
+
+struct WatchedInput {
+  std::size_t argument;
+  std::size_t piece;
+  std::string name;
+  std::uint64_t digest;
+};
+
+class CheckedRun {
+ public:
+  CheckedRun(const Context& context, const OperatorRequest& request) : context_(context), request_(request) {}
+
+  OperatorEvidence run() {
+    const Outcome first = run_once(Placement::against_next_page, 0, false);
+    if (context_.guard == nullptr || (evidence_.thrown && evidence_.thrown->out_of_memory)) return evidence_;
+    const Outcome second = run_once(Placement::against_previous_page, kFill, false);
+    if (first != second) confirm_difference();
+    evidence_.placement_decides_throw = first.threw != second.threw && !evidence_.fill_decides_throw;
+    return evidence_;
+  }
+
+ private:
+  /// Addresses and hidden state move results too, so only a difference that follows the fill alone counts. The fills
+  /// take turns in Thue-Morse order, which no counter inside an operator keeps step with.
+  void confirm_difference() {
+    const Outcome zeroed = run_once(Placement::against_next_page, 0, true);
+    const Outcome filled = run_once(Placement::against_next_page, kFill, true);
+    if (zeroed == filled) return;
+    const auto unset = [&](bool only_unwritten) {
+      std::vector<BufferDamage> found;
+      for (std::size_t i = 0; i < std::min(zeroed.snapshots.size(), filled.snapshots.size()); ++i) {
+        if (zeroed.digests[i] == filled.digests[i]) continue;
+        if (auto damage = locate_unset(zeroed.snapshots[i], filled.snapshots[i], kFill, only_unwritten))
+          found.push_back(*damage);
+      }
+      return found;
+    };
+    // An element that holds the fill itself needs little proof; one that merely differs could be a race's doing.
+    const std::vector<BufferDamage> unwritten = unset(true);
+    const unsigned runs = unwritten.empty() ? 16 : 4;
+    for (unsigned run = 2; run < runs && !evidence_.nondeterministic; ++run) {
+      const bool with_fill = std::popcount(run) % 2 == 1;
+      evidence_.nondeterministic =
+          run_once(Placement::against_next_page, with_fill ? kFill : 0, false) != (with_fill ? filled : zeroed);
+    }
+    evidence_.unset_outputs = evidence_.nondeterministic ? unwritten : unset(false);
+    evidence_.fill_decides_throw = !evidence_.nondeterministic && zeroed.threw != filled.threw;
+    // Noise can hit the two fills by chance in an element as narrow as a byte, but hardly in most of them.
+    if (evidence_.nondeterministic) {
+      std::erase_if(evidence_.unset_outputs, [](const BufferDamage& damage) {
+        return damage.size_bytes < 4 * damage.total_elements && 64 * damage.elements < damage.total_elements + 192;
+      });
+    }
+  }
+
+  Outcome run_once(Placement placement, unsigned char fill, bool keep_outputs) {
+    const GuardApi* guard = context_.guard;
+    const Program& program = request_.program;
+    if (guard != nullptr) {
+      guard->begin_run({placement, fill, request_.trace, request_.tensor_alignment_bytes, program.max_memory_bytes});
+    }
+    Outcome outcome;
+    {
+      Execution execution(context_, program, program.seed);
+      for (std::size_t step = 0; step < program.calls.size() && !outcome.threw; ++step) {
+        run_step(execution, step, keep_outputs, outcome);
+      }
+      if (runs_++ == 0 || execution.call_seconds() < evidence_.call_seconds)
+        evidence_.call_seconds = execution.call_seconds();
+    }
+    if (guard != nullptr) {
+      const GuardStats stats = guard->end_run();
+      evidence_.guarded_blocks = std::max(evidence_.guarded_blocks, stats.guarded_blocks);
+      evidence_.canary_blocks = std::max(evidence_.canary_blocks, stats.canary_blocks);
+      evidence_.reused_slots = std::max(evidence_.reused_slots, stats.reused_slots);
+      evidence_.refused_bytes = std::max(evidence_.refused_bytes, guard->refused_bytes());
+      evidence_.worn = stats.surviving_blocks > kMaxSurvivingBlocks;
+    }
+    context_.send(Heartbeat{});
+    return outcome;
+  }
+
+  void run_step(Execution& execution, std::size_t step, bool keep_outputs, Outcome& outcome) {
+    const Schema& schema = request_.program.calls[step].schema;
+    const std::vector<Handle>& arguments = execution.prepare();
+    const std::vector<WatchedInput> watched = watch_inputs(schema, arguments);
+    auto thrown = execution.invoke();
+    outcome.threw = thrown.has_value();
+    if (thrown && !evidence_.thrown) evidence_.thrown = std::move(thrown);
+
+    const std::size_t digests_before = outcome.digests.size();
+    const auto record = [&](const std::vector<Piece>& pieces, std::size_t index) {
+      for (const Piece& piece : pieces) {
+        name_block(piece);
+        evidence_.opaque_output = evidence_.opaque_output || piece.opaque;
+        if (may_be_unset(step, index)) continue;
+        outcome.digests.push_back(element_digest(piece));
+        if (keep_outputs) outcome.snapshots.push_back(take_snapshot(piece));
+      }
+    };
+    for (std::size_t i = 0; i < schema.returns.size() && !outcome.threw; ++i) record(execution.output(i), i);
+    const bool returns_what_it_writes = !schema.returns.empty() && schema.returns[0].written;
+    for (std::size_t i = 0; i < arguments.size() && !outcome.threw && !returns_what_it_writes; ++i) {
+      if (schema.arguments[i].written) record(context_.torch->pieces(arguments[i], schema.arguments[i].name), 0);
+    }
+    check_inputs(execution, arguments, watched);
+    if (!outcome.threw && outcome.digests.size() > digests_before && outcome.digests != judged_digests_) {
+      judged_digests_ = outcome.digests;
+      judge(execution, arguments);
+    }
+  }
+
+  [[nodiscard]] bool may_be_unset(std::size_t step, std::size_t output) const {
+    return std::any_of(request_.may_be_unset.begin(), request_.may_be_unset.end(), [&](const OutputIndex& index) {
+      return static_cast<std::size_t>(index.step) == step && static_cast<std::size_t>(index.output) == output;
+    });
+  }
+
+  /// Every piece of the arguments that the operator may not write, unless it shares storage with one that it may.
+  [[nodiscard]] std::vector<WatchedInput> watch_inputs(const Schema& schema,
+                                                       const std::vector<Handle>& arguments) const {
+    std::vector<WatchedInput> watched;
+    if (context_.guard == nullptr) return watched;
+    std::vector<const std::byte*> writable;
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (!schema.arguments[i].written) continue;
+      for (const Piece& piece : context_.torch->pieces(arguments[i], "")) writable.push_back(piece.storage);
+    }
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (schema.arguments[i].written || !schema.arguments[i].type.starts_with("Tensor")) continue;
+      const auto pieces = context_.torch->pieces(arguments[i], schema.arguments[i].name);
+      for (std::size_t p = 0; p < pieces.size(); ++p) {
+        if (std::find(writable.begin(), writable.end(), pieces[p].storage) != writable.end()) continue;
+        watched.push_back({i, p, pieces[p].name, storage_digest(pieces[p])});
+      }
+    }
+    return watched;
+  }
+
+  void check_inputs(const Execution& execution, const std::vector<Handle>& arguments,
+                    const std::vector<WatchedInput>& watched) {
+    std::vector<Piece> now;
+    for (std::size_t i = 0; i < watched.size(); ++i) {
+      const WatchedInput& input = watched[i];
+      if (i == 0 || input.argument != watched[i - 1].argument)
+        now = context_.torch->pieces(arguments[input.argument], "");
+      const bool present = input.piece < now.size();
+      if (present && storage_digest(now[input.piece]) == input.digest) continue;
+      auto& modified = evidence_.modified_inputs;
+      if (std::any_of(modified.begin(), modified.end(), [&](const auto& known) { return known.name == input.name; }))
+        continue;
+      const Handle original = execution.remake_argument(input.argument);
+      const auto before = context_.torch->pieces(original, "");
+      modified.push_back(present && input.piece < before.size() ? locate_change(now[input.piece], before[input.piece])
+                                                                : BufferDamage{});
+      modified.back().name = input.name;
+    }
+  }
+
+  void name_block(const Piece& piece) const {
+    BlockRecord block;
+    if (request_.trace && context_.guard != nullptr &&
+        context_.guard->find_block(reinterpret_cast<std::uintptr_t>(piece.storage), block)) {
+      context_.send(OutputBlock{block.serial, piece.name});
+    }
+  }
+
+  void judge(const Execution& execution, const std::vector<Handle>& arguments) {
+    if (evidence_.mismatch || (!request_.topk && !request_.roi_align)) return;
+    const auto only = [](const std::vector<Piece>& pieces) {
+      if (pieces.size() != 1 || pieces[0].opaque) throw CannotCheck("the reference can judge only dense tensors");
+      return pieces[0].view;
+    };
+    const auto argument = [&](std::size_t index) { return only(context_.torch->pieces(arguments[index], "")); };
+    evidence_.mismatch =
+        request_.topk ? check_topk(*request_.topk, argument(0), only(execution.output(0)), only(execution.output(1)))
+                      : check_roi_align(*request_.roi_align, argument(0), argument(1), only(execution.output(0)));
+  }
+
+  const Context& context_;
+  const OperatorRequest& request_;
+  OperatorEvidence evidence_;
+  std::vector<std::uint64_t> judged_digests_;
+  unsigned runs_ = 0;
+};
+
+}  // namespace
+
+OperatorEvidence run_checked(const Context& context, const OperatorRequest& request) {
+  return CheckedRun(context, request).run();
+}
+
+}  // namespace memprobe

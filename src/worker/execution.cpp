@@ -1,0 +1,139 @@
+#include "worker/execution.h"
+
+#include <chrono>
+#include <cstdlib>
+#include <set>
+
+#include "core/dtype.h"
+#include "core/shape.h"
+#include "core/tensor_data.h"
+#include "os/files.h"
+
+namespace memprobe {
+namespace {
+
+/// Names the blocks allocated in its scope after an argument.
+class ArgumentScope {
+ public:
+  ArgumentScope(const GuardApi* guard, const std::string& name) : guard_(guard) {
+    static auto& names = *new std::set<std::string>();  // a leaked block may point at its name for good
+    if (guard_ != nullptr) guard_->set_argument(names.insert(name).first->c_str());
+  }
+  ArgumentScope(const ArgumentScope&) = delete;
+  ArgumentScope& operator=(const ArgumentScope&) = delete;
+  ~ArgumentScope() {
+    if (guard_ != nullptr) guard_->set_argument(nullptr);
+  }
+
+ private:
+  const GuardApi* guard_;
+};
+
+/// An `out=` tensor without values of its own keeps the heap's fill, so that what the operator leaves unwritten shows.
+bool is_pure_output(const Call& call, std::size_t index) {
+  const Parameter& parameter = call.schema.arguments[index];
+  const Value& value = call.values[index];
+  return parameter.written && parameter.keyword_only && !call.schema.returns.empty() &&
+         call.schema.returns[0].written && value.kind == Value::Kind::tensor && value.tensor.fill == Fill::random &&
+         !is_sparse(value.tensor.layout);
+}
+
+}  // namespace
+
+Execution::Execution(const Context& context, const Program& program, std::uint64_t seed)
+    : context_(context), torch_(*context.torch), program_(program), seed_(seed) {
+  torch_.api().seed(seed);
+  std::srand(static_cast<unsigned>(seed));
+}
+
+const std::vector<Handle>& Execution::prepare() {
+  const Call& call = program_.calls[arguments_.size()];
+  arguments_.emplace_back();
+  for (std::size_t i = 0; i < call.values.size(); ++i) arguments_.back().push_back(remake_argument(i));
+  return arguments_.back();
+}
+
+Handle Execution::remake_argument(std::size_t index) const {
+  const std::size_t step = arguments_.size() - 1;
+  const Call& call = program_.calls[step];
+  const bool filled = context_.guard == nullptr || !context_.guard->in_run() || !is_pure_output(call, index);
+  return make(call.values[index], seed_at(seed_at(seed_, step), index), call.schema.arguments[index].name, filled);
+}
+
+std::optional<Thrown> Execution::invoke() {
+  const auto started = std::chrono::steady_clock::now();
+  auto outcome = torch_.call(
+      program_.calls[results_.size()].schema.name, arguments_.back(),
+      context_.guard != nullptr ? context_.guard->guard_malloc : +[](bool) {});
+  call_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+  if (auto* thrown = std::get_if<Thrown>(&outcome)) return std::move(*thrown);
+  results_.push_back(std::move(std::get<Handle>(outcome)));
+  return std::nullopt;
+}
+
+std::vector<Piece> Execution::output(std::size_t index) const {
+  const auto& returns = program_.calls[results_.size() - 1].schema.returns;
+  std::string name = returns[index].name;
+  if (name.empty()) name = returns.size() == 1 ? "output" : "output" + std::to_string(index);
+  return torch_.pieces(torch_.own(torch_.api().item(results_.back().get(), index)), name);
+}
+
+Handle Execution::make(const Value& value, std::uint64_t seed, const std::string& name, bool filled) const {
+  const adapter::Api& api = torch_.api();
+  switch (value.kind) {
+    case Value::Kind::omitted: return torch_.no_value();
+    case Value::Kind::none: return torch_.own(api.make_none());
+    case Value::Kind::boolean: return torch_.own(api.make_bool(value.number.real != 0));
+    case Value::Kind::integer: return torch_.own(api.make_int(value.number.exact.value_or(0)));
+    case Value::Kind::real: return torch_.own(api.make_double(value.number.real));
+    case Value::Kind::complex: return torch_.own(api.make_complex(value.number.real, value.number.imag));
+    case Value::Kind::string: return torch_.own(api.make_string(value.text.c_str()));
+    case Value::Kind::tensor: return make_tensor(value.tensor, seed, name, filled);
+    case Value::Kind::reference: return resolve(value);
+    case Value::Kind::list: break;
+  }
+  std::vector<Handle> items;
+  for (const Value& item : value.items) {
+    items.push_back(make(item, seed_at(seed, items.size()), name + "[" + std::to_string(items.size()) + "]", filled));
+  }
+  return torch_.own(api.make_list(raw_values(items).data(), items.size()));
+}
+
+Handle Execution::make_tensor(const TensorSpec& spec, std::uint64_t seed, const std::string& name, bool filled) const {
+  const adapter::Api& api = torch_.api();
+  const auto rank = static_cast<int>(spec.shape.size());
+  if (is_sparse(spec.layout)) {
+    const bool csr = spec.layout == Layout::csr;
+    const auto suffixes = csr ? Words{".crow_indices", ".col_indices", ".values"} : Words{".indices", ".values"};
+    std::vector<Handle> pieces;
+    for (const TensorSpec& piece : sparse_pieces(spec, seed)) {
+      pieces.push_back(make_tensor(piece, seed, name + suffixes[pieces.size()], true));
+    }
+    const ArgumentScope scope(context_.guard, name);
+    return torch_.own(csr ? api.make_csr(pieces[0].get(), pieces[1].get(), pieces[2].get(), spec.shape.data())
+                          : api.make_coo(pieces[0].get(), pieces[1].get(), spec.shape.data(), rank, spec.coalesced));
+  }
+  const Geometry geometry = geometry_of(spec.shape, spec.layout);
+  const Mapping file = spec.fill == Fill::file ? map_file(spec.path) : Mapping();
+  const ArgumentScope scope(context_.guard, name);
+  void* storage = nullptr;
+  Handle tensor =
+      torch_.own(api.make_dense({static_cast<int>(spec.dtype), rank, geometry.sizes.data(), geometry.strides.data(),
+                                 geometry.offset, storage_bytes(spec), spec.scale, spec.zero_point},
+                                &storage));
+  if (filled) fill_dense(spec, seed, file.bytes(), static_cast<std::byte*>(storage));
+  return tensor;
+}
+
+Handle Execution::resolve(const Value& reference) const {
+  const auto step = static_cast<std::size_t>(reference.step);
+  const auto item = [&](const Handle& list, int index) {
+    return torch_.own(torch_.api().item(list.get(), static_cast<std::size_t>(index)));
+  };
+  const auto& returns = program_.calls[step].schema.returns;
+  const bool into_list = reference.output >= 0 && returns.size() == 1 && returns[0].type.ends_with("[]");
+  return into_list ? item(item(results_[step], 0), reference.output)
+                   : item(results_[step], std::max(reference.output, 0));
+}
+
+}  // namespace memprobe

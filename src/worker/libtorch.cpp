@@ -1,0 +1,92 @@
+#include "worker/libtorch.h"
+
+#include "core/errors.h"
+#include "core/text.h"
+
+namespace memprobe {
+
+Thrown LibTorch::last_failure() const {
+  const char* message = nullptr;
+  const bool out_of_memory = api_.last_failure(&message) == adapter::Status::out_of_memory;
+  return {abbreviate(trim(message), 2000), out_of_memory};
+}
+
+void LibTorch::fail() const {
+  const Thrown failure = last_failure();
+  throw CannotCheck(failure.out_of_memory ? "there is not enough memory for the inputs; see --max-memory"
+                                          : "LibTorch could not make or read a value: " + failure.message);
+}
+
+Handle LibTorch::own(adapter::Value* value) const {
+  if (value == nullptr) fail();
+  return {value, api_.release};
+}
+
+Description LibTorch::describe(const std::string& name) const {
+  Description description;
+  const adapter::Operator* op = api_.find_operator(name.c_str());
+  if (op == nullptr) {
+    api_.list_operators([](void* names, const char* known) { static_cast<Words*>(names)->emplace_back(known); },
+                        &description.known_names);
+    return description;
+  }
+  Schema& schema = description.schema.emplace();
+  schema.name = name;
+  const auto add = [](void* context, const adapter::Parameter& found) {
+    auto& target = *static_cast<Schema*>(context);
+    (found.is_return ? target.returns : target.arguments)
+        .push_back({found.name, found.type, found.fixed_length, found.has_default, found.written, found.keyword_only});
+  };
+  schema.text = api_.describe(op, add, &schema);
+  return description;
+}
+
+std::pair<Handle, void*> LibTorch::allocate(std::size_t size_bytes) const {
+  const auto size = static_cast<std::int64_t>(size_bytes);
+  const std::int64_t stride = 1;
+  void* storage = nullptr;
+  Handle tensor = own(api_.make_dense({static_cast<int>(Dtype::u8), 1, &size, &stride, 0, size_bytes, 0, 0}, &storage));
+  return {std::move(tensor), storage};
+}
+
+std::variant<Handle, Thrown> LibTorch::call(const std::string& name, const std::vector<Handle>& arguments,
+                                            void (*running)(bool)) const {
+  const adapter::Operator* op = api_.find_operator(name.c_str());
+  if (op == nullptr) fail();
+  adapter::Value* results = api_.call(op, raw_values(arguments).data(), running);
+  if (results == nullptr) return last_failure();
+  return own(results);
+}
+
+std::vector<Piece> LibTorch::pieces(const Handle& value, const std::string& name) const {
+  std::vector<Piece> found;
+  const auto add = [](void* context, const adapter::Part& part) {
+    const auto* data = static_cast<const std::byte*>(part.data);
+    Piece piece{part.suffix,
+                part.opaque,
+                {static_cast<Dtype>(part.dtype),
+                 data,
+                 {part.sizes, part.sizes + part.rank},
+                 {part.strides, part.strides + part.rank}},
+                part.element_bytes,
+                static_cast<const std::byte*>(part.storage),
+                part.storage_bytes};
+    if (part.storage == nullptr && part.rank == 0 && data != nullptr) {
+      piece.number = std::make_shared<std::vector<std::byte>>(data, data + part.element_bytes);
+      piece.view.data = piece.storage = piece.number->data();
+    }
+    static_cast<std::vector<Piece>*>(context)->push_back(std::move(piece));
+  };
+  if (value && !api_.inspect(value.get(), add, &found)) fail();
+  for (Piece& piece : found) piece.name.insert(0, name);
+  return found;
+}
+
+std::vector<adapter::Value*> raw_values(const std::vector<Handle>& handles) {
+  std::vector<adapter::Value*> values;
+  values.reserve(handles.size());
+  for (const Handle& handle : handles) values.push_back(handle.get());
+  return values;
+}
+
+}  // namespace memprobe

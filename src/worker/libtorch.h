@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "memprobe/adapter.h"
+#include "memprobe/evidence.h"
+
+namespace memprobe {
+
+/// Owns a value inside LibTorch.
+using Handle = std::unique_ptr<adapter::Value, void (*)(adapter::Value*)>;
+
+/// A dense piece of a value. `view.dtype` may be one that memprobe has no name for.
+struct Piece {
+  std::string name;
+  bool opaque = false;
+  TensorView view;
+  std::size_t element_bytes = 0;
+  const std::byte* storage = nullptr;
+  std::size_t storage_bytes = 0;
+  std::shared_ptr<std::vector<std::byte>> number;  ///< the bytes of a number, which has no storage to point into
+};
+
+/// The adapter, with C++ types. Where LibTorch refuses anything but the call itself, CannotCheck is thrown.
+class LibTorch {
+ public:
+  explicit LibTorch(const adapter::Api& api) : api_(api) {}
+
+  [[nodiscard]] const adapter::Api& api() const { return api_; }
+  /// Takes over what one of the adapter's functions returned.
+  [[nodiscard]] Handle own(adapter::Value* value) const;
+  [[nodiscard]] Handle no_value() const { return {nullptr, api_.release}; }
+
+  [[nodiscard]] Description describe(const std::string& name) const;
+  /// A contiguous tensor of bytes, and its address.
+  [[nodiscard]] std::pair<Handle, void*> allocate(std::size_t size_bytes) const;
+  /// Returns the list of results, or what the operator threw.
+  [[nodiscard]] std::variant<Handle, Thrown> call(const std::string& name, const std::vector<Handle>& arguments,
+                                                  void (*running)(bool)) const;
+  [[nodiscard]] std::vector<Piece> pieces(const Handle& value, const std::string& name) const;
+
+ private:
+  [[nodiscard]] Thrown last_failure() const;
+  [[noreturn]] void fail() const;
+
+  const adapter::Api& api_;
+};
+
+std::vector<adapter::Value*> raw_values(const std::vector<Handle>& handles);
+
+}  // namespace memprobe

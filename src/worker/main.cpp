@@ -1,0 +1,147 @@
+// The worker loads its libraries once and then forks a child for each pair of sockets that the supervisor sends. A
+// child runs cases until its socket closes or it dies. The worker itself runs no operator, so it has no threads to lose
+// in a fork.
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+
+#include "core/errors.h"
+#include "core/wire.h"
+#include "os/channel.h"
+#include "os/loaded_malloc.h"
+#include "worker/allocators.h"
+#include "worker/checked_run.h"
+#include "worker/detector_proof.h"
+#include "worker/fault_handler.h"
+#include "worker/leak_run.h"
+#include "worker/page_lock.h"
+
+namespace memprobe {
+namespace {
+
+struct Loaded {
+  const GuardApi* guard = nullptr;
+  const adapter::Api* adapter = nullptr;
+  int threads = 1;
+};
+
+void* open_library(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL);
+  if (library == nullptr) throw CannotCheck(std::string("cannot load a library: ") + dlerror());
+  return library;
+}
+
+Loaded load(const WorkerSetup& setup) {
+  Loaded loaded{.threads = setup.threads};
+  if (setup.use_guard) {
+    loaded.guard = static_cast<const GuardApi*>(dlsym(RTLD_DEFAULT, kGuardSymbol));
+    if (loaded.guard == nullptr) throw CannotCheck("the guard heap was not preloaded");
+  }
+  for (const std::string& path : setup.libraries) open_library(path);
+  if (!setup.adapter.empty()) {
+    loaded.adapter = static_cast<const adapter::Api*>(dlsym(open_library(setup.adapter), adapter::kSymbol));
+    if (loaded.adapter == nullptr) throw CannotCheck(setup.adapter + " is not a memprobe adapter");
+    if (loaded.guard != nullptr) loaded.adapter->use_allocator(loaded.guard->allocate_tensor);
+  }
+  return loaded;
+}
+
+/// Answers one child's requests.
+class Server {
+ public:
+  explicit Server(const Context& context) : context_(context) {}
+
+  Message operator()(const AlignRequest& request) const { return sample_allocator(context_, request); }
+  Message operator()(const LockRequest& request) const { return lock_pages(request); }
+  Message operator()(const DescribeRequest& request) const { return context_.torch->describe(request.name); }
+  Message operator()(const LeakRequest& request) const { return run_leak(context_, request); }
+  Message operator()(const OperatorRequest& request) {
+    if (context_.guard != nullptr && !guard_proven_) prove_guard_pages(context_);
+    guard_proven_ = true;
+    return run_checked(context_, request);
+  }
+
+ private:
+  const Context& context_;
+  bool guard_proven_ = false;
+};
+
+[[noreturn]] void serve(const Loaded& loaded, ChildSockets sockets) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  Channel channel(std::move(sockets[0]));
+  install_fault_handler(sockets[1].get(), loaded.guard);
+  const auto torch = loaded.adapter != nullptr ? std::optional(LibTorch(*loaded.adapter)) : std::nullopt;
+  const Context context{loaded.guard, torch ? &*torch : nullptr, [&, self = getpid()](const Message& message) {
+                          if (getpid() != self || !channel.send(encode(message))) _exit(EXIT_FAILURE);
+                        }};
+  if (torch) torch->api().set_threads(loaded.threads);
+  Server server(context);
+  while (const auto bytes = channel.receive()) {
+    try {
+      context.send(std::visit(server, decode_request(*bytes)));
+    } catch (const std::bad_alloc&) {
+      context.send(Trouble{"the worker ran out of memory"});
+    } catch (const std::exception& error) {
+      context.send(Trouble{error.what()});
+    }
+  }
+  _exit(EXIT_SUCCESS);
+}
+
+/// No core dumps for faults that are looked for, and first in line when the machine runs out of memory.
+void make_expendable() {
+  const rlimit no_core{0, 0};
+  setrlimit(RLIMIT_CORE, &no_core);
+  const UniqueFd score(open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC));
+  if (score) write_all(score.get(), "1000");
+}
+
+void fork_children(const Loaded& loaded, Channel& control) {
+  while (auto sockets = control.receive_sockets()) {
+    const pid_t child = fork();
+    if (child < 0) throw CannotCheck(with_errno("cannot fork", errno));
+    if (child == 0) {
+      control = {};
+      serve(loaded, std::move(*sockets));
+    }
+    sockets.reset();
+    int status = 0;
+    if (!control.send(encode(ChildStarted{child}))) return;
+    TEMP_FAILURE_RETRY(waitpid(child, &status, 0));
+    if (!control.send(encode(ChildEnded{status}))) return;
+  }
+}
+
+int run() {
+  struct stat status {};
+  if (fstat(kControlFd, &status) != 0 || !S_ISSOCK(status.st_mode)) {
+    std::fputs("memprobe starts this program itself; run memprobe --help\n", stderr);
+    return 2;
+  }
+  Channel control{UniqueFd(kControlFd)};
+  make_expendable();
+  unsetenv("LD_PRELOAD");  // programs that an operator starts are not under test
+  try {
+    const Loaded loaded = load(decode_setup(control.receive().value_or("")));
+    if (control.send(encode(Ready{loaded_malloc_library()}))) fork_children(loaded, control);
+    return EXIT_SUCCESS;
+  } catch (const std::exception& error) {
+    static_cast<void>(control.send(encode(Trouble{error.what()})));
+    return EXIT_FAILURE;
+  }
+}
+
+}  // namespace
+}  // namespace memprobe
+
+// LibTorch's static destructors take long and have nothing to save.
+int main() { _exit(memprobe::run()); }
