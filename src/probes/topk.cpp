@@ -84,6 +84,7 @@ Topk varied(const Topk& base, Random& random) {
   topk.k = std::clamp(random.pick({length, length - 1, length / 64, length / 64 + 1,
                                    edge_size(random, base.k, 0, length), edge_size(random, base.k, 0, length)}),
                       std::int64_t{0}, length);
+  if (topk.shape.empty()) topk.k = 1;  // a 0-d result has one element whatever k is, so k = 0 has no right answer
   topk.dtype = random.pick({base.dtype, base.dtype, f32, f64, f16, bf16, i64, i32, i16, i8, u8, qu8, qi8});
   topk.layout = any_dense_layout(random, topk.shape.size());
   topk.values = static_cast<TopkValues>(random.index(topk_values_names().size()));

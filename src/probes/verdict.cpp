@@ -60,13 +60,17 @@ std::optional<std::string> obstacle(const Observation& seen, const Settings& set
       seen.faults[0].record.refused_bytes != 0) {
     return too_much_memory(seen.faults[0].record.refused_bytes, settings) + ", and the process crashed after it";
   }
-  const auto failed_allocation = [&](const auto* evidence) -> std::optional<std::string> {
-    if (evidence == nullptr || !evidence->thrown || (!evidence->thrown->out_of_memory && evidence->refused_bytes == 0))
+  const auto excuse_for_throw = [&](const auto* evidence) -> std::optional<std::string> {
+    if (evidence == nullptr || !evidence->thrown) return std::nullopt;
+    if (evidence->thrown->out_of_memory || evidence->refused_bytes != 0)
+      return too_much_memory(evidence->refused_bytes, settings);
+    const std::string& message = evidence->thrown->message;
+    if (!message.ends_with("from the 'CPU' backend.") || message.find("'aten::") != std::string::npos)
       return std::nullopt;
-    return too_much_memory(evidence->refused_bytes, settings);
+    return message + " No loaded library has its CPU kernel; one written in Python or Triton is out of reach";
   };
-  if (auto reason = failed_allocation(std::get_if<OperatorEvidence>(&seen.evidence))) return reason;
-  return failed_allocation(std::get_if<LeakEvidence>(&seen.evidence));
+  if (auto reason = excuse_for_throw(std::get_if<OperatorEvidence>(&seen.evidence))) return reason;
+  return excuse_for_throw(std::get_if<LeakEvidence>(&seen.evidence));
 }
 
 /// Lets the probe's own judge fill in status, metrics and findings.

@@ -14,7 +14,7 @@ namespace memprobe {
 namespace {
 
 constexpr std::size_t kMaxTableRows = 50;
-constexpr std::size_t kMaxReasons = 8;
+constexpr std::size_t kMaxReasons = 3;
 constexpr std::size_t kMaxTitleLength = 90;
 constexpr std::size_t kWidth = 110;
 
@@ -87,6 +87,8 @@ class Page {
       if (is_new) groups.emplace_back();
       groups[entry->second].push_back(result);
     }
+    std::stable_sort(groups.begin(), groups.end(),
+                     [](const Results& a, const Results& b) { return a.size() > b.size(); });
     std::size_t shown = 0;
     for (std::size_t i = 0; i < groups.size() && (i < kMaxReasons || results[0]->status == Status::error); ++i) {
       gap();

@@ -73,7 +73,7 @@ class Bench {
       fold_findings(outcomes);
     }
     for (Outcome& outcome : outcomes) {
-      if (options_.sweep != 0 || options_.shrink) shrink(outcome, run_one);
+      if (options_.sweep != 0 || options_.shrink) shrink(outcome, run_one, settings_);
     }
     return outcomes;
   }

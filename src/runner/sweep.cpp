@@ -94,7 +94,7 @@ void fold_findings(std::vector<Outcome>& outcomes) {
   outcomes = std::move(kept);
 }
 
-void shrink(Outcome& outcome, const RunCase& run) {
+void shrink(Outcome& outcome, const RunCase& run, const Settings& settings) {
   // Each try at a hang costs a whole timeout, and a smaller case that ends says little.
   if (outcome.result.findings.empty() || !outcome.planned.smaller || is_hang(outcome.result)) return;
   const std::string cause = cause_of(outcome.result.findings[0]);
@@ -106,6 +106,7 @@ void shrink(Outcome& outcome, const RunCase& run) {
     improved = false;
     for (Case& candidate : outcome.planned.smaller()) {
       if (improved || Clock::now() > deadline || !tried.insert(candidate.words).second) continue;
+      limit_variation(candidate, outcome, settings);
       Result result = run(candidate);
       improved = with_cause(result, cause) != nullptr;
       if (improved) outcome = {std::move(candidate), std::move(result)};

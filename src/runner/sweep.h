@@ -21,6 +21,6 @@ void settle_slow_cases(std::vector<Outcome>& outcomes, const RunCase& run);
 void fold_findings(std::vector<Outcome>& outcomes);
 
 /// Replaces a failing outcome by the smallest case found that fails for the same cause.
-void shrink(Outcome& outcome, const RunCase& run);
+void shrink(Outcome& outcome, const RunCase& run, const Settings& settings);
 
 }  // namespace memprobe

@@ -5,6 +5,7 @@
 #include <ATen/ops/_sparse_csr_tensor_unsafe.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/CPUAllocator.h>
+#include <c10/util/accumulate.h>
 
 #include <cstdlib>
 #include <cstring>
@@ -122,12 +123,14 @@ Value* make_dense(const DenseTensor& tensor, void** storage) {
     TORCH_CHECK(tensor.dtype < static_cast<int>(at::ScalarType::Undefined), "this LibTorch does not have that dtype");
     const auto type = static_cast<at::ScalarType>(tensor.dtype);
     const auto elements = static_cast<std::int64_t>(tensor.storage_bytes / c10::elementSize(type));
-    const at::Tensor made = c10::isQIntType(type) ? at::_empty_affine_quantized({elements}, at::dtype(type),
+    const c10::IntArrayRef sizes(tensor.sizes, static_cast<std::size_t>(tensor.rank));
+    // A tensor without gaps is born with its shape, as a user's is: a kernel that reads sizes[0] of a 0-d tensor sees
+    // what an earlier shape left there.
+    const c10::IntArrayRef first_shape = c10::multiply_integers(sizes) == elements ? sizes : c10::IntArrayRef(elements);
+    const at::Tensor made = c10::isQIntType(type) ? at::_empty_affine_quantized(first_shape, at::dtype(type),
                                                                                 tensor.scale, tensor.zero_point)
-                                                  : at::empty({elements}, at::dtype(type));
-    const auto rank = static_cast<std::size_t>(tensor.rank);
-    made.unsafeGetTensorImpl()->set_sizes_and_strides(c10::IntArrayRef(tensor.sizes, rank),
-                                                      c10::IntArrayRef(tensor.strides, rank));
+                                                  : at::empty(first_shape, at::dtype(type));
+    made.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, c10::IntArrayRef(tensor.strides, sizes.size()));
     made.unsafeGetTensorImpl()->set_storage_offset(tensor.offset);
     *storage = made.storage().data_ptr().get();
     return wrap(made);

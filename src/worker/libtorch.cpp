@@ -8,7 +8,9 @@ namespace memprobe {
 Thrown LibTorch::last_failure() const {
   const char* message = nullptr;
   const bool out_of_memory = api_.last_failure(&message) == adapter::Status::out_of_memory;
-  return {abbreviate(trim(message), 2000), out_of_memory};
+  // A missing kernel's message goes on for pages about every backend.
+  const std::string_view text(message);
+  return {abbreviate(trim(text.substr(0, text.find(" This could be because the operator"))), 2000), out_of_memory};
 }
 
 void LibTorch::fail() const {
