@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(memprobe VERSION 0.1.0 DESCRIPTION "Tells whether memory behaves on a machine and a PyTorch" LANGUAGES C CXX)
 
-option(MEMPROBE_TESTS "Add the tests; `cmake --build . --target memprobe_tests` builds them" OFF)
+option(MEMPROBE_TESTS "Build the tests" OFF)
 option(MEMPROBE_WERROR "Treat compiler warnings as errors" OFF)
 set(MEMPROBE_TORCH "" CACHE PATH "A LibTorch to build the adapter for ahead of time, and to use by default")
 

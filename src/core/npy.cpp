@@ -37,7 +37,7 @@ std::string field(std::string_view header, std::string_view key) {
 
 void read_descr(std::string_view descr, TensorSpec& spec) {
   const auto code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
-  const auto bytes = code.empty() ? std::nullopt : read_integer(code.substr(1));
+  const auto bytes = code.find_first_of("fciu") == 0 ? read_integer(code.substr(1)) : std::nullopt;
   std::optional<Dtype> dtype;
   if (code == "b1" || code == "?") dtype = Dtype::boolean;
   if (!dtype && bytes && *bytes > 0 && *bytes <= 16) dtype = read_dtype(fmt::format("{}{}", code[0], *bytes * 8));

@@ -44,7 +44,6 @@ std::size_t bytes_of(std::align_val_t alignment) { return static_cast<std::size_
 }  // namespace
 
 #pragma GCC visibility push(default)
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the C library's headers use reserved names
 
 extern "C" {
 
@@ -106,5 +105,4 @@ void operator delete[](void* block, std::size_t, Alignment) noexcept { release(b
 void operator delete(void* block, Alignment, NoThrow) noexcept { release(block); }
 void operator delete[](void* block, Alignment, NoThrow) noexcept { release(block); }
 
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 #pragma GCC visibility pop

@@ -58,10 +58,7 @@ class Shrinker {
         add([&](Calls& calls) { resize_everywhere(calls, from, to); });
         add([&](Calls& calls) {
           resize_everywhere(calls, from, to);
-          for (const Slot& slot : slots_of(calls)) {
-            if (slot.value->kind == Kind::integer && slot.value->text.empty() && slot.value->number.exact == from)
-              *slot.value = integer_value(to);
-          }
+          replace_integers(calls, from, to);
         });
         add([&](Calls& calls) {
           for (TensorSpec* spec : tensors_of(calls)) {

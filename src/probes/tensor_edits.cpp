@@ -111,6 +111,14 @@ void resize_everywhere(std::vector<Call>& calls, std::int64_t from, std::int64_t
   }
 }
 
+void replace_integers(std::vector<Call>& calls, std::int64_t from, std::int64_t to) {
+  for (const Slot& slot : slots_of(calls)) {
+    Value& value = *slot.value;
+    if (value.kind == Value::Kind::integer && value.text.empty() && value.number.exact == from)
+      value.number = Number::of_integer(to);
+  }
+}
+
 bool can_be_made(std::vector<Call>& calls) {
   try {
     for (const TensorSpec* spec : tensors_of(calls)) validate(*spec);

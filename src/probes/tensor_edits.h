@@ -27,6 +27,9 @@ std::vector<TensorSpec*> tensors_of(std::vector<Call>& calls);
 /// Gives every dimension of size `from` the size `to`, so that shapes which matched still do.
 void resize_everywhere(std::vector<Call>& calls, std::int64_t from, std::int64_t to, bool keep_end = false);
 
+/// Does the same for the integer arguments that repeat a size.
+void replace_integers(std::vector<Call>& calls, std::int64_t from, std::int64_t to);
+
 /// Whether every tensor in the calls can be made.
 bool can_be_made(std::vector<Call>& calls);
 

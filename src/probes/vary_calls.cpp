@@ -91,11 +91,7 @@ class Mutator {
     }
     const std::int64_t to = edge_size(random_, from, 0, most);
     resize_everywhere(calls_, from, to);
-    if (random_.one_in(2)) return;
-    for (const Slot& slot : slots_of(calls_)) {
-      if (slot.value->kind == Kind::integer && slot.value->text.empty() && slot.value->number.exact == from)
-        *slot.value = integer_value(to);
-    }
+    if (random_.one_in(2)) replace_integers(calls_, from, to);
   }
 
   void mutate_tensor(TensorSpec& spec) {

@@ -12,11 +12,12 @@ namespace {
 constexpr std::size_t kMaxTemplateLength = 32;
 
 std::string demangled(const std::string& symbol) {
-  const std::string bare = symbol.substr(0, symbol.find_first_of("@."));  // a version, or a clone's suffix
+  std::string bare = symbol.substr(0, symbol.find_first_of("@."));  // a version, or a clone's suffix
   if (!bare.starts_with("_Z")) return bare;
   const std::unique_ptr<char, decltype(&std::free)> text(abi::__cxa_demangle(bare.c_str(), nullptr, nullptr, nullptr),
                                                          std::free);
-  return text ? text.get() : bare;
+  if (text) bare = text.get();
+  return bare;
 }
 
 void erase_all(std::string& text, std::string_view unwanted) {

@@ -8,11 +8,13 @@
 
 namespace {
 
+constexpr std::size_t kSmallBlockAlignment = SMALL_BLOCK_ALIGNMENT;
+
 alignas(16) std::array<unsigned char, std::size_t{16} << 20U> pool;
 std::atomic<std::size_t> used_bytes = 0;
 
 void* take(std::size_t size_bytes) {
-  const std::size_t alignment = size_bytes <= 8 ? SMALL_BLOCK_ALIGNMENT : 16;
+  const std::size_t alignment = size_bytes <= 8 ? kSmallBlockAlignment : 16;
   std::size_t used = used_bytes;
   std::size_t start = 0;
   do {

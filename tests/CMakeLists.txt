@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+set(MEMPROBE_TEST_PYTHON python3 CACHE STRING "A Python that has pytest, jsonschema and numpy")
+
+add_executable(memprobe_tests
+  core/arguments_test.cpp core/data_test.cpp guard/heap_test.cpp probes/verdict_test.cpp reference/reference_test.cpp
+  runner/runner_test.cpp)
+target_link_libraries(memprobe_tests PRIVATE
+  memprobe_guard_heap memprobe_reference memprobe_report memprobe_runner GTest::gmock_main rapidcheck)
+target_compile_options(memprobe_tests PRIVATE -O0)
+include(GoogleTest)
+gtest_discover_tests(memprobe_tests DISCOVERY_MODE PRE_TEST)
+
+# Preloaded into memprobe by the end-to-end tests, to stand for a kernel whose page locking misbehaves.
+add_library(lying_mlock MODULE fixtures/lying_mlock.cpp)
+target_link_libraries(lying_mlock PRIVATE ${CMAKE_DL_LIBS})
+
+file(GLOB end_to_end CONFIGURE_DEPENDS e2e/test_*.py)
+foreach(file ${end_to_end})
+  get_filename_component(name ${file} NAME_WE)
+  add_test(NAME e2e.${name} COMMAND ${MEMPROBE_TEST_PYTHON} -B -m pytest -q ${file})
+  set_tests_properties(e2e.${name} PROPERTIES ENVIRONMENT MEMPROBE_BINARY=$<TARGET_FILE:memprobe> TIMEOUT 1200 COST 1)
+endforeach()

@@ -1,0 +1,75 @@
+import fcntl
+import hashlib
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import BUILD, ROOT
+
+DESCRIBE_TORCH = """
+import json, os, sysconfig, torch
+print(json.dumps({"root": os.path.dirname(torch.__file__), "version": torch.__version__,
+                  "abi": int(torch._C._GLIBCXX_USE_CXX11_ABI), "python_headers": sysconfig.get_path("include")}))
+"""
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI installs everything that a test can need, so there a skip is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped in CI: {report.longrepr}"
+    return report
+
+
+def from_environment(name, what):
+    if not os.environ.get(name):
+        pytest.skip(f"needs {what} in {name}; scripts/test sets it")
+    return os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def python():
+    """The Python of the LibTorch under test."""
+    path = Path(from_environment("MEMPROBE_TORCH", "a Python environment with torch and torchvision"))
+    return path / "bin/python3" if path.is_dir() else path
+
+
+@pytest.fixture(scope="session")
+def old_torch():
+    return from_environment("MEMPROBE_TEST_OLD_TORCH", "torch 2.1")
+
+
+@pytest.fixture(scope="session")
+def torch_facts(python):
+    return json.loads(subprocess.check_output([python, "-c", DESCRIBE_TORCH], text=True))
+
+
+@pytest.fixture(scope="session")
+def build_operators(torch_facts):
+    """Compiles a source of custom operators, once for all test files."""
+
+    def build(source, *libraries):
+        root = Path(torch_facts["root"])
+        flags = ["-std=c++20", "-g", "-O0", "-shared", "-fPIC", f"-D_GLIBCXX_USE_CXX11_ABI={torch_facts['abi']}"]
+        flags += [f"-I{root}/include", f"-I{torch_facts['python_headers']}", source, f"-L{root}/lib"]
+        flags += ["-Wl,--no-as-needed", "-lc10", "-ltorch_cpu", *libraries]
+        digest = hashlib.sha256(source.read_bytes() + repr(flags).encode()).hexdigest()[:12]
+        library = BUILD / f"{source.stem}-{digest}.so"
+        with open(f"{library}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not library.exists():
+                subprocess.run(["c++", *flags, "-o", f"{library}.new"], check=True)
+                os.rename(f"{library}.new", library)
+        return library
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def faulty(build_operators):
+    """The words that load tests/fixtures/faulty_operators.cpp."""
+    return "--load", build_operators(ROOT / "tests/fixtures/faulty_operators.cpp")

@@ -1,0 +1,82 @@
+"""Runs the real executable. Every JSON report that a test sees is checked against the schema and the contract."""
+
+import collections
+import json
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import jsonschema
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("MEMPROBE_BINARY", ROOT / "build/bin/memprobe"))
+BUILD = BINARY.parents[1]
+VALIDATOR = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/report.schema.json").read_text()))
+EXIT_CODES = {"pass": 0, "fail": 1, "error": 3}
+
+
+def words_of(line, more):
+    return [*shlex.split(line), *map(os.fsdecode, more)]
+
+
+def run(line, *more, env=None, binary=BINARY, **options):
+    """`line` is split as a shell would; `more` are further words, such as paths."""
+    command = [binary, *words_of(line, more)]
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})}, **options)
+
+
+def checked(text, exit_code):
+    parsed = json.loads(text)
+    VALIDATOR.validate(parsed)
+    results = parsed["results"]
+    assert exit_code == EXIT_CODES[parsed["status"]]
+    assert +collections.Counter(parsed["counts"]) == collections.Counter(r["status"] for r in results)
+    assert len({r["id"] for r in results}) == len(results)
+    return parsed
+
+
+def report(line, *more, **options):
+    finished = run(line, *more, "--json", **options)
+    assert finished.stdout, finished.stderr
+    return checked(finished.stdout, finished.returncode)
+
+
+def result(line, *more, **options):
+    (only,) = report(line, *more, **options)["results"]
+    return only
+
+
+def outcome(one):
+    """The kind of the first finding, else the status."""
+    return one["findings"][0]["kind"] if one["findings"] else one["status"]
+
+
+def outcomes(parsed):
+    return {outcome(one) for one in parsed["results"]}
+
+
+def usage_error(line, *more, **options):
+    finished = run(line, *more, **options)
+    assert (finished.returncode, finished.stdout) == (2, ""), finished.stderr
+    return finished.stderr
+
+
+def again(one):
+    """Gives a result's `reproduce` line to a real shell."""
+    env = {**os.environ, "PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
+    finished = subprocess.run(
+        one["reproduce"] + " --json", shell=True, capture_output=True, text=True, env=env, cwd="/"
+    )
+    (only,) = checked(finished.stdout, finished.returncode)["results"]
+    return only
+
+
+def fixture_line(marker):
+    """The number of the line of faulty_operators.cpp that ends in the comment `marker`."""
+    lines = (ROOT / "tests/fixtures/faulty_operators.cpp").read_text().splitlines()
+    return 1 + next(i for i, line in enumerate(lines) if line.endswith(f"// {marker}"))
+
+
+def lines_in_fixture(stack):
+    return [frame["line"] for frame in stack if frame.get("file", "").endswith("faulty_operators.cpp")]

@@ -1,0 +1,55 @@
+"""Finding a LibTorch, and using several."""
+
+import os
+import shutil
+from pathlib import Path
+
+from support import BUILD, outcome, report, result, run
+
+NO_COMPILER = {"CXX": "/nonexistent"}
+
+
+def test_every_way_to_name_an_install_shares_one_adapter(python, torch_facts, tmp_path):
+    root = Path(torch_facts["root"])
+    unpacked = tmp_path / "libtorch"
+    unpacked.mkdir()
+    for name in ("lib", "include"):
+        (unpacked / name).symlink_to(root / name)
+    (unpacked / "build-version").write_text(torch_facts["version"] + "\n")
+    assert outcome(result("topk --k 1")) == "pass"
+    for path in (python, python.parents[1], root, root.parent, unpacked):
+        one = result("topk --k 1 --torch", path, env=NO_COMPILER)
+        assert (one["status"], one["torch"]) == ("pass", torch_facts["version"])
+    assert "torchvision is not installed" in result("roialign --rois 1 --torch", unpacked)["reason"]
+    assert "no Python" in result("pin --batch f32:2 --torch", unpacked)["reason"]
+
+
+def test_the_default_is_what_python3_imports(old_torch):
+    env = {"MEMPROBE_TORCH": "", "PATH": f"{old_torch}/bin:{os.environ['PATH']}"}
+    assert result("topk --k 1", env=env)["torch"].startswith("2.1.")
+
+
+def test_several_installs_show_where_a_bug_went(python, old_torch):
+    line = "op aten::native_channel_shuffle f32:1x2x1 0"
+    parsed = report(line, "--torch", old_torch, "--torch", python)
+    assert [outcome(one) for one in parsed["results"]] == ["crash", "rejected"]
+    assert old_torch in parsed["results"][0]["reproduce"]
+    header, row = run(line, "--torch", old_torch, "--torch", python).stdout.splitlines()[-4:-2]
+    assert header.split()[1:] == [one["torch"] for one in parsed["results"]]
+    assert row.split()[-2:] == ["crash", "rejected"]
+
+
+def test_an_operator_that_one_install_lacks_is_an_error_there_only(python, old_torch):
+    parsed = report("op aten::rms_norm f32:2x4 [4] --torch", old_torch, "--torch", python)
+    assert [outcome(one) for one in parsed["results"]] == ["error", "pass"]
+
+
+def test_a_prepared_installation_moves_and_needs_no_compiler_or_cache(python, tmp_path):
+    first, moved = tmp_path / "first", tmp_path / "moved: here"
+    for folder in ("bin", "libexec", "share"):
+        shutil.copytree(BUILD / folder, first / folder, ignore=shutil.ignore_patterns("default-torch", "adapters"))
+    bare = {**NO_COMPILER, "XDG_CACHE_HOME": str(tmp_path / "empty")}
+    assert "no C++ compiler" in result("topk --k 1", binary=first / "bin/memprobe", env=bare)["reason"]
+    assert run("prepare", binary=first / "bin/memprobe").returncode == 0
+    first.rename(moved)
+    assert outcome(result("topk --k 1", binary=moved / "bin/memprobe", env=bare)) == "pass"

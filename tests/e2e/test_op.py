@@ -1,0 +1,178 @@
+import numpy
+import pytest
+from support import ROOT, again, fixture_line, lines_in_fixture, outcome, result, run, usage_error
+
+pytestmark = pytest.mark.usefixtures("python")
+
+
+@pytest.mark.parametrize(
+    ("how", "kind", "buffer", "offset"),
+    [
+        ("read_past", "out-of-bounds-read", "x", 20),
+        ("read_before", "out-of-bounds-read", "x", -4),
+        ("read_far", "out-of-bounds-read", "x", 4 << 20),
+        ("write_past", "out-of-bounds-write", "result", 20),
+        ("write_before", "out-of-bounds-write", "result", -4),
+        ("scratch_past", "out-of-bounds-read", "scratch", 16),
+        ("thread_past", "out-of-bounds-read", "x", 20),
+        ("use_after_free", "use-after-free", "scratch", 4),
+        ("overrun_then_throw", "out-of-bounds-write", "scratch", 5),
+        ("modify", "input-modified", "x", 8),
+        ("unset", "uninitialized", "result", 0),
+        ("add_to_unset", "uninitialized", "result", 0),
+    ],
+)
+def test_a_planted_fault_is_found_in_its_buffer(faulty, how, kind, buffer, offset):
+    (finding,) = result(f"op faulty::run f32:5 {how}", *faulty)["findings"]
+    assert (finding["kind"], finding["buffer"]["name"], finding["buffer"]["offset_bytes"]) == (kind, buffer, offset)
+
+
+@pytest.mark.parametrize(
+    ("how", "note"),
+    [
+        ("clean", None),
+        ("address", None),
+        ("entropy", "differs between identical runs"),
+        ("counter", "differs between identical runs"),
+        ("needs_alignment", "aligned to 64 bytes"),
+        ("many_blocks", "canaries only"),
+    ],
+)
+def test_a_look_alike_passes_and_says_what_was_weakened(faulty, how, note):
+    one = result(f"op faulty::run f32:5 {how}", *faulty)
+    assert one["status"] == "pass"
+    assert any(note in text for text in one["notes"]) if note else not one["notes"]
+
+
+def test_a_use_after_free_has_three_stacks_with_lines(faulty):
+    (finding,) = result("op faulty::run f32:5 use_after_free", *faulty)["findings"]
+    assert finding["stack"][0]["function"] == "faulty::read_at"
+    for stack, marker in (("stack", "read"), ("allocation_stack", "allocation"), ("free_stack", "free")):
+        assert lines_in_fixture(finding[stack])[0] == fixture_line(f"{marker} line")
+
+
+def test_text_names_the_kernel_and_hides_the_dispatcher(faulty):
+    text = run("op faulty::run f32:5 read_past", *faulty).stdout
+    assert "read 0 bytes past the end of x (20 bytes)" in text
+    assert f"faulty_operators.cpp:{fixture_line('read line')})" in text
+    assert "c10::" not in text
+
+
+def test_freeing_what_is_not_on_the_heap_is_invalid(faulty):
+    assert outcome(result("op faulty::run f32:5 free_stack", *faulty)) == "invalid-free"
+
+
+def test_an_out_argument_must_be_written_whole(faulty):
+    assert outcome(result("op faulty::first_only f32:4 out=f32:4", *faulty)) == "uninitialized"
+    assert outcome(result("op faulty::first_only f32:4 out=f32:1", *faulty)) == "pass"
+
+
+def test_expect_makes_a_known_bug_a_regression_check(faulty):
+    met = result("op faulty::run f32:5 read_past --expect out-of-bounds-read", *faulty)
+    assert (met["status"], met["expected_findings"][0]["kind"]) == ("pass", "out-of-bounds-read")
+    assert outcome(result("op faulty::run f32:5 throw --expect rejected", *faulty)) == "pass"
+    assert outcome(again(result("op faulty::run f32:5 clean --expect crash", *faulty))) == "unexpected"
+    other = result("op faulty::run f32:5 read_past --expect crash", *faulty)
+    assert [finding["kind"] for finding in other["findings"]] == ["out-of-bounds-read", "unexpected"]
+
+
+@pytest.mark.parametrize(
+    ("how", "rule", "expected"),
+    [
+        ("read_past", "out-of-bounds-read", "pass"),
+        ("read_past", "out-of-bounds-read:result", "out-of-bounds-read"),
+        ("write_past", "out-of-bounds-write:result", "pass"),
+        ("read_then_write", "out-of-bounds-read:x", "out-of-bounds-write"),
+        ("read_then_modify", "out-of-bounds-read:x", "input-modified"),
+    ],
+)
+def test_ignore_accepts_one_finding_and_checks_the_rest_of_the_call(faulty, how, rule, expected):
+    one = result(f"op faulty::run f32:5 {how} --ignore {rule}", *faulty)
+    assert outcome(one) == expected
+    assert expected == "pass" or outcome(again(one)) == expected
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "torch.ops.aten.topk.default f32:2x8 k=3 largest=false",
+        "aten::add.Tensor c64:3=1+2j f32:2x3:strided alpha=-inf",
+        "aten::add.out f32:2 f32:2 out=f32:0",
+        "aten::add_.Tensor f32:3x3 f32:3x3:sparse:nnz4:uncoalesced",
+        "aten::cat [f32:2,i64:2=0,1] -1",
+        "aten::index.Tensor f32:3x4 [none,i64:9=0..3]",
+        "aten::sum.dim_IntList f32:2x3 [] dtype=torch.float64",
+        "aten::max_pool2d f32:1x1x4x4 2",
+        "aten::randn.generator [2,3] generator=7 dtype=bf16 layout=strided device=cpu",
+        "aten::rand_like f32:1x2x3x3 memory_format=channels_last",
+        "aten::mse_loss f32:3 f32:3 mean",
+        "aten::gelu f32:3 approximate=none",
+        "aten::einsum ij,jk->ik [f32:2x3,f32:3x2]",
+        "aten::dequantize.self qi8:2x3:scale0.1:zero3",
+        "aten::mm f32:4x4:csr:nnz5 f32:4x2",
+        "aten::set_.source_Storage f32:2 f32:8",
+        "aten::_foreach_add_.ScalarList [f32:2,f32:3] [1,2.5]",
+        "aten::empty.memory_format [4]",
+        "aten::resize_ f32:2 [9]",
+        "aten::batch_norm f32:4x2 none none f32:2 f32:2=1 true 0.1 1e-5 false",
+        "aten::mm f32:200x200 f32:200x200 --threads 2",
+        "aten::topk f32:2x8 3 --then aten::gather f32:2x8 1 %0.1 --then aten::add_.Tensor %0 %1",
+        "aten::split.Tensor f32:6 2 --then aten::cat %0 --then aten::neg %0.2",
+    ],
+)
+def test_valid_calls_of_every_argument_type_pass_and_reproduce(line):
+    one = result("op " + line)
+    assert one["status"] == "pass", one
+    assert again(one)["id"] == one["id"]
+
+
+def test_a_mistyped_name_gets_near_matches_and_wrong_arguments_get_the_schema():
+    assert "aten::topk" in usage_error("op aten::tpok f32:4 2")
+    assert "aten::add.Tensor" in usage_error("op aten::add f32:4 f32:4")
+    assert "torchvision::nms" in usage_error("op torchvison::nms")
+    assert "Python or Triton" in usage_error("op mine::blur f32:4")
+    assert "aten::topk(Tensor self" in usage_error("op aten::topk f32:4 many")
+
+
+def test_a_refusal_is_rejected_with_its_message_and_is_not_green():
+    finished = run("op aten::topk f32:4 5")
+    assert finished.returncode == 3
+    assert "out of range" in finished.stdout
+
+
+def test_a_library_that_cannot_serve_is_an_error(faulty, tmp_path):
+    (tmp_path / "ops.py").write_text("import torch\n")
+    assert "Python or Triton" in result("op faulty::in_python f32:2", *faulty)["reason"]
+    assert "not a shared library" in result("op mine::blur f32:2 --load", tmp_path / "ops.py")["reason"]
+    assert "No such file" in result("op mine::blur f32:2 --load", tmp_path / "ops.so")["reason"]
+
+
+def test_a_python_extension_module_loads(build_operators):
+    library = build_operators(ROOT / "tests/fixtures/python_extension.cpp", "-ltorch_python")
+    assert (
+        outcome(result("op extension::twice f32:3 --then torchvision::nms f32:0x4 f32:0 0.5 --load", library)) == "pass"
+    )
+
+
+def values_seen(faulty, *tensors):
+    message = result(f"op faulty::show '[{','.join(tensors)}]'", *faulty)["findings"][0]["message"]
+    return message.split("last output was: ")[1].split()
+
+
+def test_npy_files_give_their_values_in_any_order_endianness_and_version(faulty, tmp_path):
+    plain = numpy.arange(1, 7).reshape(2, 3)
+    arrays = [plain.astype(t) for t in ("<f4", ">f8", "<f2", "u1", ">i2", "<i8", ">c8")] + [numpy.asfortranarray(plain)]
+    for i, array in enumerate(arrays):
+        with open(tmp_path / f"{i}.npy", "wb") as file:
+            numpy.lib.format.write_array(file, array, version=(i % 3 + 1, 0))
+    seen = values_seen(faulty, "f32:2x3=1,2,3,4,5,6", *(f"@{tmp_path}/{i}.npy" for i in range(len(arrays))))
+    assert seen == ["56/1"] * (len(arrays) + 1)
+
+
+def test_a_file_that_is_no_usable_npy_says_why(tmp_path):
+    numpy.save(tmp_path / "text.npy", numpy.array(["a"]))
+    numpy.savez(tmp_path / "many.npz", numpy.ones(2))
+    numpy.save(tmp_path / "cut.npy", numpy.ones(100))
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "cut.npy").read_bytes()[:200])
+    for name, why in {"text.npy": "dtype", "many.npz": "zip", "cut.npy": "cut short", "gone.npy": "No such"}.items():
+        assert why in usage_error(f"op aten::neg @{name}", cwd=tmp_path)

@@ -1,0 +1,149 @@
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+#include <unistd.h>
+
+#include <map>
+
+#include "guard/guarded_heap.h"
+#include "guard/ledger.h"
+
+namespace memprobe::guard {
+namespace {
+
+/// The kernel refuses to copy from an inaccessible byte, without a signal.
+bool readable(const unsigned char* address) {
+  static const std::array<int, 2> ends = [] {
+    std::array<int, 2> fds{};
+    EXPECT_EQ(pipe2(fds.data(), O_NONBLOCK), 0);
+    return fds;
+  }();
+  char byte = 0;
+  return write(ends[1], address, 1) == 1 && read(ends[0], &byte, 1) == 1;
+}
+
+class Heap : public testing::Test {
+ protected:
+  struct Seen {
+    FaultKind kind;
+    std::int64_t offset;
+  };
+
+  void SetUp() override {
+    faults.clear();
+    heap.set_fault_handler([](FaultKind kind, std::uintptr_t address, const BlockRecord& block) {
+      faults.push_back({kind, static_cast<std::int64_t>(address - block.address)});
+    });
+  }
+
+  static unsigned char* take(std::size_t size_bytes, bool tensor = false, std::size_t alignment = kMallocAlignment) {
+    return static_cast<unsigned char*>(
+        heap.allocate({.size_bytes = size_bytes, .alignment_bytes = alignment, .tensor = tensor}, nullptr));
+  }
+
+  // The heap never gives its arena back, so the tests share one.
+  static inline GuardedHeap heap;
+  static inline std::vector<Seen> faults;
+};
+
+TEST_F(Heap, EveryTensorTouchesAClosedPageOnTheChosenSideAndHoldsTheFill) {
+  EXPECT_TRUE(rc::check([](std::uint32_t seed, bool at_end, unsigned char fill) {
+    const std::size_t size = seed % 300'000 + 1;
+    RC_ASSERT(heap.begin_run({at_end ? Placement::against_next_page : Placement::against_previous_page, fill}));
+    unsigned char* block = take(size, true);
+    RC_ASSERT(static_cast<std::size_t>(std::count(block, block + size, fill)) == size);
+    RC_ASSERT(!readable(at_end ? block + size : block - 1));
+    RC_ASSERT(!readable(block + size + (1U << 20U)) && !readable(block - (1U << 20U)));
+    std::fill_n(block, size, 0x55);
+    RC_ASSERT(heap.release(block) && !readable(block));
+    heap.end_run();
+  }));
+  EXPECT_TRUE(faults.empty());
+}
+
+TEST_F(Heap, BlocksKeepTheAlignmentAndSizeAskedFor) {
+  ASSERT_TRUE(heap.begin_run({}));
+  for (std::size_t alignment = 16; alignment <= 1U << 22U; alignment *= 4) {
+    unsigned char* block = take(100, false, alignment);
+    EXPECT_EQ(address_of(block) % alignment, 0U);
+    EXPECT_EQ(heap.size_of(block), 100U);
+    heap.release(block);
+  }
+  heap.end_run();
+  EXPECT_TRUE(faults.empty());
+}
+
+TEST_F(Heap, AWriteIntoSlackIsSeenAtTheFreeOrAtTheEndOfTheRun) {
+  ASSERT_TRUE(heap.begin_run({}));
+  unsigned char* freed = take(12);
+  unsigned char* kept = take(12);
+  freed[13] = 9;
+  kept[-2] = 9;
+  heap.release(freed);
+  heap.end_run();
+  ASSERT_EQ(faults.size(), 2U);
+  EXPECT_EQ(faults[0].kind, FaultKind::canary);
+  EXPECT_EQ(faults[0].offset, 13);
+  EXPECT_EQ(faults[1].offset, -2);
+  EXPECT_TRUE(readable(kept)) << "a block that outlives its run stays valid";
+  heap.release(kept);
+}
+
+TEST_F(Heap, ASecondFreeAndAnInteriorPointerAreInvalidAndAPlatformBlockIsNotOurs) {
+  ASSERT_TRUE(heap.begin_run({}));
+  unsigned char* block = take(64);
+  heap.release(block + 8);
+  heap.release(block);
+  heap.release(block);
+  EXPECT_FALSE(heap.release(std::make_unique<int>().get()));
+  heap.end_run();
+  ASSERT_EQ(faults.size(), 2U);
+  EXPECT_EQ(faults[0].offset, 8);
+  EXPECT_EQ(faults[1].kind, FaultKind::invalid_free);
+}
+
+TEST_F(Heap, PastItsBudgetSmallBlocksGetCanariesAndLargeOnesStillGetGuardPages) {
+  ASSERT_TRUE(heap.begin_run({}));
+  std::vector<unsigned char*> blocks;
+  while (blocks.size() < GuardedHeap::kMaxLiveBlocks + 100) blocks.push_back(take(24));
+  blocks.back()[24] = 9;
+  blocks.push_back(take(1U << 20U, true));
+  EXPECT_FALSE(readable(blocks.back() + (1U << 20U)));
+  for (unsigned char* block : blocks) ASSERT_TRUE(heap.release(block));
+  EXPECT_EQ(heap.end_run().canary_blocks, 100U);
+  ASSERT_EQ(faults.size(), 1U);
+  EXPECT_EQ(faults[0].offset, 24);
+}
+
+TEST_F(Heap, AnAllocationOverTheLimitIsRefused) {
+  ASSERT_TRUE(heap.begin_run({.max_live_bytes = 1000}));
+  unsigned char* block = take(600);
+  EXPECT_EQ(take(600), nullptr);
+  EXPECT_EQ(take(SIZE_MAX), nullptr);
+  heap.release(block);
+  EXPECT_TRUE(heap.release(take(600)));
+  heap.end_run();
+}
+
+TEST(Ledger, AgreesWithAMapThroughAnyOrderOfAddsAndRemoves) {
+  static Ledger ledger;
+  std::map<std::uintptr_t, std::int64_t> model;
+  std::int64_t total = 0;
+  std::uint64_t state = 1;
+  for (int step = 0; step < 200'000; ++step) {
+    state = state * 6364136223846793005U + 1;
+    const std::uintptr_t address = ((state >> 40U) % 20'000 + 1) * 16;
+    if (const auto known = model.find(address); known != model.end()) {
+      ledger.remove(bytes_at(address));
+      total -= known->second;
+      model.erase(known);
+    } else {
+      ledger.add(bytes_at(address), {.size_bytes = static_cast<std::size_t>(step)}, nullptr);
+      total += model[address] = step;
+    }
+    ASSERT_EQ(ledger.live_bytes(), total);
+  }
+}
+
+}  // namespace
+}  // namespace memprobe::guard
