@@ -37,10 +37,10 @@ std::string field(std::string_view header, std::string_view key) {
 
 void read_descr(std::string_view descr, TensorSpec& spec) {
   const auto code = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
-  const auto bytes = code.find_first_of("fciu") == 0 ? read_integer(code.substr(1)) : std::nullopt;
+  const std::int64_t bytes = code.find_first_of("fciu") == 0 ? read_integer(code.substr(1)).value_or(0) : 0;
   std::optional<Dtype> dtype;
   if (code == "b1" || code == "?") dtype = Dtype::boolean;
-  if (!dtype && bytes && *bytes > 0 && *bytes <= 16) dtype = read_dtype(fmt::format("{}{}", code[0], *bytes * 8));
+  if (bytes > 0 && bytes <= 16) dtype = read_dtype(fmt::format("{}{}", code[0], bytes * 8));
   if (!dtype) throw UsageError(fmt::format("its dtype {} is not a number type that PyTorch has", quote(descr)));
   spec.dtype = *dtype;
   spec.file_swapped = descr.starts_with(std::endian::native == std::endian::little ? '>' : '<');
