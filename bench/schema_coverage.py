@@ -60,8 +60,9 @@ def main() -> int:
     for type_name, count in collections.Counter(t for types in blockers for t in types).most_common():
         print(f"cannot be written: {type_name}, in {count} schemas")
     covered = blockers.count(set())
-    print(f"torch {torch.__version__}: {covered} of {len(schemas)} schemas, {covered / len(schemas):.1%}; the target is {TARGET:.0%}")
-    return 0 if covered >= TARGET * len(schemas) else 1
+    share = covered / len(schemas)
+    print(f"torch {torch.__version__}: {covered} of {len(schemas)} schemas, {share:.1%}; the target is {TARGET:.0%}")
+    return 0 if share >= TARGET else 1
 
 
 if __name__ == "__main__":

@@ -51,7 +51,9 @@ def buggy_releases() -> dict[str, set[str]]:
 
 
 def main(torches: list[str]) -> int:
-    release_of = {t: ".".join(report("topk", "--k", "1", "--torch", t)["platform"]["torch"].split(".")[:2]) for t in torches}
+    release_of = {
+        t: ".".join(report("topk", "--k", "1", "--torch", t)["platform"]["torch"].split(".")[:2]) for t in torches
+    }
     tried = hits = 0
     for operator, releases in buggy_releases().items():
         torch = next((t for t in torches if release_of[t] in releases), None)
@@ -64,7 +66,7 @@ def main(torches: list[str]) -> int:
         kinds = sorted({finding["kind"] for one in swept["results"] for finding in one["findings"]} - {"hang"})
         tried += 1
         hits += bool(kinds)
-        print(f"{operator:42} torch {release_of[torch]:5} {swept['duration_seconds']:5.1f} s  {', '.join(kinds) or 'missed'}")
+        print(f"{operator:42} torch {release_of[torch]:5} {', '.join(kinds) or 'missed'}")
     print(f"found a fault in {hits} of {tried} operators; the target is {TARGET:.0%}")
     return 0 if tried and hits >= TARGET * tried else 1
 

@@ -48,6 +48,14 @@ build_memprobe() {
     touch "$build/.building"
     local generator=()
     if [[ ! -e $build/CMakeCache.txt ]] && command -v ninja >/dev/null; then generator=(-G Ninja); fi
+    # Without the CUDA Toolkit, cuda.h comes from NVIDIA's small runtime wheel. Only --device cuda needs it.
+    if [[ ! -e ${CUDA_HOME:-/usr/local/cuda}/include/cuda.h && ! -e /usr/include/cuda.h ]]; then
+      if (python_env cuda-headers --no-deps nvidia-cuda-runtime==13.0.96); then
+        set -- "$@" "-DMEMPROBE_CUDA_WHEEL=$(echo "$cache"/cuda-headers/lib/python3*/site-packages/nvidia/cu13)"
+      else
+        say "going on without CUDA's headers"
+      fi
+    fi
     if ! cmake -S "$root" -B "$build" "${generator[@]}" "$@" >&2 || ! cmake --build "$build" --target "$target" -j "$(nproc)" >&2; then
       die "the build failed"
     fi

@@ -3,7 +3,8 @@ find_package(rapidcheck REQUIRED)
 set(MEMPROBE_TEST_PYTHON python3 CACHE STRING "A Python that has pytest, jsonschema and numpy")
 
 add_executable(memprobe_tests
-  core/arguments_test.cpp core/data_test.cpp guard/heap_test.cpp probes/verdict_test.cpp reference/reference_test.cpp
+  core/arguments_test.cpp core/data_test.cpp guard/heap_test.cpp probes/sanitizer_log_test.cpp probes/verdict_test.cpp
+  reference/reference_test.cpp
   runner/runner_test.cpp)
 target_link_libraries(memprobe_tests PRIVATE
   memprobe_guard_heap memprobe_reference memprobe_report memprobe_runner GTest::gmock_main rapidcheck)
@@ -14,6 +15,13 @@ gtest_discover_tests(memprobe_tests DISCOVERY_MODE PRE_TEST)
 # Preloaded into memprobe by the end-to-end tests, to stand for a kernel whose page locking misbehaves.
 add_library(lying_mlock MODULE fixtures/lying_mlock.cpp)
 target_link_libraries(lying_mlock PRIVATE ${CMAKE_DL_LIBS})
+
+if(MEMPROBE_CUDA_INCLUDE)
+  add_library(driver_double SHARED fixtures/driver_double.cpp)
+  target_include_directories(driver_double SYSTEM PRIVATE ${MEMPROBE_CUDA_INCLUDE})
+  target_link_options(driver_double PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+  set_target_properties(driver_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY driver)
+endif()
 
 file(GLOB end_to_end CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(file ${end_to_end})

@@ -23,6 +23,15 @@ struct Parameter {
   bool is_return;
 };
 
+/// Where a tensor lives, when it is not on the GPU of that index.
+inline constexpr int kHost = -1;
+inline constexpr int kPinnedHost = -2;
+
+struct DeviceBytes {
+  std::int64_t allocated;
+  std::int64_t reserved;
+};
+
 struct DenseTensor {
   int dtype;
   int rank;
@@ -32,6 +41,7 @@ struct DenseTensor {
   std::size_t storage_bytes;
   double scale;
   std::int64_t zero_point;
+  int device;
 };
 
 /// A dense piece of a value: a tensor, the indices or values of a sparse one, or a number.
@@ -46,6 +56,7 @@ struct Part {
   const void* data;     ///< valid as long as the value is
   const void* storage;  ///< null for a number
   std::size_t storage_bytes;
+  bool on_gpu;
 };
 
 /// Functions that return a pointer return null on failure; `last_failure` then says why.
@@ -53,7 +64,7 @@ struct Api {
   Status (*last_failure)(const char** message);
 
   void (*set_threads)(int threads);
-  void (*seed)(std::uint64_t seed);
+  bool (*seed)(std::uint64_t seed, int device);
   /// Takes all CPU tensor storage from `allocate` from now on, and gives it back with free().
   void (*use_allocator)(void* (*allocate)(std::size_t));
 
@@ -69,7 +80,7 @@ struct Api {
   Value* (*make_complex)(double real, double imag);
   Value* (*make_string)(const char*);
   Value* (*make_list)(Value* const* items, std::size_t count);
-  /// The storage comes from LibTorch's CPU allocator and is left for the caller to fill.
+  /// The storage comes from LibTorch's allocator for the device and is left for the caller to fill.
   Value* (*make_dense)(const DenseTensor&, void** storage);
   Value* (*make_coo)(const Value* indices, const Value* values, const std::int64_t* sizes, int rank, bool coalesced);
   Value* (*make_csr)(const Value* row_starts, const Value* columns, const Value* values, const std::int64_t* sizes);
@@ -80,6 +91,9 @@ struct Api {
   /// when the operator starts and when it has returned or thrown.
   Value* (*call)(const Operator*, Value* const* arguments, void (*running)(bool));
   bool (*inspect)(const Value*, void (*visit)(void* context, const Part&), void* context);
+
+  /// The totals of the CUDA caching allocator; zeros when it does not report them.
+  bool (*device_bytes)(int device, DeviceBytes*);
 };
 
 inline constexpr const char* kSymbol = "memprobe_adapter_api";

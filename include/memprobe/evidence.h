@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "memprobe/call.h"
+#include "memprobe/gpu_info.h"
 
 namespace memprobe {
 
@@ -33,9 +34,9 @@ struct ChildEnded {
 /// A long case is still making calls.
 struct Heartbeat {};
 
-/// Says which guarded block became which output, so that a fault on it can name it.
+/// Says which block is which output, or on a GPU which argument, so that a fault on it can name it.
 struct OutputBlock {
-  std::uint64_t serial = 0;
+  std::uint64_t serial = 0;  ///< on a GPU, its address
   std::string name;
 };
 
@@ -45,7 +46,22 @@ struct AlignEvidence {
   std::uint64_t min_alignment_bytes = 0;
   std::uint64_t overrun_bytes = 0;  ///< the longest way from a block up to the next aligned address
   std::optional<std::uint64_t> first_wrong_byte;
-  int error_number = 0;  ///< why the allocator stopped giving blocks
+  std::string refusal;  ///< why the allocator stopped giving blocks
+  bool unsupported = false;
+};
+
+struct GpuList {
+  std::vector<GpuInfo> gpus;
+};
+
+/// The worker got through its cases, and has run the kernel that proves the sanitizer.
+struct ProofRan {};
+
+struct GpuPinEvidence {
+  std::string refusal;
+  bool pinned = false;
+  bool still_pinned = false;  ///< after it was released
+  std::optional<std::uint64_t> first_wrong_byte;
 };
 
 struct LockEvidence {
@@ -84,6 +100,8 @@ struct Mismatch {
 
 struct OperatorEvidence {
   std::optional<Thrown> thrown;
+  std::optional<std::string> device_error;
+  std::vector<BufferDamage> overrun_inputs;  ///< writes into their guard bands
   std::vector<BufferDamage> modified_inputs;
   std::vector<BufferDamage> unset_outputs;
   std::optional<Mismatch> mismatch;
@@ -120,7 +138,16 @@ struct LeakSite {
   bool tensor = false;
 };
 
+struct DeviceLeakEvidence {
+  Series allocated_bytes;
+  Series cached_bytes;
+  Series driver_bytes;  ///< in use on the device beyond those two, by any process
+  bool driver_growth_is_ours = false;
+};
+
 struct LeakEvidence {
+  std::optional<std::string> device_error;
+  std::optional<DeviceLeakEvidence> device;
   std::uint64_t calls = 0;
   std::uint64_t throwing_calls = 0;
   std::optional<Thrown> thrown;
@@ -134,8 +161,9 @@ struct LeakEvidence {
   std::uint64_t refused_bytes = 0;
 };
 
-using Message = std::variant<Ready, Trouble, ChildStarted, ChildEnded, Heartbeat, OutputBlock, AlignEvidence,
-                             LockEvidence, Description, OperatorEvidence, LeakEvidence>;
+using Message =
+    std::variant<Ready, Trouble, ChildStarted, ChildEnded, Heartbeat, OutputBlock, AlignEvidence, LockEvidence,
+                 Description, OperatorEvidence, LeakEvidence, GpuList, ProofRan, GpuPinEvidence>;
 
 /// One node of a batch as Python saw it, before or after the pin function.
 struct BatchView {
@@ -152,6 +180,7 @@ struct BatchEvidence {
   BatchView before;
   BatchView after;
   std::optional<std::string> thrown;
+  bool really_pinned = false;  ///< a GPU was used, where otherwise the pin calls are only recorded
 };
 
 }  // namespace memprobe

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "memprobe/finding.h"
+#include "memprobe/gpu_info.h"
 
 namespace memprobe {
 
@@ -41,6 +42,8 @@ struct Platform {
   std::uint64_t page_bytes = 0;
   std::string cpu;
   std::vector<std::string> torches;  ///< the version of each LibTorch that the run used
+  std::vector<GpuInfo> gpus;
+  std::string cuda_runtime;  ///< the CUDA version of the first of them
 };
 
 struct Report {

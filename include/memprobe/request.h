@@ -18,11 +18,28 @@ struct WorkerSetup {
   std::string adapter;                 ///< empty for work that needs no LibTorch
   int threads = 1;
   bool use_guard = false;
+  int gpu = -1;              ///< the one to run cases on, if any
+  bool guard_bands = false;  ///< around inputs on the GPU
+  bool forks = true;         ///< false under a tool that follows one process: the worker is then its own only child
 
   bool operator==(const WorkerSetup&) const = default;
 };
 
-enum class Allocator { malloc, calloc, realloc, plain_new, aligned_alloc, posix_memalign, aligned_new, mmap, torch };
+enum class Allocator {
+  malloc,
+  calloc,
+  realloc,
+  plain_new,
+  aligned_alloc,
+  posix_memalign,
+  aligned_new,
+  mmap,
+  torch,
+  device,
+  pitched,
+  stream_ordered,
+  page_locked
+};
 
 struct AlignRequest {
   Allocator allocator = Allocator::malloc;
@@ -33,8 +50,22 @@ struct AlignRequest {
   std::uint64_t offset_bytes = 0;
 };
 
+enum class PinMethod { mlock, page_locked, registered, torch };
+
 struct LockRequest {
   std::uint64_t size_bytes = 0;
+  PinMethod method = PinMethod::mlock;
+};
+
+struct ListGpusRequest {};
+
+enum class SanitizerTool { memcheck, initcheck, racecheck, synccheck };
+
+/// The kernels that prove a tool are called this, followed by the tool's name.
+inline constexpr const char* kProofKernelPrefix = "memprobe_proof_";
+
+struct ProofRequest {
+  SanitizerTool tool = SanitizerTool::memcheck;
 };
 
 struct DescribeRequest {
@@ -93,6 +124,7 @@ struct LeakRequest {
   double limit_seconds = 0;   ///< for the whole case; 0 is no limit
 };
 
-using Request = std::variant<AlignRequest, LockRequest, DescribeRequest, OperatorRequest, LeakRequest>;
+using Request = std::variant<AlignRequest, LockRequest, DescribeRequest, OperatorRequest, LeakRequest, ListGpusRequest,
+                             ProofRequest>;
 
 }  // namespace memprobe

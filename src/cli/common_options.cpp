@@ -25,6 +25,16 @@ void add_devices(const std::string& text, Words& devices) {
   }
 }
 
+void set_sanitizer(const std::string& text, RunOptions& run) {
+  const auto colon = text.find(':');
+  run.sanitizer =
+      static_cast<Sanitizer>(parse_choice(text.substr(0, colon), {"auto", "guard", "none", "compute-sanitizer"}));
+  if (colon != std::string::npos && run.sanitizer != Sanitizer::compute_sanitizer)
+    throw UsageError("only compute-sanitizer takes a tool after ':'");
+  run.tool = static_cast<SanitizerTool>(
+      colon == std::string::npos ? 0 : parse_choice(text.substr(colon + 1), sanitizer_tool_names()));
+}
+
 Expectation parse_expectation(const std::string& text) {
   Words choices = finding_kind_names();
   choices.back() = "rejected";  // in place of `unexpected`, which only an expectation can give
@@ -63,8 +73,7 @@ std::vector<Option> common_options(Invocation& target) {
   using Text = const std::string&;
   RunOptions& run = target.run;
   return {
-      {"--device", "LIST",
-       "Where to run: cpu (default); cuda, cuda:N and all give an error, as this version has no CUDA checks",
+      {"--device", "LIST", "Where to run: cpu (default), cuda for every visible GPU, cuda:N, or all",
        [&](Text text) { add_devices(text, run.devices); }},
       {"--torch", "PATH",
        "A venv or conda prefix, Python, torch package folder or unpacked LibTorch; repeat to compare (env "
@@ -72,10 +81,9 @@ std::vector<Option> common_options(Invocation& target) {
        [&](Text text) { run.torches.push_back(torch_path(text)); }},
       {"--load", "LIB", "A shared library of custom operators; may repeat",
        [&](Text text) { run.libraries.push_back(absolute_path(text)); }},
-      {"--sanitizer", "NAME", "auto (default), guard, or none to only run and judge",
-       [&](Text text) {
-         run.sanitizer = static_cast<Sanitizer>(parse_choice(text, {"auto", "guard", "none"}));
-       }},
+      {"--sanitizer", "NAME",
+       "auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU; or none",
+       [&](Text text) { set_sanitizer(text, run); }},
       {"--format", "NAME", "text (default) or json",
        [&](Text text) {
          target.format = static_cast<Format>(parse_choice(text, {"text", "json"}));

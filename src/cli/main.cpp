@@ -49,7 +49,7 @@ std::vector<Case> plan(const Invocation& invocation, const Catalog& catalog, con
   if (name == "leak") return plan_leak(invocation.leak, catalog, read_npy, settings);
   if (name == "topk") return plan_topk(invocation.topk, catalog, settings);
   if (name == "roialign") return plan_roialign(invocation.roialign, catalog, settings);
-  if (name == "pin") return plan_pin(invocation.pin);
+  if (name == "pin") return plan_pin(invocation.pin, settings);
   if (name == "op") return {plan_op(invocation.steps, catalog, read_npy, settings)};
   return plan_selftest({helper_path("libmemprobe-malloc-8.so"), helper_path("libmemprobe-malloc-16.so"),
                         shared_path("selftest/planted_pin.py")},

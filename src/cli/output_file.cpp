@@ -10,6 +10,7 @@
 #include <random>
 
 #include "core/errors.h"
+#include "core/numbers.h"
 #include "core/text.h"
 #include "runner/interrupt.h"
 
@@ -18,12 +19,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::optional<std::int64_t> own_descriptor(const fs::path& path) {
+  std::error_code ignored;
+  return fs::equivalent(path.parent_path(), "/proc/self/fd", ignored) ? read_integer(path.filename().string())
+                                                                      : std::nullopt;
+}
+
 /// Follows links, even to a file that does not exist yet, so that the rename replaces the file and not the link.
-/// Returns nothing for a path that leads through an open descriptor, as /dev/stdout does.
-std::optional<fs::path> final_target(fs::path path) {
+/// It stops at one of this process's descriptors, where /dev/stdout leads.
+fs::path final_target(fs::path path) {
   std::error_code error;
   for (int links = 0; links < 40 && fs::is_symlink(path, error); ++links) {
-    if (fs::weakly_canonical(path.parent_path(), error).string().starts_with("/proc/")) return std::nullopt;
+    if (own_descriptor(path)) break;
     path = path.parent_path() / fs::read_symlink(path, error);
   }
   return path;
@@ -38,15 +45,17 @@ OutputFile::OutputFile(const std::string& option, std::string path) : path_(std:
   std::error_code ignored;
   const auto target = final_target(path_);
   const bool exists = fs::exists(path_, ignored);
-  if (!target || (exists && !fs::is_regular_file(path_, ignored))) {
-    direct_ = UniqueFd(open(path_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  const auto descriptor = own_descriptor(target);
+  if (descriptor || (exists && !fs::is_regular_file(path_, ignored))) {
+    direct_ = UniqueFd(descriptor ? fcntl(static_cast<int>(*descriptor), F_DUPFD_CLOEXEC, 0)
+                                  : open(path_.c_str(), O_WRONLY | O_CLOEXEC));
     const int error_number = errno;
     throw_if_interrupted();
     if (!direct_) throw refusal(error_number);
     return;
   }
-  path_ = *target;
-  if (!target->has_filename()) throw refusal(EISDIR);
+  path_ = target;
+  if (!target.has_filename()) throw refusal(EISDIR);
   if (access(path_.c_str(), W_OK) != 0 && errno != ENOENT) throw refusal(errno);
   const auto [file, name] = create_temporary();
   if (!file) throw refusal(errno);

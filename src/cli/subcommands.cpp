@@ -66,11 +66,11 @@ Subcommand align_command(AlignOptions& align) {
           "--offset 4096 --size 64KiB",
           {{"--size", "LIST", "Block sizes, such as 2,4,1KiB or 1..64 (default 2, or the rest of --file)",
             [&](Text text) { append(align.sizes, parse_list(text, parse_size)); }},
-           {"--alignment", "LIST", "Powers of two; a range doubles (default alignof(max_align_t))",
+           {"--alignment", "LIST", "Powers of two; a range doubles (default alignof(max_align_t), or 256 on a GPU)",
             [&](Text text) {
               append(align.alignments, parse_list(text, parse_alignment, [](std::int64_t value) { return 2 * value; }));
             }},
-           {"--allocator", "LIST", join(allocator_names(), ", ") + " (default: all but torch)",
+           {"--allocator", "LIST", join(allocator_names(), ", ") + " (default: all of the device's but torch)",
             [&](Text text) { append_each(align.allocators, text, parse_allocator); }},
            {"--malloc", "NAME|PATH", "Run under jemalloc, tcmalloc, mimalloc or the allocator in that library",
             [&](Text text) { align.malloc = parse_malloc(text); }},

@@ -35,8 +35,8 @@ const Words& layout_names() {
 }
 
 const Words& allocator_names() {
-  static const Words names{"malloc",         "calloc",      "realloc", "new",  "aligned_alloc",
-                           "posix_memalign", "aligned_new", "mmap",    "torch"};
+  static const Words names{"malloc", "calloc", "realloc", "new",     "aligned_alloc",  "posix_memalign", "aligned_new",
+                           "mmap",   "torch",  "device",  "pitched", "stream_ordered", "page_locked"};
   return names;
 }
 
@@ -60,6 +60,11 @@ const Words& finding_kind_names() {
   return names;
 }
 
+const Words& sanitizer_tool_names() {
+  static const Words names{"memcheck", "initcheck", "racecheck", "synccheck"};
+  return names;
+}
+
 const Words& status_names() {
   static const Words names{"pass", "fail", "rejected", "skip", "error"};
   return names;
@@ -68,6 +73,7 @@ const Words& status_names() {
 const std::string& name_of(Layout layout) { return layout_names().at(static_cast<std::size_t>(layout)); }
 const std::string& name_of(Allocator allocator) { return allocator_names().at(static_cast<std::size_t>(allocator)); }
 const std::string& name_of(FindingKind kind) { return finding_kind_names().at(static_cast<std::size_t>(kind)); }
+const std::string& name_of(SanitizerTool tool) { return sanitizer_tool_names().at(static_cast<std::size_t>(tool)); }
 const std::string& name_of(Status status) { return status_names().at(static_cast<std::size_t>(status)); }
 
 Layout parse_layout(std::string_view text) { return static_cast<Layout>(parse_choice(text, layout_names())); }

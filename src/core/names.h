@@ -20,11 +20,13 @@ std::size_t parse_choice(std::string_view text, const Words& choices);
 const Words& layout_names();
 const Words& allocator_names();
 const Words& finding_kind_names();
+const Words& sanitizer_tool_names();
 const Words& status_names();
 
 const std::string& name_of(Layout layout);
 const std::string& name_of(Allocator allocator);
 const std::string& name_of(FindingKind kind);
+const std::string& name_of(SanitizerTool tool);
 const std::string& name_of(Status status);
 
 Layout parse_layout(std::string_view text);

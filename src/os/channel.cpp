@@ -1,6 +1,7 @@
 #include "os/channel.h"
 
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -29,7 +30,33 @@ struct SocketMessage {
   msghdr header{};
 };
 
+/// Makes a socket, and binds or connects it to the name.
+UniqueFd named_socket(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  UniqueFd made(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  return made && attach(made.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ? std::move(made)
+                                                                                                      : UniqueFd();
+}
+
 }  // namespace
+
+UniqueFd listen_at(const std::string& name) {
+  UniqueFd listener = named_socket(name, ::bind);
+  if (!listener || listen(listener.get(), 4) != 0) throw CannotCheck(with_errno("cannot listen for the worker", errno));
+  return listener;
+}
+
+UniqueFd accept_own(const UniqueFd& listener) {
+  UniqueFd peer(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
+  ucred who{};
+  socklen_t size = sizeof who;
+  return peer && getsockopt(peer.get(), SOL_SOCKET, SO_PEERCRED, &who, &size) == 0 && who.uid == geteuid()
+             ? std::move(peer)
+             : UniqueFd();
+}
+
+UniqueFd connect_to(const std::string& name) { return named_socket(name, ::connect); }
 
 std::pair<UniqueFd, UniqueFd> socket_pair(int type) {
   std::array<int, 2> fds{};

@@ -19,6 +19,12 @@ using ChildSockets = std::array<UniqueFd, 2>;
 /// Two connected Unix sockets of that type. Throws CannotCheck.
 std::pair<UniqueFd, UniqueFd> socket_pair(int type);
 
+/// Listens under a name in the abstract namespace, which leaves no file. Throws CannotCheck.
+UniqueFd listen_at(const std::string& name);
+/// Both give none on failure. Anyone can connect, so another user's connection is dropped.
+UniqueFd accept_own(const UniqueFd& listener);
+UniqueFd connect_to(const std::string& name);
+
 /// Whole messages over a stream socket.
 class Channel {
  public:

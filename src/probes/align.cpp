@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <system_error>
 
 #include "core/errors.h"
 #include "core/names.h"
@@ -25,9 +24,15 @@ bool takes_alignment(Allocator allocator) {
          allocator == Allocator::aligned_new;
 }
 
+/// What CUDA's programming guide promises of every allocation routine.
+constexpr std::uint64_t kGpuAlignment = 256;
+
+bool is_gpu_allocator(Allocator allocator) { return allocator >= Allocator::device; }
+
 /// The largest alignment that it is fair to expect without being asked to.
 std::uint64_t promised_alignment(Allocator allocator, const Settings& settings) {
   if (takes_alignment(allocator)) return UINT64_MAX;
+  if (settings.gpu) return kGpuAlignment;
   return allocator == Allocator::mmap ? settings.page_bytes : kFundamental;
 }
 
@@ -69,6 +74,13 @@ Case make_case(AlignRequest request, const AlignOptions& options, const Settings
         fmt::format("takes no alignment and promises at most {}; name it with --allocator to judge it anyway",
                     promised)};
   }
+  if (request.allocator != Allocator::torch && is_gpu_allocator(request.allocator) != settings.gpu.has_value()) {
+    planned.work =
+        Unrunnable{Status::skip, fmt::format("this allocator belongs to --device {}", settings.gpu ? "cpu" : "cuda")};
+  } else if (settings.gpu && (loads || !options.malloc.empty())) {
+    planned.work = Unrunnable{Status::skip, "--file and --malloc belong to --device cpu"};
+  }
+  planned.origin = options.allocators.empty() ? Origin::preset_default : Origin::preset;
   return planned;
 }
 
@@ -94,7 +106,10 @@ std::vector<std::int64_t> sizes_of(const AlignOptions& options) {
 std::string what_the_standard_says(const AlignRequest& asked, std::uint64_t seen_alignment) {
   if (takes_alignment(asked.allocator)) return "the standard does not allow this: the alignment was part of the call";
   if (asked.allocator == Allocator::torch)
-    return "the C standard does not cover LibTorch's allocator, which aims at 64 bytes";
+    return "the C standard does not cover LibTorch's allocator, which aims at 64 bytes on the CPU and 256 on a GPU";
+  if (is_gpu_allocator(asked.allocator))
+    return fmt::format("CUDA {} this: it promises {} bytes",
+                       seen_alignment < kGpuAlignment ? "does not allow" : "allows", kGpuAlignment);
   if (asked.allocator == Allocator::mmap)
     return "the C standard does not cover mmap, and POSIX allows it: a mapping starts on a page";
   if (seen_alignment >= kFundamental)
@@ -108,7 +123,7 @@ std::string what_the_standard_says(const AlignRequest& asked, std::uint64_t seen
 }
 
 std::string what_to_do(const AlignRequest& asked) {
-  if (takes_alignment(asked.allocator)) {
+  if (takes_alignment(asked.allocator) || is_gpu_allocator(asked.allocator)) {
     return fmt::format("allocate {} more and align by hand, or change the allocator",
                        counted(asked.alignment_bytes - 1, "byte"));
   }
@@ -130,9 +145,11 @@ std::vector<Case> plan_align(const AlignOptions& options, const Settings& settin
   const bool bare = options.sizes.empty() && options.alignments.empty() && options.allocators.empty() &&
                     !options.samples && options.malloc.empty() && options.file.empty() && !options.offset_bytes;
   const auto sizes = bare ? std::vector<std::int64_t>{2, 24, 4096} : sizes_of(options);
-  const auto alignments =
-      bare ? std::vector<std::int64_t>{kFundamental, 256} : or_default<std::int64_t>(options.alignments, kFundamental);
-  const auto& allocators = options.allocators.empty() ? c_and_cpp : options.allocators;
+  auto alignments = or_default<std::int64_t>(options.alignments, settings.gpu ? kGpuAlignment : kFundamental);
+  if (bare && !settings.gpu) alignments.push_back(256);
+  const std::vector<Allocator> of_driver{device, pitched, stream_ordered, page_locked};
+  const auto& usual = settings.gpu ? of_driver : c_and_cpp;
+  const auto& allocators = options.allocators.empty() ? usual : options.allocators;
   limit_cases({sizes.size(), alignments.size(), allocators.size()});
 
   std::vector<Case> cases;
@@ -158,13 +175,13 @@ void judge_align(const AlignRequest& asked, const AlignEvidence& seen, Result& r
                     {"min_alignment_bytes", seen.min_alignment_bytes},
                     {"overrun_bytes", seen.overrun_bytes}};
   result.summary = fmt::format("{}, all {}-aligned", counted(seen.samples, "sample"), seen.min_alignment_bytes);
-  if (seen.error_number != 0 && asked.size_bytes == 0) {
+  if (!seen.refusal.empty() && asked.size_bytes == 0) {
     result.status = Status::skip;
     result.reason = "gives no block for 0 bytes";
-  } else if (seen.error_number != 0) {
-    result.status = Status::error;
-    result.reason = fmt::format("{} failed after {} of {} blocks: {}", allocator, seen.samples, asked.samples,
-                                std::generic_category().message(seen.error_number));
+  } else if (!seen.refusal.empty()) {
+    result.status = seen.unsupported ? Status::rejected : Status::error;
+    result.reason =
+        fmt::format("{} failed after {} of {} blocks: {}", allocator, seen.samples, asked.samples, seen.refusal);
   }
   if (seen.misaligned != 0) {
     result.findings.push_back(

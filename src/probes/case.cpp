@@ -32,7 +32,8 @@ std::string case_id(const Case& planned, const std::string& device) {
 }
 
 double timeout_seconds(const Case& planned, const Settings& settings) {
-  const double by_size = 10 + static_cast<double>(planned.memory_bytes) / (2 * kMiB);
+  // On a GPU, kernels are loaded on first use, and run many times slower under the sanitizer.
+  const double by_size = (settings.gpu ? 12 : 1) * (10 + static_cast<double>(planned.memory_bytes) / (2 * kMiB));
   return planned.timeout_seconds.value_or(settings.timeout_seconds.value_or(by_size));
 }
 
@@ -44,11 +45,12 @@ void limit_cases(std::initializer_list<std::size_t> list_lengths) {
 }
 
 void require_a_runnable_case(const std::vector<Case>& cases) {
-  const auto is_skip = [](const Case& planned) {
+  const auto is_misuse = [](const Case& planned) {
     const auto* unrunnable = std::get_if<Unrunnable>(&planned.work);
-    return unrunnable != nullptr && unrunnable->status == Status::skip;
+    return unrunnable != nullptr && unrunnable->misuse;
   };
-  if (std::all_of(cases.begin(), cases.end(), is_skip)) throw UsageError(std::get<Unrunnable>(cases.at(0).work).reason);
+  if (std::all_of(cases.begin(), cases.end(), is_misuse))
+    throw UsageError(std::get<Unrunnable>(cases.at(0).work).reason);
 }
 
 }  // namespace memprobe

@@ -34,6 +34,8 @@ struct Settings {
   std::optional<double> timeout_seconds;
   std::optional<Expectation> expect;
   std::vector<IgnoreRule> ignore;
+  std::optional<int> gpu;  ///< none on the CPU
+  SanitizerTool tool = SanitizerTool::memcheck;
 };
 
 struct BatchRequest {
@@ -45,6 +47,9 @@ struct BatchRequest {
 struct Unrunnable {
   Status status = Status::error;
   std::string reason;
+  bool misuse = false;  ///< its options make no sense together
+
+  static Unrunnable misused(std::string why) { return {Status::skip, std::move(why), true}; }
 };
 
 using Work = std::variant<Unrunnable, AlignRequest, LockRequest, BatchRequest, OperatorRequest, LeakRequest>;
@@ -69,11 +74,14 @@ struct Case {
   std::optional<double> timeout_seconds;
   std::string malloc;  ///< the allocator to preload: a name or a path
   std::optional<Expectation> expect;
+  std::optional<SanitizerTool> tool;  ///< in place of the user's
   Words notes;
 
   /// For a sweep: an edge case near this one, and the cases one step smaller, boldest first.
   std::function<Case(Random&)> vary;
   std::function<std::vector<Case>()> smaller;
+  /// Cases that a sweep adds whatever their size, since they lie where the device's kernels change.
+  std::function<std::vector<Case>()> thresholds;
 };
 
 /// Looks an operator up in the LibTorch under test. Throws CannotCheck when there is none to ask.

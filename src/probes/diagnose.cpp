@@ -36,15 +36,6 @@ std::string phrase(const Buffer& buffer) {
   return fmt::format("{} ({})", name, counted(buffer.size_bytes.value_or(0), "byte"));
 }
 
-std::string position_in(const Buffer& buffer) {
-  const std::int64_t offset = buffer.offset_bytes.value_or(0);
-  const auto size = static_cast<std::int64_t>(buffer.size_bytes.value_or(0));
-  const auto bytes = [](std::int64_t count) { return counted(static_cast<std::uint64_t>(count), "byte"); };
-  if (offset < 0) return fmt::format("{} before the start of {}", bytes(-offset), phrase(buffer));
-  if (offset >= size) return fmt::format("{} past the end of {}", bytes(offset - size), phrase(buffer));
-  return fmt::format("{} into {}", bytes(offset), phrase(buffer));
-}
-
 std::string describe_signal(const FaultRecord& record) {
   std::string text = signal_name(record.signal);
   if (record.signal == SIGFPE) text += " (an integer division by zero, or its overflow)";
@@ -99,6 +90,15 @@ void add_ending(const Observation& seen, double timeout_seconds, std::vector<Fin
 
 }  // namespace
 
+std::string position_in(const Buffer& buffer) {
+  const std::int64_t offset = buffer.offset_bytes.value_or(0);
+  const auto size = static_cast<std::int64_t>(buffer.size_bytes.value_or(0));
+  const auto bytes = [](std::int64_t count) { return counted(static_cast<std::uint64_t>(count), "byte"); };
+  if (offset < 0) return fmt::format("{} before the start of {}", bytes(-offset), phrase(buffer));
+  if (offset >= size) return fmt::format("{} past the end of {}", bytes(offset - size), phrase(buffer));
+  return fmt::format("{} into {}", bytes(offset), phrase(buffer));
+}
+
 Finding diagnose(const Fault& fault, const std::string& output_name) {
   const FaultRecord& record = fault.record;
   Finding finding{.stack = fault.stack, .allocated_at = fault.allocated_at, .freed_at = fault.freed_at};
@@ -138,6 +138,11 @@ std::vector<Finding> diagnose(const Observation& seen, double timeout_seconds) {
     if (!repeated && !is_redundant(fault.record, seen.faults)) findings.push_back(std::move(finding));
   }
   add_ending(seen, timeout_seconds, findings);
+  // After a fault on the GPU, LibTorch aborts at the next tensor that it frees.
+  if (seen.on_gpu && !findings.empty() && findings.back().kind == FindingKind::crash &&
+      seen.output_tail.find("CUDA error") != std::string::npos) {
+    findings.back().kind = FindingKind::device_error;
+  }
   return findings;
 }
 

@@ -13,6 +13,9 @@ Finding diagnose(const Fault& fault, const std::string& output_name);
 /// One finding for each distinct fault in the order they happened, then one for a crash or hang that left no record.
 std::vector<Finding> diagnose(const Observation& seen, double timeout_seconds);
 
+/// "4 bytes past the end of input (256 bytes)".
+std::string position_in(const Buffer& buffer);
+
 /// "was killed by SIGSEGV", "exited with status 1".
 std::string describe_wait_status(int wait_status);
 

@@ -120,7 +120,7 @@ Case make_case(const SparseAdd& add, Origin origin, const Catalog& catalog, cons
   if (add.in_place) add_option(planned, {"--in-place"}, "");
   loop.describe(planned);
   if (const std::string why = objection(add); !why.empty()) {
-    planned.work = Unrunnable{Status::skip, why};
+    planned.work = Unrunnable::misused(why);
     return planned;
   }
   const TensorSpec dense{

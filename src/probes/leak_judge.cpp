@@ -47,9 +47,38 @@ Finding resource_leak(const std::string& name, const std::string& what, const Le
           .buffer = Buffer{name}};
 }
 
+/// Adds the GPU's metrics and findings, and returns its bytes a call.
+double judge_device(const DeviceLeakEvidence& device, const LeakEvidence& seen, double tolerance, Result& result) {
+  const Growth allocated = growth_of(device.allocated_bytes, tolerance);
+  const Growth driver = growth_of(device.driver_bytes, tolerance);
+  const double driver_rate = device.driver_growth_is_ours ? leak_rate(driver) : 0;
+  result.detectors.emplace_back("device-allocator");
+  result.metrics.update({{"device_allocated_bytes", allocated.held},
+                         {"device_cached_bytes", growth_of(device.cached_bytes).held},
+                         {"device_driver_bytes", driver.held},
+                         {"device_leaked_bytes_per_iteration", leak_rate(allocated) + driver_rate}});
+  if (leak_rate(allocated) > 0)
+    result.findings.push_back(
+        resource_leak("device-tensors", rate_text(allocated.per_call, "byte") + " of GPU memory in tensors", seen));
+  if (driver_rate > 0) {
+    result.findings.push_back(resource_leak(
+        "device-driver", rate_text(driver_rate, "byte") + " of GPU memory outside LibTorch's allocator", seen));
+  }
+  if (driver.trend == Trend::level || driver_rate > 0) {
+    result.detectors.emplace_back("driver-bytes");
+  } else {
+    result.notes.emplace_back(
+        "the driver's count of GPU memory moved, but not with these calls, as when another process uses the GPU; a "
+        "leak outside LibTorch's allocator could hide behind that");
+  }
+  return leak_rate(allocated) + driver_rate;
+}
+
 }  // namespace
 
 void judge_leak(const LeakRequest& asked, const LeakEvidence& seen, const std::vector<Stack>& stacks, Result& result) {
+  if (seen.device_error)
+    return result.findings.push_back({.kind = FindingKind::device_error, .message = *seen.device_error});
   const double tolerance = static_cast<double>(asked.tolerance_bytes) / static_cast<double>(asked.iterations);
   const Growth heap = growth_of(seen.heap_bytes, tolerance);
   const double heap_rate = leak_rate(heap);
@@ -60,18 +89,20 @@ void judge_leak(const LeakRequest& asked, const LeakEvidence& seen, const std::v
   const double untolerated_heap_rate = growth_of(seen.heap_bytes).per_call;
   if (thread_rate > 0 || (untolerated_heap_rate > 0 && mapped_rate < 4 * untolerated_heap_rate + 2048)) mapped_rate = 0;
 
-  const double rate = heap_rate + mapped_rate;
+  result.detectors = {"live-bytes", "mappings", "file-descriptors", "threads"};
+  const double device_rate = seen.device ? judge_device(*seen.device, seen, tolerance, result) : 0;
+  if (device_rate > 0) mapped_rate = 0;  // device memory takes address space in the process too
+  const double rate = heap_rate + mapped_rate + device_rate;
   const auto counted_calls = static_cast<double>(std::min(asked.iterations, seen.calls));
   const double growth_in_all = heap_rate * static_cast<double>(seen.calls);
   const std::int64_t cached_bytes = std::max<std::int64_t>(heap.held - std::llround(growth_in_all), 0);
-  result.detectors = {"live-bytes", "mappings", "file-descriptors", "threads"};
-  result.metrics = {{"leaked_bytes", std::llround(rate * counted_calls)},
-                    {"leaked_bytes_per_iteration", rate},
-                    {"cached_bytes", cached_bytes},
-                    {"rss_growth_bytes", seen.rss_growth_bytes},
-                    {"leaked_descriptors_per_iteration", descriptor_rate},
-                    {"leaked_threads_per_iteration", thread_rate},
-                    {"iterations_run", seen.calls}};
+  result.metrics.update({{"leaked_bytes", std::llround(rate * counted_calls)},
+                         {"leaked_bytes_per_iteration", rate},
+                         {"cached_bytes", cached_bytes},
+                         {"rss_growth_bytes", seen.rss_growth_bytes},
+                         {"leaked_descriptors_per_iteration", descriptor_rate},
+                         {"leaked_threads_per_iteration", thread_rate},
+                         {"iterations_run", seen.calls}});
   result.summary =
       fmt::format("{} calls, {} cached", seen.calls, describe_size(static_cast<std::uint64_t>(cached_bytes)));
 

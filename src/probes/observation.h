@@ -27,17 +27,20 @@ enum class Ending {
   over_memory,  ///< the supervisor ended it for passing --max-memory
 };
 
-using Evidence =
-    std::variant<std::monostate, Trouble, AlignEvidence, LockEvidence, BatchEvidence, OperatorEvidence, LeakEvidence>;
+using Evidence = std::variant<std::monostate, Trouble, AlignEvidence, LockEvidence, BatchEvidence, OperatorEvidence,
+                              LeakEvidence, GpuList, ProofRan, GpuPinEvidence>;
 
 /// All that the supervisor saw of one case.
 struct Observation {
   Ending ending = Ending::finished;
   int wait_status = 0;
   bool guarded = false;
+  bool on_gpu = false;
+  std::string sanitizer;  ///< the tool that watched the GPU, if any
+  std::vector<Finding> device_findings;
   Evidence evidence;
   std::vector<Fault> faults;
-  std::map<std::uint64_t, std::string> output_names;  ///< by block serial
+  std::map<std::uint64_t, std::string> output_names;  ///< by block serial, or address on a GPU
   std::vector<Stack> leak_stacks;                     ///< one for each of the evidence's sites
   std::string output_tail;                            ///< the end of what the process printed
 };

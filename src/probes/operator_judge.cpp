@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "probes/diagnose.h"
 #include "probes/exemptions.h"
 
 namespace memprobe {
@@ -58,6 +59,8 @@ void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words
 
 void judge_operator(const OperatorRequest& asked, const Observation& seen, Result& result) {
   if (seen.guarded) result.detectors = {"guard-pages", "canaries", "fill-pattern", "input-hash"};
+  if (seen.on_gpu)
+    result.detectors = {seen.sanitizer.empty() ? "guard-bands" : seen.sanitizer, "device-errors", "input-hash"};
   result.detectors.emplace_back("process-watch");
   if (asked.topk || asked.roi_align) result.detectors.emplace_back("reference");
   const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
@@ -67,6 +70,13 @@ void judge_operator(const OperatorRequest& asked, const Observation& seen, Resul
                     {"guarded_blocks", evidence->guarded_blocks},
                     {"canary_only_blocks", evidence->canary_blocks}};
   add_notes(asked, *evidence, result.notes);
+  if (evidence->device_error)
+    result.findings.push_back({.kind = FindingKind::device_error, .message = *evidence->device_error});
+  for (const BufferDamage& damage : evidence->overrun_inputs) {
+    result.findings.push_back(finding_on(damage, FindingKind::out_of_bounds_write, ""));
+    result.findings.back().message =
+        fmt::format("wrote {}; a guard band showed it afterwards", position_in(*result.findings.back().buffer));
+  }
   for (const BufferDamage& damage : evidence->modified_inputs) {
     if (!is_written_by_design(asked.program.calls, damage.name)) result.findings.push_back(modified_input(damage));
   }

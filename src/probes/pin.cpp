@@ -21,13 +21,20 @@ std::uint64_t batch_bytes(const BatchNode& node) {
   return bytes;
 }
 
-Case lock_case(std::uint64_t size_bytes) {
-  return {.probe = "pin",
-          .title = "mlock " + describe_size(size_bytes),
-          .words = {"--size", format_size(size_bytes)},
-          .params = {{"size_bytes", size_bytes}, {"method", "mlock"}},
-          .work = LockRequest{size_bytes},
-          .memory_bytes = size_bytes};
+void add_lock_cases(std::uint64_t size_bytes, const Settings& settings, std::vector<Case>& cases) {
+  using enum PinMethod;
+  const Words names{"mlock", "page_locked", "registered", "torch"};
+  for (const PinMethod method : settings.gpu ? std::vector{page_locked, registered, torch} : std::vector{mlock}) {
+    const std::string& name = names.at(static_cast<std::size_t>(method));
+    cases.push_back({.probe = "pin",
+                     .name = settings.gpu ? fmt::format("size={},method={}", format_size(size_bytes), name) : "",
+                     .title = name + " " + describe_size(size_bytes),
+                     .words = {"--size", format_size(size_bytes)},
+                     .params = {{"size_bytes", size_bytes}, {"method", name}},
+                     .work = LockRequest{size_bytes, method},
+                     .optional = method == torch,
+                     .memory_bytes = size_bytes});
+  }
 }
 
 std::string why_not_locked(const LockEvidence& seen) {
@@ -118,11 +125,11 @@ Case batch_case(const BatchNode& batch, const std::string& function) {
   return planned;
 }
 
-std::vector<Case> plan_pin(const PinOptions& options) {
+std::vector<Case> plan_pin(const PinOptions& options, const Settings& settings) {
   const bool bare = options.sizes.empty() && options.batches.empty() && options.function.empty();
   std::vector<Case> cases;
-  if (bare) cases.push_back(lock_case(kMiB));
-  for (const std::int64_t size : options.sizes) cases.push_back(lock_case(static_cast<std::uint64_t>(size)));
+  if (bare) add_lock_cases(kMiB, settings, cases);
+  for (const std::int64_t size : options.sizes) add_lock_cases(static_cast<std::uint64_t>(size), settings, cases);
   for (const BatchNode& batch : options.batches) cases.push_back(batch_case(batch, options.function));
   if (options.batches.empty() && (bare || !options.function.empty())) {
     cases.push_back(batch_case(parse_batch(kDefaultBatch), options.function));
@@ -147,15 +154,36 @@ void judge_lock(const LockEvidence& seen, Result& result) {
   }
 }
 
+void judge_gpu_pin(const LockRequest& asked, const GpuPinEvidence& seen, Result& result) {
+  result.detectors = {"pointer-attributes", "round-trip"};
+  result.metrics = {{"locked_bytes", seen.pinned ? asked.size_bytes : 0}};
+  result.summary = "page-locked, and a round trip kept its bytes";
+  if (!seen.pinned) {
+    result.findings.push_back(
+        {.kind = FindingKind::not_pinned,
+         .message = seen.refusal.empty() ? "the call succeeded, but the driver does not call the memory page-locked"
+                                         : seen.refusal});
+  }
+  if (seen.first_wrong_byte) {
+    result.findings.push_back(
+        {.kind = FindingKind::wrong_result,
+         .message = fmt::format("byte {} changed on its way to the device and back", *seen.first_wrong_byte)});
+  }
+  if (seen.still_pinned)
+    result.findings.push_back(
+        {.kind = FindingKind::leak, .message = "the driver still calls the memory page-locked after its release"});
+}
+
 void judge_batch(const BatchEvidence& seen, Result& result) {
-  result.detectors = {"structure", "recorded-pin-calls"};
+  result.detectors = {"structure", seen.really_pinned ? "is-pinned" : "recorded-pin-calls"};
   if (seen.thrown) {
     result.status = Status::rejected;
     result.reason = *seen.thrown;
     return;
   }
-  result.notes.emplace_back(
-      "checked structure only: no GPU was used, so pin calls were recorded and no page was locked");
+  if (!seen.really_pinned)
+    result.notes.emplace_back(
+        "checked structure only: no GPU was used, so pin calls were recorded and no page was locked");
   BatchJudge judge(result);
   judge.compare(seen.before, seen.after, "batch");
   result.metrics = {{"tensors", judge.tensors()}, {"pinned_tensors", judge.pinned()}};

@@ -170,7 +170,11 @@ std::uint64_t memory_bytes(const Roi& roi) {
 Case make_case(const Roi& roi, Origin origin, const Catalog& catalog, const Settings& settings) {
   Case planned = describe(roi);
   if (const std::string why = objection(roi); !why.empty()) {
-    planned.work = Unrunnable{Status::skip, why};
+    planned.work = Unrunnable::misused(why);
+    return planned;
+  }
+  if (settings.gpu && roi.quantized()) {
+    planned.work = Unrunnable{Status::skip, "quantized roi_align has no CUDA kernel"};
     return planned;
   }
   planned.origin = origin;

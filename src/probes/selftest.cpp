@@ -56,22 +56,47 @@ std::vector<Planted> planted_faults(const PlantedFiles& files, const Catalog& ca
     if (planted) planned.timeout_seconds = kHangSeconds;
     return planned;
   };
+  const auto kernel = [&](const std::string& name, SanitizerTool tool) {
+    return [=, make = op("cuda_kernel", {"f32:5", name})](bool planted) {
+      Case planned = make(planted);
+      planned.tool = tool;
+      return planned;
+    };
+  };
   using enum FindingKind;
+  const Planted sparse_add{"leak-sparse-add-result", leak, loop("sparse_add", {"f32:8x8", "f32:8x8:sparse:nnz4"})};
+  const Planted lost_namedtuple{"pin-namedtuple", structure_changed,
+                                pin("forget_to_return", "namedtuple(f32:2x3,list(i64:4,str))")};
+  const Planted unpinned_leaf{"unpinned-leaf", not_pinned, pin("skip_dicts", "list(f32:2,dict(ids=i64:4))")};
+  const Planted written_input{"write-to-input", input_modified, op("negate", {"f32:8"})};
+  const Planted wrong{"wrong-topk", wrong_result, wrong_topk};
+  if (settings.gpu) {
+    return {{"topk-surplus-blocks", out_of_bounds_read, kernel("surplus_blocks", SanitizerTool::memcheck)},
+            {"write-past-end", out_of_bounds_write, kernel("write_past_end", SanitizerTool::memcheck)},
+            {"trap", device_error, kernel("trap", SanitizerTool::memcheck)},
+            {"read-unset", uninitialized, kernel("read_unset", SanitizerTool::initcheck)},
+            {"missing-barrier", race, kernel("missing_barrier", SanitizerTool::racecheck)},
+            written_input,
+            wrong,
+            sparse_add,
+            lost_namedtuple,
+            unpinned_leaf};
+  }
   return {
       {"align-small-block", misaligned, align},
-      {"leak-sparse-add-result", leak, loop("sparse_add", {"f32:8x8", "f32:8x8:sparse:nnz4"})},
+      sparse_add,
       {"topk-surplus-blocks", out_of_bounds_read, op("row_max_in_grid", {"f32:5x8"})},
       {"roialign-freed-copy", use_after_free, op("sum_of_copy", {"f32:1x3x4x4:channels_last"})},
-      {"pin-namedtuple", structure_changed, pin("forget_to_return", "namedtuple(f32:2x3,list(i64:4,str))")},
+      lost_namedtuple,
       {"read-before-start", out_of_bounds_read, op("differences", {"f32:7"})},
       {"write-past-end", out_of_bounds_write, op("fill_ones", {"f32:7"})},
       {"write-into-slack", out_of_bounds_write, op("count_in_scratch", {"f32:3"})},
       {"double-free", invalid_free, op("free_scratch", {"f32:4"})},
       {"half-written-output", uninitialized, op("copy", {"f32:8"})},
-      {"write-to-input", input_modified, op("negate", {"f32:8"})},
-      {"wrong-topk", wrong_result, wrong_topk},
+      written_input,
+      wrong,
       {"leak-8-bytes", leak, loop("take_eight_bytes", {"f32:4"})},
-      {"unpinned-leaf", not_pinned, pin("skip_dicts", "list(f32:2,dict(ids=i64:4))")},
+      unpinned_leaf,
       {"null-pointer", crash, op("read_through_pointer", {"f32:4"})},
       {"endless-loop", hang, spin},
   };

@@ -119,6 +119,31 @@ std::vector<Topk> smaller(const Topk& topk) {
   return edits.all();
 }
 
+/// The smallest shape that reaches pytorch#93095: its blocks no longer fit one row of the grid.
+const Topk& surplus_blocks() {
+  static const Topk topk{{65536, 400}, 4};
+  return topk;
+}
+
+/// Both sides of each switch between the CUDA kernels of LibTorch 1.13 to 2.13.
+std::vector<Topk> gpu_thresholds() {
+  // The multi-block kernel starts at a row length that depends on the rows. These are the first and last of each band,
+  // then those of builds for CUDA before 11.6, which also sort few long rows whole.
+  const std::vector<Shape> switches{{1, 20000},   {20, 20000}, {21, 10000},  {40, 10000}, {41, 8000},
+                                    {80, 8000},   {81, 5000},  {199, 5000},  {200, 3000}, {799, 3000},
+                                    {800, 800},   {4000, 800}, {4001, 400},  {400, 5000}, {401, 1000},
+                                    {3999, 1000}, {4000, 300}, {10, 100000}, {11, 100000}};
+  std::vector<Topk> all{{{65535, 400}, 4}, surplus_blocks()};
+  for (const Shape& shape : switches) all.insert(all.end(), {{{shape[0], shape[1] - 1}, 4}, {shape, 4}});
+  for (const std::int64_t length : {32, 33, 1024, 1025})
+    all.push_back({{3, length}, 4});  // threads of the single block
+  for (const std::int64_t k : {0, 32, 33, 128, 129, 4096, 4097})
+    all.push_back({{2, 5000}, k});  // how the result is sorted
+  for (const std::int64_t length : {65535, 65537})
+    all.push_back({{32768, length}, 1, -1, Dtype::u8});  // 64-bit indexing
+  return all;
+}
+
 Case describe(const Topk& topk) {
   const std::string shape = format_shape(topk.shape);
   const std::string& values = topk_values_names().at(static_cast<std::size_t>(topk.values));
@@ -147,7 +172,7 @@ Case make_case(const Topk& topk, Origin origin, const Catalog& catalog, const Se
   Case planned = describe(topk);
   planned.origin = origin;
   if (const std::string why = objection(topk); !why.empty()) {
-    planned.work = Unrunnable{Status::skip, why};
+    planned.work = Unrunnable::misused(why);
     return planned;
   }
   const TensorSpec input = input_of(topk);
@@ -161,6 +186,14 @@ Case make_case(const Topk& topk, Origin origin, const Catalog& catalog, const Se
     request.topk = TopkCheck{topk.k, topk.dim, !topk.smallest, !topk.unsorted};
     return request;
   });
+  if (settings.gpu) {
+    planned.thresholds = [catalog, settings] {
+      std::vector<Case> cases;
+      for (const Topk& other : gpu_thresholds())
+        cases.push_back(make_case(other, Origin::preset_default, catalog, settings));
+      return cases;
+    };
+  }
   add_family(planned, topk, varied, smaller, [catalog, settings](const Topk& other) {
     return make_case(other, Origin::preset_default, catalog, settings);
   });
@@ -191,6 +224,7 @@ std::vector<Case> plan_topk(const TopkOptions& options, const Catalog& catalog, 
   std::vector<Case> cases;
   if (options == TopkOptions{}) {
     for (const Topk& topk : default_set()) cases.push_back(make_case(topk, Origin::preset_default, catalog, settings));
+    if (settings.gpu) cases.push_back(make_case(surplus_blocks(), Origin::preset_default, catalog, settings));
     return cases;
   }
   limit_cases(

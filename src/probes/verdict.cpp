@@ -27,7 +27,7 @@ bool matches(const IgnoreRule& rule, const Finding& finding) {
 bool derails_the_call(FindingKind kind) {
   using enum FindingKind;
   return kind == out_of_bounds_read || kind == out_of_bounds_write || kind == use_after_free || kind == invalid_free ||
-         kind == crash || kind == hang;
+         kind == crash || kind == hang || kind == device_error;
 }
 
 /// Moves ignored findings aside. What follows a memory fault may be its doing, so the first one stands alone.
@@ -61,13 +61,19 @@ std::optional<std::string> obstacle(const Observation& seen, const Settings& set
     return too_much_memory(seen.faults[0].record.refused_bytes, settings) + ", and the process crashed after it";
   }
   const auto excuse_for_throw = [&](const auto* evidence) -> std::optional<std::string> {
+    if (evidence != nullptr && evidence->device_error.value_or("").find("no kernel image") != std::string::npos) {
+      return "this LibTorch or library was not built for the GPU: " + *evidence->device_error;
+    }
     if (evidence == nullptr || !evidence->thrown) return std::nullopt;
+    if (seen.on_gpu && evidence->thrown->out_of_memory)
+      return "the GPU or the host ran out of memory: " + evidence->thrown->message;
     if (evidence->thrown->out_of_memory || evidence->refused_bytes != 0)
       return too_much_memory(evidence->refused_bytes, settings);
     const std::string& message = evidence->thrown->message;
-    if (!message.ends_with("from the 'CPU' backend.") || message.find("'aten::") != std::string::npos)
+    if (!message.ends_with(seen.on_gpu ? "from the 'CUDA' backend." : "from the 'CPU' backend.") ||
+        message.find("'aten::") != std::string::npos)
       return std::nullopt;
-    return message + " No loaded library has its CPU kernel; one written in Python or Triton is out of reach";
+    return message + " No loaded library has that kernel; one written in Python or Triton is out of reach";
   };
   if (auto reason = excuse_for_throw(std::get_if<OperatorEvidence>(&seen.evidence))) return reason;
   return excuse_for_throw(std::get_if<LeakEvidence>(&seen.evidence));
@@ -81,6 +87,8 @@ void judge_evidence(const Case& planned, const Observation& seen, Result& result
   }
   if (const auto* align = std::get_if<AlignEvidence>(&seen.evidence))
     return judge_align(std::get<AlignRequest>(planned.work), *align, result);
+  if (const auto* pin = std::get_if<GpuPinEvidence>(&seen.evidence))
+    return judge_gpu_pin(std::get<LockRequest>(planned.work), *pin, result);
   if (const auto* lock = std::get_if<LockEvidence>(&seen.evidence)) return judge_lock(*lock, result);
   if (const auto* batch = std::get_if<BatchEvidence>(&seen.evidence)) judge_batch(*batch, result);
 }
@@ -105,9 +113,16 @@ Result judge(const Case& planned, const Observation& seen, const Settings& setti
   std::vector<Finding> findings = diagnose(seen, timeout_seconds(planned, settings));
   findings.insert(findings.end(), result.findings.begin(), result.findings.end());
   result.findings.clear();
+  if (!seen.device_findings.empty()) {
+    // The sanitizer breaks the context on purpose, so the device error says nothing new.
+    std::erase_if(findings, [](const Finding& finding) { return finding.kind == FindingKind::device_error; });
+    findings.insert(findings.begin(), seen.device_findings.begin(), seen.device_findings.end());
+  }
 
   if (const auto reason = obstacle(seen, settings)) {
-    std::erase_if(findings, [](const Finding& finding) { return finding.kind == FindingKind::crash; });
+    std::erase_if(findings, [](const Finding& finding) {
+      return finding.kind == FindingKind::crash || finding.kind == FindingKind::device_error;
+    });
     result.status = Status::error;
     result.reason = *reason;
   }
@@ -115,7 +130,7 @@ Result judge(const Case& planned, const Observation& seen, const Settings& setti
   if (!result.findings.empty()) {
     result.status = Status::fail;
     result.reason.clear();
-  } else if (result.status == Status::pass && seen.ending != Ending::finished) {
+  } else if (result.status == Status::pass && (seen.ending != Ending::finished || !seen.device_findings.empty())) {
     result.notes.emplace_back("the call could not go on after the ignored finding, so the rest of it was not checked");
   } else if (result.status == Status::rejected && planned.origin != Origin::user) {
     result.status = planned.origin == Origin::preset ? Status::error : Status::skip;

@@ -56,6 +56,15 @@ Json json_of(const Platform& platform) {
              {"malloc", platform.malloc}, {"page_bytes", platform.page_bytes},
              {"cpu", platform.cpu},       {"torch", platform.torches.empty() ? Json() : Json(platform.torches[0])},
              {"gpus", Json::array()}};
+  for (const GpuInfo& gpu : platform.gpus) {
+    entry["gpus"].push_back({{"index", gpu.index},
+                             {"name", gpu.name},
+                             {"uuid", gpu.uuid},
+                             {"memory_bytes", gpu.memory_bytes},
+                             {"driver", gpu.driver},
+                             {"driver_cuda", gpu.driver_cuda},
+                             {"runtime", platform.cuda_runtime.empty() ? Json() : Json(platform.cuda_runtime)}});
+  }
   if (!platform.preload.empty()) entry["ld_preload"] = platform.preload;
   return entry;
 }

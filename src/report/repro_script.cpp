@@ -63,7 +63,7 @@ std::string hex_of(const std::vector<std::byte>& bytes) {
   return text;
 }
 
-std::string dense_tensor(const TensorSpec& spec, std::uint64_t seed) {
+std::string dense_tensor(const TensorSpec& spec, std::uint64_t seed, const std::string& device) {
   const Geometry geometry = geometry_of(spec.shape, spec.layout);
   std::vector<std::byte> storage(storage_bytes(spec));
   const Mapping file = spec.fill == Fill::file ? map_file(spec.path) : Mapping();
@@ -74,6 +74,7 @@ std::string dense_tensor(const TensorSpec& spec, std::uint64_t seed) {
       geometry.storage_elements <= kMaxListedElements
           ? fmt::format("torch.tensor({}, dtype={})", listed_elements(spec.dtype, storage), dtype)
           : fmt::format("torch.frombuffer(bytearray.fromhex(\"{}\"), dtype={}).clone()", hex_of(storage), dtype);
+  if (device != "cpu") text += fmt::format(".to(\"{}\")", device);
   if (quantized)
     text = fmt::format("torch._make_per_tensor_quantized_tensor({}, {}, {})", text, python_real(spec.scale),
                        spec.zero_point);
@@ -83,10 +84,10 @@ std::string dense_tensor(const TensorSpec& spec, std::uint64_t seed) {
                      geometry.offset);
 }
 
-std::string python_tensor(const TensorSpec& spec, std::uint64_t seed) {
-  if (!is_sparse(spec.layout)) return dense_tensor(spec, seed);
+std::string python_tensor(const TensorSpec& spec, std::uint64_t seed, const std::string& device) {
+  if (!is_sparse(spec.layout)) return dense_tensor(spec, seed, device);
   Words arguments;
-  for (const TensorSpec& piece : sparse_pieces(spec, seed)) arguments.push_back(dense_tensor(piece, seed));
+  for (const TensorSpec& piece : sparse_pieces(spec, seed)) arguments.push_back(dense_tensor(piece, seed, device));
   arguments.push_back(python_list(spec.shape));
   if (spec.layout == Layout::csr) return fmt::format("torch.sparse_csr_tensor({})", join(arguments, ", "));
   return fmt::format("torch.sparse_coo_tensor({})._coalesced_({})", join(arguments, ", "),
@@ -103,7 +104,7 @@ std::string python_integer(const Value& value, const std::string& type) {
 
 class ScriptWriter {
  public:
-  explicit ScriptWriter(const Program& program) : program_(program) {}
+  ScriptWriter(const Program& program, std::string device) : program_(program), device_(std::move(device)) {}
 
   /// The statements of one pass over the program.
   [[nodiscard]] Words statements() const {
@@ -151,7 +152,7 @@ class ScriptWriter {
       case Value::Kind::string:
         return type == "Device" ? "torch.device(" + python_string(value.text) + ")" : python_string(value.text);
       case Value::Kind::tensor:
-        return python_tensor(value.tensor, seed) + (type == "Storage" ? ".untyped_storage()" : "");
+        return python_tensor(value.tensor, seed, device_) + (type == "Storage" ? ".untyped_storage()" : "");
       case Value::Kind::reference: return reference(value);
       case Value::Kind::list: break;
     }
@@ -168,6 +169,7 @@ class ScriptWriter {
   }
 
   const Program& program_;
+  std::string device_;
 };
 
 constexpr const char* kLeakLoop = R"(def resident_bytes():
@@ -183,6 +185,8 @@ for call in range(1, 10001):
             print(error)
     if call % 1000 == 0:
         print(f"after {call} calls: {resident_bytes()} bytes resident")
+        if torch.cuda.is_initialized():
+            print(f"  and {torch.cuda.memory_allocated()} bytes allocated on the GPU")
 )";
 
 }  // namespace
@@ -195,7 +199,9 @@ std::string format_repro_script(const Program& program, const Result& result, co
     script += printable(fmt::format("# {}: {}", name_of(finding.kind), finding.message)) + "\n";
   script +=
       printable(fmt::format("# Found with torch {} by: {}", result.torch, abbreviate(result.reproduce, 1000))) + "\n";
-  script += "# A memory fault need not crash a plain run. To see it, run this script under valgrind.\n";
+  script +=
+      fmt::format("# A memory fault need not crash a plain run. To see it, run this script under {}.\n",
+                  result.device == "cpu" ? "valgrind" : "compute-sanitizer,\n# with PYTORCH_NO_CUDA_MEMORY_CACHING=1");
   script += leak ? "import os\n\nimport torch\n" : "import torch\n";
   const auto uses_torchvision = [](const Call& call) {
     return call.schema.name.starts_with("torchvision::") || call.schema.name.starts_with("image::");
@@ -206,7 +212,7 @@ std::string format_repro_script(const Program& program, const Result& result, co
   for (const std::string& library : libraries)
     script += fmt::format("torch.ops.load_library({})\n", python_string(library));
   script += fmt::format("torch.set_num_threads({})\ntorch.manual_seed({})\n\n", threads, program.seed);
-  const Words statements = ScriptWriter(program).statements();
+  const Words statements = ScriptWriter(program, result.device).statements();
   if (leak) return script + "\ndef run():\n    " + join(statements, "\n    ") + "\n\n\n" + kLeakLoop;
   return script + join(statements, "\n") + fmt::format("\nprint(result_{})\n", program.calls.size() - 1);
 }

@@ -165,12 +165,12 @@ std::vector<Words> version_table(const Report& report) {
   Words header{"case"};
   std::vector<Words> rows;
   std::map<std::string, std::size_t> row_of;
-  std::size_t column = 0;
   for (const Result& result : report.results) {
-    if (column < result.torch_position + 1) header.resize((column = result.torch_position + 1) + 1, "no torch");
+    const std::size_t column = result.torch_position + 1;
+    header.resize(std::max(header.size(), column + 1), "no torch");
     if (!result.torch.empty()) header[column] = result.torch;
     const auto [entry, is_new] = row_of.try_emplace(result.id.substr(0, result.id.rfind('@')), rows.size());
-    if (is_new) rows.push_back({title_of(result)});
+    if (is_new) rows.push_back({title_of(result) + (result.device == "cpu" ? "" : " on " + result.device)});
     rows[entry->second].resize(column + 1, "-");
     rows[entry->second][column] = outcome_of(result);
   }
@@ -210,8 +210,16 @@ std::string format_summary(const Report& report) {
   if (tally.cases() != report.results.size()) context.push_back(fmt::format("folded from {} cases", tally.cases()));
   if (!report.platform.torches.empty()) context.push_back("torch " + join(report.platform.torches, ", "));
   if (used("guard-pages")) context.emplace_back("guard pages");
-  if (used("process-watch") && !used("guard-pages")) context.emplace_back("no memory checks");
-  if (used("address") && report.results[0].probe == "align") context.push_back("malloc from " + report.platform.malloc);
+  for (const GpuInfo& gpu : report.platform.gpus) {
+    if (std::count(context.begin(), context.end(), gpu.name) == 0) context.push_back(gpu.name);
+  }
+  for (const std::string& tool : sanitizer_tool_names()) {
+    if (used(("compute-sanitizer:" + tool).c_str())) context.push_back("compute-sanitizer " + tool);
+  }
+  if (used("guard-bands")) context.emplace_back("guard bands");
+  if (used("process-watch") && !used("input-hash")) context.emplace_back("no memory checks");
+  if (used("address") && report.results[0].probe == "align" && report.results[0].device == "cpu")
+    context.push_back("malloc from " + report.platform.malloc);
   if (!report.platform.preload.empty()) context.push_back("LD_PRELOAD=" + report.platform.preload);
   return printable(fmt::format("{} in {:.{}f} s{}", join(counts, ", "), report.duration_seconds,
                                report.duration_seconds < 0.1 ? 3 : 1,
@@ -221,7 +229,8 @@ std::string format_summary(const Report& report) {
 std::string format_text(const Report& report) {
   std::map<Status, Results> by_status;
   for (const Result& result : report.results) by_status[result.status].push_back(&result);
-  const bool compares = !report.results.empty() && report.results.back().torch_position > 0;
+  const bool compares = std::any_of(report.results.begin(), report.results.end(),
+                                    [](const Result& result) { return result.torch_position > 0; });
   Page page(report);
   if (!compares) page.passes(by_status[Status::pass]);
   for (const Status status : {Status::skip, Status::rejected, Status::error}) page.unchecked(by_status[status]);

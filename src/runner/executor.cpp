@@ -37,13 +37,18 @@ const Finding& first_finding(const Result& result) {
 
 bool needs_torch(const Work& work) {
   const auto* align = std::get_if<AlignRequest>(&work);
-  return align != nullptr ? align->allocator == Allocator::torch : !std::holds_alternative<LockRequest>(work);
+  const auto* lock = std::get_if<LockRequest>(&work);
+  return align != nullptr ? align->allocator == Allocator::torch : lock == nullptr || lock->method == PinMethod::torch;
 }
 
 }  // namespace
 
 Executor::Executor(TorchEnvironment& torch, Symbolizer& symbolizer, const RunOptions& options, const Settings& settings)
-    : torch_(torch), symbolizer_(symbolizer), options_(options), settings_(settings) {}
+    : torch_(torch),
+      symbolizer_(symbolizer),
+      options_(options),
+      settings_(settings),
+      sanitizer_(symbolizer, settings) {}
 
 Worker& Executor::worker_for(const WorkerSpec& spec) {
   auto slot = std::find_if(slots_.begin(), slots_.end(), [&](const Slot& other) { return other.spec == spec; });
@@ -61,14 +66,20 @@ Worker& Executor::worker_for(const WorkerSpec& spec) {
   return *slot->worker;
 }
 
-Worker& Executor::operator_worker(bool use_guard) {
-  return worker_for(
-      {torch_.worker_setup(options_.threads, use_guard), use_guard ? helper_path("libmemprobe-guard.so") : ""});
+WorkerSpec Executor::operator_spec(bool use_guard) {
+  WorkerSpec spec{torch_.worker_setup(options_.threads, use_guard, settings_.gpu),
+                  use_guard ? helper_path("libmemprobe-guard.so") : ""};
+  // On a GPU the guard heap serves only to count leaks, and the allocator keeps no statistics unless it caches.
+  spec.setup.guard_bands = settings_.gpu && !use_guard;
+  if (settings_.gpu) spec.environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "";
+  return spec;
 }
 
 /// The loader passes over a library that it cannot preload, so the worker is asked who serves its malloc.
 Worker& Executor::allocator_worker(const Case& planned) {
-  const WorkerSetup setup = needs_torch(planned.work) ? torch_.worker_setup(options_.threads, false) : WorkerSetup{};
+  if (needs_torch(planned.work)) torch_.install(!planned.optional);
+  const WorkerSetup setup = needs_torch(planned.work) ? torch_.worker_setup(options_.threads, false, settings_.gpu)
+                                                      : WorkerSetup{.gpu = settings_.gpu.value_or(-1)};
   if (planned.malloc.empty()) return worker_for({setup});
   const auto known = known_mallocs().find(planned.malloc);
   const bool by_name = known != known_mallocs().end();
@@ -91,7 +102,7 @@ Worker& Executor::allocator_worker(const Case& planned) {
 }
 
 Description Executor::describe(const std::string& operator_name) {
-  const bool use_guard = options_.sanitizer != Sanitizer::none;
+  const bool use_guard = guards_heap();
   // The user's own library may be a build of torchvision, and then the installed one must stay out.
   if (torch_.has_user_libraries()) {
     Description description = operator_worker(use_guard).describe(operator_name);
@@ -107,17 +118,18 @@ Description Executor::describe(const std::string& operator_name) {
 
 Result Executor::run_once(const Case& planned, Request request, Worker& worker) {
   if (auto* operator_request = std::get_if<OperatorRequest>(&request)) operator_request->trace = worker.fresh();
+  const Limits limits = limits_for(planned, settings_);
   Settings settings = settings_;
-  if (const Program* program = program_of(planned.work)) settings.max_memory_bytes = program->max_memory_bytes;
-  const Observation seen =
-      worker.run(request, {timeout_seconds(planned, settings), settings.max_memory_bytes, settings.ignore.empty()});
+  settings.max_memory_bytes = limits.max_memory_bytes;
+  const Observation seen = worker.run(request, limits);
   Result result = judge(planned, seen, settings);
 
   const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
   const auto kind = has_findings(result) ? std::optional(first_finding(result).kind) : std::nullopt;
   placement_suspect_ = seen.guarded && (kind == FindingKind::crash || kind == FindingKind::wrong_result ||
                                         (evidence != nullptr && evidence->placement_decides_throw));
-  if ((has_findings(result) && program_of(planned.work) != nullptr) || (evidence != nullptr && evidence->worn))
+  if ((has_findings(result) && program_of(planned.work) != nullptr) ||
+      (evidence != nullptr && (evidence->worn || evidence->device_error)))
     worker.end_child();
   return result;
 }
@@ -143,7 +155,7 @@ Result Executor::run_confirmed(const Case& planned, const Request& request, bool
 
 /// LibTorch aligns tensors to 64 bytes and a kernel may count on it, so it is blamed only if it fails that way too.
 Result Executor::run_operator(const Case& planned, OperatorRequest request) {
-  const bool use_guard = options_.sanitizer != Sanitizer::none;
+  const bool use_guard = guards_heap();
   Result result = run_confirmed(planned, request, use_guard);
   if (!placement_suspect_) return result;
   request.tensor_alignment_bytes = kUsualTensorAlignment;
@@ -164,11 +176,14 @@ Result Executor::dispatch(const Case& planned) {
   if (const auto* request = std::get_if<LockRequest>(&planned.work))
     return run_once(planned, *request, allocator_worker(planned));
   const TorchInstall install = torch_.install(!planned.optional);
-  return judge(planned, run_batch(std::get<BatchRequest>(planned.work), install, timeout_seconds(planned, settings_)),
-               settings_);
+  if (settings_.gpu) torch_.require_cuda();
+  return judge(
+      planned,
+      run_batch(std::get<BatchRequest>(planned.work), install, settings_.gpu, timeout_seconds(planned, settings_)),
+      settings_);
 }
 
-Result Executor::run(const Case& planned) {
+Result Executor::run_one(const Case& planned) {
   Result result;
   try {
     if (const auto* why = std::get_if<Unrunnable>(&planned.work)) return not_run(planned, *why);
@@ -180,8 +195,46 @@ Result Executor::run(const Case& planned) {
   } catch (const CannotCheck& error) {
     result = not_run(planned, {Status::error, error.what()});
   }
-  if (needs_torch(planned.work)) result.torch = torch_.version();
+  if (needs_torch(planned.work)) result.torch = torch_.found().version;
   return result;
+}
+
+/// Where the sanitizer cannot vouch for a case, the weaker checks may still find a fault, but cannot give a pass.
+void Executor::run_sanitized(const std::vector<Outcome*>& outcomes) {
+  std::vector<const Case*> cases;
+  cases.reserve(outcomes.size());
+  for (const Outcome* outcome : outcomes) cases.push_back(&outcome->planned);
+  std::vector<ComputeSanitizer::Sanitized> all;
+  try {
+    all = sanitizer_.run(cases, operator_spec(false), torch_.install());
+  } catch (const CannotCheck& error) {
+    all.assign(cases.size(), {std::nullopt, error.what()});
+  }
+  for (std::size_t i = 0; i < outcomes.size(); ++i) {
+    Result& result = outcomes[i]->result;
+    result = all[i].seen ? judge(*cases[i], *all[i].seen, settings_) : run_one(*cases[i]);
+    result.torch = torch_.found().version;
+    if (all[i].seen || (result.status != Status::pass && result.status != Status::rejected)) continue;
+    result.status = Status::error;
+    result.reason =
+        "the weaker checks (guard bands, device errors, the judge) found nothing; give --sanitizer none to accept them "
+        "alone. " +
+        all[i].obstacle;
+  }
+}
+
+void Executor::run(std::span<Outcome> outcomes) {
+  std::vector<Outcome*> to_sanitize;
+  for (Outcome& outcome : outcomes) {
+    const Case& planned = outcome.planned;
+    if (sanitizes_gpu() && std::holds_alternative<OperatorRequest>(planned.work) &&
+        planned.memory_bytes <= settings_.max_memory_bytes) {
+      to_sanitize.push_back(&outcome);
+    } else {
+      outcome.result = run_one(planned);
+    }
+  }
+  if (!to_sanitize.empty()) run_sanitized(to_sanitize);
 }
 
 }  // namespace memprobe

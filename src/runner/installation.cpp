@@ -22,6 +22,11 @@ fs::path cache_path() {
   return home.empty() ? home : home / ".cache" / "memprobe";
 }
 
+fs::path temporary_path() {
+  const std::string chosen = environment_variable("TMPDIR");
+  return chosen.empty() ? "/tmp" : absolute_path(chosen);
+}
+
 std::string absolute_path(const std::string& path) {
   std::error_code error;
   const fs::path whole = fs::absolute(path, error);

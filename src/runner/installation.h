@@ -14,6 +14,9 @@ fs::path shared_path(const std::string& name);
 /// `$XDG_CACHE_HOME/memprobe`, else `~/.cache/memprobe`. Empty when there is no home.
 fs::path cache_path();
 
+/// `$TMPDIR`, else `/tmp`.
+fs::path temporary_path();
+
 /// Absolute and tidy, but with its links kept: a venv's Python is one.
 std::string absolute_path(const std::string& path);
 

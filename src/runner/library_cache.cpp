@@ -26,7 +26,7 @@ class Recipe {
       : torch_(torch),
         name_(library == TorchLibrary::adapter ? "adapter" : "selftest"),
         sources_(library == TorchLibrary::adapter
-                     ? Words{"torch/tensors.cpp", "torch/operators.cpp", "torch/adapter.cpp"}
+                     ? Words{"torch/cuda.cpp", "torch/tensors.cpp", "torch/operators.cpp", "torch/adapter.cpp"}
                      : Words{"selftest/planted_operators.cpp"}),
         c10_(map_file(torch.library("libc10.so"))) {}
 
@@ -167,8 +167,7 @@ fs::path LibraryCache::get(TorchLibrary library, const TorchInstall& torch) {
   if (!fallback_) {
     fmt::print(stderr,
                "memprobe: there is no cache folder to write to, so every run builds again; set XDG_CACHE_HOME\n");
-    const std::string temporary = environment_variable("TMPDIR");
-    fallback_.emplace(fs::path(temporary.empty() ? "/tmp" : temporary) / "memprobe-");
+    fallback_.emplace(temporary_path() / "memprobe-");
   }
   return build_into(fallback_->path(), recipe, file_name);
 }

@@ -28,7 +28,9 @@ Words environment_for(const Command& command) {
     const std::string text(*entry);
     if (!command.environment.contains(text.substr(0, text.find('=')))) entries.push_back(text);
   }
-  for (const auto& [name, value] : command.environment) entries.push_back(join({name, value}, "="));
+  for (const auto& [name, value] : command.environment) {
+    if (!value.empty()) entries.push_back(join({name, value}, "="));
+  }
   return entries;
 }
 

@@ -22,7 +22,7 @@ double seconds_since(Clock::time_point start);
 
 struct Command {
   Words arguments;
-  std::map<std::string, std::string> environment;  ///< on top of memprobe's own
+  std::map<std::string, std::string> environment;  ///< on top of memprobe's own; an empty value unsets
   std::vector<int> descriptors;                    ///< they become 3, 4 and so on
   bool output_to_stderr = false;                   ///< otherwise the end of its output is kept
   double grace_seconds = 0;                        ///< between SIGTERM and SIGKILL, for one that tidies up

@@ -54,15 +54,16 @@ std::optional<Evidence> to_evidence(const std::string& message) {
 
 }  // namespace
 
-Observation run_batch(const BatchRequest& request, const TorchInstall& torch, double timeout_seconds) {
+Observation run_batch(const BatchRequest& request, const TorchInstall& torch, std::optional<int> gpu,
+                      double timeout_seconds) {
   if (torch.python.empty())
     throw CannotCheck(
         "pinning a batch is Python code, and an unpacked LibTorch has no Python; give --torch an environment");
   auto [ours, theirs] = socket_pair(SOCK_STREAM);
   Channel channel(std::move(ours));
-  Process python(
-      {.arguments = {torch.python, shared_path("worker/pin_batch.py"), request.function, torch.root.parent_path()},
-       .descriptors = {theirs.get()}});
+  Process python({.arguments = {torch.python, shared_path("worker/pin_batch.py"), request.function,
+                                torch.root.parent_path(), std::to_string(gpu.value_or(-1))},
+                  .descriptors = {theirs.get()}});
   theirs = {};
   static_cast<void>(channel.send(to_json(request.batch).dump(-1, ' ', false, Json::error_handler_t::replace)));
 
@@ -73,6 +74,7 @@ Observation run_batch(const BatchRequest& request, const TorchInstall& torch, do
     while (const auto message = channel.next()) {
       if (auto evidence = to_evidence(*message)) {
         seen.evidence = std::move(*evidence);
+        if (auto* batch = std::get_if<BatchEvidence>(&seen.evidence)) batch->really_pinned = gpu.has_value();
         return seen;
       }
       started = true;

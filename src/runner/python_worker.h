@@ -8,6 +8,7 @@ namespace memprobe {
 
 /// Sends the batch through the pin function in the install's own Python. The timeout starts once its imports are done.
 /// Throws CannotCheck.
-Observation run_batch(const BatchRequest& request, const TorchInstall& torch, double timeout_seconds);
+Observation run_batch(const BatchRequest& request, const TorchInstall& torch, std::optional<int> gpu,
+                      double timeout_seconds);
 
 }  // namespace memprobe

@@ -22,6 +22,7 @@ std::string reproduce_command(const Outcome& outcome, const RunOptions& options,
   if (planned.probe != "align" && planned.probe != "pin") {
     for (const std::string& library : options.libraries) add("--load", library);
     if (options.sanitizer == Sanitizer::none) add("--sanitizer", "none");
+    if (options.tool != SanitizerTool::memcheck) add("--sanitizer", "compute-sanitizer:" + name_of(options.tool));
     if (options.threads != 1) add("--threads", std::to_string(options.threads));
     add("--seed", std::to_string(options.seed));
   }

@@ -9,7 +9,7 @@
 
 namespace memprobe {
 
-enum class Sanitizer { automatic, guard, none };
+enum class Sanitizer { automatic, guard, none, compute_sanitizer };
 
 /// The options that every probe takes.
 struct RunOptions {
@@ -17,6 +17,7 @@ struct RunOptions {
   Words torches;
   Words libraries;
   Sanitizer sanitizer = Sanitizer::automatic;
+  SanitizerTool tool = SanitizerTool::memcheck;
   std::uint64_t seed = 0;
   int threads = 1;
   std::optional<unsigned> jobs;

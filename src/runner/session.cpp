@@ -10,6 +10,7 @@
 #include "core/errors.h"
 #include "os/loaded_malloc.h"
 #include "probes/verdict.h"
+#include "runner/devices.h"
 #include "runner/executor.h"
 #include "runner/interrupt.h"
 #include "runner/machine.h"
@@ -30,19 +31,20 @@ unsigned job_count(const RunOptions& options) {
   return std::max(std::min(usable_cores() / static_cast<unsigned>(options.threads), worth_it), 1U);
 }
 
-/// One LibTorch, with the cases planned for it.
+/// One LibTorch on one device, with the cases planned for it.
 class Bench {
  public:
-  Bench(std::string torch_path, Symbolizer& symbolizer, const RunOptions& options, const Settings& settings)
+  Bench(std::string torch_path, Symbolizer& symbolizer, const RunOptions& options, Settings settings)
       : torch_path_(std::move(torch_path)),
         torch_(torch_path_, options.libraries),
         symbolizer_(symbolizer),
         options_(options),
-        settings_(settings),
-        executor_(torch_, symbolizer, options, settings) {}
+        settings_(std::move(settings)),
+        executor_(torch_, symbolizer, options, settings_) {}
 
   [[nodiscard]] const std::string& torch_path() const { return torch_path_; }
-  [[nodiscard]] std::string torch_version() { return torch_.version(); }
+  [[nodiscard]] TorchInstall torch() { return torch_.found(); }
+  [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const std::string& preloaded_malloc() const { return executor_.preloaded_malloc(); }
 
   /// Remembers what it is told, refusals too.
@@ -64,11 +66,15 @@ class Bench {
   std::vector<Outcome> run(std::vector<Case> cases, const Progress& progress) {
     const std::size_t total = std::max<std::size_t>(cases.size(), options_.sweep);
     std::vector<Outcome> outcomes;
-    run_all(std::move(cases), outcomes, [&](std::size_t done) { progress(done, total); });
-    const RunCase run_one = [this](const Case& planned) { return run_case(executor_, planned); };
+    run_all(std::move(cases), outcomes, [&](std::size_t done) { progress(done, std::max(total, outcomes.size())); });
+    const RunCase run_one = [this](const Case& planned) {
+      Outcome outcome{planned, {}};
+      run_cases(executor_, {&outcome, 1});
+      return outcome.result;
+    };
     if (options_.sweep != 0) {
       run_all(variations(outcomes, total - outcomes.size(), settings_), outcomes,
-              [&](std::size_t done) { progress(done, total); });
+              [&](std::size_t done) { progress(done, std::max(total, outcomes.size())); });
       settle_slow_cases(outcomes, run_one);
       fold_findings(outcomes);
     }
@@ -79,11 +85,13 @@ class Bench {
   }
 
  private:
-  Result run_case(Executor& executor, const Case& planned) const {
+  void run_cases(Executor& executor, std::span<Outcome> outcomes) const {
     throw_if_interrupted();
-    Result result = executor.run(planned);
-    if (const auto& expected = planned.expect ? planned.expect : settings_.expect) apply_expectation(*expected, result);
-    return result;
+    executor.run(outcomes);
+    for (auto& [planned, result] : outcomes) {
+      if (const auto& expected = planned.expect ? planned.expect : settings_.expect)
+        apply_expectation(*expected, result);
+    }
   }
 
   /// Appends the cases' outcomes in their order, however many workers share them.
@@ -94,10 +102,12 @@ class Bench {
     for (Case& planned : cases) outcomes.push_back({std::move(planned), {}});
     std::mutex progress_mutex;
     const auto work = [&](Executor& executor) {
-      for (std::size_t i = next++; i < outcomes.size(); i = next++) {
-        outcomes[i].result = run_case(executor, outcomes[i].planned);
+      const std::size_t batch = executor.batch_size();
+      for (std::size_t i = next.fetch_add(batch); i < outcomes.size(); i = next.fetch_add(batch)) {
+        const auto share = std::span(outcomes).subspan(i, std::min(batch, outcomes.size() - i));
+        run_cases(executor, share);
         const std::scoped_lock lock(progress_mutex);
-        progress(++done);
+        progress(done += share.size());
       }
     };
     std::vector<std::future<void>> helpers;
@@ -115,7 +125,7 @@ class Bench {
   TorchEnvironment torch_;
   Symbolizer& symbolizer_;
   const RunOptions& options_;
-  const Settings& settings_;
+  const Settings settings_;
   Executor executor_;
   std::map<std::string, std::variant<Description, CannotCheck>> descriptions_;
 };
@@ -130,7 +140,8 @@ class Session {
                   .page_bytes = page_bytes(),
                   .timeout_seconds = options.timeout_seconds,
                   .expect = options.expect,
-                  .ignore = options.ignore} {
+                  .ignore = options.ignore,
+                  .tool = options.tool} {
     run_.report.version = MEMPROBE_VERSION;
     run_.report.started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(std::time(nullptr)));
     run_.report.platform = describe_platform();
@@ -139,11 +150,15 @@ class Session {
   }
 
   Run run(const Planner& plan) {
-    for (const std::string& device : options_.devices) {
-      if (device == "cpu") {
-        run_on_cpu(plan);
+    const Devices devices = find_devices(options_.devices, symbolizer_);
+    run_.report.platform.gpus = devices.visible;
+    for (const Device& device : devices.chosen) {
+      Settings settings = settings_;
+      settings.gpu = device.gpu;
+      if (device.obstacle.empty()) {
+        run_on(device, plan, settings);
       } else {
-        refuse_device(plan, device);
+        refuse_device(device, plan, settings);
       }
     }
     run_.report.duration_seconds = seconds_since(started_);
@@ -151,10 +166,10 @@ class Session {
   }
 
  private:
-  void run_on_cpu(const Planner& plan) {
+  void run_on(const Device& device, const Planner& plan, const Settings& settings) {
     std::vector<std::unique_ptr<Bench>> benches;
     for (const std::string& path : or_default<std::string>(options_.torches, "")) {
-      benches.push_back(std::make_unique<Bench>(path, symbolizer_, options_, settings_));
+      benches.push_back(std::make_unique<Bench>(path, symbolizer_, options_, settings));
     }
     std::vector<std::vector<Case>> plans = plan_each(plan, benches);
     for (std::size_t i = 0; i < benches.size(); ++i) {
@@ -162,28 +177,36 @@ class Session {
       for (Outcome& outcome : bench.run(std::move(plans[i]), progress_)) {
         const bool tagged = benches.size() > 1;
         outcome.result.torch_position = i;
-        if (tagged && outcome.result.torch.empty()) outcome.result.torch = bench.torch_version();
-        add(std::move(outcome), "cpu", bench.torch_path(), tagged);
+        if (tagged && outcome.result.torch.empty()) outcome.result.torch = bench.torch().version;
+        add(std::move(outcome), device.name, bench.torch_path(), tagged);
       }
-      const bool chose_malloc = !bench.preloaded_malloc().empty() && run_.report.results.back().probe == "align";
-      if (chose_malloc) run_.report.platform.malloc = malloc_name(bench.preloaded_malloc());
-      if (!bench.torch_version().empty()) run_.report.platform.torches.push_back(bench.torch_version());
+      add_to_platform(bench);
       benches[i].reset();
     }
   }
 
+  void add_to_platform(Bench& bench) {
+    Platform& platform = run_.report.platform;
+    if (!bench.preloaded_malloc().empty() && run_.report.results.back().probe == "align")
+      platform.malloc = malloc_name(bench.preloaded_malloc());
+    const TorchInstall torch = bench.torch();
+    if (platform.cuda_runtime.empty()) platform.cuda_runtime = torch.cuda_version;
+    if (!torch.version.empty() && std::count(platform.torches.begin(), platform.torches.end(), torch.version) == 0)
+      platform.torches.push_back(torch.version);
+  }
+
   /// A call that fits the schema of one LibTorch but not another's is an error on that one, not bad usage.
-  std::vector<std::vector<Case>> plan_each(const Planner& plan,
-                                           const std::vector<std::unique_ptr<Bench>>& benches) const {
+  static std::vector<std::vector<Case>> plan_each(const Planner& plan,
+                                                  const std::vector<std::unique_ptr<Bench>>& benches) {
     std::vector<std::vector<Case>> plans;
     Words objections;
     for (const auto& bench : benches) {
       try {
-        plans.push_back(plan(bench->catalog(), settings_));
+        plans.push_back(plan(bench->catalog(), bench->settings()));
       } catch (const UsageError& error) {
         objections.emplace_back(error.what());
         if (objections.size() == benches.size()) throw UsageError(objections[0]);
-        plans.push_back(plan(refusing_catalog(error.what()), settings_));
+        plans.push_back(plan(refusing_catalog(error.what()), bench->settings()));
       }
     }
     return plans;
@@ -193,12 +216,10 @@ class Session {
     return [reason](const std::string&) -> Description { throw CannotCheck(reason); };
   }
 
-  void refuse_device(const Planner& plan, const std::string& device) {
-    const std::string reason =
-        "this version of memprobe checks the CPU only, and does not fall back to it for --device " + device;
-    for (Case& planned : plan(refusing_catalog(reason), settings_)) {
-      Result result = not_run(planned, {Status::error, reason});
-      add({std::move(planned), std::move(result)}, device, "", false);
+  void refuse_device(const Device& device, const Planner& plan, const Settings& settings) {
+    for (Case& planned : plan(refusing_catalog(device.obstacle), settings)) {
+      Result result = not_run(planned, {Status::error, device.obstacle});
+      add({std::move(planned), std::move(result)}, device.name, "", false);
     }
   }
 

@@ -26,7 +26,7 @@ void limit_variation(Case& variation, const Outcome& original, const Settings& s
   }
   const double tight = 1 + 100 * original.result.metrics.value("call_seconds", 0.0) +
                        static_cast<double>(variation.memory_bytes) / (16 * kMiB);
-  if (tight < timeout_seconds(variation, settings)) variation.timeout_seconds = tight;
+  if (!settings.gpu && tight < timeout_seconds(variation, settings)) variation.timeout_seconds = tight;
 }
 
 const Finding* with_cause(const Result& result, const std::string& cause) {
@@ -52,6 +52,12 @@ std::vector<Case> variations(const std::vector<Outcome>& originals, std::size_t 
   }
   Random random(settings.seed);
   std::vector<Case> cases;
+  for (Case& threshold :
+       !seeds.empty() && seeds[0]->planned.thresholds ? seeds[0]->planned.thresholds() : std::vector<Case>()) {
+    threshold.optional = true;
+    if (seen.insert(threshold.words).second) cases.push_back(std::move(threshold));
+  }
+  count += cases.size();
   for (std::size_t draw = 0; !seeds.empty() && cases.size() < count && draw < kDrawsPerCase * count; ++draw) {
     const Outcome& original = *seeds[draw % seeds.size()];
     Case variation = original.planned.vary(random);

@@ -9,8 +9,9 @@ namespace memprobe {
 
 using RunCase = std::function<Result(const Case&)>;
 
-/// Up to `count` distinct edge cases around the outcomes' cases; fewer when there are no more. Nobody asked for any one
-/// of them, so each has a tight limit on time and memory, and is a `skip` when it passes that.
+/// Up to `count` distinct edge cases around the outcomes' cases; fewer when there are no more. The device's thresholds
+/// come on top. Nobody asked for any one of them, so each has a tight limit on time and memory, and is a `skip` when it
+/// passes that.
 std::vector<Case> variations(const std::vector<Outcome>& originals, std::size_t count, const Settings& settings);
 
 /// A variation that passed its tight timeout is usually just large. The first few get the full one, to find a real

@@ -10,9 +10,9 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "core/function_names.h"
 #include "core/text.h"
 #include "os/files.h"
-#include "runner/function_names.h"
 
 namespace memprobe {
 namespace {

@@ -15,9 +15,16 @@ TorchInstall TorchEnvironment::install(bool may_install) {
   return find(may_install);
 }
 
-std::string TorchEnvironment::version() {
+TorchInstall TorchEnvironment::found() {
   const std::scoped_lock lock(mutex_);
-  return install_ ? install_->version : "";
+  return install_.value_or(TorchInstall{});
+}
+
+void TorchEnvironment::require_cuda() {
+  const TorchInstall torch = install();
+  if (torch.library("libtorch_cuda.so").empty()) {
+    throw CannotCheck("torch " + torch.version + " is a CPU-only build; give --torch one that was built for CUDA");
+  }
 }
 
 const TorchInstall& TorchEnvironment::find(bool may_install) {
@@ -63,7 +70,12 @@ void TorchEnvironment::add_library(const std::string& path) {
 }
 
 Words TorchEnvironment::libraries_of_namespace(const std::string& name) {
-  if (name == "memprobe_selftest") return {cache_.get(TorchLibrary::selftest, *install_)};
+  if (name == "memprobe_selftest") {
+    Words libraries{cache_.get(TorchLibrary::selftest, *install_)};
+    const fs::path kernels = helper_path("libmemprobe-planted-kernels.so");
+    if (!install_->library("libtorch_cuda.so").empty() && fs::exists(kernels)) libraries.push_back(kernels);
+    return libraries;
+  }
   if (name != "torchvision" && name != "image") return {};
   const std::string stem = name == "image" ? "image" : "_C";
   Words found;
@@ -94,17 +106,19 @@ void TorchEnvironment::include_library_for(const std::string& operator_name) {
   namespaces_.insert(name);
 }
 
-WorkerSetup TorchEnvironment::worker_setup(int threads, bool use_guard) {
+WorkerSetup TorchEnvironment::worker_setup(int threads, bool use_guard, std::optional<int> gpu) {
+  if (gpu) require_cuda();
   const std::scoped_lock lock(mutex_);
   load();
   Words libraries{install_->library("libc10.so"), install_->library("libtorch_cpu.so"), libpython_};
+  if (gpu) libraries.push_back(install_->library("libtorch_cuda.so"));
   for (const std::string& name : linked_) {
     const bool stand_in = name == "libtorch_python.so" && libpython_.empty();
     libraries.push_back(stand_in ? helper_path("libmemprobe-python-stand-in.so") : install_->library(name));
   }
   libraries.insert(libraries.end(), extensions_.begin(), extensions_.end());
   std::erase(libraries, "");
-  return {libraries, adapter_, threads, use_guard};
+  return {libraries, adapter_, threads, use_guard, gpu.value_or(-1)};
 }
 
 }  // namespace memprobe

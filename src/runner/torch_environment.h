@@ -21,14 +21,16 @@ class TorchEnvironment {
 
   /// `may_install` allows a download when there is no LibTorch.
   TorchInstall install(bool may_install = true);
-  /// Empty until the LibTorch has been found.
-  std::string version();
+  /// Its fields are empty until the LibTorch has been found.
+  TorchInstall found();
+  /// Throws unless it has CUDA kernels.
+  void require_cuda();
 
   /// From now on, loads the library that memprobe knows for the operator's namespace, if it knows one.
   void include_library_for(const std::string& operator_name);
   [[nodiscard]] bool has_user_libraries() const { return !user_libraries_.empty(); }
 
-  WorkerSetup worker_setup(int threads, bool use_guard);
+  WorkerSetup worker_setup(int threads, bool use_guard, std::optional<int> gpu);
 
  private:
   const TorchInstall& find(bool may_install);

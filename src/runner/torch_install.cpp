@@ -32,12 +32,15 @@ bool is_there(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
+/// The string that version.py assigns to `name`; empty when it is None or missing.
+std::string python_constant(const fs::path& root, const char* name) {
+  const std::string line = keyed_text(read_file(root / "version.py").value_or(""), name).value_or("");
+  const auto first = line.find_first_of("'\"") + 1;
+  return first == 0 ? "" : line.substr(first, line.find_first_of("'\"", first) - first);
+}
+
 std::string read_version(const fs::path& root) {
-  const std::string python = read_file(root / "version.py").value_or("");
-  if (const auto line = keyed_text(python, "__version__")) {
-    const auto first = line->find_first_of("'\"") + 1;
-    return line->substr(first, line->find_first_of("'\"", first) - first);
-  }
+  if (std::string version = python_constant(root, "__version__"); !version.empty()) return version;
   if (const auto built = read_file(root / "build-version")) return std::string(trim(*built));
   for (const char* header : {"include/torch/headeronly/version.h", "include/torch/csrc/api/include/torch/version.h"}) {
     const std::string text = read_file(root / header).value_or("");
@@ -62,7 +65,7 @@ std::string python_beside(const fs::path& package) {
 
 std::optional<TorchInstall> from_folder(const fs::path& root) {
   if (!is_there(root / "lib/libtorch_cpu.so")) return std::nullopt;
-  TorchInstall torch{.root = root, .version = read_version(root)};
+  TorchInstall torch{.root = root, .version = read_version(root), .cuda_version = python_constant(root, "cuda")};
   if (is_there(root / "version.py")) {
     torch.python = python_beside(root);
     if (is_there(root.parent_path() / "torchvision")) torch.torchvision = root.parent_path() / "torchvision";

@@ -13,6 +13,7 @@ struct TorchInstall {
   std::string python;    ///< empty for an unpacked LibTorch
   fs::path torchvision;  ///< its package folder, when it is installed
   std::string version;
+  std::string cuda_version;  ///< of the runtime that it was built with, where it says
 
   /// A library of this LibTorch with links resolved, since `$ORIGIN` must be its real folder. Empty when it lacks it.
   [[nodiscard]] fs::path library(const std::string& name) const;

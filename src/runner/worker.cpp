@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <random>
 
 #include "core/errors.h"
 #include "core/numbers.h"
@@ -22,9 +23,12 @@ constexpr double kStartSeconds = 300;
 constexpr double kMemoryPollSeconds = 0.02;
 /// What a child may use beyond --max-memory for things that are not the case's: stacks, tables, lazy set-up.
 constexpr std::uint64_t kMemoryAllowanceBytes = 48 * kMiB;
+/// The same for the driver, NVIDIA's libraries and their kernels.
+constexpr std::uint64_t kGpuAllowanceBytes = 8192 * kMiB;
 
-Command worker_command(const WorkerSpec& spec, int control_fd, UniqueFd& preload_file) {
-  Command command{.arguments = {helper_path("memprobe-worker")}, .descriptors = {control_fd}};
+Command worker_command(const WorkerSpec& spec, std::vector<int> descriptors, UniqueFd& preload_file) {
+  Command command{.arguments = spec.wrapper, .environment = spec.environment, .descriptors = std::move(descriptors)};
+  command.arguments.push_back(helper_path("memprobe-worker"));
   for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS"})
     command.environment[name] = std::to_string(spec.setup.threads);
   if (spec.preload.empty()) return command;
@@ -44,11 +48,21 @@ std::uint64_t anonymous_bytes(pid_t pid) {
 
 }  // namespace
 
+Limits limits_for(const Case& planned, const Settings& settings) {
+  const Program* program = program_of(planned.work);
+  return {timeout_seconds(planned, settings),
+          program != nullptr ? program->max_memory_bytes : settings.max_memory_bytes, settings.ignore.empty()};
+}
+
 /// Watches one request until the child answers, dies or has to be stopped.
 class Worker::Supervision {
  public:
   Supervision(Worker& worker, const Limits& limits)
-      : worker_(worker), child_(*worker.child_), limits_(limits), deadline_(seconds_from_now(limits.timeout_seconds)) {
+      : worker_(worker),
+        child_(*worker.child_),
+        limits_(limits),
+        deadline_(seconds_from_now(worker.on_gpu_ ? kStartSeconds : limits.timeout_seconds)) {
+    seen_.on_gpu = worker.on_gpu_;
     seen_.guarded = worker.guarded_;
   }
 
@@ -129,7 +143,8 @@ class Worker::Supervision {
   void poll_memory() {
     next_memory_poll_ = seconds_from_now(kMemoryPollSeconds);
     if (!inherited_bytes_) inherited_bytes_ = anonymous_bytes(worker_.process_->pid());
-    const std::uint64_t allowed = saturating_add(limits_.max_memory_bytes, *inherited_bytes_ + kMemoryAllowanceBytes);
+    const std::uint64_t allowed = saturating_add(
+        limits_.max_memory_bytes, *inherited_bytes_ + (worker_.on_gpu_ ? kGpuAllowanceBytes : kMemoryAllowanceBytes));
     if (anonymous_bytes(child_.pid) > allowed) ending_ = Ending::over_memory;
   }
 
@@ -158,12 +173,15 @@ class Worker::Supervision {
 };
 
 Worker::Worker(const WorkerSpec& spec, Symbolizer& symbolizer)
-    : symbolizer_(symbolizer), guarded_(spec.setup.use_guard) {
-  auto [ours, theirs] = socket_pair(SOCK_STREAM);
-  control_ = Channel(std::move(ours));
-  UniqueFd preload_file;
-  process_ = std::make_unique<Process>(worker_command(spec, theirs.get(), preload_file));
-  theirs = {};
+    : symbolizer_(symbolizer), guarded_(spec.setup.use_guard), on_gpu_(spec.setup.gpu >= 0) {
+  if (spec.wrapper.empty()) {
+    auto [ours, theirs] = socket_pair(SOCK_STREAM);
+    control_ = Channel(std::move(ours));
+    UniqueFd preload_file;
+    process_ = std::make_unique<Process>(worker_command(spec, {theirs.get()}, preload_file));
+  } else {
+    start_wrapped(spec);
+  }
   const auto answer = control_.send(encode(spec.setup)) ? hear_from_worker(kStartSeconds) : std::nullopt;
   if (const auto* ready = answer ? std::get_if<Ready>(&*answer) : nullptr) {
     malloc_library_ = ready->malloc_library;
@@ -173,6 +191,30 @@ Worker::Worker(const WorkerSpec& spec, Symbolizer& symbolizer)
   const auto status = process_->wait_exit(seconds_from_now(1));
   throw CannotCheck(fmt::format("the worker {} while it loaded its libraries{}",
                                 status ? describe_wait_status(*status) : "hung", last_words(process_->take_output())));
+}
+
+void Worker::start_wrapped(const WorkerSpec& spec) {
+  const std::string name = fmt::format("memprobe-{}-{:08x}", getpid(), std::random_device()());
+  const UniqueFd listener = listen_at(name);
+  UniqueFd no_preload;
+  Command command = worker_command(spec, {}, no_preload);
+  command.arguments.push_back(name);
+  process_ = std::make_unique<Process>(command);
+  for (const auto deadline = seconds_from_now(kStartSeconds); control_.fd() < 0;) {
+    if (process_->wait_readable({listener.get()}, seconds_from_now(0.02))) {
+      control_ = Channel(accept_own(listener));
+    } else if (const auto status = process_->wait_exit(Clock::now()); status || Clock::now() > deadline) {
+      throw CannotCheck(fmt::format("it {} without starting the worker{}",
+                                    status ? describe_wait_status(*status) : "hung",
+                                    last_words(process_->take_output())));
+    }
+  }
+}
+
+void Worker::close() {
+  child_.reset();
+  alive_ = false;
+  process_->wait_exit(seconds_from_now(kStartSeconds));
 }
 
 std::optional<Message> Worker::hear_from_worker(double timeout_seconds) {

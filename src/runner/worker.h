@@ -6,6 +6,7 @@
 
 #include "memprobe/request.h"
 #include "os/channel.h"
+#include "probes/case.h"
 #include "probes/observation.h"
 #include "runner/process.h"
 #include "runner/symbols.h"
@@ -15,6 +16,8 @@ namespace memprobe {
 struct WorkerSpec {
   WorkerSetup setup;
   std::string preload;  ///< goes before the user's own LD_PRELOAD
+  std::map<std::string, std::string> environment;
+  Words wrapper;  ///< a tool that starts the worker; it needs a setup that does not fork
 
   bool operator==(const WorkerSpec&) const = default;
 };
@@ -24,6 +27,8 @@ struct Limits {
   std::uint64_t max_memory_bytes = UINT64_MAX;
   bool stop_at_fault = true;  ///< false lets the case run on, since the fault may be one to ignore
 };
+
+Limits limits_for(const Case& planned, const Settings& settings);
 
 /// A worker process and its current child. Whatever happens to them becomes an Observation.
 class Worker {
@@ -43,6 +48,8 @@ class Worker {
   Observation run(const Request& request, const Limits& limits);
   /// Ends the current child, if there is one, and returns its wait status.
   int end_child();
+  /// Lets a wrapped worker exit, and waits for its tool to finish.
+  void close();
 
  private:
   struct Child {
@@ -53,12 +60,14 @@ class Worker {
   };
   class Supervision;
 
+  void start_wrapped(const WorkerSpec& spec);
   void start_child();
   /// The worker's next message; none when it is gone or silent for that long.
   std::optional<Message> hear_from_worker(double timeout_seconds);
 
   Symbolizer& symbolizer_;
   bool guarded_;
+  bool on_gpu_;
   Channel control_;
   std::unique_ptr<Process> process_;
   std::string malloc_library_;

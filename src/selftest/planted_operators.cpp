@@ -4,14 +4,13 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
+#include <dlfcn.h>
 #include <torch/library.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <vector>
 
-// The analyser is right about all of it.
-// NOLINTBEGIN(clang-analyzer-*)
 namespace memprobe::selftest {
 
 using at::Tensor;
@@ -115,7 +114,20 @@ Tensor spin(const Tensor& input, bool planted) {
   return input.clone();
 }
 
+/// Launches one of planted_kernels.cu on a CUDA tensor.
+Tensor cuda_kernel(const Tensor& input, const std::string& name, bool planted) {
+  using Launch = const char* (*)(const char*, const float*, float*, int, bool);
+  const auto launch = reinterpret_cast<Launch>(dlsym(RTLD_DEFAULT, "memprobe_launch_planted"));
+  TORCH_CHECK(launch != nullptr, "memprobe was built without nvcc, so it has no planted CUDA kernels");
+  Tensor output = at::empty(input.sizes(), input.options());
+  const char* error =
+      launch(name.c_str(), input.data_ptr<float>(), output.data_ptr<float>(), static_cast<int>(input.numel()), planted);
+  TORCH_CHECK(error == nullptr, "the planted kernel could not be launched: ", error);
+  return output;
+}
+
 TORCH_LIBRARY(memprobe_selftest, library) {
+  library.def("cuda_kernel(Tensor input, str name, bool planted) -> Tensor", cuda_kernel);
   library.def("sparse_add(Tensor dense, Tensor sparse, bool planted) -> Tensor", sparse_add);
   library.def("topk(Tensor input, int k, bool planted) -> (Tensor values, Tensor indices)", topk);
   const auto define = [&](const std::string& name, Tensor (*kernel)(const Tensor&, bool)) {
@@ -135,4 +147,3 @@ TORCH_LIBRARY(memprobe_selftest, library) {
 }
 
 }  // namespace memprobe::selftest
-// NOLINTEND(clang-analyzer-*)

@@ -1,6 +1,6 @@
 // The adapter's table of functions, and the values that are not tensors.
 
-#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 
 #include <new>
@@ -26,9 +26,14 @@ Status last_failure(const char** message) {
   return failure().status;
 }
 
-void seed(std::uint64_t value) {
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
-  generator.set_current_seed(value);
+bool seed(std::uint64_t value, int device) {
+  return shielded([&] {
+    for (const int where : {kHost, device}) {
+      at::Generator generator = at::globalContext().defaultGenerator(options_for(where).device());
+      generator.set_current_seed(value);
+    }
+    return true;
+  });
 }
 
 Value* make_list(Value* const* items, std::size_t count) {
@@ -98,6 +103,7 @@ extern "C" [[gnu::visibility("default")]] const Api memprobe_adapter_api{
     [](Value* value) { delete value; },
     call,
     inspect,
+    device_bytes,
 };
 
 }  // namespace memprobe::adapter

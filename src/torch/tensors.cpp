@@ -46,15 +46,16 @@ struct Inspector {
 
   void dense(const at::Tensor& tensor, const std::string& suffix) const {
     if (tensor.is_meta() || tensor._is_zerotensor()) return;
-    if (!tensor.is_cpu() || tensor.is_nested() || !tensor.has_storage()) return opaque(suffix);
+    if (!(tensor.is_cpu() || tensor.is_cuda()) || tensor.is_nested() || !tensor.has_storage()) return opaque(suffix);
     const auto* storage = static_cast<const char*>(tensor.storage().data_ptr().get());
     const std::size_t storage_bytes = tensor.storage().nbytes();
     const auto type = tensor.scalar_type();
-    if (type == at::kQUInt4x2 || type == at::kQUInt2x4) return bytes(storage, storage_bytes, storage, suffix);
+    if (type == at::kQUInt4x2 || type == at::kQUInt2x4)
+      return tensor.is_cpu() ? bytes(storage, storage_bytes, storage, suffix) : opaque(suffix);
     const auto element_bytes = static_cast<std::size_t>(tensor.element_size());
     const char* data = storage + static_cast<std::size_t>(tensor.storage_offset()) * element_bytes;
     visit(context, {suffix.c_str(), false, static_cast<int>(type), element_bytes, static_cast<int>(tensor.dim()),
-                    tensor.sizes().data(), tensor.strides().data(), data, storage, storage_bytes});
+                    tensor.sizes().data(), tensor.strides().data(), data, storage, storage_bytes, tensor.is_cuda()});
   }
 
   void bytes(const void* data, std::size_t size_bytes, const void* storage, const std::string& suffix) const {
@@ -123,13 +124,14 @@ Value* make_dense(const DenseTensor& tensor, void** storage) {
     TORCH_CHECK(tensor.dtype < static_cast<int>(at::ScalarType::Undefined), "this LibTorch does not have that dtype");
     const auto type = static_cast<at::ScalarType>(tensor.dtype);
     const auto elements = static_cast<std::int64_t>(tensor.storage_bytes / c10::elementSize(type));
+    const at::TensorOptions options = options_for(tensor.device).dtype(type);
     const c10::IntArrayRef sizes(tensor.sizes, static_cast<std::size_t>(tensor.rank));
     // A tensor without gaps is born with its shape, as a user's is: a kernel that reads sizes[0] of a 0-d tensor sees
     // what an earlier shape left there.
     const c10::IntArrayRef first_shape = c10::multiply_integers(sizes) == elements ? sizes : c10::IntArrayRef(elements);
-    const at::Tensor made = c10::isQIntType(type) ? at::_empty_affine_quantized(first_shape, at::dtype(type),
-                                                                                tensor.scale, tensor.zero_point)
-                                                  : at::empty(first_shape, at::dtype(type));
+    const at::Tensor made = c10::isQIntType(type)
+                                ? at::_empty_affine_quantized(first_shape, options, tensor.scale, tensor.zero_point)
+                                : at::empty(first_shape, options);
     made.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, c10::IntArrayRef(tensor.strides, sizes.size()));
     made.unsafeGetTensorImpl()->set_storage_offset(tensor.offset);
     *storage = made.storage().data_ptr().get();

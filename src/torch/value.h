@@ -35,6 +35,9 @@ auto shielded(Work&& work) noexcept -> decltype(work()) {
   }
 }
 
+at::TensorOptions options_for(int device);
+bool device_bytes(int device, DeviceBytes* bytes);
+
 void use_allocator(void* (*allocate)(std::size_t));
 Value* make_dense(const DenseTensor& tensor, void** storage);
 Value* make_coo(const Value* indices, const Value* values, const std::int64_t* sizes, int rank, bool coalesced);

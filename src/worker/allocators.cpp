@@ -75,7 +75,7 @@ class Samples {
         return block;
       case Allocator::aligned_new: return aligned_new_(size, std::align_val_t{alignment}, std::nothrow);
       case Allocator::mmap: return mapped();
-      case Allocator::torch: break;
+      default: break;
     }
     return tensors_.emplace_back(context_.torch->allocate(size)).second;
   }
@@ -171,26 +171,28 @@ std::optional<std::uint64_t> first_wrong_byte(const Samples& samples, const Alig
 
 }  // namespace
 
+void count_sample(std::uint64_t address, const AlignRequest& request, AlignEvidence& evidence) {
+  const std::uint64_t shortfall = (0 - address) % request.alignment_bytes;
+  const std::uint64_t bits = address | evidence.min_alignment_bytes;
+  ++evidence.samples;
+  evidence.misaligned += shortfall != 0 ? 1 : 0;
+  evidence.min_alignment_bytes = bits & (0 - bits);
+  evidence.overrun_bytes = std::max(evidence.overrun_bytes, shortfall);
+}
+
 AlignEvidence sample_allocator(const Context& context, const AlignRequest& request) {
   Samples samples(context, request);
   AlignEvidence evidence;
-  std::uintptr_t all_bits = 0;
-  for (; evidence.samples < request.samples; ++evidence.samples) {
+  while (evidence.samples < request.samples) {
     std::byte* block = samples.take();
     if (block == nullptr) {
-      evidence.error_number = errno != 0 ? errno : ENOMEM;
+      evidence.refusal = errno_text(errno != 0 ? errno : ENOMEM);
       break;
     }
-    const auto address = reinterpret_cast<std::uintptr_t>(block);
-    const std::uint64_t shortfall = (0 - address) % request.alignment_bytes;
-    all_bits |= address;
-    evidence.misaligned += shortfall != 0 ? 1 : 0;
-    evidence.overrun_bytes = std::max(evidence.overrun_bytes, shortfall);
-    if (samples.file() && request.allocator != Allocator::mmap) {
+    count_sample(reinterpret_cast<std::uintptr_t>(block), request, evidence);
+    if (samples.file() && request.allocator != Allocator::mmap)
       read_segment(samples.file(), request.offset_bytes, {block, request.size_bytes});
-    }
   }
-  evidence.min_alignment_bytes = all_bits & (0 - all_bits);
   if (samples.file()) evidence.first_wrong_byte = first_wrong_byte(samples, request);
   return evidence;
 }

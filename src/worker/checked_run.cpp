@@ -7,6 +7,7 @@
 #include "reference/roi_align.h"
 #include "reference/topk.h"
 #include "worker/execution.h"
+#include "worker/input_watch.h"
 #include "worker/piece_bytes.h"
 
 namespace memprobe {
@@ -25,13 +26,6 @@ struct Outcome {
   std::vector<Snapshot> snapshots;
 
   bool operator==(const Outcome& other) const { return threw == other.threw && digests == other.digests; }
-};
-
-struct WatchedInput {
-  std::size_t argument;
-  std::size_t piece;
-  std::string name;
-  std::uint64_t digest;
 };
 
 class CheckedRun {
@@ -111,17 +105,21 @@ class CheckedRun {
   void run_step(Execution& execution, std::size_t step, bool keep_outputs, Outcome& outcome) {
     const Schema& schema = request_.program.calls[step].schema;
     const std::vector<Handle>& arguments = execution.prepare();
-    const std::vector<WatchedInput> watched = watch_inputs(schema, arguments);
+    const InputWatch inputs(context_, request_.program.calls[step], arguments);
+    for (std::size_t i = 0; context_.gpu != nullptr && i < arguments.size(); ++i)
+      name_blocks(context_.torch->pieces(arguments[i], schema.arguments[i].name));
     auto thrown = execution.invoke();
-    outcome.threw = thrown.has_value();
+    evidence_.device_error = execution.device_error();
+    for (std::size_t i = 0; i < schema.returns.size() && !thrown; ++i) name_blocks(execution.output(i));
+    outcome.threw = thrown || evidence_.device_error;
+    if (evidence_.device_error) return;
     if (thrown && !evidence_.thrown) evidence_.thrown = std::move(thrown);
 
     const std::size_t digests_before = outcome.digests.size();
     const auto record = [&](const std::vector<Piece>& pieces, std::size_t index) {
-      for (const Piece& piece : pieces) {
-        name_block(piece);
+      if (may_be_unset(step, index)) return;
+      for (const Piece& piece : fetched(context_, pieces)) {
         evidence_.opaque_output = evidence_.opaque_output || piece.opaque;
-        if (may_be_unset(step, index)) continue;
         outcome.digests.push_back(element_digest(piece));
         if (keep_outputs) outcome.snapshots.push_back(take_snapshot(piece));
       }
@@ -131,7 +129,7 @@ class CheckedRun {
     for (std::size_t i = 0; i < arguments.size() && !outcome.threw && !returns_what_it_writes; ++i) {
       if (schema.arguments[i].written) record(context_.torch->pieces(arguments[i], schema.arguments[i].name), 0);
     }
-    check_inputs(execution, arguments, watched);
+    inputs.check(execution, evidence_);
     if (!outcome.threw && outcome.digests.size() > digests_before && outcome.digests != judged_digests_) {
       judged_digests_ = outcome.digests;
       judge(execution, arguments);
@@ -144,65 +142,25 @@ class CheckedRun {
     });
   }
 
-  /// Every piece of the arguments that the operator may not write, unless it shares storage with one that it may.
-  [[nodiscard]] std::vector<WatchedInput> watch_inputs(const Schema& schema,
-                                                       const std::vector<Handle>& arguments) const {
-    std::vector<WatchedInput> watched;
-    if (context_.guard == nullptr) return watched;
-    std::vector<const std::byte*> writable;
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      if (!schema.arguments[i].written) continue;
-      for (const Piece& piece : context_.torch->pieces(arguments[i], "")) writable.push_back(piece.storage);
-    }
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      if (schema.arguments[i].written || !schema.arguments[i].type.starts_with("Tensor")) continue;
-      const auto pieces = context_.torch->pieces(arguments[i], schema.arguments[i].name);
-      for (std::size_t p = 0; p < pieces.size(); ++p) {
-        if (std::find(writable.begin(), writable.end(), pieces[p].storage) != writable.end()) continue;
-        watched.push_back({i, p, pieces[p].name, storage_digest(pieces[p])});
-      }
-    }
-    return watched;
-  }
-
-  void check_inputs(const Execution& execution, const std::vector<Handle>& arguments,
-                    const std::vector<WatchedInput>& watched) {
-    std::vector<Piece> now;
-    for (std::size_t i = 0; i < watched.size(); ++i) {
-      const WatchedInput& input = watched[i];
-      if (i == 0 || input.argument != watched[i - 1].argument)
-        now = context_.torch->pieces(arguments[input.argument], "");
-      const bool present = input.piece < now.size();
-      if (present && storage_digest(now[input.piece]) == input.digest) continue;
-      auto& modified = evidence_.modified_inputs;
-      if (std::any_of(modified.begin(), modified.end(), [&](const auto& known) { return known.name == input.name; }))
-        continue;
-      const Handle original = execution.remake_argument(input.argument);
-      const auto before = context_.torch->pieces(original, "");
-      modified.push_back(present && input.piece < before.size() ? locate_change(now[input.piece], before[input.piece])
-                                                                : BufferDamage{});
-      modified.back().name = input.name;
-    }
-  }
-
-  void name_block(const Piece& piece) const {
-    BlockRecord block;
-    if (request_.trace && context_.guard != nullptr &&
-        context_.guard->find_block(reinterpret_cast<std::uintptr_t>(piece.storage), block)) {
-      context_.send(OutputBlock{block.serial, piece.name});
+  void name_blocks(const std::vector<Piece>& pieces) const {
+    for (const Piece& piece : request_.trace ? pieces : std::vector<Piece>()) {
+      BlockRecord block{.serial = piece.gpu_address};
+      if (context_.guard != nullptr) context_.guard->find_block(reinterpret_cast<std::uintptr_t>(piece.storage), block);
+      if (block.serial != 0) context_.send(OutputBlock{block.serial, piece.name});
     }
   }
 
   void judge(const Execution& execution, const std::vector<Handle>& arguments) {
     if (evidence_.mismatch || (!request_.topk && !request_.roi_align)) return;
-    const auto only = [](const std::vector<Piece>& pieces) {
+    const auto only = [&](const std::vector<Piece>& pieces) {
       if (pieces.size() != 1 || pieces[0].opaque) throw CannotCheck("the reference can judge only dense tensors");
-      return pieces[0].view;
+      return fetched(context_, pieces)[0];
     };
-    const auto argument = [&](std::size_t index) { return only(context_.torch->pieces(arguments[index], "")); };
-    evidence_.mismatch =
-        request_.topk ? check_topk(*request_.topk, argument(0), only(execution.output(0)), only(execution.output(1)))
-                      : check_roi_align(*request_.roi_align, argument(0), argument(1), only(execution.output(0)));
+    const Piece source = only(context_.torch->pieces(arguments[0], ""));
+    const Piece output = only(execution.output(0));
+    const Piece other = only(request_.topk ? execution.output(1) : context_.torch->pieces(arguments[1], ""));
+    evidence_.mismatch = request_.topk ? check_topk(*request_.topk, source.view, output.view, other.view)
+                                       : check_roi_align(*request_.roi_align, source.view, other.view, output.view);
   }
 
   const Context& context_;

@@ -4,6 +4,7 @@
 
 #include "memprobe/evidence.h"
 #include "memprobe/guard.h"
+#include "worker/gpu.h"
 #include "worker/libtorch.h"
 
 namespace memprobe {
@@ -13,6 +14,10 @@ struct Context {
   const GuardApi* guard = nullptr;  ///< null without the guard heap
   const LibTorch* torch = nullptr;  ///< null for work that needs none
   std::function<void(const Message&)> send;
+  Gpu* gpu = nullptr;          ///< null on the CPU
+  std::size_t band_bytes = 0;  ///< on each side of an input on the GPU
+
+  [[nodiscard]] int device() const { return gpu != nullptr ? gpu->index() : adapter::kHost; }
 };
 
 }  // namespace memprobe

@@ -8,6 +8,7 @@
 #include "core/shape.h"
 #include "core/tensor_data.h"
 #include "os/files.h"
+#include "worker/piece_bytes.h"
 
 namespace memprobe {
 namespace {
@@ -38,12 +39,28 @@ bool is_pure_output(const Call& call, std::size_t index) {
          !is_sparse(value.tensor.layout);
 }
 
+/// LibTorch turns the errors of the runtime and of NVIDIA's libraries into ordinary exceptions.
+bool is_device_error(const Thrown& thrown) {
+  const auto says = [&](const char* words) { return thrown.message.find(words) != std::string::npos; };
+  return !thrown.out_of_memory && (says("CUDA error") || says("CUDA driver error") ||
+                                   says("_STATUS_EXECUTION_FAILED") || says("_STATUS_INTERNAL_ERROR"));
+}
+
 }  // namespace
 
 Execution::Execution(const Context& context, const Program& program, std::uint64_t seed)
     : context_(context), torch_(*context.torch), program_(program), seed_(seed) {
-  torch_.api().seed(seed);
+  torch_.seed(seed, context.device());
   std::srand(static_cast<unsigned>(seed));
+}
+
+/// LibTorch aborts when it frees a tensor of a broken context, and the process is about to be replaced anyway.
+Execution::~Execution() {
+  if (!device_error_) return;
+  arguments_.push_back(std::move(results_));
+  for (auto& handles : arguments_) {
+    for (Handle& handle : handles) [[maybe_unused]] const auto* abandoned = handle.release();
+  }
 }
 
 const std::vector<Handle>& Execution::prepare() {
@@ -65,8 +82,13 @@ std::optional<Thrown> Execution::invoke() {
   auto outcome = torch_.call(
       program_.calls[results_.size()].schema.name, arguments_.back(),
       context_.guard != nullptr ? context_.guard->guard_malloc : +[](bool) {});
+  if (context_.gpu != nullptr) device_error_ = context_.gpu->synchronize();
   call_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
-  if (auto* thrown = std::get_if<Thrown>(&outcome)) return std::move(*thrown);
+  if (auto* thrown = std::get_if<Thrown>(&outcome)) {
+    if (context_.gpu != nullptr && is_device_error(*thrown))
+      device_error_ = thrown->message.substr(0, thrown->message.find('\n'));
+    return std::move(*thrown);
+  }
   results_.push_back(std::move(std::get<Handle>(outcome)));
   return std::nullopt;
 }
@@ -116,12 +138,21 @@ Handle Execution::make_tensor(const TensorSpec& spec, std::uint64_t seed, const 
   const Geometry geometry = geometry_of(spec.shape, spec.layout);
   const Mapping file = spec.fill == Fill::file ? map_file(spec.path) : Mapping();
   const ArgumentScope scope(context_.guard, name);
+  const std::size_t band_bytes = storage_bytes(spec) == 0 ? 0 : context_.band_bytes;
+  const std::size_t total_bytes = storage_bytes(spec) + 2 * band_bytes;
+  const auto offset = geometry.offset + static_cast<std::int64_t>(band_bytes / info(spec.dtype).bytes);
   void* storage = nullptr;
   Handle tensor =
       torch_.own(api.make_dense({static_cast<int>(spec.dtype), rank, geometry.sizes.data(), geometry.strides.data(),
-                                 geometry.offset, storage_bytes(spec), spec.scale, spec.zero_point},
+                                 offset, total_bytes, spec.scale, spec.zero_point, context_.device()},
                                 &storage));
-  if (filled) fill_dense(spec, seed, file.bytes(), static_cast<std::byte*>(storage));
+  if (context_.gpu != nullptr) {
+    std::vector<std::byte> staged(total_bytes, kBandFill);
+    fill_dense(spec, seed, file.bytes(), staged.data() + band_bytes);
+    context_.gpu->copy_to_device(reinterpret_cast<std::uintptr_t>(storage), staged);
+  } else if (filled) {
+    fill_dense(spec, seed, file.bytes(), static_cast<std::byte*>(storage));
+  }
   return tensor;
 }
 

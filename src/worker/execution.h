@@ -13,11 +13,16 @@ namespace memprobe {
 class Execution {
  public:
   Execution(const Context& context, const Program& program, std::uint64_t seed);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+  ~Execution();
 
   /// Makes the arguments of the next call. Those that the user left out are null.
   const std::vector<Handle>& prepare();
-  /// Makes the call that was prepared.
+  /// Makes the call that was prepared, and on a GPU waits for it.
   std::optional<Thrown> invoke();
+  /// What the GPU met during a call. After that nothing can be read from it, and nothing is freed.
+  [[nodiscard]] const std::optional<std::string>& device_error() const { return device_error_; }
 
   /// The pieces of one result of the last call.
   [[nodiscard]] std::vector<Piece> output(std::size_t index) const;
@@ -39,6 +44,7 @@ class Execution {
   std::uint64_t seed_;
   std::vector<std::vector<Handle>> arguments_;
   std::vector<Handle> results_;
+  std::optional<std::string> device_error_;
   double call_seconds_ = 0;
 };
 

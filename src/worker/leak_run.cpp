@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "core/growth.h"
 #include "worker/detector_proof.h"
+#include "worker/device_usage.h"
 #include "worker/execution.h"
 #include "worker/leak_sites.h"
 #include "worker/process_usage.h"
@@ -39,21 +40,25 @@ class LeakRun {
   LeakEvidence run() {
     guard_.begin_ledger(request_.program.max_memory_bytes);
     prove_ledger(context_);
+    if (context_.gpu != nullptr) device_.emplace(context_);
     heap_before_ = guard_.live_bytes();
     before_ = usage_ = read_usage();
     const auto within_budget = [&] { return request_.budget_seconds == 0 || seconds() < request_.budget_seconds; };
     while (evidence_.calls < kLeastCalls ||
            (evidence_.calls < request_.iterations && within_budget() && !must_stop())) {
       measure_call();
+      if (evidence_.device_error) return evidence_;
     }
     const double asked_seconds = seconds();
     while (!all_level() && !must_stop() && is_worth_another_call(seconds() - asked_seconds)) {
       const std::uint64_t target = evidence_.calls + evidence_.calls / 4;
       while (evidence_.calls < target && !must_stop()) measure_call();
     }
+    if (evidence_.device_error) return evidence_;
     evidence_.rss_growth_bytes = meter_.read().resident_bytes - before_.resident_bytes;
     evidence_.newest_descriptor = meter_.newest_descriptor();
     if (heap_growth().trend == Trend::growing) evidence_.sites = trace();
+    if (device_) evidence_.device = device_->evidence(tolerance_per_call(), [this] { call(); });
     evidence_.heap_bytes = heap_.series();
     evidence_.mapped_bytes = mapped_.series();
     evidence_.descriptors = descriptors_.series();
@@ -77,10 +82,11 @@ class LeakRun {
   bool call() {
     Execution execution(context_, request_.program, request_.program.seed + calls_made_++);
     std::optional<Thrown> thrown;
-    for (std::size_t step = 0; step < request_.program.calls.size() && !thrown; ++step) {
+    for (std::size_t step = 0; step < request_.program.calls.size() && !thrown && !execution.device_error(); ++step) {
       execution.prepare();
       thrown = execution.invoke();
     }
+    if (execution.device_error()) evidence_.device_error = execution.device_error();
     if (thrown && (!evidence_.thrown || thrown->out_of_memory)) evidence_.thrown = thrown;
     if (const double now = seconds(); now - last_heartbeat_ > 0.01) {
       last_heartbeat_ = now;
@@ -92,6 +98,8 @@ class LeakRun {
   void measure_call() {
     evidence_.throwing_calls += call() ? 1 : 0;
     ++evidence_.calls;
+    if (evidence_.device_error) return;
+    if (device_) device_->add(heap_.span_ends_next());
     if (heap_.span_ends_next()) usage_ = read_usage();
     heap_.add(guard_.live_bytes() - heap_before_);
     mapped_.add(usage_.mapped_bytes - before_.mapped_bytes);
@@ -110,7 +118,7 @@ class LeakRun {
       return growth_of(recorder.series(), tolerance).trend == Trend::level;
     };
     return level(heap_, tolerance_per_call()) && level(mapped_, tolerance_per_call()) && level(descriptors_, 0) &&
-           level(threads_, 0);
+           level(threads_, 0) && (!device_ || device_->is_level(tolerance_per_call()));
   }
 
   [[nodiscard]] bool is_worth_another_call(double extra_seconds) const {
@@ -122,12 +130,14 @@ class LeakRun {
 
   /// A leak that ran into a limit would level off there and pass, so the run ends well before.
   [[nodiscard]] bool must_stop() const {
+    if (evidence_.device_error) return true;
     const auto most_bytes =
         std::min(kMostGrowthBytes, static_cast<std::int64_t>(request_.program.max_memory_bytes / 2));
     const auto& spans = heap_.series().spans;
     const std::int64_t heap_growth_bytes = spans.back().high - spans[1].high;
     return (request_.limit_seconds != 0 && seconds() > request_.limit_seconds) ||
            (evidence_.thrown && evidence_.thrown->out_of_memory) || heap_growth_bytes > most_bytes ||
+           (device_ && device_->has_grown_by(kMostGrowthBytes)) ||
            (usage_.mapped_bytes - warm_.mapped_bytes > most_bytes &&
             growth_of(mapped_.series()).trend == Trend::growing) ||
            usage_.descriptors - warm_.descriptors > most_handles_ || usage_.threads - warm_.threads > kMostHandles;
@@ -158,6 +168,7 @@ class LeakRun {
   const Clock::time_point started_ = Clock::now();
   std::int64_t most_handles_ = 0;
   LeakEvidence evidence_;
+  std::optional<DeviceUsage> device_;
   SeriesRecorder heap_;
   SeriesRecorder mapped_;
   SeriesRecorder descriptors_;

@@ -15,8 +15,9 @@ Thrown LibTorch::last_failure() const {
 
 void LibTorch::fail() const {
   const Thrown failure = last_failure();
-  throw CannotCheck(failure.out_of_memory ? "there is not enough memory for the inputs; see --max-memory"
-                                          : "LibTorch could not make or read a value: " + failure.message);
+  throw CannotCheck(failure.out_of_memory
+                        ? "there is not enough memory for the inputs (" + failure.message + "); see --max-memory"
+                        : "LibTorch could not make or read a value: " + failure.message);
 }
 
 Handle LibTorch::own(adapter::Value* value) const {
@@ -43,12 +44,23 @@ Description LibTorch::describe(const std::string& name) const {
   return description;
 }
 
-std::pair<Handle, void*> LibTorch::allocate(std::size_t size_bytes) const {
+std::pair<Handle, void*> LibTorch::allocate(std::size_t size_bytes, int device) const {
   const auto size = static_cast<std::int64_t>(size_bytes);
   const std::int64_t stride = 1;
   void* storage = nullptr;
-  Handle tensor = own(api_.make_dense({static_cast<int>(Dtype::u8), 1, &size, &stride, 0, size_bytes, 0, 0}, &storage));
+  Handle tensor =
+      own(api_.make_dense({static_cast<int>(Dtype::u8), 1, &size, &stride, 0, size_bytes, 0, 0, device}, &storage));
   return {std::move(tensor), storage};
+}
+
+void LibTorch::seed(std::uint64_t seed, int device) const {
+  if (!api_.seed(seed, device)) fail();
+}
+
+adapter::DeviceBytes LibTorch::device_bytes(int device) const {
+  adapter::DeviceBytes bytes{};
+  if (!api_.device_bytes(device, &bytes)) fail();
+  return bytes;
 }
 
 std::variant<Handle, Thrown> LibTorch::call(const std::string& name, const std::vector<Handle>& arguments,
@@ -74,9 +86,10 @@ std::vector<Piece> LibTorch::pieces(const Handle& value, const std::string& name
                 static_cast<const std::byte*>(part.storage),
                 part.storage_bytes};
     if (part.storage == nullptr && part.rank == 0 && data != nullptr) {
-      piece.number = std::make_shared<std::vector<std::byte>>(data, data + part.element_bytes);
-      piece.view.data = piece.storage = piece.number->data();
+      piece.copy = std::make_shared<std::vector<std::byte>>(data, data + part.element_bytes);
+      piece.view.data = piece.storage = piece.copy->data();
     }
+    if (part.on_gpu) piece.gpu_address = reinterpret_cast<std::uintptr_t>(part.storage);
     static_cast<std::vector<Piece>*>(context)->push_back(std::move(piece));
   };
   if (value && !api_.inspect(value.get(), add, &found)) fail();

@@ -22,7 +22,8 @@ struct Piece {
   std::size_t element_bytes = 0;
   const std::byte* storage = nullptr;
   std::size_t storage_bytes = 0;
-  std::shared_ptr<std::vector<std::byte>> number;  ///< the bytes of a number, which has no storage to point into
+  std::shared_ptr<std::vector<std::byte>> copy;  ///< what the pointers point into, for a number or a fetched piece
+  std::uint64_t gpu_address = 0;                 ///< of the storage; its bytes can be read only once it is fetched
 };
 
 /// The adapter, with C++ types. Where LibTorch refuses anything but the call itself, CannotCheck is thrown.
@@ -37,7 +38,9 @@ class LibTorch {
 
   [[nodiscard]] Description describe(const std::string& name) const;
   /// A contiguous tensor of bytes, and its address.
-  [[nodiscard]] std::pair<Handle, void*> allocate(std::size_t size_bytes) const;
+  [[nodiscard]] std::pair<Handle, void*> allocate(std::size_t size_bytes, int device = adapter::kHost) const;
+  void seed(std::uint64_t seed, int device) const;
+  [[nodiscard]] adapter::DeviceBytes device_bytes(int device) const;
   /// Returns the list of results, or what the operator threw.
   [[nodiscard]] std::variant<Handle, Thrown> call(const std::string& name, const std::vector<Handle>& arguments,
                                                   void (*running)(bool)) const;

@@ -22,6 +22,7 @@
 #include "worker/checked_run.h"
 #include "worker/detector_proof.h"
 #include "worker/fault_handler.h"
+#include "worker/gpu_memory.h"
 #include "worker/leak_run.h"
 #include "worker/page_lock.h"
 
@@ -31,7 +32,7 @@ namespace {
 struct Loaded {
   const GuardApi* guard = nullptr;
   const adapter::Api* adapter = nullptr;
-  int threads = 1;
+  WorkerSetup setup;
 };
 
 void* open_library(const std::string& path) {
@@ -41,7 +42,7 @@ void* open_library(const std::string& path) {
 }
 
 Loaded load(const WorkerSetup& setup) {
-  Loaded loaded{.threads = setup.threads};
+  Loaded loaded{.setup = setup};
   if (setup.use_guard) {
     loaded.guard = static_cast<const GuardApi*>(dlsym(RTLD_DEFAULT, kGuardSymbol));
     if (loaded.guard == nullptr) throw CannotCheck("the guard heap was not preloaded");
@@ -58,10 +59,24 @@ Loaded load(const WorkerSetup& setup) {
 /// Answers one child's requests.
 class Server {
  public:
-  explicit Server(const Context& context) : context_(context) {}
+  Server(Context context, const WorkerSetup& setup) : context_(std::move(context)), setup_(setup) {}
 
-  Message operator()(const AlignRequest& request) const { return sample_allocator(context_, request); }
-  Message operator()(const LockRequest& request) const { return lock_pages(request); }
+  Message answer(const Request& request) {
+    if (setup_.gpu >= 0 && !std::holds_alternative<DescribeRequest>(request)) start_gpu();
+    return std::visit(*this, request);
+  }
+
+  Message operator()(const AlignRequest& request) const {
+    return gpu_ ? sample_gpu_allocator(context_, request) : sample_allocator(context_, request);
+  }
+  Message operator()(const LockRequest& request) const {
+    return gpu_ ? Message(pin_for_gpu(context_, request)) : lock_pages(request);
+  }
+  Message operator()(const ListGpusRequest& /*request*/) const { return list_gpus(); }
+  Message operator()(const ProofRequest& request) const {
+    gpu_->run_proof_kernel(request.tool);
+    return ProofRan{};
+  }
   Message operator()(const DescribeRequest& request) const { return context_.torch->describe(request.name); }
   Message operator()(const LeakRequest& request) const { return run_leak(context_, request); }
   Message operator()(const OperatorRequest& request) {
@@ -71,7 +86,22 @@ class Server {
   }
 
  private:
-  const Context& context_;
+  /// Making a context takes seconds that are no case's fault, so the heartbeat starts the case's clock.
+  void start_gpu() {
+    constexpr std::size_t kBandBytes = 4096;
+    if (!gpu_) {
+      auto gpu = open_gpu(setup_.gpu);
+      if (context_.torch != nullptr) static_cast<void>(context_.torch->allocate(1, setup_.gpu));
+      gpu_ = std::move(gpu);
+      context_.gpu = gpu_.get();
+      context_.band_bytes = setup_.guard_bands ? kBandBytes : 0;
+    }
+    context_.send(Heartbeat{});
+  }
+
+  Context context_;
+  const WorkerSetup& setup_;
+  std::unique_ptr<Gpu> gpu_;
   bool guard_proven_ = false;
 };
 
@@ -83,11 +113,11 @@ class Server {
   const Context context{loaded.guard, torch ? &*torch : nullptr, [&, self = getpid()](const Message& message) {
                           if (getpid() != self || !channel.send(encode(message))) _exit(EXIT_FAILURE);
                         }};
-  if (torch) torch->api().set_threads(loaded.threads);
-  Server server(context);
+  if (torch) torch->api().set_threads(loaded.setup.threads);
+  Server server(context, loaded.setup);
   while (const auto bytes = channel.receive()) {
     try {
-      context.send(std::visit(server, decode_request(*bytes)));
+      context.send(server.answer(decode_request(*bytes)));
     } catch (const std::bad_alloc&) {
       context.send(Trouble{"the worker ran out of memory"});
     } catch (const std::exception& error) {
@@ -107,6 +137,7 @@ void make_expendable() {
 
 void fork_children(const Loaded& loaded, Channel& control) {
   while (auto sockets = control.receive_sockets()) {
+    if (!loaded.setup.forks && control.send(encode(ChildStarted{getpid()}))) serve(loaded, std::move(*sockets));
     const pid_t child = fork();
     if (child < 0) throw CannotCheck(with_errno("cannot fork", errno));
     if (child == 0) {
@@ -121,13 +152,14 @@ void fork_children(const Loaded& loaded, Channel& control) {
   }
 }
 
-int run() {
+/// A tool that starts the worker may not pass descriptors on, so then the argument names a socket to connect to.
+int run(const char* socket_name) {
+  Channel control(socket_name != nullptr ? connect_to(socket_name) : UniqueFd(kControlFd));
   struct stat status {};
-  if (fstat(kControlFd, &status) != 0 || !S_ISSOCK(status.st_mode)) {
+  if (fstat(control.fd(), &status) != 0 || !S_ISSOCK(status.st_mode)) {
     std::fputs("memprobe starts this program itself; run memprobe --help\n", stderr);
     return 2;
   }
-  Channel control{UniqueFd(kControlFd)};
   make_expendable();
   unsetenv("LD_PRELOAD");  // programs that an operator starts are not under test
   try {
@@ -144,4 +176,4 @@ int run() {
 }  // namespace memprobe
 
 // LibTorch's static destructors take long and have nothing to save.
-int main() { _exit(memprobe::run()); }
+int main(int /*argc*/, char** argv) { _exit(memprobe::run(argv[1])); }

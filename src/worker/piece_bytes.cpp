@@ -59,6 +59,31 @@ bool all_bytes_are(std::string_view bytes, unsigned char value) {
 
 }  // namespace
 
+std::vector<Piece> fetched(const Context& context, std::vector<Piece> pieces) {
+  for (Piece& piece : pieces) {
+    if (piece.gpu_address == 0) continue;
+    piece.opaque = context.gpu == nullptr;  // an operator on the CPU moved it there
+    if (piece.opaque) continue;
+    piece.copy = std::make_shared<std::vector<std::byte>>(piece.storage_bytes);
+    context.gpu->copy_to_host(*piece.copy, piece.gpu_address);
+    piece.view.data = piece.copy->data() + (piece.view.data - piece.storage);
+    piece.storage = piece.copy->data();
+  }
+  return pieces;
+}
+
+std::optional<BufferDamage> strip_bands(Piece& piece, const Piece& before_call, std::size_t band_bytes) {
+  const bool same = piece.storage_bytes == before_call.storage_bytes && piece.view.sizes == before_call.view.sizes;
+  if (band_bytes == 0 || piece.gpu_address == 0 || !same || piece.storage_bytes <= 2 * band_bytes) return std::nullopt;
+  piece.storage += band_bytes;
+  piece.storage_bytes -= 2 * band_bytes;
+  for (const std::byte* band : {piece.storage + piece.storage_bytes, piece.storage - band_bytes}) {
+    const std::byte* written = std::find_if(band, band + band_bytes, [](std::byte byte) { return byte != kBandFill; });
+    if (written != band + band_bytes) return BufferDamage{piece.name, piece.storage_bytes, written - piece.storage, 1};
+  }
+  return std::nullopt;
+}
+
 std::uint64_t storage_digest(const Piece& piece) {
   const auto offset = static_cast<std::uint64_t>(piece.view.data - piece.storage);
   return mixed(mixed(mixed(offset, piece.view.sizes), piece.view.strides), as_text(piece.storage, piece.storage_bytes));

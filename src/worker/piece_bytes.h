@@ -7,9 +7,19 @@
 #include <string>
 #include <vector>
 
-#include "worker/libtorch.h"
+#include "worker/context.h"
 
 namespace memprobe {
+
+/// The pieces, with those on the GPU copied to the host so that their bytes can be read.
+std::vector<Piece> fetched(const Context& context, std::vector<Piece> pieces);
+
+/// What guard bands hold. It is NaN in every float type, so that a kernel which reads it gives a wrong result.
+inline constexpr std::byte kBandFill{0xff};
+
+/// Takes the guard bands off a fetched input, and says where they were written. An input that the operator gave another
+/// size or storage has none.
+std::optional<BufferDamage> strip_bands(Piece& piece, const Piece& before_call, std::size_t band_bytes);
 
 /// A hash of the piece's shape and its whole storage, gaps included.
 std::uint64_t storage_digest(const Piece& piece);

@@ -57,10 +57,11 @@ def load_function(name: str) -> Callable[[Any], Any]:
 
 
 class Batches:
-    """Builds batches whose tensors record their pin calls, and describes what comes back."""
+    """Builds batches and describes what comes back. Without a GPU, their tensors record the pin calls."""
 
-    def __init__(self, torch: Any) -> None:
+    def __init__(self, torch: Any, use_gpu: bool) -> None:
         self.torch = torch
+        self.use_gpu = use_gpu
         self.numbers = itertools.count(1)
         # Holding each pinned copy keeps its address from being used again.
         self.pinned: dict[int, Any] = {}
@@ -98,7 +99,7 @@ class Batches:
         return copy
 
     def is_pinned(self, tensor: Any) -> bool:
-        return self.storage_key(tensor) in self.pinned
+        return bool(self.values_of(tensor).is_pinned()) if self.use_gpu else self.storage_key(tensor) in self.pinned
 
     def tensor(self, spec: dict[str, Any]) -> Any:
         """Every tensor gets other values, so that two which swap places are told apart."""
@@ -114,7 +115,7 @@ class Batches:
         made = storage.as_strided(spec["sizes"], spec["strides"], spec["offset"])
         if spec["layout"] in ("sparse", "csr"):
             made = made.to_sparse() if spec["layout"] == "sparse" else made.to_sparse_csr()
-        return torch.Tensor._make_subclass(self.recorder, made)
+        return made if self.use_gpu else torch.Tensor._make_subclass(self.recorder, made)
 
     def build(self, node: dict[str, Any]) -> Any:
         kind = node["kind"]
@@ -147,7 +148,9 @@ class Batches:
         node = {"key": key, "type": "None" if data is None else type(data).__name__, "type_id": id(type(data))}
         if isinstance(data, self.torch.Tensor):
             content = self.fingerprint(data)
-            return {**node, "kind": "tensor", "type": "Tensor", "content": content, "pinned": self.is_pinned(data)}
+            # An empty tensor has no memory for the driver to call pinned.
+            pinned = self.is_pinned(data) or (self.use_gpu and self.values_of(data).numel() == 0)
+            return {**node, "kind": "tensor", "type": "Tensor", "content": content, "pinned": pinned}
         items = items_of(data) if depth < MAX_DEPTH else None
         if items is None:
             return {**node, "kind": "leaf", "content": repr(data)[:200]}
@@ -180,12 +183,18 @@ def needs_a_gpu(error: Exception) -> bool:
     return isinstance(error, (RuntimeError, AssertionError)) and any(word in str(error).lower() for word in words)
 
 
-def check(function_name: str, packages: str, request: dict[str, Any]) -> dict[str, Any]:
+def check(function_name: str, packages: str, gpu: int, request: dict[str, Any]) -> dict[str, Any]:
     if os.path.realpath(packages) not in map(os.path.realpath, sys.path):
         sys.path.insert(0, packages)
     step = "import torch"
     try:
-        batches = Batches(importlib.import_module("torch"))
+        torch = importlib.import_module("torch")
+        if gpu >= 0:
+            step = f"pin memory for cuda:{gpu} with torch {torch.__version__}"
+            torch.cuda.set_device(gpu)
+            if torch.ones(1).is_pinned() or not torch.ones(1).pin_memory().is_pinned():
+                raise RuntimeError("is_pinned() does not tell pinned from ordinary memory")
+        batches = Batches(torch, gpu >= 0)
         step = f"load --pin-fn {function_name}"
         function = load_function(function_name)
         step = "build the batch"
@@ -207,5 +216,5 @@ def check(function_name: str, packages: str, request: dict[str, Any]) -> dict[st
 
 
 if __name__ == "__main__":
-    send(check(sys.argv[1], sys.argv[2], receive()))
+    send(check(sys.argv[1], sys.argv[2], int(sys.argv[3]), receive()))
     os._exit(0)

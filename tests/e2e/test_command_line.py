@@ -81,9 +81,7 @@ def test_ids_are_stable_and_leave_the_allocator_in_use_out():
     assert ids[0][0] == "align/cpu/allocator=malloc,size=2,alignment=16"
 
 
-@pytest.mark.parametrize(
-    "line", ["topk --device cuda", "align --device cuda:1", "topk --torch /nonexistent", "leak --torch /tmp"]
-)
+@pytest.mark.parametrize("line", ["topk --device cuda:99", "topk --torch /nonexistent", "leak --torch /tmp"])
 def test_what_cannot_be_checked_is_an_error_with_a_whole_report(line):
     assert outcomes(report(line)) == {"error"}
 

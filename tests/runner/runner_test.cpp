@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "runner/function_names.h"
+#include "core/function_names.h"
 #include "runner/library_cache.h"
 #include "runner/machine.h"
 #include "runner/process.h"

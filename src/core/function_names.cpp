@@ -1,4 +1,4 @@
-#include "runner/function_names.h"
+#include "core/function_names.h"
 
 #include <cxxabi.h>
 
@@ -77,7 +77,11 @@ std::string_view wrapped_kernel(std::string_view text) {
 }  // namespace
 
 std::string readable_function(const std::string& symbol, bool innermost) {
-  std::string text = demangled(symbol);
+  return shorten_function(demangled(symbol), innermost);
+}
+
+std::string shorten_function(std::string text, bool innermost) {
+  erase_all(text, "<unnamed>::");
   erase_all(text, "(anonymous namespace)::");
   const std::string_view kernel = innermost ? wrapped_kernel(text) : "";
   std::string name = shortened(kernel.empty() ? text : kernel);

@@ -10,4 +10,7 @@ namespace memprobe {
 /// the `innermost` frame.
 std::string readable_function(const std::string& symbol, bool innermost);
 
+/// The same for a name that is already demangled.
+std::string shorten_function(std::string text, bool innermost);
+
 }  // namespace memprobe
