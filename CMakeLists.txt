@@ -15,6 +15,10 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# The time of a build, and of clang-tidy, goes into library headers. A layer's files share them as one translation unit,
+# so names in anonymous namespaces must differ within a folder.
+option(CMAKE_UNITY_BUILD "Compile a layer's files together" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 # Designated initialisers leave out the members that keep their defaults.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers $<$<BOOL:${MEMPROBE_WERROR}>:-Werror>)
 
@@ -49,7 +53,6 @@ endfunction()
 # The supervisor mostly waits for workers, so its layers are compiled for a short first build.
 function(memprobe_supervisor_layer target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
-  target_precompile_headers(${target} PRIVATE <fmt/format.h> <nlohmann/json.hpp> <filesystem> <functional>)
 endfunction()
 
 add_library(memprobe_headers INTERFACE)

@@ -157,6 +157,7 @@ struct LeakEvidence {
   Series threads;
   std::int64_t rss_growth_bytes = 0;
   std::vector<LeakSite> sites;  ///< inputs first, then the largest
+  std::string retained_input;   ///< one that is still alive after the last call
   std::string newest_descriptor;
   std::uint64_t refused_bytes = 0;
 };

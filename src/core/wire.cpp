@@ -68,7 +68,7 @@ MEMPROBE_MEMBERS(Series, spans, calls_per_span)
 MEMPROBE_MEMBERS(LeakSite, stack, argument, bytes, blocks, tensor)
 MEMPROBE_MEMBERS(DeviceLeakEvidence, allocated, cached, driver, ours)
 MEMPROBE_MEMBERS(LeakEvidence, device_error, device, calls, throwing, thrown, heap, mapped, descriptors, threads, rss,
-                 sites, newest, refused)
+                 sites, retained, newest, refused)
 
 template <typename T>
 json pack(const T& value) {

@@ -66,7 +66,7 @@ std::string objection(const SparseAdd& add) {
   return "";
 }
 
-SparseAdd varied(const SparseAdd& base, Random& random) {
+SparseAdd varied_add(const SparseAdd& base, Random& random) {
   using enum Dtype;
   SparseAdd add{.shape = Shape(random.pick<std::size_t>({std::max<std::size_t>(base.shape.size(), 1), 1, 2, 3, 4}))};
   std::int64_t room = element_budget(element_count(base.shape));
@@ -83,7 +83,7 @@ SparseAdd varied(const SparseAdd& base, Random& random) {
   return add;
 }
 
-std::vector<SparseAdd> smaller(const SparseAdd& add) {
+std::vector<SparseAdd> smaller_adds(const SparseAdd& add) {
   Edits edits(add);
   for (const std::int64_t nnz : steps_down(add.nnz, 1)) edits.add([&](SparseAdd& copy) { copy.nnz = nnz; });
   for (std::size_t d = 0; d < add.shape.size(); ++d) {
@@ -133,7 +133,7 @@ Case make_case(const SparseAdd& add, Origin origin, const Catalog& catalog, cons
     return loop.request({bind_call(find_schema(catalog, op),
                                    {format_tensor(dense), format_tensor(sparse), std::to_string(add.alpha)})});
   });
-  add_family(planned, add, varied, smaller, [catalog, loop](const SparseAdd& other) {
+  add_family(planned, add, varied_add, smaller_adds, [catalog, loop](const SparseAdd& other) {
     return make_case(other, Origin::preset_default, catalog, loop);
   });
   return planned;

@@ -119,6 +119,11 @@ void judge_leak(const LeakRequest& asked, const LeakEvidence& seen, const std::v
 
   if (heap.trend == Trend::unclear)
     result.notes.emplace_back("the heap grew late in the run, but not steadily; more --iterations would settle it");
+  if (!seen.retained_input.empty() && result.findings.empty()) {
+    result.notes.push_back(fmt::format(
+        "it holds on to the input {} after the call, but to a bounded number of them, so that counts as a cache",
+        seen.retained_input));
+  }
   if (seen.calls < asked.iterations && result.findings.empty()) {
     result.notes.push_back(
         fmt::format("there was time or memory for {} of the {} iterations", seen.calls, asked.iterations));

@@ -47,7 +47,7 @@ Box edge_box(const Roi& roi, Random& random) {
   return {static_cast<double>(random.between(0, roi.shape[0] - 1)), x1, y1, x2, y2};
 }
 
-Roi varied(const Roi& base, Random& random) {
+Roi varied_roi(const Roi& base, Random& random) {
   using enum Dtype;
   Roi roi;
   roi.dtype = random.pick({base.dtype, f32, f32, f64, f16, qu8, qi8, qi32});
@@ -92,7 +92,7 @@ void shrink_boxes(const Roi& roi, std::uint64_t seed, Edits<Roi>& edits) {
   }
 }
 
-std::vector<Roi> smaller(const Roi& roi, std::uint64_t seed) {
+std::vector<Roi> smaller_rois(const Roi& roi, std::uint64_t seed) {
   Edits edits(roi);
   shrink_boxes(roi, seed, edits);
   for (std::size_t d = 0; d < 4; ++d) {
@@ -189,13 +189,13 @@ Case make_case(const Roi& roi, Origin origin, const Catalog& catalog, const Sett
     }
   }
   add_family(
-      planned, roi, varied, [seed = settings.seed](const Roi& other) { return smaller(other, seed); },
+      planned, roi, varied_roi, [seed = settings.seed](const Roi& other) { return smaller_rois(other, seed); },
       [catalog, settings](const Roi& other) { return make_case(other, Origin::preset_default, catalog, settings); });
   return planned;
 }
 
 /// Float and quantized, with each argument contiguous and not: a kernel must copy the latter, and keep the copy alive.
-std::vector<Roi> default_set() {
+std::vector<Roi> default_rois() {
   std::vector<Roi> all{Roi{}};
   multiply(all, &Roi::dtype, {Dtype::f32, Dtype::qu8});
   multiply(all, &Roi::layout, {Layout::contiguous, Layout::channels_last});
@@ -225,7 +225,7 @@ std::vector<Case> plan_roialign(const RoiAlignOptions& options, const Catalog& c
   multiply(all, &Roi::box_layout, options.box_layouts);
   const bool bare = options == RoiAlignOptions{};
   std::vector<Case> cases;
-  for (const Roi& roi : bare ? default_set() : all) {
+  for (const Roi& roi : bare ? default_rois() : all) {
     validate_shape(roi.pooled_shape());
     cases.push_back(make_case(roi, bare ? Origin::preset_default : Origin::preset, catalog, settings));
   }

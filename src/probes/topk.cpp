@@ -66,7 +66,7 @@ TensorSpec input_of(const Topk& topk) {
   return spec;
 }
 
-Topk varied(const Topk& base, Random& random) {
+Topk varied_topk(const Topk& base, Random& random) {
   using enum Dtype;
   Topk topk;
   topk.shape.assign(random.one_in(2) ? base.shape.size() : random.pick<std::size_t>({0, 1, 1, 2, 2, 2, 3, 3, 4, 5}), 1);
@@ -94,7 +94,7 @@ Topk varied(const Topk& base, Random& random) {
   return topk;
 }
 
-std::vector<Topk> smaller(const Topk& topk) {
+std::vector<Topk> smaller_topks(const Topk& topk) {
   Edits edits(topk);
   for (std::size_t d = 0; d < topk.shape.size(); ++d) {
     for (const std::int64_t size : steps_down(topk.shape[d], 1)) {
@@ -194,14 +194,14 @@ Case make_case(const Topk& topk, Origin origin, const Catalog& catalog, const Se
       return cases;
     };
   }
-  add_family(planned, topk, varied, smaller, [catalog, settings](const Topk& other) {
+  add_family(planned, topk, varied_topk, smaller_topks, [catalog, settings](const Topk& other) {
     return make_case(other, Origin::preset_default, catalog, settings);
   });
   return planned;
 }
 
 /// Both CPU algorithms, both ends of k, ties and special values, and more rows than a 16-bit grid has blocks.
-std::vector<Topk> default_set() {
+std::vector<Topk> default_topks() {
   using enum TopkValues;
   return {{{8, 64}, 4},
           {{3, 4099}, 7},
@@ -223,7 +223,8 @@ const Words& topk_values_names() {
 std::vector<Case> plan_topk(const TopkOptions& options, const Catalog& catalog, const Settings& settings) {
   std::vector<Case> cases;
   if (options == TopkOptions{}) {
-    for (const Topk& topk : default_set()) cases.push_back(make_case(topk, Origin::preset_default, catalog, settings));
+    for (const Topk& topk : default_topks())
+      cases.push_back(make_case(topk, Origin::preset_default, catalog, settings));
     if (settings.gpu) cases.push_back(make_case(surplus_blocks(), Origin::preset_default, catalog, settings));
     return cases;
   }

@@ -142,7 +142,8 @@ class Page {
     const auto own = std::find_if(frames.begin(), frames.end(), [](const Frame& frame) {
       return !is_library_frame(frame) && !is_dispatcher_frame(frame);
     });
-    if (own != frames.begin() && verb == "in" && !is_dispatcher_frame(frames[0])) shown.push_back(frames[0]);
+    if (own != frames.begin() && verb == "in" && !is_dispatcher_frame(*std::prev(own)))
+      shown.push_back(*std::prev(own));
     for (auto frame = own; frame != frames.end() && shown.size() < most; ++frame) {
       if (!is_dispatcher_frame(*frame) && !is_library_frame(*frame)) shown.push_back(*frame);
     }

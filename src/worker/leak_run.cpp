@@ -56,6 +56,7 @@ class LeakRun {
     }
     if (evidence_.device_error) return evidence_;
     evidence_.rss_growth_bytes = meter_.read().resident_bytes - before_.resident_bytes;
+    evidence_.retained_input = retained_input(guard_);
     evidence_.newest_descriptor = meter_.newest_descriptor();
     if (heap_growth().trend == Trend::growing) evidence_.sites = trace();
     if (device_) evidence_.device = device_->evidence(tolerance_per_call(), [this] { call(); });

@@ -15,6 +15,14 @@ void for_each_block(const GuardApi& guard, Visit visit) {
 
 }  // namespace
 
+std::string retained_input(const GuardApi& guard) {
+  const char* name = "";
+  for_each_block(guard, [&](const LedgerBlock& block) {
+    name = block.tensor && block.argument != nullptr ? block.argument : name;
+  });
+  return name;
+}
+
 LeakTracer::LeakTracer(const GuardApi& guard) : guard_(guard), before_(take_census()) { guard_.trace_ledger(true); }
 
 LeakTracer::Census LeakTracer::take_census() const {

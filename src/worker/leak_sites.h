@@ -9,6 +9,9 @@
 
 namespace memprobe {
 
+/// The name of an input whose storage is still alive; empty when there is none.
+std::string retained_input(const GuardApi& guard);
+
 /// Traces allocations during its life, and says where those come from that pile up.
 class LeakTracer {
  public:

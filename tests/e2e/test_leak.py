@@ -45,6 +45,12 @@ def test_a_cache_that_fills_after_the_iterations_asked_for_passes(faulty):
     assert one["metrics"]["cached_bytes"] == pytest.approx(1_200_000, rel=0.1)
 
 
+def test_keeping_only_the_last_input_is_a_cache_with_a_note(faulty):
+    one = result("leak faulty::run f32:4 keep_last", *faulty)
+    assert one["status"] == "pass"
+    assert "holds on to the input x" in one["notes"][0]
+
+
 def test_a_thread_pool_is_no_leak(faulty):
     assert outcome(result("leak faulty::run f32:4 parallel --threads 2 --iterations 100", *faulty)) == "pass"
 
