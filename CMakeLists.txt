@@ -26,6 +26,7 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
+find_package(pugixml REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw libelf)
 
@@ -58,9 +59,11 @@ endfunction()
 add_library(memprobe_headers INTERFACE)
 target_include_directories(memprobe_headers INTERFACE include src)
 
-foreach(layer core os guard reference worker torch selftest probes runner report cli)
+foreach(layer core os guard reference worker torch selftest probes runner fleet report cli)
   add_subdirectory(src/${layer})
 endforeach()
+
+include(cmake/packaging.cmake)
 
 if(MEMPROBE_TESTS)
   enable_testing()

@@ -33,9 +33,10 @@ need_packages() {
 
 # shellcheck disable=SC2034
 allocator_packages=(libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4)
-build_packages=(g++ cmake make pkg-config libcli11-dev nlohmann-json3-dev libfmt-dev libdw-dev)
+build_packages=(g++ cmake make pkg-config libcli11-dev nlohmann-json3-dev libfmt-dev libdw-dev libpugixml-dev)
 # shellcheck disable=SC2034
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-dev)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-dev
+  jq prometheus prometheus-node-exporter zsh fish mandoc systemd dpkg-dev file)
 
 # build_memprobe TARGET [CMAKE_OPTION...]
 build_memprobe() {
@@ -102,5 +103,5 @@ torch_env() {
 
 # pytest, ruff and mypy, as $cache/tools.
 tools_env() {
-  python_env tools pytest==8.4.2 jsonschema==4.26.0 numpy==2.2.6 ruff==0.17.8 mypy==2.5.0 || die "could not install the Python tools"
+  python_env tools pytest==8.4.2 jsonschema==4.26.0 junitparser==4.0.2 numpy==2.2.6 ruff==0.17.8 mypy==2.5.0 || die "could not install the Python tools"
 }

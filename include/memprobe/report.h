@@ -21,6 +21,7 @@ struct Result {
   Status status = Status::error;
   std::string reason;
   std::string torch;
+  std::string malloc;              ///< the library that `--malloc` made serve it
   std::size_t torch_position = 0;  ///< which of several --torch it ran on
   Json params = Json::object();
   Json metrics = Json::object();
@@ -49,6 +50,7 @@ struct Platform {
 struct Report {
   std::string version;
   std::string started;
+  std::int64_t started_unix_seconds = 0;
   double duration_seconds = 0;
   Platform platform;
   std::vector<Result> results;

@@ -1,4 +1,5 @@
-add_library(memprobe_cli STATIC command_line.cpp common_options.cpp output_file.cpp subcommands.cpp)
+add_library(memprobe_cli STATIC 
+  check.cpp command_line.cpp common_options.cpp manuals.cpp output_file.cpp planning.cpp subcommands.cpp suites.cpp)
 target_link_libraries(memprobe_cli PUBLIC memprobe_report memprobe_runner PRIVATE CLI11::CLI11)
 memprobe_supervisor_layer(memprobe_cli)
 

@@ -1,6 +1,7 @@
 #include "cli/command_line.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 #include <CLI/CLI.hpp>
 
 #include "core/errors.h"
@@ -53,7 +54,7 @@ class WordSorter {
         take_operand(*word);
       } else if (*word == "--") {
         options_ended = true;
-      } else if (*word == "--then" && command_ != nullptr && command_->takes_operator) {
+      } else if (*word == "--then" && command_ != nullptr && command_->operands == Operands::calls) {
         steps_.resize(std::max<std::size_t>(steps_.size(), 1) + 1);
       } else {
         take_option(word, words.end());
@@ -62,6 +63,17 @@ class WordSorter {
   }
 
   [[nodiscard]] const Words& for_cli11() const { return for_cli11_; }
+  [[nodiscard]] const Words& operands() const { return operands_; }
+  [[nodiscard]] Words common_words() const {
+    Words words;
+    for (const std::string& word : for_cli11_) {
+      const std::string name = word.substr(0, word.find('='));
+      const bool is_common =
+          std::any_of(common_.begin(), common_.end(), [&](const Option& option) { return option.name == name; });
+      if (is_common && name != "--format" && name != "--json" && name != "--output") words.push_back(word);
+    }
+    return words;
+  }
   [[nodiscard]] const Steps& steps() const { return steps_; }
 
  private:
@@ -97,7 +109,8 @@ class WordSorter {
   void take_operand(const std::string& word) {
     if (command_ == nullptr) return take_subcommand(word);
     if (last_option_ == "--box") return for_cli11_.push_back("--box=" + word);
-    if (!command_->takes_operator)
+    if (command_->operands == Operands::words) return operands_.push_back(word);
+    if (command_->operands == Operands::none)
       throw UsageError(fmt::format("{} takes options only, and {} is none", command_->name, quote(word)));
     if (steps_.empty()) steps_.emplace_back();
     steps_.back().push_back(word);
@@ -120,8 +133,20 @@ class WordSorter {
   const Subcommand* command_ = nullptr;
   std::string last_option_;
   Words for_cli11_;
+  Words operands_;
   Steps steps_;
 };
+
+void check_operands(const Invocation& invocation) {
+  const std::string& name = invocation.subcommand;
+  const Words& operands = invocation.operands;
+  if (name == "check" && invocation.check.level && !operands.empty())
+    throw UsageError("--level chooses the built-in suite, and a plan replaces that");
+  if (name == "compare" && operands.empty() && isatty(STDIN_FILENO) != 0)
+    throw UsageError("compare needs reports: files, folders, or - for stdin");
+  if (name == "compare" && invocation.format > Format::json) throw UsageError("--format of compare is text or json");
+  if (name == "manual" && operands.size() != 1) throw UsageError("manual takes one of man, bash, zsh, fish");
+}
 
 void complete(Invocation& invocation) {
   const std::string& name = invocation.subcommand;
@@ -160,7 +185,7 @@ std::variant<Invocation, Reply> parse_command_line(const Words& words) {
 
   CLI::App app("Tells whether memory behaves on this machine and this PyTorch.", "memprobe");
   app.set_version_flag("--version", "memprobe " MEMPROBE_VERSION);
-  app.footer("Exit codes: 0 passed, 1 a finding, 2 bad usage, 3 could not check.");
+  app.footer(std::string("Examples:\n  memprobe check\n  memprobe topk --help\n\nExit codes: ") + kExitCodes);
   app.get_formatter()->column_width(30);
   app.require_subcommand(0, 1);
   for (const Option& option : common) add_option(app, option, "Common options");
@@ -181,6 +206,9 @@ std::variant<Invocation, Reply> parse_command_line(const Words& words) {
   if (app.get_subcommands().empty()) throw UsageError("a subcommand is needed\n\n" + app.help());
   invocation.subcommand = app.get_subcommands()[0]->get_name();
   invocation.steps = sorter.steps();
+  invocation.operands = sorter.operands();
+  invocation.common_words = sorter.common_words();
+  check_operands(invocation);
   complete(invocation);
   return invocation;
 }

@@ -35,9 +35,16 @@ void set_sanitizer(const std::string& text, RunOptions& run) {
       colon == std::string::npos ? 0 : parse_choice(text.substr(colon + 1), sanitizer_tool_names()));
 }
 
+Words format_names() { return {"text", "json", "jsonl", "junit", "prometheus"}; }
+
+Words expectation_names() {
+  Words names = finding_kind_names();
+  names.back() = "rejected";  // in place of `unexpected`, which only an expectation can give
+  return names;
+}
+
 Expectation parse_expectation(const std::string& text) {
-  Words choices = finding_kind_names();
-  choices.back() = "rejected";  // in place of `unexpected`, which only an expectation can give
+  const Words choices = expectation_names();
   const std::size_t index = parse_choice(text, choices);
   return {index + 1 == choices.size() ? std::nullopt : std::optional(static_cast<FindingKind>(index))};
 }
@@ -73,21 +80,24 @@ std::vector<Option> common_options(Invocation& target) {
   using Text = const std::string&;
   RunOptions& run = target.run;
   return {
-      {"--device", "LIST", "Where to run: cpu (default), cuda for every visible GPU, cuda:N, or all",
-       [&](Text text) { add_devices(text, run.devices); }},
+      {"--device",
+       "LIST",
+       "Where to run: cpu (default), cuda for every visible GPU, cuda:N, or all",
+       [&](Text text) { add_devices(text, run.devices); },
+       {"cpu", "cuda", "all"}},
       {"--torch", "PATH",
        "A venv or conda prefix, Python, torch package folder or unpacked LibTorch; repeat to compare (env "
        "MEMPROBE_TORCH)",
        [&](Text text) { run.torches.push_back(torch_path(text)); }},
       {"--load", "LIB", "A shared library of custom operators; may repeat",
        [&](Text text) { run.libraries.push_back(absolute_path(text)); }},
-      {"--sanitizer", "NAME",
+      {"--sanitizer",
+       "NAME",
        "auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU; or none",
-       [&](Text text) { set_sanitizer(text, run); }},
-      {"--format", "NAME", "text (default) or json",
-       [&](Text text) {
-         target.format = static_cast<Format>(parse_choice(text, {"text", "json"}));
-       }},
+       [&](Text text) { set_sanitizer(text, run); },
+       {"auto", "guard", "compute-sanitizer", "none"}},
+      {"--format", "NAME", "text (default), json, jsonl, junit or prometheus",
+       [&](Text text) { target.format = static_cast<Format>(parse_choice(text, format_names())); }, format_names()},
       {"--json", "", "Short for --format json", [&](Text) { target.format = Format::json; }},
       {"--output", "FILE", "Write the report there instead of to stdout",
        [&](Text text) { target.output = text == "-" ? "" : text; }},
@@ -98,9 +108,9 @@ std::vector<Option> common_options(Invocation& target) {
       {"--repro", "FILE.py", "Write a stand-alone PyTorch script for the first finding",
        [&](Text text) { target.repro = text; }},
       {"--expect", "KIND", "Count that kind of finding, or 'rejected', as a pass, and any other outcome as a fail",
-       [&](Text text) { run.expect = parse_expectation(text); }},
+       [&](Text text) { run.expect = parse_expectation(text); }, expectation_names()},
       {"--ignore", "KIND[:BUFFER]", "Accept a known finding and keep checking the rest; may repeat",
-       [&](Text text) { add_ignore_rules(text, run.ignore); }},
+       [&](Text text) { add_ignore_rules(text, run.ignore); }, finding_kind_names()},
       {"--seed", "N", "The same seed gives the same inputs (default 0)",
        [&](Text text) { run.seed = parse_count(text, 0, INT64_MAX); }},
       {"--threads", "N", "Threads for the kernels (default 1)",

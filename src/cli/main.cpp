@@ -5,13 +5,17 @@
 #include <csignal>
 #include <optional>
 
+#include "cli/check.h"
 #include "cli/command_line.h"
+#include "cli/manuals.h"
 #include "cli/output_file.h"
+#include "cli/planning.h"
 #include "cli/progress_line.h"
 #include "core/errors.h"
-#include "core/npy.h"
-#include "probes/selftest.h"
+#include "report/comparison_formats.h"
 #include "report/json.h"
+#include "report/junit.h"
+#include "report/prometheus.h"
 #include "report/repro_script.h"
 #include "report/tally.h"
 #include "report/text.h"
@@ -35,29 +39,9 @@ void tell(const std::string& message) {
   write_all(STDERR_FILENO, text);
 }
 
-TensorSpec read_npy(const std::string& path) {
-  try {
-    return parse_npy(absolute_path(path), map_file(path).text());
-  } catch (const CannotCheck& error) {
-    throw UsageError(error.what());
-  }
-}
-
-std::vector<Case> plan(const Invocation& invocation, const Catalog& catalog, const Settings& settings) {
-  const std::string& name = invocation.subcommand;
-  if (name == "align") return plan_align(invocation.align, settings);
-  if (name == "leak") return plan_leak(invocation.leak, catalog, read_npy, settings);
-  if (name == "topk") return plan_topk(invocation.topk, catalog, settings);
-  if (name == "roialign") return plan_roialign(invocation.roialign, catalog, settings);
-  if (name == "pin") return plan_pin(invocation.pin, settings);
-  if (name == "op") return {plan_op(invocation.steps, catalog, read_npy, settings)};
-  return plan_selftest({helper_path("libmemprobe-malloc-8.so"), helper_path("libmemprobe-malloc-16.so"),
-                        shared_path("selftest/planted_pin.py")},
-                       catalog, settings);
-}
-
 int prepare(const RunOptions& options) {
   if (options.torches.empty()) throw UsageError("prepare needs --torch PATH");
+  catch_interrupts();
   for (const std::string& path : options.torches) {
     const TorchInstall torch = find_torch_at(path);
     for (const TorchLibrary library : {TorchLibrary::adapter, TorchLibrary::selftest})
@@ -71,18 +55,39 @@ void print(const std::string& text) {
   if (!write_all(STDOUT_FILENO, text) && errno != EPIPE) throw CannotCheck(with_errno("cannot write to stdout", errno));
 }
 
-/// A report that cannot go to its file goes to stdout, so that the run is not lost.
-void deliver(const Report& report, Format format, const std::optional<OutputFile>& output) {
-  const std::string text = format == Format::json ? format_json(report) : format_text(report);
-  if (!output) return print(text);
-  try {
-    output->write(text);
-    tell(format_summary(report));
-  } catch (const CannotCheck&) {
-    print(text);
-    throw;
+/// Where a report goes. It is found to be writable before the work starts.
+class Destination {
+ public:
+  explicit Destination(const Invocation& invocation) : format_(invocation.format) {
+    if (!invocation.output.empty()) file_.emplace("--output", invocation.output);
   }
-}
+
+  /// JSON Lines on stdout are printed as the results come.
+  [[nodiscard]] bool streams() const { return format_ == Format::jsonl && !file_; }
+
+  /// What cannot go to its file goes to stdout, so that the run is not lost.
+  void deliver(const std::string& text) const {
+    const bool colour = format_ == Format::text && isatty(STDOUT_FILENO) != 0 &&
+                        environment_variable("NO_COLOR").empty() && environment_variable("TERM") != "dumb";
+    if (!file_) return print(colour ? with_colour(text) : text);
+    try {
+      file_->write(text);
+    } catch (const CannotCheck&) {
+      print(text);
+      throw;
+    }
+  }
+
+  void deliver(const Report& report) const {
+    const std::array formatters{format_text, format_json, format_json_lines, format_junit, format_prometheus};
+    if (!streams()) deliver(formatters.at(static_cast<std::size_t>(format_))(report));
+    if (file_) tell(format_summary(report));
+  }
+
+ private:
+  Format format_;
+  std::optional<OutputFile> file_;
+};
 
 void write_repro(const Run& run, const Invocation& invocation, const OutputFile& file) {
   if (!run.first_failure) return tell("nothing was found, so " + quote(invocation.repro) + " was not written");
@@ -90,23 +95,48 @@ void write_repro(const Run& run, const Invocation& invocation, const OutputFile&
   file.write(format_repro_script(*program_of(planned.work), result, invocation.run.libraries, invocation.run.threads));
 }
 
+int compare(const Invocation& invocation) {
+  const Destination destination(invocation);
+  const Comparison comparison = compare_reports(or_default<std::string>(invocation.operands, "-"), invocation.baseline);
+  destination.deliver(invocation.format == Format::json ? format_comparison_json(comparison)
+                                                        : format_comparison_text(comparison));
+  return comparison.exit_code();
+}
+
+Run run_cases(const Invocation& invocation, const std::optional<Checklist>& checklist, const Destination& destination) {
+  ProgressLine progress;
+  Observer observer{.progress = [&](std::size_t done, std::size_t total) { progress.update(done, total); }};
+  if (destination.streams()) {
+    observer.added = [&](const Report& report) {
+      progress.wipe();
+      print(format_json_line(report, report.results.back()));
+    };
+  }
+  if (checklist) return {checklist->run(observer)};
+  Session session(observer);
+  session.run(planner_for(invocation), invocation.run);
+  return session.finish();
+}
+
 int execute(const Invocation& invocation) {
   if (invocation.subcommand == "prepare") return prepare(invocation.run);
-  std::optional<OutputFile> output;
+  if (invocation.subcommand == "compare") return compare(invocation);
+  const Destination destination(invocation);
   std::optional<OutputFile> repro;
-  if (!invocation.output.empty()) output.emplace("--output", invocation.output);
+  std::optional<Checklist> checklist;
   if (!invocation.repro.empty()) repro.emplace("--repro", invocation.repro);
+  if (invocation.subcommand == "check") checklist.emplace(invocation);
+  if (invocation.subcommand == "manual" || invocation.check.list) {
+    destination.deliver(checklist ? checklist->as_plan() : generate_manual(invocation.operands[0]));
+    return 0;
+  }
 
-  const Run run = [&] {
-    ProgressLine progress;
-    return run_probe(
-        [&](const Catalog& catalog, const Settings& settings) { return plan(invocation, catalog, settings); },
-        invocation.run, [&](std::size_t done, std::size_t total) { progress.update(done, total); });
-  }();
+  catch_interrupts();
+  const Run run = run_cases(invocation, checklist, destination);
   throw_if_interrupted();
   const int exit_code = Tally(run.report).exit_code();
   try {
-    deliver(run.report, invocation.format, output);
+    destination.deliver(run.report);
     if (repro) write_repro(run, invocation, *repro);
   } catch (const CannotCheck& error) {
     tell(error.what());
@@ -125,7 +155,6 @@ void prepare_process() {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);
-  catch_interrupts();
 }
 
 int run(const Words& words) {

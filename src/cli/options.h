@@ -15,7 +15,19 @@
 
 namespace memprobe {
 
-enum class Format { text, json };
+inline constexpr const char* kExitCodes = "0 passed, 1 a finding or a difference, 2 bad usage, 3 could not check.";
+
+enum class Format { text, json, jsonl, junit, prometheus };
+
+enum class Level { quick, standard, deep };
+
+struct CheckOptions {
+  std::optional<Level> level;
+  bool requires_torch = false;
+  std::size_t required_gpus = 0;
+  bool list = false;
+  Words only;
+};
 
 /// All that a command line says.
 struct Invocation {
@@ -30,7 +42,13 @@ struct Invocation {
   TopkOptions topk;
   RoiAlignOptions roialign;
   PinOptions pin;
-  Steps steps;  ///< the `OP ARG...` of `op` and `leak`
+  bool quick_selftest = false;
+  CheckOptions check;
+  std::string baseline;
+
+  Words operands;      ///< plans or reports
+  Words common_words;  ///< the common options that shape a run, each as `--name=value`
+  Steps steps;         ///< the `OP ARG...` of `op` and `leak`
 };
 
 struct Option {
@@ -39,15 +57,22 @@ struct Option {
   std::string help;
   /// Called for each occurrence. Throws a UsageError that says what it accepts.
   std::function<void(const std::string&)> apply;
+  Words choices;  ///< for shells to complete
 };
+
+/// What a subcommand takes besides options.
+enum class Operands { none, calls, words };
 
 struct Subcommand {
   std::string name;
   std::string description;
   std::string epilogue;
   std::vector<Option> options;
-  bool takes_operator = false;
+  Operands operands = Operands::none;
 };
+
+/// Whether the subcommand is a probe, as opposed to one that runs or reads others.
+bool runs_cases(const std::string& subcommand);
 
 /// A `--torch` value that holds in any working directory. A bare name that is no file here is a Python on the PATH.
 std::string torch_path(const std::string& text);

@@ -12,7 +12,6 @@
 #include "core/errors.h"
 #include "core/numbers.h"
 #include "core/text.h"
-#include "runner/interrupt.h"
 
 namespace memprobe {
 namespace {
@@ -49,9 +48,7 @@ OutputFile::OutputFile(const std::string& option, std::string path) : path_(std:
   if (descriptor || (exists && !fs::is_regular_file(path_, ignored))) {
     direct_ = UniqueFd(descriptor ? fcntl(static_cast<int>(*descriptor), F_DUPFD_CLOEXEC, 0)
                                   : open(path_.c_str(), O_WRONLY | O_CLOEXEC));
-    const int error_number = errno;
-    throw_if_interrupted();
-    if (!direct_) throw refusal(error_number);
+    if (!direct_) throw refusal(errno);
     return;
   }
   path_ = target;

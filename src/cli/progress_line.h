@@ -14,8 +14,10 @@ class ProgressLine {
   ProgressLine() = default;
   ProgressLine(const ProgressLine&) = delete;
   ProgressLine& operator=(const ProgressLine&) = delete;
-  ~ProgressLine() {
-    if (shown_) write_all(STDERR_FILENO, "\r\033[K");
+  ~ProgressLine() { wipe(); }
+
+  void wipe() {
+    if (std::exchange(shown_, false)) write_all(STDERR_FILENO, "\r\033[K");
   }
 
   void update(std::size_t done, std::size_t total) {

@@ -42,8 +42,10 @@ std::int64_t parse_alignment(std::string_view text) {
   return alignment;
 }
 
+Words malloc_names() { return {"jemalloc", "tcmalloc", "mimalloc"}; }
+
 std::string parse_malloc(Text text) {
-  const Words names{"jemalloc", "tcmalloc", "mimalloc"};
+  const Words names = malloc_names();
   if (const auto index = find_choice(text, names)) return names[*index];
   std::error_code ignored;
   if (text.find('/') != std::string::npos || fs::exists(text, ignored)) return absolute_path(text);
@@ -71,9 +73,9 @@ Subcommand align_command(AlignOptions& align) {
               append(align.alignments, parse_list(text, parse_alignment, [](std::int64_t value) { return 2 * value; }));
             }},
            {"--allocator", "LIST", join(allocator_names(), ", ") + " (default: all of the device's but torch)",
-            [&](Text text) { append_each(align.allocators, text, parse_allocator); }},
+            [&](Text text) { append_each(align.allocators, text, parse_allocator); }, allocator_names()},
            {"--malloc", "NAME|PATH", "Run under jemalloc, tcmalloc, mimalloc or the allocator in that library",
-            [&](Text text) { align.malloc = parse_malloc(text); }},
+            [&](Text text) { align.malloc = parse_malloc(text); }, malloc_names()},
            {"--samples", "N", "Blocks alive at once in each case (default 1000)",
             [&](Text text) { align.samples = parse_integer(text, 1, kMaxSamples); }},
            {"--file", "PATH", "Load a segment of this file into each block, and check its bytes too",
@@ -83,13 +85,14 @@ Subcommand align_command(AlignOptions& align) {
 }
 
 Option dtype_option(std::vector<Dtype>& dtypes, const std::string& choices) {
-  return {"--dtype", "LIST", choices + " (default f32)", [&](Text text) { append_each(dtypes, text, parse_dtype); }};
+  return {"--dtype", "LIST", choices + " (default f32)", [&](Text text) { append_each(dtypes, text, parse_dtype); },
+          dtype_names()};
 }
 
 Option layout_option(std::vector<Layout>& layouts, const std::string& whose) {
   return {"--layout", "LIST",
           "Of " + whose + ": contiguous (default), transposed, strided, offset, expanded, channels_last",
-          [&](Text text) { append_each(layouts, text, parse_layout); }};
+          [&](Text text) { append_each(layouts, text, parse_layout); }, layout_names()};
 }
 
 Subcommand leak_command(LeakOptions& leak) {
@@ -112,7 +115,7 @@ Subcommand leak_command(LeakOptions& leak) {
             [&](Text text) { leak.iterations = parse_integer(text, 1); }},
            {"--tolerance", "SIZE", "Steady growth to accept over --iterations calls (default 0)",
             [&](Text text) { leak.tolerance_bytes = parse_size(text); }}},
-          true};
+          Operands::calls};
 }
 
 Subcommand topk_command(TopkOptions& topk) {
@@ -131,7 +134,7 @@ Subcommand topk_command(TopkOptions& topk) {
        dtype_option(topk.dtypes, "f16, bf16, f32, f64, i8, u8, i16, i32, i64, qu8, qi8, qi32"),
        layout_option(topk.layouts, "the input"),
        {"--values", "LIST", "random (default), equal, ascending, descending, nan, inf",
-        [&, parse_values](Text text) { append_each(topk.values, text, parse_values); }},
+        [&, parse_values](Text text) { append_each(topk.values, text, parse_values); }, topk_values_names()},
        {"--smallest", "", "Select the smallest instead of the largest", [&](Text) { topk.smallest = true; }},
        {"--unsorted", "", "Do not ask for sorted output", [&](Text) { topk.unsorted = true; }}}};
 }
@@ -162,10 +165,11 @@ Box parse_box(Text text) {
   return box;
 }
 
-Layout parse_box_layout(Text text) {
-  return static_cast<Layout>(
-      parse_choice(text, {layout_names().begin(), layout_names().begin() + static_cast<int>(Layout::expanded)}));
+Words box_layout_names() {
+  return {layout_names().begin(), layout_names().begin() + static_cast<int>(Layout::expanded)};
 }
+
+Layout parse_box_layout(Text text) { return static_cast<Layout>(parse_choice(text, box_layout_names())); }
 
 Subcommand roialign_command(RoiAlignOptions& roi) {
   return {"roialign",
@@ -182,7 +186,7 @@ Subcommand roialign_command(RoiAlignOptions& roi) {
            dtype_option(roi.dtypes, "f16, f32, f64, qu8, qi8, qi32"),
            layout_option(roi.layouts, "the input or gradient"),
            {"--box-layout", "LIST", "Of the boxes: contiguous (default), transposed, strided, offset",
-            [&](Text text) { append_each(roi.box_layouts, text, parse_box_layout); }},
+            [&](Text text) { append_each(roi.box_layouts, text, parse_box_layout); }, box_layout_names()},
            {"--spatial-scale", "X", "From box to image coordinates (default 1)",
             [&](Text text) { roi.spatial_scale = parse_positive_real(text); }},
            {"--sampling-ratio", "N", "Samples a bin along each axis; 0 or less adapts to the box (default -1)",
@@ -220,6 +224,37 @@ Subcommand pin_command(PinOptions& pin) {
         [&](Text text) { pin.function = parse_pin_function(text); }}}};
 }
 
+void add_requirement(Text text, CheckOptions& check) {
+  const std::string what = lowercase(text);
+  if (what != "torch" && what != "cuda" && !what.starts_with("cuda:"))
+    throw UsageError(quote(text) + " is not one of torch, cuda, cuda:COUNT");
+  check.requires_torch = check.requires_torch || what == "torch";
+  if (what != "torch")
+    check.required_gpus = static_cast<std::size_t>(what == "cuda" ? 1 : parse_integer(what.substr(5), 1));
+}
+
+Subcommand check_command(CheckOptions& check) {
+  const Words levels{"quick", "standard", "deep"};
+  return {"check",
+          "Run the built-in suite over all five probes, or plans of your own",
+          "PLAN... are text files of memprobe command lines, or - for stdin. Common options hold for each line.\n\n"
+          "Examples:\n  memprobe check --level quick\n  memprobe check --require torch --require cuda:8 --format "
+          "junit\n  memprobe check --list > site.plan",
+          {{"--level", "NAME", "quick, standard (default) or deep",
+            [&, levels](Text text) { check.level = static_cast<Level>(parse_choice(text, levels)); }, levels},
+           {"--require",
+            "LIST",
+            "torch, cuda or cuda:COUNT: what is an error to lack, and not a skip",
+            [&](Text text) {
+              for (const std::string& item : split(text, ',')) add_requirement(item, check);
+            },
+            {"torch", "cuda"}},
+           {"--list", "", "Print the lines as a plan, and run nothing", [&](Text) { check.list = true; }},
+           {"--only", "GLOB", "Keep the cases whose probe or id matches; may repeat",
+            [&](Text text) { check.only.push_back(text); }}},
+          Operands::words};
+}
+
 constexpr const char* kOperatorHelp = R"(OP ARG... [--then OP ARG...]...
   OP is a dispatcher name, such as aten::add.Tensor. Arguments follow its schema, in order or as name=value.
   f32:2x3            a seeded random tensor     i64:4=0,1,2,9   given values     i64:100=0..49  a range
@@ -232,15 +267,39 @@ Examples:
 
 }  // namespace
 
+bool runs_cases(const std::string& subcommand) {
+  return find_choice(subcommand, {"align", "leak", "topk", "roialign", "pin", "op", "selftest"}).has_value();
+}
+
 std::vector<Subcommand> subcommands(Invocation& target) {
   return {align_command(target.align),
           leak_command(target.leak),
           topk_command(target.topk),
           roialign_command(target.roialign),
           pin_command(target.pin),
-          {"op", "Run any dispatcher operator under every detector", kOperatorHelp, {}, true},
-          {"selftest", "Prove the detectors on planted faults and their clean twins", "", {}},
-          {"prepare", "Build the adapter for --torch into this installation, for nodes that have no compiler", "", {}}};
+          {"op", "Run any dispatcher operator under every detector", kOperatorHelp, {}, Operands::calls},
+          {"selftest",
+           "Prove the detectors on planted faults and their clean twins",
+           "Examples:\n  memprobe selftest\n  memprobe selftest --device cuda",
+           {{"--quick", "", "Leave out the faults that need Python or a timeout",
+             [&](Text) { target.quick_selftest = true; }}}},
+          check_command(target.check),
+          {"compare",
+           "Group hosts whose reports agree, and show the odd ones",
+           "REPORT... are files, folders or - for stdin, in JSON or JSON Lines.\n\nExamples:\n  srun --label memprobe "
+           "check --json | memprobe compare -\n  memprobe compare today.json --baseline monday.json",
+           {{"--baseline", "REPORT", "Show what is new, fixed and missing since this report",
+             [&](Text text) { target.baseline = text; }}},
+           Operands::words},
+          {"prepare",
+           "Build the adapter for --torch into this installation, for nodes that have no compiler",
+           "Examples:\n  memprobe prepare --torch /opt/venv",
+           {}},
+          {"manual",
+           "Print the man page, or the completions for bash, zsh or fish",
+           "Examples:\n  memprobe manual man\n  memprobe manual fish",
+           {},
+           Operands::words}};
 }
 
 }  // namespace memprobe

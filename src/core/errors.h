@@ -16,4 +16,9 @@ class CannotCheck : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// How the message of a CannotCheck starts when the machine simply lacks something, which `check` takes for a `skip`.
+inline constexpr const char* kNoTorch = "no LibTorch: ";
+inline constexpr const char* kNoTorchvision = "no torchvision: ";
+inline constexpr const char* kNoCuda = "no CUDA ";
+
 }  // namespace memprobe

@@ -45,7 +45,7 @@ std::size_t printable_length(std::string_view text) {
   }
   constexpr std::array<std::uint32_t, 5> kLeast{0, 0, 0xa0, 0x800, 0x10000};
   const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return code >= kLeast.at(length) && code <= 0x10ffff && !surrogate ? length : 0;
+  return code >= kLeast.at(length) && code <= 0x10ffff && !surrogate && (code | 1U) != 0xffff ? length : 0;
 }
 
 std::string shell_word(const std::string& word) {

@@ -134,7 +134,7 @@ Finding finding_of(const Record& record, FindingKind kind, const std::string& de
                   .message = record.headline.substr(0, record.headline.find(" access at ")),
                   .stack = stack_of(record)};
   if (has(record.headline, " access at ")) {
-    const std::string_view other = record.details.empty() ? "" : record.details[0];
+    const std::string other = record.details.empty() ? "" : record.details[0];
     finding.message += fmt::format(" access {} access", other.substr(0, other.find(" access at ")));
   }
   std::optional<std::int64_t> address;

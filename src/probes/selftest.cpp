@@ -104,11 +104,13 @@ std::vector<Planted> planted_faults(const PlantedFiles& files, const Catalog& ca
 
 }  // namespace
 
-std::vector<Case> plan_selftest(const PlantedFiles& files, const Catalog& catalog, const Settings& settings) {
+std::vector<Case> plan_selftest(const PlantedFiles& files, bool quick, const Catalog& catalog,
+                                const Settings& settings) {
   std::vector<Case> cases;
   for (const Planted& fault : planted_faults(files, catalog, settings)) {
     for (const bool planted : {true, false}) {
       Case planned = fault.make(planted);
+      if (quick && (fault.kind == FindingKind::hang || std::holds_alternative<BatchRequest>(planned.work))) continue;
       planned.probe = "selftest";
       planned.name = fault.name + (planted ? "/planted" : "/clean");
       planned.title = fault.name + (planted ? ", planted" : ", clean twin");

@@ -12,6 +12,8 @@ struct PlantedFiles {
 };
 
 /// Planted faults that must be found, each followed by a clean twin that must pass.
-std::vector<Case> plan_selftest(const PlantedFiles& files, const Catalog& catalog, const Settings& settings);
+/// `quick` leaves out those that need Python or a timeout.
+std::vector<Case> plan_selftest(const PlantedFiles& files, bool quick, const Catalog& catalog,
+                                const Settings& settings);
 
 }  // namespace memprobe

@@ -71,6 +71,22 @@ Json json_of(const Platform& platform) {
 
 }  // namespace
 
+std::string format_json_line(const Report& report, const Result& result) {
+  Json line{{"schema", kSchemaVersion},
+            {"host", report.platform.host},
+            {"started", report.started},
+            {"version", report.version}};
+  line.update(json_of(result));
+  line["platform"] = json_of(report.platform);
+  return line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string format_json_lines(const Report& report) {
+  std::string lines;
+  for (const Result& result : report.results) lines += format_json_line(report, result);
+  return lines;
+}
+
 std::string format_json(const Report& report) {
   const Tally tally(report);
   Json root{{"schema", kSchemaVersion},

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <sstream>
 
 #include "core/names.h"
 #include "core/text.h"
@@ -58,9 +59,14 @@ class Page {
   }
 
   void passes(const Results& results) {
-    if (results.size() > kMaxTableRows)
-      return line(fmt::format("pass  {}  {} cases; --json lists them", results[0]->probe, results.size()));
     std::vector<Words> rows;
+    if (results.size() > kMaxTableRows) {
+      std::map<std::pair<std::string, std::string>, std::size_t> counts;
+      for (const Result* result : results) ++counts[{result->probe, result->device}];
+      for (const auto& [where, count] : counts)
+        rows.push_back({"pass", where.first, where.second, counted(count, "case")});
+      return table(rows);
+    }
     Words notes;
     for (const Result* result : results) {
       std::string summary = result->summary;
@@ -187,6 +193,21 @@ std::vector<Words> version_table(const Report& report) {
 
 }  // namespace
 
+std::string with_colour(const std::string& text) {
+  static const std::map<std::string, const char*> colours{{"pass", "32"},    {"most", "32"},    {"FAIL", "1;31"},
+                                                          {"ODD", "1;31"},   {"ERROR", "1;33"}, {"skip", "2"},
+                                                          {"rejected", "33"}};
+  std::string coloured;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    const auto colour = colours.find(line.substr(0, line.find("  ")));
+    if (colour != colours.end())
+      line.replace(0, colour->first.size(), fmt::format("\033[{}m{}\033[0m", colour->second, colour->first));
+    coloured += line + "\n";
+  }
+  return coloured;
+}
+
 std::string format_summary(const Report& report) {
   const Tally tally(report);
   Words counts;
@@ -219,7 +240,7 @@ std::string format_summary(const Report& report) {
   }
   if (used("guard-bands")) context.emplace_back("guard bands");
   if (used("process-watch") && !used("input-hash")) context.emplace_back("no memory checks");
-  if (used("address") && report.results[0].probe == "align" && report.results[0].device == "cpu")
+  if (any_result([](const Result& result) { return result.probe == "align" && result.device == "cpu"; }))
     context.push_back("malloc from " + report.platform.malloc);
   if (!report.platform.preload.empty()) context.push_back("LD_PRELOAD=" + report.platform.preload);
   return printable(fmt::format("{} in {:.{}f} s{}", join(counts, ", "), report.duration_seconds,

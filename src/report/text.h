@@ -9,6 +9,9 @@ namespace memprobe {
 /// For people. Quiet cases fold into a table, and findings come last, where they do not scroll away.
 std::string format_text(const Report& report);
 
+/// Colours the verdicts that start lines of a text report or comparison.
+std::string with_colour(const std::string& text);
+
 /// The last line of the text: "1 failed, 7 passed in 0.3 s (torch 2.13.0, guard pages)".
 std::string format_summary(const Report& report);
 

@@ -1,5 +1,5 @@
 add_library(memprobe_runner STATIC
-  compute_sanitizer.cpp devices.cpp elf_needs.cpp executor.cpp
+  bench.cpp compute_sanitizer.cpp devices.cpp elf_needs.cpp executor.cpp
   installation.cpp interrupt.cpp library_cache.cpp machine.cpp process.cpp
   python_worker.cpp reproduce.cpp session.cpp sweep.cpp symbols.cpp torch_environment.cpp torch_install.cpp worker.cpp)
 target_link_libraries(memprobe_runner PUBLIC memprobe_os memprobe_probes PRIVATE PkgConfig::libdw Threads::Threads)

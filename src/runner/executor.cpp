@@ -91,7 +91,6 @@ Worker& Executor::allocator_worker(const Case& planned) {
     serving = worker.malloc_library();
     if (by_name ? fs::path(serving).filename().string().starts_with("lib" + planned.malloc)
                 : fs::equivalent(serving, library, error)) {
-      preloaded_malloc_ = serving;
       return worker;
     }
   }
@@ -123,6 +122,7 @@ Result Executor::run_once(const Case& planned, Request request, Worker& worker) 
   settings.max_memory_bytes = limits.max_memory_bytes;
   const Observation seen = worker.run(request, limits);
   Result result = judge(planned, seen, settings);
+  if (!planned.malloc.empty()) result.malloc = worker.malloc_library();
 
   const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
   const auto kind = has_findings(result) ? std::optional(first_finding(result).kind) : std::nullopt;

@@ -23,9 +23,6 @@ class Executor {
   /// How many cases it pays to hand to `run` at once.
   [[nodiscard]] std::size_t batch_size() const { return sanitizes_gpu() ? 64 : 1; }
 
-  /// The library that served malloc for the last case with `--malloc`.
-  [[nodiscard]] const std::string& preloaded_malloc() const { return preloaded_malloc_; }
-
  private:
   struct Slot {
     WorkerSpec spec;
@@ -52,7 +49,6 @@ class Executor {
   const Settings& settings_;
   ComputeSanitizer sanitizer_;
   std::vector<Slot> slots_;
-  std::string preloaded_malloc_;
   bool placement_suspect_ = false;  ///< the last run's outcome may be due to tensors placed to the byte
 };
 

@@ -65,7 +65,9 @@ std::uint64_t cgroup_free_bytes(const std::string& root, const CgroupFiles& file
 Platform describe_platform() {
   utsname system{};
   uname(&system);
-  return {.host = system.nodename,
+  // Several Slurm nodes can share a host name, and the scheduler's name is the one that an administrator acts on.
+  const std::string node = environment_variable("SLURMD_NODENAME");
+  return {.host = node.empty() ? system.nodename : node,
           .arch = system.machine,
           .kernel = system.release,
           .libc = libc_version(),

@@ -27,6 +27,8 @@ struct RunOptions {
   std::vector<IgnoreRule> ignore;
   std::uint64_t sweep = 0;
   bool shrink = false;
+  bool may_install_torch = true;
+  bool in_plan = false;  ///< it is one line of many, and does not speak for the platform
 };
 
 /// Turns a probe's own options into cases for one LibTorch. Throws UsageError.

@@ -1,14 +1,23 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <memory>
 #include <optional>
 
-#include "runner/run_options.h"
+#include "runner/bench.h"
+#include "runner/devices.h"
 
 namespace memprobe {
 
-/// Hears how many of how many cases are done, from one thread at a time.
-using Progress = std::function<void(std::size_t done, std::size_t total)>;
+/// Each is called from one thread at a time.
+struct Observer {
+  Progress progress = [](std::size_t, std::size_t) {};
+  /// May change a result before it is kept.
+  std::function<void(Result&)> adjust = [](Result&) {};
+  /// Hears of each result once it is the last of the report.
+  std::function<void(const Report&)> added = [](const Report&) {};
+};
 
 struct Run {
   Report report;
@@ -16,7 +25,46 @@ struct Run {
   std::optional<Outcome> first_failure;
 };
 
-/// Plans and runs a probe on each LibTorch and device. Throws UsageError before any case has run, and Interrupted.
-Run run_probe(const Planner& plan, const RunOptions& options, const Progress& progress);
+/// Gathers the results of one or more probes into a report. Every function may throw Interrupted.
+class Session {
+ public:
+  explicit Session(Observer observer);
+
+  /// Plans and runs a probe on each device and LibTorch. Throws a UsageError before any of its cases has run.
+  void run(const Planner& plan, const RunOptions& options);
+  /// These add a result that is an `error` unless the machine has what they ask for.
+  void require_torch(const RunOptions& options);
+  void require_gpus(std::size_t count);
+
+  Run finish();
+
+ private:
+  void run_on(const Device& device, const Planner& plan, const RunOptions& options, const Settings& settings);
+  void add(Outcome outcome, const std::string& device, const RunOptions& options, const std::string& torch_path);
+  void add_requirement(const std::string& name, const std::string& obstacle);
+  void add_to_platform(const TorchInstall& torch);
+  void keep(Result result);
+
+  Observer observer_;
+  Clock::time_point started_ = Clock::now();
+  Symbolizer symbolizer_;
+  Run run_;
+  std::string inherited_malloc_;
+  std::map<std::string, int> id_uses_;
+};
+
+/// How many cases a probe has, found without a LibTorch or a GPU. Throws a UsageError for options that make no sense.
+std::size_t count_cases(const Planner& plan, const RunOptions& options);
+
+/// Binds the operator calls of many probes without running them, loading each LibTorch once.
+class CallChecker {
+ public:
+  /// Throws a UsageError when no LibTorch takes the calls. `options` must outlive this.
+  void check(const Planner& plan, const RunOptions& options);
+
+ private:
+  Symbolizer symbolizer_;
+  std::map<std::pair<Words, Words>, std::vector<std::unique_ptr<Bench>>> benches_;
+};
 
 }  // namespace memprobe

@@ -7,8 +7,8 @@
 
 namespace memprobe {
 
-TorchEnvironment::TorchEnvironment(std::string path, Words user_libraries)
-    : path_(std::move(path)), user_libraries_(std::move(user_libraries)) {}
+TorchEnvironment::TorchEnvironment(std::string path, Words user_libraries, bool may_install)
+    : path_(std::move(path)), user_libraries_(std::move(user_libraries)), may_install_(may_install) {}
 
 TorchInstall TorchEnvironment::install(bool may_install) {
   const std::scoped_lock lock(mutex_);
@@ -23,7 +23,8 @@ TorchInstall TorchEnvironment::found() {
 void TorchEnvironment::require_cuda() {
   const TorchInstall torch = install();
   if (torch.library("libtorch_cuda.so").empty()) {
-    throw CannotCheck("torch " + torch.version + " is a CPU-only build; give --torch one that was built for CUDA");
+    throw CannotCheck(kNoCuda + std::string("in LibTorch: torch ") + torch.version +
+                      " is a CPU-only build; give --torch one that was built for CUDA");
   }
 }
 
@@ -32,12 +33,14 @@ const TorchInstall& TorchEnvironment::find(bool may_install) {
   if (!failure_.empty()) throw CannotCheck(failure_);
   try {
     install_ = path_.empty() ? find_default_torch() : find_torch_at(path_);
-    if (!install_ && may_install) install_ = set_up_default_torch();
+    if (!install_ && may_install && may_install_) install_ = set_up_default_torch();
   } catch (const CannotCheck& error) {
     failure_ = error.what();
     throw;
   }
-  if (!install_) throw CannotCheck("no PyTorch was found; name one with --torch PATH");
+  if (!install_)
+    throw CannotCheck(kNoTorch +
+                      std::string("python3 cannot import torch; name one with --torch PATH or MEMPROBE_TORCH"));
   return *install_;
 }
 
@@ -87,7 +90,7 @@ Words TorchEnvironment::libraries_of_namespace(const std::string& name) {
   if (const fs::path built = install_->library("libtorchvision.so"); found.empty() && !built.empty())
     found.push_back(built);
   if (found.empty())
-    throw CannotCheck("torchvision is not installed with torch " + install_->version +
+    throw CannotCheck(kNoTorchvision + std::string("torchvision is not installed with torch ") + install_->version +
                       "; install it, or --load its library");
   std::sort(found.begin(), found.end());
   return found;

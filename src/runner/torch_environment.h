@@ -17,7 +17,7 @@ namespace memprobe {
 class TorchEnvironment {
  public:
   /// An empty `path` stands for the default LibTorch.
-  TorchEnvironment(std::string path, Words user_libraries);
+  TorchEnvironment(std::string path, Words user_libraries, bool may_install);
 
   /// `may_install` allows a download when there is no LibTorch.
   TorchInstall install(bool may_install = true);
@@ -41,6 +41,7 @@ class TorchEnvironment {
   std::mutex mutex_;
   std::string path_;
   Words user_libraries_;
+  bool may_install_;
   std::optional<TorchInstall> install_;
   std::string failure_;
   LibraryCache cache_;

@@ -57,7 +57,7 @@ Value* wrap(c10::IValue held) { return new Value{std::move(held)}; }
 Value* wrap_list(std::vector<c10::IValue> items) {
   c10::impl::GenericList list(c10::AnyType::get());
   for (c10::IValue& held : items) list.push_back(std::move(held));
-  return wrap(std::move(list));
+  return wrap(list);
 }
 
 void remember_failure() noexcept {

@@ -26,7 +26,7 @@ void* driver_library() {
   static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
   if (library != nullptr) return library;
   const char* why = dlerror();
-  throw CannotCheck(fmt::format("no CUDA driver: {}; install NVIDIA's driver, or start the container with its GPUs",
+  throw CannotCheck(fmt::format("{}driver: {}; install NVIDIA's driver, or start the container with its GPUs", kNoCuda,
                                 why == nullptr ? "libcuda.so.1 does not load" : why));
 }
 
@@ -61,6 +61,7 @@ int initialise() {
   const Outcome started = MEMPROBE_CU(cuInit, 0U);
   if (started.code == CUDA_ERROR_STUB_LIBRARY) {
     throw CannotCheck(
+        kNoCuda + std::string("driver: ") +
         "libcuda.so.1 is the CUDA Toolkit's stub, not a driver; take its stubs folder out of LD_LIBRARY_PATH, and "
         "install NVIDIA's driver");
   }
@@ -70,7 +71,7 @@ int initialise() {
   if (started.ok()) MEMPROBE_CU(cuDeviceGetCount, &count).check();
   if (count > 0) return count;
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  throw CannotCheck("no CUDA device: the driver sees no GPU" +
+  throw CannotCheck(kNoCuda + std::string("device: the driver sees no GPU") +
                     (visible == nullptr ? "" : " with CUDA_VISIBLE_DEVICES=" + quote(visible)));
 }
 

@@ -8,6 +8,7 @@ namespace {
 
 [[noreturn]] void refuse() {
   throw CannotCheck(
+      kNoCuda + std::string("support: ") +
       "this memprobe was built without CUDA's headers, so it cannot use a CUDA driver; configure it again with "
       "-DMEMPROBE_CUDA_INCLUDE=FOLDER");
 }

@@ -66,13 +66,14 @@ def test_common_options_go_before_or_after_the_subcommand():
     assert checked(finished.stdout, finished.returncode)["results"][0]["params"]["size_bytes"] == 4096
 
 
-@pytest.mark.parametrize("name", ["align", "leak", "topk", "roialign", "pin", "op", "selftest"])
+@pytest.mark.parametrize("name", ["align", "leak", "topk", "roialign", "pin", "op", "selftest", "check", "compare"])
 def test_help_lists_the_subcommand_and_its_options(name):
     assert name in run("--help").stdout
     finished = run(f"{name} --help")
     assert finished.returncode == 0
     assert f"memprobe {name}" in finished.stdout
     assert "--json" in finished.stdout
+    assert "Examples:" in finished.stdout
 
 
 def test_ids_are_stable_and_leave_the_allocator_in_use_out():

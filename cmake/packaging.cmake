@@ -1,0 +1,17 @@
+# What is installed besides the programs, and the .deb and .tar.gz that `cpack` makes of it all.
+
+install(FILES man/memprobe.1 DESTINATION share/man/man1)
+install(FILES completions/memprobe.bash DESTINATION share/bash-completion/completions RENAME memprobe)
+install(FILES completions/_memprobe DESTINATION share/zsh/vendor-completions)
+install(FILES completions/memprobe.fish DESTINATION share/fish/vendor_completions.d)
+install(FILES LICENSE README.md DESTINATION share/doc/memprobe)
+install(DIRECTORY docs deploy DESTINATION share/doc/memprobe USE_SOURCE_PERMISSIONS)
+
+set(CPACK_GENERATOR DEB TGZ)
+set(CPACK_PACKAGE_CONTACT "The memprobe maintainers")
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION devel)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "g++")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libjemalloc2, libmimalloc2.0, libtcmalloc-minimal4")
+include(CPack)

@@ -1,0 +1,82 @@
+# shellcheck shell=bash
+# Made by `memprobe manual bash`.
+_memprobe() {
+  local current=${COMP_WORDS[COMP_CWORD]} option=${COMP_WORDS[COMP_CWORD - 1]} command='' word listed='' files=0
+  local commands='align leak topk roialign pin op selftest check compare prepare manual' words='--help --device --torch --load --sanitizer --format --json --output --sweep --shrink --repro --expect --ignore --seed --threads --jobs --timeout --max-memory'
+  for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
+    [[ -z $command && " $commands " == *" $word "* ]] && command=$word
+  done
+  [[ $current == = ]] && current=''
+  [[ $option == = ]] && option=${COMP_WORDS[COMP_CWORD - 2]}
+  case $command:$option in
+    align:--size) words='' files=0 ;;
+    align:--alignment) words='' files=0 ;;
+    align:--allocator) words='malloc calloc realloc new aligned_alloc posix_memalign aligned_new mmap torch device pitched stream_ordered page_locked' files=0 ;;
+    align:--malloc) words='jemalloc tcmalloc mimalloc' files=1 ;;
+    align:--samples) words='' files=0 ;;
+    align:--file) words='' files=1 ;;
+    align:--offset) words='' files=0 ;;
+    leak:--shape) words='' files=0 ;;
+    leak:--nnz) words='' files=0 ;;
+    leak:--dtype) words='f16 bf16 f32 f64 c32 c64 c128 i8 u8 i16 u16 i32 u32 i64 u64 bool qu8 qi8 qi32' files=0 ;;
+    leak:--layout) words='contiguous transposed strided offset expanded channels_last sparse csr' files=0 ;;
+    leak:--alpha) words='' files=0 ;;
+    leak:--iterations) words='' files=0 ;;
+    leak:--tolerance) words='' files=0 ;;
+    topk:--shape) words='' files=0 ;;
+    topk:--k) words='' files=0 ;;
+    topk:--dim) words='' files=0 ;;
+    topk:--dtype) words='f16 bf16 f32 f64 c32 c64 c128 i8 u8 i16 u16 i32 u32 i64 u64 bool qu8 qi8 qi32' files=0 ;;
+    topk:--layout) words='contiguous transposed strided offset expanded channels_last sparse csr' files=0 ;;
+    topk:--values) words='random equal ascending descending nan inf' files=0 ;;
+    roialign:--shape) words='' files=0 ;;
+    roialign:--rois) words='' files=0 ;;
+    roialign:--box) words='' files=0 ;;
+    roialign:--output-size) words='' files=0 ;;
+    roialign:--dtype) words='f16 bf16 f32 f64 c32 c64 c128 i8 u8 i16 u16 i32 u32 i64 u64 bool qu8 qi8 qi32' files=0 ;;
+    roialign:--layout) words='contiguous transposed strided offset expanded channels_last sparse csr' files=0 ;;
+    roialign:--box-layout) words='contiguous transposed strided offset' files=0 ;;
+    roialign:--spatial-scale) words='' files=0 ;;
+    roialign:--sampling-ratio) words='' files=0 ;;
+    pin:--size) words='' files=0 ;;
+    pin:--batch) words='' files=0 ;;
+    pin:--pin-fn) words='' files=0 ;;
+    check:--level) words='quick standard deep' files=0 ;;
+    check:--require) words='torch cuda' files=0 ;;
+    check:--only) words='' files=0 ;;
+    compare:--baseline) words='' files=1 ;;
+    *:--device) words='cpu cuda all' files=0 ;;
+    *:--torch) words='' files=1 ;;
+    *:--load) words='' files=1 ;;
+    *:--sanitizer) words='auto guard compute-sanitizer none' files=0 ;;
+    *:--format) words='text json jsonl junit prometheus' files=0 ;;
+    *:--output) words='' files=1 ;;
+    *:--sweep) words='' files=0 ;;
+    *:--repro) words='' files=1 ;;
+    *:--expect) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang rejected' files=0 ;;
+    *:--ignore) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang unexpected' files=0 ;;
+    *:--seed) words='' files=0 ;;
+    *:--threads) words='' files=0 ;;
+    *:--jobs) words='' files=0 ;;
+    *:--timeout) words='' files=0 ;;
+    *:--max-memory) words='' files=0 ;;
+    align:*) words+=' --size --alignment --allocator --malloc --samples --file --offset' files=0 ;;
+    leak:*) words+=' --shape --nnz --dtype --layout --alpha --uncoalesced --in-place --iterations --tolerance' files=1 ;;
+    topk:*) words+=' --shape --k --dim --dtype --layout --values --smallest --unsorted' files=0 ;;
+    roialign:*) words+=' --shape --rois --box --output-size --dtype --layout --box-layout --spatial-scale --sampling-ratio --aligned --backward' files=0 ;;
+    pin:*) words+=' --size --batch --pin-fn' files=0 ;;
+    op:*) words+=' ' files=1 ;;
+    selftest:*) words+=' --quick' files=0 ;;
+    check:*) words+=' --level --require --list --only' files=1 ;;
+    compare:*) words+=' --baseline' files=1 ;;
+    prepare:*) words+=' ' files=0 ;;
+    manual:*) words+=' ' files=1 ;;
+    *) words+=" --version $commands" ;;
+  esac
+  [[ $current == *,* ]] && listed=${current%,*},
+  [[ $words == --help* && -n $command && $current != -* ]] && ((files)) && words=''
+  mapfile -t COMPREPLY < <(compgen -P "$listed" -W "$words" -- "${current##*,}"; ((files)) && compgen -f -- "$current")
+  ((files)) && compopt -o filenames 2>/dev/null
+  return 0
+}
+complete -F _memprobe memprobe

@@ -1,0 +1,130 @@
+#include "cli/check.h"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "cli/command_line.h"
+#include "cli/planning.h"
+#include "cli/suites.h"
+#include "core/errors.h"
+#include "core/plan_text.h"
+#include "os/files.h"
+
+namespace memprobe {
+namespace {
+
+/// The options given to `check` hold for each line that does not give its own.
+Words with_defaults(Words words, const Words& defaults) {
+  const Words own = words;
+  for (const std::string& option : defaults) {
+    const std::string name = option.substr(0, option.find('='));
+    const bool overridden = std::any_of(
+        own.begin(), own.end(), [&](const std::string& word) { return word == name || word.starts_with(name + "="); });
+    const bool adds_up = name == "--load" || name == "--ignore";
+    const bool for_selftest = std::find(own.begin(), own.end(), "selftest") != own.end();
+    if ((adds_up || !overridden) && !(for_selftest && (name == "--ignore" || name == "--expect")))
+      words.insert(words.begin(), option);
+  }
+  return words;
+}
+
+Invocation parse_line(const Words& words, const Words& defaults) {
+  auto parsed = parse_command_line(with_defaults(words, defaults));
+  auto* invocation = std::get_if<Invocation>(&parsed);
+  if (invocation == nullptr || !runs_cases(invocation->subcommand))
+    throw UsageError("a plan holds only align, leak, topk, roialign, pin, op and selftest");
+  if (!invocation->output.empty() || !invocation->repro.empty())
+    throw UsageError("a plan gives one report, so --output and --repro do not go on its lines");
+  return std::move(*invocation);
+}
+
+template <typename Work>
+auto at_place(const std::string& place, Work work) {
+  try {
+    return work();
+  } catch (const UsageError& error) {
+    throw UsageError(place + ": " + error.what());
+  }
+}
+
+}  // namespace
+
+Checklist::Checklist(const Invocation& check) : check_(check) {
+  const Words& defaults = check.common_words;
+  const bool chose_device = std::any_of(defaults.begin(), defaults.end(),
+                                        [](const std::string& word) { return word.starts_with("--device="); });
+  if (check.operands.empty())
+    add_plan("the suite", suite_plan(check.check.level.value_or(Level::standard), !chose_device));
+  for (const std::string& path : check.operands) {
+    const auto bytes = read_file(path == "-" ? "/dev/stdin" : path, kMaxPlanBytes + 1);
+    if (!bytes) throw UsageError(with_errno("cannot read the plan " + quote(path), errno));
+    add_plan(path == "-" ? "stdin" : path, *bytes);
+  }
+  if (lines_.empty())
+    throw UsageError(check.check.only.empty() ? "the plan has no command in it"
+                                              : "--only matches no probe and no case's id; --list shows the suite");
+}
+
+void Checklist::add_plan(const std::string& name, const std::string& bytes) {
+  for (const PlanLine& written : parse_plan(bytes, name)) {
+    Line line{fmt::format("{}:{}", name, written.number), written.words};
+    const std::size_t cases = at_place(line.place, [&] {
+      line.invocation = parse_line(written.words, check_.common_words);
+      return count_cases(planner_of(line), line.invocation.run);
+    });
+    line.invocation.run.may_install_torch = false;
+    line.invocation.run.in_plan = true;
+    if (cases != 0) lines_.push_back(std::move(line));
+  }
+}
+
+Planner Checklist::planner_of(const Line& line) const {
+  return [this, &line](const Catalog& catalog, const Settings& settings) {
+    std::vector<Case> cases = planner_for(line.invocation)(catalog, settings);
+    const auto is_wanted = [&](const Case& planned) {
+      const std::string id = case_id(planned, settings.gpu ? fmt::format("cuda:{}", *settings.gpu) : "cpu");
+      return std::any_of(check_.check.only.begin(), check_.check.only.end(), [&](const std::string& glob) {
+        return fnmatch(glob.c_str(), id.c_str(), 0) == 0 || fnmatch(glob.c_str(), planned.probe.c_str(), 0) == 0;
+      });
+    };
+    if (!check_.check.only.empty()) std::erase_if(cases, std::not_fn(is_wanted));
+    return cases;
+  };
+}
+
+std::string Checklist::as_plan() const {
+  std::string plan;
+  for (const Line& line : lines_) plan += shell_command(line.words) + "\n";
+  return plan;
+}
+
+void Checklist::excuse_if_missing(Result& result) const {
+  const CheckOptions& options = check_.check;
+  const bool no_torch = result.reason.starts_with(kNoTorch) || result.reason.starts_with(kNoTorchvision);
+  const bool no_gpu = result.reason.starts_with(kNoCuda);
+  if (result.status == Status::fail || result.status == Status::pass || (!no_torch && !no_gpu)) return;
+  result.status = (no_torch ? options.requires_torch : options.required_gpus > 0) ? Status::error : Status::skip;
+}
+
+void Checklist::bind_calls() const {
+  CallChecker calls;
+  for (const Line& line : lines_) {
+    if (!line.invocation.steps.empty())
+      at_place(line.place, [&] { calls.check(planner_of(line), line.invocation.run); });
+  }
+}
+
+Report Checklist::run(const Observer& observer) const {
+  bind_calls();
+  Observer adjusting = observer;
+  adjusting.adjust = [this](Result& result) { excuse_if_missing(result); };
+  Session session(adjusting);
+  if (check_.check.requires_torch) session.require_torch(check_.run);
+  if (check_.check.required_gpus > 0) session.require_gpus(check_.check.required_gpus);
+  for (const Line& line : lines_) at_place(line.place, [&] { session.run(planner_of(line), line.invocation.run); });
+  return session.finish().report;
+}
+
+}  // namespace memprobe

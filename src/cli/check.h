@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/options.h"
+#include "runner/session.h"
+
+namespace memprobe {
+
+/// The lines that `check` runs: its plans, or the built-in suite.
+class Checklist {
+ public:
+  /// Throws a UsageError that names the file and line of the first bad one.
+  explicit Checklist(const Invocation& check);
+
+  [[nodiscard]] std::string as_plan() const;
+  /// First binds every operator call, so that a bad one too stops the run before it starts.
+  [[nodiscard]] Report run(const Observer& observer) const;
+
+ private:
+  struct Line {
+    std::string place;  ///< `FILE:LINE`
+    Words words;
+    Invocation invocation;
+  };
+
+  void add_plan(const std::string& name, const std::string& bytes);
+  [[nodiscard]] Planner planner_of(const Line& line) const;
+  void bind_calls() const;
+  void excuse_if_missing(Result& result) const;
+
+  const Invocation& check_;
+  std::vector<Line> lines_;
+};
+
+}  // namespace memprobe

@@ -1,0 +1,230 @@
+#include "fleet/fleet.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <unistd.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "core/errors.h"
+#include "core/plan_text.h"
+#include "fleet/report_stream.h"
+#include "os/files.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::int64_t kNewestSchema = 1;
+
+bool shares_a_key(const Table& a, const Table& b) {
+  return std::any_of(b.begin(), b.end(), [&](const auto& entry) {
+    const auto found = std::lower_bound(a.begin(), a.end(), Table::value_type(entry.first, 0));
+    return found != a.end() && found->first == entry.first;
+  });
+}
+
+Table joined(Table a, const Table& b) {
+  a.insert(a.end(), b.begin(), b.end());
+  return a;
+}
+
+}  // namespace
+
+/// Takes from a report, or from one line of JSON Lines, just what a comparison needs. It builds no tree.
+class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
+ public:
+  explicit Summary(Fleet& fleet) : fleet_(fleet) {}
+
+  std::int64_t schema = 0;
+  bool has_results = false;
+  std::string host;
+  std::string started;
+  Table outcomes;
+  Table facts;
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(number_integer_t /*value*/) override { return true; }
+  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+  bool start_array(std::size_t /*size*/) override { return true; }
+  bool end_array() override { return true; }
+  bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
+                   const nlohmann::detail::exception& /*error*/) override {
+    return false;
+  }
+
+  bool start_object(std::size_t /*size*/) override {
+    ++depth_;
+    return true;
+  }
+
+  bool key(string_t& name) override {
+    if (depth_ <= path_.size()) path_[depth_ - 1] = name;
+    has_results = has_results || (depth_ == 1 && name == "results");
+    return true;
+  }
+
+  bool number_unsigned(number_unsigned_t value) override {
+    if (depth_ == 1 && path_[0] == "schema") schema = static_cast<std::int64_t>(value);
+    if (depth_ == 2 && path_[0] == "platform") add_fact(path_[1], std::to_string(value));
+    return true;
+  }
+
+  bool string(string_t& value) override {
+    const std::size_t level = path_[0] == "results" ? 1 : 0;  // of a result's own fields
+    if (depth_ == level + 1 && path_[level] == "id") id_ = value;
+    if (depth_ == level + 1 && path_[level] == "status") status_ = value;
+    if (depth_ == level + 2 && path_[level + 1] == "kind" && path_[level] == "findings") kinds_.push_back(value);
+    if (depth_ == 1 && path_[0] == "started") started = value;
+    if (depth_ == 1 && path_[0] == "host") host = value;
+    if (depth_ == 1 && path_[0] == "version") add_fact("memprobe", value);
+    if (depth_ == 2 && path_[0] == "platform") path_[1] == "host" ? void(host = value) : add_fact(path_[1], value);
+    if (depth_ == 3 && path_[0] == "platform" && path_[2] != "uuid") gpu_facts_["gpu " + path_[2]].push_back(value);
+    return true;
+  }
+
+  bool end_object() override {
+    if (depth_ == (path_[0] == "results" && depth_ > 1 ? 2 : 1) && !id_.empty()) add_result();
+    if (--depth_ > 0) return true;
+    for (const auto& [name, values] : gpu_facts_) {
+      const bool alike = std::count(values.begin(), values.end(), values[0]) == std::ssize(values);
+      add_fact(name, alike ? fmt::format("{} x {}", values.size(), values[0]) : join(values, ", "));
+    }
+    return true;
+  }
+
+ private:
+  void add_fact(const std::string& name, const std::string& value) {
+    facts.emplace_back(fleet_.number_of(name), fleet_.number_of(value));
+  }
+
+  void add_result() {
+    std::sort(kinds_.begin(), kinds_.end());
+    kinds_.erase(std::unique(kinds_.begin(), kinds_.end()), kinds_.end());
+    outcomes.emplace_back(fleet_.number_of(id_),
+                          fleet_.number_of(kinds_.empty() ? status_ : status_ + " (" + join(kinds_, ", ") + ")"));
+    id_.clear();
+    kinds_.clear();
+  }
+
+  Fleet& fleet_;
+  std::size_t depth_ = 0;  ///< in objects; arrays do not count
+  std::array<std::string, 3> path_;
+  std::string id_;
+  std::string status_;
+  Words kinds_;
+  std::map<std::string, Words> gpu_facts_;
+};
+
+std::uint32_t Fleet::number_of(std::string_view text) {
+  if (const auto known = numbers_.find(text); known != numbers_.end()) return known->second;
+  const auto number = static_cast<std::uint32_t>(texts_.size());
+  return numbers_[texts_.emplace_back(text)] = number;
+}
+
+const Table* Fleet::shared(Table table) {
+  std::sort(table.begin(), table.end());
+  table.erase(std::unique(table.begin(), table.end()), table.end());
+  return &tables_.try_emplace(std::move(table)).first->first;
+}
+
+bool Fleet::read_stream(int fd, const std::string& name) {
+  struct Lines {
+    std::string host;
+    std::string place;
+    Table outcomes;
+    Table facts;
+  };
+  std::map<std::string, Lines> by_run;
+  const std::size_t before = runs_.size() + problems_.size();
+  const auto place_of = [&](const ReportStream::Where& where) {
+    return fmt::format("{}:{}{}", name, where.line, where.label.empty() ? "" : " (task " + where.label + ")");
+  };
+  const auto on_cut = [&](std::string_view json, const ReportStream::Where& where) {
+    Summary summary(*this);
+    nlohmann::json::sax_parse(json, &summary);
+    problems_.push_back(fmt::format("{}: the report{} is cut off or damaged", place_of(where),
+                                    summary.host.empty() ? "" : " of " + summary.host));
+  };
+  const auto on_object = [&](std::string_view json, const ReportStream::Where& where) {
+    Summary summary(*this);
+    if (!nlohmann::json::sax_parse(json, &summary))
+      return json.find("\"schema\"") == std::string_view::npos ? void() : on_cut(json, where);
+    if (summary.schema == 0 || (!summary.has_results && summary.outcomes.empty()))
+      return;  // some other program's log line
+    if (summary.schema > kNewestSchema)
+      return problems_.push_back(fmt::format("{}: schema {} needs a newer memprobe", place_of(where), summary.schema));
+    if (summary.has_results)
+      return runs_.push_back({summary.host, place_of(where), shared(summary.outcomes), shared(summary.facts)});
+    Lines& lines =
+        by_run
+            .try_emplace(join({where.label, summary.host, summary.started}, "\n"), Lines{summary.host, place_of(where)})
+            .first->second;
+    lines.outcomes.push_back(summary.outcomes[0]);
+    lines.facts = summary.facts;  // later lines know more, such as the LibTorch
+  };
+
+  ReportStream stream(on_object, on_cut);
+  std::string buffer(std::size_t{1} << 17U, '\0');
+  std::string wide;  // PowerShell's `>` writes UTF-16
+  bool first = true;
+  for (ssize_t count = 0; (count = ::read(fd, buffer.data(), buffer.size())) != 0; first = false) {
+    if (count < 0) throw CannotCheck(errno_text(errno));
+    const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
+    !wide.empty() || (first && is_utf16(bytes)) ? void(wide += bytes) : stream.feed(bytes);
+  }
+  stream.feed(decode_text(wide));
+  stream.finish();
+  for (auto& [key, lines] : by_run)
+    runs_.push_back({lines.host, lines.place, shared(std::move(lines.outcomes)), shared(std::move(lines.facts))});
+  return runs_.size() + problems_.size() > before;
+}
+
+void Fleet::read(const std::string& path) {
+  namespace fs = std::filesystem;
+  const auto read_one = [&](const std::string& name, bool must_hold_a_report) {
+    const UniqueFd file(name == "-" ? dup(STDIN_FILENO) : open(name.c_str(), O_RDONLY | O_CLOEXEC));
+    const std::string shown = name == "-" ? "stdin" : name;
+    try {
+      if (!file) throw CannotCheck(errno_text(errno));
+      if (!read_stream(file.get(), shown) && must_hold_a_report)
+        problems_.push_back(shown + ": it holds no report in JSON or JSON Lines");
+    } catch (const std::runtime_error& error) {
+      problems_.push_back(shown + ": " + error.what());
+    }
+  };
+  std::error_code error;
+  if (path != "-" && !fs::exists(path, error)) throw UsageError(quote(path) + " does not exist");
+  if (path == "-" || !fs::is_directory(path, error)) return read_one(path, true);
+  std::vector<fs::path> files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
+    if (entry.is_regular_file(error) && !entry.path().filename().string().starts_with('.'))
+      files.push_back(entry.path());
+  }
+  std::sort(files.begin(), files.end());
+  const std::size_t before = runs_.size() + problems_.size();
+  for (const fs::path& file : files) read_one(file, file.extension() == ".json" || file.extension() == ".jsonl");
+  if (runs_.size() + problems_.size() == before) problems_.push_back(path + ": the folder holds no report");
+}
+
+std::vector<Fleet::Host> Fleet::take_hosts() {
+  std::vector<Host> hosts;
+  std::unordered_map<std::string, std::size_t> latest;
+  for (const Run& run : std::exchange(runs_, {})) {
+    const auto [entry, is_new] = latest.try_emplace(run.host, hosts.size());
+    if (Host* known = is_new ? nullptr : &hosts[entry->second];
+        known != nullptr && !shares_a_key(*known->outcomes, *run.outcomes)) {
+      known->outcomes = shared(joined(*known->outcomes, *run.outcomes));
+      known->facts = shared(joined(*known->facts, *run.facts));
+      continue;
+    }
+    entry->second = hosts.size();
+    hosts.push_back({is_new ? run.host : fmt::format("{} ({})", run.host, run.place), run.outcomes, run.facts});
+  }
+  return hosts;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,114 @@
+#include "fleet/report_stream.h"
+
+#include <algorithm>
+
+namespace memprobe {
+namespace {
+
+/// srun breaks longer lines, and labels each piece.
+constexpr std::size_t kSrunLineBytes = 1000;
+
+std::string_view unindented(std::string_view text) {
+  std::size_t start = 0;
+  while (start < text.size() && (text[start] == ' ' || text[start] == '\t')) ++start;
+  return text.substr(start);
+}
+
+bool starts_object(std::string_view text) {
+  if (!text.starts_with('{')) return false;
+  text = unindented(text.substr(1));
+  return text.empty() || text[0] == '"';
+}
+
+/// Whether a line inside an indented object is part of it, and not a log line that came between.
+bool looks_like_json(std::string_view text) {
+  if (text.empty() || text[0] == '"' || text[0] == '{') return true;
+  if (text[0] == '}' || text[0] == ']') return true;
+  const std::string_view value = text.substr(0, text.size() - (text.ends_with(',') ? 1 : 0));
+  return value == "true" || value == "false" || value == "null" || value == "[" || value == "[]" ||
+         value.find_first_not_of("0123456789+-.eE") == std::string_view::npos;
+}
+
+}  // namespace
+
+void ReportStream::feed(std::string_view bytes) {
+  for (auto end = bytes.find('\n'); end != std::string_view::npos; end = bytes.find('\n')) {
+    take_line(partial_line_.empty() ? bytes.substr(0, end) : std::string_view(partial_line_.append(bytes, 0, end)));
+    partial_line_.clear();
+    bytes.remove_prefix(end + 1);
+  }
+  if (partial_line_.size() < kMaxObjectBytes) partial_line_ += bytes;
+}
+
+void ReportStream::finish() {
+  feed("\n");
+  for (auto& entry : tasks_) {
+    if (entry.second.depth > 0) cut(entry.second);
+  }
+}
+
+void ReportStream::take_line(std::string_view line) {
+  ++line_number_;
+  if (line.ends_with('\r')) line.remove_suffix(1);
+  if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
+  const std::string_view bare = unindented(line);
+  const auto digits = static_cast<std::size_t>(
+      std::find_if(bare.begin(), bare.end(), [](char c) { return c < '0' || c > '9'; }) - bare.begin());
+  const bool labelled = digits > 0 && (bare.substr(digits).starts_with(": ") || bare.substr(digits) == ":");
+  const std::string_view label = labelled ? bare.substr(0, digits) : "";
+  auto task = tasks_.find(label);
+  if (task == tasks_.end()) task = tasks_.emplace(label, Task{.where = {std::string(label)}}).first;
+  const std::string_view content = labelled ? bare.substr(std::min(digits + 2, bare.size())) : line;
+  take_content(task->second, content);
+  task->second.continues = labelled && content.size() >= kSrunLineBytes && task->second.depth > 0;
+  if (task->second.in_string && !task->second.continues) cut(task->second);
+}
+
+void ReportStream::take_content(Task& task, std::string_view content) {
+  if (task.depth > 0 && !task.continues) {
+    // What is nested is indented, so a brace in the first column starts the next report.
+    if (starts_object(content)) cut(task);
+    content = unindented(content);
+    if (!looks_like_json(content)) return;
+  }
+  while (!content.empty()) {
+    if (task.depth == 0) {
+      const bool indented = unindented(content).size() < content.size();
+      content = unindented(content);
+      if (task.orphaned && indented) return;
+      task.orphaned = indented && content.starts_with("\"reproduce\":");
+      task.where.line = line_number_;
+      if (task.orphaned) on_cut_("", task.where);
+      if (!starts_object(content)) return;
+    }
+    content = scan(task, content);
+  }
+}
+
+std::string_view ReportStream::scan(Task& task, std::string_view content) {
+  for (std::size_t i = 0; i < content.size(); ++i) {
+    const char c = content[i];
+    if (task.in_string) {
+      task.in_string = task.escaped || c != '"';
+      task.escaped = !task.escaped && c == '\\';
+    } else if (c == '"') {
+      task.in_string = true;
+    } else if (c == '{') {
+      ++task.depth;
+    } else if (c == '}' && --task.depth == 0) {
+      on_object_(task.text.append(content, 0, i + 1), task.where);
+      task.text = {};
+      return content.substr(i + 1);
+    }
+  }
+  task.text += content;
+  if (task.text.size() > kMaxObjectBytes) cut(task);
+  return {};
+}
+
+void ReportStream::cut(Task& task) {
+  on_cut_(task.text, task.where);
+  task = {.where = task.where, .orphaned = true};
+}
+
+}  // namespace memprobe

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <variant>
+
+#include "core/errors.h"
+#include "runner/executor.h"
+
+namespace memprobe {
+
+/// Hears how many of how many cases are done, from one thread at a time.
+using Progress = std::function<void(std::size_t done, std::size_t total)>;
+
+/// How many workers the options ask for.
+unsigned job_count(const RunOptions& options);
+
+/// One LibTorch on one device, and the workers that run cases on it.
+class Bench {
+ public:
+  using Sink = std::function<void(Outcome)>;
+
+  Bench(std::string torch_path, Symbolizer& symbolizer, const RunOptions& options, Settings settings);
+
+  [[nodiscard]] const std::string& torch_path() const { return torch_path_; }
+  [[nodiscard]] TorchInstall torch() { return torch_.found(); }
+
+  /// Remembers what it is told, refusals too.
+  Catalog catalog();
+
+  /// Gives `sink` the outcomes in the cases' order: each as it ends, or all at the end of a sweep.
+  void run(std::vector<Case> cases, const Progress& progress, const Sink& sink);
+
+ private:
+  void run_cases(Executor& executor, std::span<Outcome> outcomes) const;
+  /// Appends the cases' outcomes. `finished` hears, from one thread at a time, how many at the front are complete.
+  void run_all(std::vector<Case> cases, std::vector<Outcome>& outcomes,
+               const std::function<void(std::size_t)>& finished);
+
+  std::string torch_path_;
+  TorchEnvironment torch_;
+  Symbolizer& symbolizer_;
+  const RunOptions& options_;
+  const Settings settings_;
+  Executor executor_;
+  std::map<std::string, std::variant<Description, CannotCheck>> descriptions_;
+};
+
+}  // namespace memprobe

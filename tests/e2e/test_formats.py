@@ -1,0 +1,126 @@
+"""Each format is read by its real consumer, with a path and a message that are as awkward as they can be."""
+
+import json
+import os
+import pty
+import shutil
+import socket
+import subprocess
+import time
+import urllib.request
+
+import junitparser
+import pytest
+from support import BINARY, ROOT, run
+
+AWKWARD = os.fsdecode(b"a\"b'<&>\\\n\x1b[31m\xff\xef\xbf\xbf.so")
+
+
+def tool(name):
+    if not shutil.which(name):
+        pytest.skip(f"needs {name}; scripts/test installs it")
+    return name
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    """Runs a plan that gives a pass, a fail, a skip and an error."""
+    plan = (
+        "align --allocator malloc\nalign --allocator malloc --malloc jemalloc\nalign --allocator device\ntopk --k 1\n"
+    )
+    env = {"MEMPROBE_TORCH": str(tmp_path / AWKWARD), "SLURMD_NODENAME": AWKWARD}
+    return lambda form, *more: run(f"check - --format {form}", *more, input=plan, env=env).stdout
+
+
+def test_jq_reads_one_result_a_line(mixed):
+    lines = mixed("jsonl")
+    program = "[.schema, .status, (.host | length > 0), (.started | length)]"
+    read = subprocess.check_output([tool("jq"), "-c", program], input=lines, text=True)
+    assert [json.loads(line) for line in read.splitlines()] == [
+        [1, s, True, 20] for s in ("pass", "fail", "skip", "error")
+    ]
+    assert lines.count("\n") == 4
+
+
+def test_a_line_is_printed_as_its_result_ends(python, faulty):
+    command = [BINARY, "check", "-", "--format", "jsonl", *faulty]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        process.stdin.write("pin --size 4k\nop faulty::run f32:1 hang --timeout 600\n")
+        process.stdin.close()
+        assert json.loads(process.stdout.readline())["probe"] == "pin"
+        assert process.poll() is None
+        process.terminate()
+
+
+def test_a_junit_parser_keeps_failures_errors_and_skips_apart(mixed):
+    suites = junitparser.JUnitXml.fromstring(mixed("junit").encode())
+    cases = [case for suite in suites for case in suite]
+    assert (suites.tests, suites.failures, suites.errors, suites.skipped) == (4, 1, 1, 1)
+    assert [[type(r).__name__ for r in case.result] for case in cases] == [[], ["Failure"], ["Skipped"], ["Error"]]
+    assert len({case.name for case in cases}) == 4
+    assert "a\"b'<&>\\\\x0a\\x1b[31m\\xff" in cases[3].result[0].message
+
+
+def test_promtool_accepts_the_metrics_and_the_alert_rules(mixed):
+    subprocess.run([tool("promtool"), "check", "metrics"], input=mixed("prometheus"), text=True, check=True)
+    subprocess.run(["promtool", "test", "rules", "alerts_test.yml"], cwd=ROOT / "deploy/prometheus", check=True)
+
+
+def test_node_exporter_serves_the_textfile(mixed, tmp_path):
+    mixed("prometheus", "--output", tmp_path / "memprobe.prom")
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    flags = ["--collector.disable-defaults", "--collector.textfile", f"--collector.textfile.directory={tmp_path}"]
+    with subprocess.Popen([tool("prometheus-node-exporter"), f"--web.listen-address={address}", *flags]) as exporter:
+        served = ""
+        try:
+            for _ in range(200):
+                try:
+                    served = (
+                        urllib.request.build_opener(urllib.request.ProxyHandler({}))
+                        .open(f"http://{address}/metrics")
+                        .read()
+                        .decode()
+                    )
+                    break
+                except OSError:
+                    time.sleep(0.05)
+        finally:
+            exporter.terminate()
+    assert "node_textfile_scrape_error 0" in served
+    assert 'memprobe_findings{device="cpu",kind="misaligned",probe="align"} 1' in served
+    assert "\nmemprobe_last_run_timestamp_seconds " in served
+
+
+def test_systemd_accepts_the_units(tmp_path):
+    for unit in (ROOT / "deploy/systemd").iterdir():
+        (tmp_path / unit.name).write_text(unit.read_text().replace("ExecStart=memprobe", f'ExecStart="{BINARY}"'))
+    subprocess.run([tool("systemd-analyze"), "verify", "--man=no", *tmp_path.iterdir()], check=True)
+
+
+def on_terminal(line, stream, **env):
+    ours, theirs = pty.openpty()
+    streams = {"stdout": subprocess.DEVNULL, stream: theirs}
+    subprocess.run([BINARY, *line.split()], env={**os.environ, "TERM": "xterm", "NO_COLOR": "", **env}, **streams)
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        return terminal.read(65536)
+
+
+def test_colour_and_progress_are_for_terminals_only(mixed):
+    assert b"\x1b[32mpass" in on_terminal("pin --size 4k", "stdout")
+    assert b"\x1b" not in on_terminal("pin --size 4k", "stdout", NO_COLOR="1")
+    assert b"\x1b" not in on_terminal("pin --size 4k --json", "stdout")
+    assert b"8/8 cases" in on_terminal("align --size 2", "stderr")
+    assert run("align --size 2").stderr == ""
+    assert "\x1b" not in mixed("text")
+
+
+@pytest.mark.parametrize("form", ["text", "jsonl"])
+def test_a_closed_pipe_is_met_in_silence(form):
+    reader, writer = os.pipe()
+    os.close(reader)
+    finished = subprocess.run([BINARY, "align", "--format", form], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (finished.returncode, finished.stderr) == (0, b"")
