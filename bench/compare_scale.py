@@ -20,6 +20,7 @@ def measure(report: str, hosts: int) -> float:
         for i in range(hosts):
             text = report.replace("HOST", f"node{i}")
             Path(folder, f"{i}.json").write_text(text if i % 100 else text.replace('"skip"', '"pass"'))
+        os.sync()  # writing them back would compete for the cores
         started = time.perf_counter()
         process = subprocess.Popen([BINARY, "compare", folder], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)

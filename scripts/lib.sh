@@ -36,7 +36,7 @@ allocator_packages=(libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4)
 build_packages=(g++ cmake make pkg-config libcli11-dev nlohmann-json3-dev libfmt-dev libdw-dev libpugixml-dev)
 # shellcheck disable=SC2034
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-dev
-  jq prometheus prometheus-node-exporter zsh fish mandoc systemd dpkg-dev file)
+  jq zsh fish mandoc systemd dpkg-dev file)
 
 # build_memprobe TARGET [CMAKE_OPTION...]
 build_memprobe() {

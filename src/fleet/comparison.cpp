@@ -18,10 +18,10 @@ bool was_checked(const std::string& outcome) { return outcome == "pass" || is_fa
 std::vector<Difference> differences(const Fleet& fleet, const Table& here, const Table& there) {
   Table changed;
   std::set_symmetric_difference(here.begin(), here.end(), there.begin(), there.end(), std::back_inserter(changed));
-  std::map<std::uint32_t, Difference> by_id;
+  std::map<std::string_view, Difference> by_id;
   for (const auto& entry : changed) {
     Difference& difference =
-        by_id.try_emplace(entry.first, Difference{fleet.text(entry.first), kAbsent, kAbsent}).first->second;
+        by_id.try_emplace(fleet.text(entry.first), Difference{fleet.text(entry.first), kAbsent, kAbsent}).first->second;
     (std::binary_search(here.begin(), here.end(), entry) ? difference.here : difference.there) =
         fleet.text(entry.second);
   }
@@ -129,11 +129,11 @@ int Comparison::exit_code() const {
 
 Comparison compare_reports(const Words& paths, const std::string& baseline) {
   Fleet fleet;
-  if (!baseline.empty()) fleet.read(baseline);
+  if (!baseline.empty()) fleet.read({baseline});
   const std::vector<Fleet::Host> base = fleet.take_hosts();
   if (grouped(fleet, base).size() > 1)
     throw UsageError("--baseline: " + quote(baseline) + " holds reports that disagree; give one");
-  for (const std::string& path : paths) fleet.read(path);
+  fleet.read(paths);
   const std::vector<Fleet::Host> hosts = fleet.take_hosts();
 
   Comparison comparison{.has_baseline = !base.empty(), .problems = fleet.problems()};

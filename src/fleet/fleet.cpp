@@ -6,7 +6,10 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <atomic>
 #include <filesystem>
+#include <future>
+#include <thread>
 
 #include "core/errors.h"
 #include "core/plan_text.h"
@@ -25,6 +28,32 @@ bool shares_a_key(const Table& a, const Table& b) {
   });
 }
 
+struct Source {
+  std::string path;
+  bool must_hold_a_report;  ///< false for what else may lie in a folder of reports
+};
+
+std::vector<Source> sources_under(const Words& paths) {
+  namespace fs = std::filesystem;
+  std::vector<Source> sources;
+  std::error_code error;
+  for (const std::string& path : paths) {
+    if (path != "-" && !fs::exists(path, error)) throw UsageError(quote(path) + " does not exist");
+    if (path == "-" || !fs::is_directory(path, error)) {
+      sources.push_back({path, true});
+      continue;
+    }
+    const auto first = std::ssize(sources);
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
+      const fs::path& file = entry.path();
+      if (!entry.is_regular_file(error) || file.filename().string().starts_with('.')) continue;
+      sources.push_back({file, file.extension() == ".json" || file.extension() == ".jsonl"});
+    }
+    std::sort(sources.begin() + first, sources.end(), [](const Source& a, const Source& b) { return a.path < b.path; });
+  }
+  return sources;
+}
+
 Table joined(Table a, const Table& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
@@ -38,6 +67,7 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   explicit Summary(Fleet& fleet) : fleet_(fleet) {}
 
   std::int64_t schema = 0;
+  bool has_schema = false;
   bool has_results = false;
   std::string host;
   std::string started;
@@ -47,7 +77,9 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   bool null() override { return true; }
   bool boolean(bool /*value*/) override { return true; }
   bool number_integer(number_integer_t /*value*/) override { return true; }
-  bool number_float(number_float_t /*value*/, const string_t& /*text*/) override { return true; }
+  bool number_float(number_float_t value, const string_t& /*text*/) override {
+    return value < 0 || value > 1e15 || number_unsigned(static_cast<number_unsigned_t>(value));
+  }
   bool binary(binary_t& /*value*/) override { return true; }
   bool start_array(std::size_t /*size*/) override { return true; }
   bool end_array() override { return true; }
@@ -63,6 +95,7 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
 
   bool key(string_t& name) override {
     if (depth_ <= path_.size()) path_[depth_ - 1] = name;
+    has_schema = has_schema || (depth_ == 1 && name == "schema");
     has_results = has_results || (depth_ == 1 && name == "results");
     return true;
   }
@@ -120,6 +153,7 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
 };
 
 std::uint32_t Fleet::number_of(std::string_view text) {
+  const std::scoped_lock lock(mutex_);
   if (const auto known = numbers_.find(text); known != numbers_.end()) return known->second;
   const auto number = static_cast<std::uint32_t>(texts_.size());
   return numbers_[texts_.emplace_back(text)] = number;
@@ -128,10 +162,11 @@ std::uint32_t Fleet::number_of(std::string_view text) {
 const Table* Fleet::shared(Table table) {
   std::sort(table.begin(), table.end());
   table.erase(std::unique(table.begin(), table.end()), table.end());
+  const std::scoped_lock lock(mutex_);
   return &tables_.try_emplace(std::move(table)).first->first;
 }
 
-bool Fleet::read_stream(int fd, const std::string& name) {
+void Fleet::read_stream(int fd, const std::string& name, Content& content) {
   struct Lines {
     std::string host;
     std::string place;
@@ -139,26 +174,27 @@ bool Fleet::read_stream(int fd, const std::string& name) {
     Table facts;
   };
   std::map<std::string, Lines> by_run;
-  const std::size_t before = runs_.size() + problems_.size();
   const auto place_of = [&](const ReportStream::Where& where) {
     return fmt::format("{}:{}{}", name, where.line, where.label.empty() ? "" : " (task " + where.label + ")");
   };
   const auto on_cut = [&](std::string_view json, const ReportStream::Where& where) {
     Summary summary(*this);
     nlohmann::json::sax_parse(json, &summary);
-    problems_.push_back(fmt::format("{}: the report{} is cut off or damaged", place_of(where),
-                                    summary.host.empty() ? "" : " of " + summary.host));
+    content.problems.push_back(fmt::format("{}: the report{} is cut off or damaged", place_of(where),
+                                           summary.host.empty() ? "" : " of " + summary.host));
   };
   const auto on_object = [&](std::string_view json, const ReportStream::Where& where) {
     Summary summary(*this);
     if (!nlohmann::json::sax_parse(json, &summary))
       return json.find("\"schema\"") == std::string_view::npos ? void() : on_cut(json, where);
-    if (summary.schema == 0 || (!summary.has_results && summary.outcomes.empty()))
+    if (!summary.has_schema || (!summary.has_results && summary.outcomes.empty()))
       return;  // some other program's log line
+    if (summary.schema == 0) return on_cut(json, where);
     if (summary.schema > kNewestSchema)
-      return problems_.push_back(fmt::format("{}: schema {} needs a newer memprobe", place_of(where), summary.schema));
+      return content.problems.push_back(
+          fmt::format("{}: schema {} needs a newer memprobe", place_of(where), summary.schema));
     if (summary.has_results)
-      return runs_.push_back({summary.host, place_of(where), shared(summary.outcomes), shared(summary.facts)});
+      return content.runs.push_back({summary.host, place_of(where), shared(summary.outcomes), shared(summary.facts)});
     Lines& lines =
         by_run
             .try_emplace(join({where.label, summary.host, summary.started}, "\n"), Lines{summary.host, place_of(where)})
@@ -179,35 +215,45 @@ bool Fleet::read_stream(int fd, const std::string& name) {
   stream.feed(decode_text(wide));
   stream.finish();
   for (auto& [key, lines] : by_run)
-    runs_.push_back({lines.host, lines.place, shared(std::move(lines.outcomes)), shared(std::move(lines.facts))});
-  return runs_.size() + problems_.size() > before;
+    content.runs.push_back(
+        {lines.host, lines.place, shared(std::move(lines.outcomes)), shared(std::move(lines.facts))});
 }
 
-void Fleet::read(const std::string& path) {
-  namespace fs = std::filesystem;
-  const auto read_one = [&](const std::string& name, bool must_hold_a_report) {
-    const UniqueFd file(name == "-" ? dup(STDIN_FILENO) : open(name.c_str(), O_RDONLY | O_CLOEXEC));
-    const std::string shown = name == "-" ? "stdin" : name;
-    try {
-      if (!file) throw CannotCheck(errno_text(errno));
-      if (!read_stream(file.get(), shown) && must_hold_a_report)
-        problems_.push_back(shown + ": it holds no report in JSON or JSON Lines");
-    } catch (const std::runtime_error& error) {
-      problems_.push_back(shown + ": " + error.what());
-    }
-  };
-  std::error_code error;
-  if (path != "-" && !fs::exists(path, error)) throw UsageError(quote(path) + " does not exist");
-  if (path == "-" || !fs::is_directory(path, error)) return read_one(path, true);
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
-    if (entry.is_regular_file(error) && !entry.path().filename().string().starts_with('.'))
-      files.push_back(entry.path());
+Fleet::Content Fleet::read_source(const std::string& path, bool must_hold_a_report) {
+  const std::string name = path == "-" ? "stdin" : path;
+  Content content;
+  try {
+    const UniqueFd file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file) throw CannotCheck(errno_text(errno));
+    read_stream(file.get(), name, content);
+    if (content.runs.empty() && content.problems.empty() && must_hold_a_report)
+      throw CannotCheck("it holds no report in JSON or JSON Lines");
+  } catch (const std::runtime_error& error) {
+    content.problems.push_back(name + ": " + error.what());
   }
-  std::sort(files.begin(), files.end());
-  const std::size_t before = runs_.size() + problems_.size();
-  for (const fs::path& file : files) read_one(file, file.extension() == ".json" || file.extension() == ".jsonl");
-  if (runs_.size() + problems_.size() == before) problems_.push_back(path + ": the folder holds no report");
+  return content;
+}
+
+void Fleet::read(const Words& paths) {
+  const std::vector<Source> sources = sources_under(paths);
+  std::vector<Content> contents(sources.size());
+  std::atomic<std::size_t> next = 0;
+  const auto work = [&] {
+    for (std::size_t i = next++; i < sources.size(); i = next++)
+      contents[i] = read_source(sources[i].path, sources[i].must_hold_a_report);
+  };
+  std::vector<std::future<void>> helpers(std::clamp(std::thread::hardware_concurrency(), 1U, 8U) - 1);
+  for (auto& helper : helpers) helper = std::async(std::launch::async, work);
+  work();
+  for (auto& helper : helpers) helper.get();
+
+  const std::size_t problems_before = problems_.size();
+  for (const Content& content : contents) {
+    runs_.insert(runs_.end(), content.runs.begin(), content.runs.end());
+    problems_.insert(problems_.end(), content.problems.begin(), content.problems.end());
+  }
+  if (runs_.empty() && problems_.size() == problems_before)
+    problems_.push_back(join(paths, ", ") + ": no report is there");
 }
 
 std::vector<Fleet::Host> Fleet::take_hosts() {

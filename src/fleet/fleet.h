@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <mutex>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -24,8 +25,8 @@ class Fleet {
     const Table* facts;
   };
 
-  /// Reads a file, every file under a folder, or stdin for `-`. Throws a UsageError when the path does not exist.
-  void read(const std::string& path);
+  /// Reads files, every file under folders, and stdin for `-`, on all cores. Throws a UsageError for a missing path.
+  void read(const Words& paths);
   /// The hosts of what was read since the last call. Reports of one host that share no case count as one.
   std::vector<Host> take_hosts();
 
@@ -42,11 +43,19 @@ class Fleet {
     const Table* facts;
   };
 
-  /// Says whether it held anything that looks like a report.
-  bool read_stream(int fd, const std::string& name);
+  /// What one file held.
+  struct Content {
+    std::vector<Run> runs;
+    Words problems;
+  };
+
+  // These are thread-safe.
+  Content read_source(const std::string& path, bool must_hold_a_report);
+  void read_stream(int fd, const std::string& name, Content& content);
   std::uint32_t number_of(std::string_view text);
   const Table* shared(Table table);
 
+  std::mutex mutex_;
   std::deque<std::string> texts_;
   std::unordered_map<std::string_view, std::uint32_t> numbers_;
   std::map<Table, bool> tables_;

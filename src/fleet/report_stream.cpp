@@ -1,6 +1,7 @@
 #include "fleet/report_stream.h"
 
 #include <algorithm>
+#include <cctype>
 
 namespace memprobe {
 namespace {
@@ -8,9 +9,11 @@ namespace {
 /// srun breaks longer lines, and labels each piece.
 constexpr std::size_t kSrunLineBytes = 1000;
 
+constexpr std::string_view kReportStart = "{\"schema\":";
+
 std::string_view unindented(std::string_view text) {
   std::size_t start = 0;
-  while (start < text.size() && (text[start] == ' ' || text[start] == '\t')) ++start;
+  while (start < text.size() && (text[start] == ' ' || text[start] == '\t' || text[start] == '\r')) ++start;
   return text.substr(start);
 }
 
@@ -43,7 +46,7 @@ void ReportStream::feed(std::string_view bytes) {
 void ReportStream::finish() {
   feed("\n");
   for (auto& entry : tasks_) {
-    if (entry.second.depth > 0) cut(entry.second);
+    while (entry.second.depth > 0) cut(entry.second);
   }
 }
 
@@ -52,13 +55,13 @@ void ReportStream::take_line(std::string_view line) {
   if (line.ends_with('\r')) line.remove_suffix(1);
   if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
   const std::string_view bare = unindented(line);
-  const auto digits = static_cast<std::size_t>(
-      std::find_if(bare.begin(), bare.end(), [](char c) { return c < '0' || c > '9'; }) - bare.begin());
-  const bool labelled = digits > 0 && (bare.substr(digits).starts_with(": ") || bare.substr(digits) == ":");
-  const std::string_view label = labelled ? bare.substr(0, digits) : "";
+  const auto in_label = [](unsigned char c) { return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_'; };
+  const auto length = static_cast<std::size_t>(std::find_if_not(bare.begin(), bare.end(), in_label) - bare.begin());
+  const bool labelled = length > 0 && (bare.substr(length).starts_with(": ") || bare.substr(length) == ":");
+  const std::string_view label = labelled ? bare.substr(0, length) : "";
   auto task = tasks_.find(label);
   if (task == tasks_.end()) task = tasks_.emplace(label, Task{.where = {std::string(label)}}).first;
-  const std::string_view content = labelled ? bare.substr(std::min(digits + 2, bare.size())) : line;
+  const std::string_view content = labelled ? bare.substr(std::min(length + 2, bare.size())) : line;
   take_content(task->second, content);
   task->second.continues = labelled && content.size() >= kSrunLineBytes && task->second.depth > 0;
   if (task->second.in_string && !task->second.continues) cut(task->second);
@@ -67,19 +70,27 @@ void ReportStream::take_line(std::string_view line) {
 void ReportStream::take_content(Task& task, std::string_view content) {
   if (task.depth > 0 && !task.continues) {
     // What is nested is indented, so a brace in the first column starts the next report.
-    if (starts_object(content)) cut(task);
+    while (task.depth > 0 && starts_object(content)) cut(task);
     content = unindented(content);
-    if (!looks_like_json(content)) return;
+    if (task.depth > 0 && !looks_like_json(content)) return;
   }
   while (!content.empty()) {
     if (task.depth == 0) {
-      const bool indented = unindented(content).size() < content.size();
+      const bool indented = content[0] == ' ' || content[0] == '\t';
       content = unindented(content);
       if (task.orphaned && indented) return;
-      task.orphaned = indented && content.starts_with("\"reproduce\":");
+      task.orphaned = indented && (content.starts_with("\"schema\":") || content.starts_with("\"results\": ["));
       task.where.line = line_number_;
       if (task.orphaned) on_cut_("", task.where);
-      if (!starts_object(content)) return;
+      if (content == "{{" ||
+          (content.starts_with('{') &&
+           content.substr(1).starts_with(kReportStart))) {  // a report that was cut after its first byte
+        on_cut_("", task.where);
+        content.remove_prefix(1);
+      }
+      // A log line that lacks its line end has the next report glued to it.
+      if (!starts_object(content)) content = content.substr(std::min(content.find(kReportStart), content.size()));
+      if (content.empty()) return;
     }
     content = scan(task, content);
   }
@@ -106,9 +117,14 @@ std::string_view ReportStream::scan(Task& task, std::string_view content) {
   return {};
 }
 
+/// A file that stops in the middle of a line has the next report glued to it, and that one is saved.
 void ReportStream::cut(Task& task) {
-  on_cut_(task.text, task.where);
+  const std::string text = std::move(task.text);
+  auto next = text.find(kReportStart, 1);
+  if (next == std::string::npos) next = task.in_string && text.ends_with('{') ? text.size() - 1 : text.size();
+  on_cut_(std::string_view(text).substr(0, next), task.where);
   task = {.where = task.where, .orphaned = true};
+  take_content(task, std::string_view(text).substr(next));
 }
 
 }  // namespace memprobe

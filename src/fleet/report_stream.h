@@ -7,8 +7,8 @@
 
 namespace memprobe {
 
-/// Picks whole JSON objects out of a job's output: one after another or a line each, with or without `srun --label`
-/// prefixes, and with log lines between. It keeps only the objects that are under way.
+/// Picks whole JSON objects out of a job's output: one after another or a line each, with or without the prefixes of
+/// `srun --label` or pdsh, and with log lines between. It keeps only the objects that are under way.
 class ReportStream {
  public:
   struct Where {

@@ -2,7 +2,7 @@ import itertools
 import json
 
 import pytest
-from support import run, usage_error
+from support import ROOT, run, usage_error
 
 
 def node(name, form="json", probe="align --size 2", **env):
@@ -38,7 +38,11 @@ SHAPES = {
     ),
     "with logs": lambda reports: 'starting {now}\n{"level": "info"}\n'.join(reports),
     "crlf": lambda reports: "\ufeff" + "".join(reports).replace("\n", "\r\n"),
+    "cr": lambda reports: "".join(reports).replace("\n", "\r"),
     "labelled": labelled,
+    "pdsh": lambda reports: "".join(
+        f"gpu-{i}.rack: {line}\n" for i, r in enumerate(reports) for line in r.splitlines()
+    ),
 }
 
 
@@ -64,14 +68,15 @@ def test_a_folder_of_mixed_files_and_one_hosts_probes_count_together(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["json", "jsonl"])
-def test_a_report_that_is_cut_off_anywhere_is_named_and_its_neighbours_are_kept(form):
+@pytest.mark.parametrize("glue", ["\n", ""])
+def test_a_report_that_is_cut_off_anywhere_is_named_and_its_neighbours_are_kept(form, glue):
     first, cut, last = rack(form)
     for length in range(1, len(cut) - 2, 97):
         if not cut[:length].rstrip().endswith('"}}'):
-            parsed = compare("-", input=first + cut[:length] + "\n" + last)
+            parsed = compare("-", input=first + cut[:length] + glue + last)
             assert parsed["status"] == "error", length
             assert parsed["unreadable"][0].startswith("stdin:")
-            assert hosts(parsed)[0] == ["a", "c"]
+            assert hosts(parsed)[0] == ["a", "c"], length
 
 
 def test_an_empty_or_newer_report_is_never_dropped(tmp_path):
@@ -98,3 +103,11 @@ def test_a_baseline_shows_new_fixed_and_missing(tmp_path):
     assert changes("bad", "good") == ("fail", 4, 0, 0)
     assert changes("good", "bad") == ("pass", 0, 4, 0)
     assert changes("less", "good") == ("fail", 0, 0, 7)
+
+
+@pytest.mark.parametrize("saved", ["0.1.0.json", "0.1.0.jsonl"])
+def test_what_a_release_saved_still_opens_and_names_the_same_cases(saved):
+    folder = ROOT / "tests/data/saved"
+    now = run("check --json", folder / "0.1.0.plan").stdout
+    assert compare(folder / saved)["groups"][0]["results"] == 3
+    assert compare("-", "--baseline", folder / saved, input=now)["status"] == "pass"
