@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <future>
 #include <thread>
+#include <utility>
 
 #include "core/errors.h"
 #include "core/plan_text.h"
@@ -177,6 +178,9 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
   const auto place_of = [&](const ReportStream::Where& where) {
     return fmt::format("{}:{}{}", name, where.line, where.label.empty() ? "" : " (task " + where.label + ")");
   };
+  const auto end_run = [&](const Lines& lines) {
+    content.runs.push_back({lines.host, lines.place, shared(lines.outcomes), shared(lines.facts)});
+  };
   const auto on_cut = [&](std::string_view json, const ReportStream::Where& where) {
     Summary summary(*this);
     nlohmann::json::sax_parse(json, &summary);
@@ -199,6 +203,10 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
         by_run
             .try_emplace(join({where.label, summary.host, summary.started}, "\n"), Lines{summary.host, place_of(where)})
             .first->second;
+    // Two runs can start within one second. An id is unique in a run, so the first one coming again starts another.
+    if (!lines.outcomes.empty() && lines.outcomes[0].first == summary.outcomes[0].first) {
+      end_run(std::exchange(lines, {summary.host, place_of(where)}));
+    }
     lines.outcomes.push_back(summary.outcomes[0]);
     lines.facts = summary.facts;  // later lines know more, such as the LibTorch
   };
@@ -214,9 +222,7 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
   }
   stream.feed(decode_text(wide));
   stream.finish();
-  for (auto& [key, lines] : by_run)
-    content.runs.push_back(
-        {lines.host, lines.place, shared(std::move(lines.outcomes)), shared(std::move(lines.facts))});
+  for (const auto& entry : by_run) end_run(entry.second);
 }
 
 Fleet::Content Fleet::read_source(const std::string& path, bool must_hold_a_report) {

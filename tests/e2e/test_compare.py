@@ -111,3 +111,9 @@ def test_what_a_release_saved_still_opens_and_names_the_same_cases(saved):
     now = run("check --json", folder / "0.1.0.plan").stdout
     assert compare(folder / saved)["groups"][0]["results"] == 3
     assert compare("-", "--baseline", folder / saved, input=now)["status"] == "pass"
+
+
+def test_two_runs_of_one_host_in_one_second_stay_apart():
+    runs = [node("a", "jsonl"), node("a", "jsonl", LD_PRELOAD="libjemalloc.so.2")]
+    lines = (json.dumps({**json.loads(line), "started": "2026-01-01T00:00:00Z"}) for line in "".join(runs).splitlines())
+    assert hosts(compare("-", input="\n".join(lines))) == [["a"], ["a (stdin:9)"]]
