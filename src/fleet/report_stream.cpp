@@ -75,25 +75,24 @@ void ReportStream::take_content(Task& task, std::string_view content) {
     if (task.depth > 0 && !looks_like_json(content)) return;
   }
   while (!content.empty()) {
-    if (task.depth == 0) {
-      const bool indented = content[0] == ' ' || content[0] == '\t';
-      content = unindented(content);
-      if (task.orphaned && indented) return;
-      task.orphaned = indented && (content.starts_with("\"schema\":") || content.starts_with("\"results\": ["));
-      task.where.line = line_number_;
-      if (task.orphaned) on_cut_("", task.where);
-      if (content == "{{" ||
-          (content.starts_with('{') &&
-           content.substr(1).starts_with(kReportStart))) {  // a report that was cut after its first byte
-        on_cut_("", task.where);
-        content.remove_prefix(1);
-      }
-      // A log line that lacks its line end has the next report glued to it.
-      if (!starts_object(content)) content = content.substr(std::min(content.find(kReportStart), content.size()));
-      if (content.empty()) return;
-    }
+    if (task.depth == 0) content = seek_object(task, content);
     content = scan(task, content);
   }
+}
+
+std::string_view ReportStream::seek_object(Task& task, std::string_view content) {
+  const bool indented = content[0] == ' ' || content[0] == '\t';
+  content = unindented(content);
+  if (task.orphaned && indented) return {};
+  task.orphaned = indented && (content.starts_with("\"schema\":") || content.starts_with("\"results\": ["));
+  task.where.line = line_number_;
+  if (task.orphaned) on_cut_("", task.where);
+  if (content == "{{" || (content.starts_with('{') && content.substr(1).starts_with(kReportStart))) {
+    on_cut_("", task.where);  // a report that was cut after its first byte
+    content.remove_prefix(1);
+  }
+  // A log line that lacks its line end has the next report glued to it.
+  return starts_object(content) ? content : content.substr(std::min(content.find(kReportStart), content.size()));
 }
 
 std::string_view ReportStream::scan(Task& task, std::string_view content) {

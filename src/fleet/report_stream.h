@@ -40,6 +40,8 @@ class ReportStream {
 
   void take_line(std::string_view line);
   void take_content(Task& task, std::string_view content);
+  /// Returns the content from where an object starts, or nothing.
+  std::string_view seek_object(Task& task, std::string_view content);
   /// Returns what follows the end of the object, if the content holds it.
   std::string_view scan(Task& task, std::string_view content);
   void cut(Task& task);
