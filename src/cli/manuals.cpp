@@ -195,15 +195,10 @@ std::string fish_completion(const Definition& definition) {
 
 }  // namespace
 
-const Words& manual_names() {
-  static const Words names{"man", "bash", "zsh", "fish"};
-  return names;
-}
-
 std::string generate_manual(const std::string& name) {
   const std::array writers{man_page, bash_completion, zsh_completion, fish_completion};
   const Definition definition;
-  return writers.at(parse_choice(name, manual_names()))(definition);
+  return writers.at(parse_choice(name, {"man", "bash", "zsh", "fish"}))(definition);
 }
 
 }  // namespace memprobe

@@ -2,11 +2,7 @@
 
 #include <string>
 
-#include "core/text.h"
-
 namespace memprobe {
-
-const Words& manual_names();
 
 /// The man page, or the completions for a shell, made from the same option tables that CLI11 is given.
 /// Throws a UsageError for another name.

@@ -34,13 +34,14 @@ const TorchInstall& TorchEnvironment::find(bool may_install) {
   try {
     install_ = path_.empty() ? find_default_torch() : find_torch_at(path_);
     if (!install_ && may_install && may_install_) install_ = set_up_default_torch();
+    if (!install_)
+      throw CannotCheck(kNoTorch +
+                        std::string("python3 cannot import torch; name one with --torch PATH or MEMPROBE_TORCH"));
   } catch (const CannotCheck& error) {
-    failure_ = error.what();
+    // A case that may not install says nothing about a later one that may.
+    if (may_install || !path_.empty()) failure_ = error.what();
     throw;
   }
-  if (!install_)
-    throw CannotCheck(kNoTorch +
-                      std::string("python3 cannot import torch; name one with --torch PATH or MEMPROBE_TORCH"));
   return *install_;
 }
 

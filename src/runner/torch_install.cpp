@@ -137,11 +137,9 @@ std::optional<TorchInstall> find_default_torch() {
   return std::nullopt;
 }
 
-TorchInstall set_up_default_torch() {
+std::optional<TorchInstall> set_up_default_torch() {
   const std::string setup = environment_variable("MEMPROBE_TORCH_SETUP");
-  if (setup.empty())
-    throw CannotCheck(kNoTorch +
-                      std::string("python3 cannot import torch; name one with --torch PATH or MEMPROBE_TORCH"));
+  if (setup.empty()) return std::nullopt;
   const Finished finished = run_to_end({.arguments = {setup}, .output_to_stderr = true, .grace_seconds = 20}, 1e9);
   if (auto torch = finished.succeeded ? find_default_torch() : std::nullopt) return *torch;
   throw CannotCheck(kNoTorch + std::string("installing one failed, as stderr shows; name your own with --torch PATH"));

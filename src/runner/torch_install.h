@@ -26,8 +26,9 @@ TorchInstall find_torch_at(const std::string& path);
 /// The one that `python3` would import, else the one set up with the build or by an earlier `scripts/run`.
 std::optional<TorchInstall> find_default_torch();
 
-/// Runs the program that MEMPROBE_TORCH_SETUP names, as `scripts/run` arranges, and looks again. Throws CannotCheck.
-TorchInstall set_up_default_torch();
+/// Runs the program that MEMPROBE_TORCH_SETUP names, as `scripts/run` arranges, and looks again.
+/// None when that is unset. Throws CannotCheck when it fails.
+std::optional<TorchInstall> set_up_default_torch();
 
 /// The shared library of the install's Python. Throws CannotCheck.
 std::string find_libpython(const TorchInstall& torch);
