@@ -70,6 +70,8 @@ struct Api {
 
   void (*list_operators)(void (*visit)(void* context, const char* name), void* context);
   const Operator* (*find_operator)(const char* name);
+  /// A hash of the kernels that are registered for the operator. It changes when a library adds one.
+  std::uint64_t (*kernel_digest)(const char* name);
   /// Returns the schema as text.
   const char* (*describe)(const Operator*, void (*visit)(void* context, const Parameter&), void* context);
 

@@ -10,6 +10,7 @@
 
 #include "memprobe/call.h"
 #include "memprobe/gpu_info.h"
+#include "memprobe/guard.h"
 
 namespace memprobe {
 
@@ -34,9 +35,9 @@ struct ChildEnded {
 /// A long case is still making calls.
 struct Heartbeat {};
 
-/// Says which block is which output, or on a GPU which argument, so that a fault on it can name it.
+/// Says which block is which output or argument, so that a fault on it can name it.
 struct OutputBlock {
-  std::uint64_t serial = 0;  ///< on a GPU, its address
+  std::uint64_t serial = 0;  ///< on a GPU and under valgrind, its address
   std::string name;
 };
 
@@ -113,6 +114,7 @@ struct OperatorEvidence {
   std::uint64_t canary_blocks = 0;
   std::uint64_t reused_slots = 0;
   std::uint64_t refused_bytes = 0;
+  Squeeze slack_needs = Squeeze::none;
   double call_seconds = 0;
   bool worn = false;  ///< so many blocks outlived their calls that this child should be replaced
 };

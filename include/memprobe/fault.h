@@ -20,6 +20,7 @@ struct BlockRecord {
   std::uint64_t serial = 0;  ///< unique in its process; 0 stands for no block
   std::uint64_t address = 0;
   std::uint64_t size_bytes = 0;
+  std::uint32_t squeezed_bytes = 0;  ///< the slack that its alignment would have left after it
   bool tensor = false;
   bool freed = false;
   std::array<char, 62> name{};  ///< set for the operator's arguments
@@ -28,12 +29,16 @@ struct BlockRecord {
 };
 
 enum class FaultKind : std::uint32_t {
-  guard_page,    ///< an access to a page that the guard heap keeps closed
-  canary,        ///< the slack beside a block was overwritten
-  invalid_free,  ///< the address is not the start of a live block
-  signal,        ///< any other fatal signal
-  exit,          ///< the code under test called exit()
-  stuck,         ///< the answer to the supervisor asking where a hung child is
+  guard_page,       ///< an access to a page that the guard heap keeps closed
+  access,           ///< one that valgrind or ASan objects to
+  canary,           ///< the slack beside a block was overwritten
+  invalid_free,     ///< the address is not the start of a live block
+  mismatched_free,  ///< malloc, `new` and `new[]` each have their own way back
+  unset_use,        ///< valgrind saw a branch, an address or a system call depend on unset memory
+  overlap,          ///< of the ranges given to memcpy or its like
+  signal,           ///< any other fatal signal
+  exit,             ///< the code under test called exit()
+  stuck,            ///< the answer to the supervisor asking where a hung child is
 };
 
 enum class Access : std::uint32_t { unknown, read, write };

@@ -11,12 +11,17 @@ namespace memprobe {
 
 enum class Placement : std::uint8_t { against_next_page, against_previous_page };
 
+/// Which malloc blocks give up their alignment, to end on the last byte of a page.
+enum class Squeeze : std::uint8_t { none, plain_blocks, aligned_blocks_too };
+
 struct GuardRun {
   Placement placement = Placement::against_next_page;
   unsigned char fill = 0;
   bool trace = false;
   std::size_t tensor_alignment_bytes = 1;
   std::uint64_t max_live_bytes = UINT64_MAX;
+  Squeeze squeeze = Squeeze::none;
+  std::uint64_t spared_serial = 0;  ///< under ASan, a tensor that gets room for its overrun
 };
 
 struct GuardStats {
@@ -24,6 +29,8 @@ struct GuardStats {
   std::uint64_t canary_blocks = 0;
   std::uint64_t reused_slots = 0;  ///< freed blocks whose addresses were handed out again within the run
   std::uint64_t surviving_blocks = 0;
+  std::uint64_t surviving_squeezed_blocks = 0;
+  Squeeze slack_needs = Squeeze::none;  ///< to leave none after any guarded block
 };
 
 /// A live block in the ledger.
@@ -35,15 +42,14 @@ struct LedgerBlock {
   bool tensor = false;
 };
 
-struct GuardApi {
-  /// `handler` hears of overwritten canaries and invalid frees, on the thread that found them. It may return.
-  void (*set_fault_handler)(void (*handler)(FaultKind, std::uintptr_t address, const BlockRecord&));
-
-  /// From here to `end_run`, tensor storage is guarded. False when no address space could be reserved.
+/// What running an operator needs of whichever heap watches it: the guard heap, valgrind's or ASan's.
+struct HeapApi {
+  /// From here to `end_run`, tensor storage is watched. False when no address space could be reserved.
   bool (*begin_run)(const GuardRun&);
   bool (*in_run)();
-  /// Within a run, guards the malloc family and `operator new` too, on every thread.
-  void (*guard_malloc)(bool on);
+  /// Within a run, tells when the operator starts and ends. In between, the malloc family and `operator new` are
+  /// watched too, on every thread.
+  void (*operator_runs)(bool on);
   /// Checks the canaries of the blocks still alive, and ends the quarantine of the freed ones.
   GuardStats (*end_run)();
 
@@ -53,6 +59,16 @@ struct GuardApi {
   void (*set_argument)(const char* name);
   /// The size of the last allocation that was refused, or 0. `begin_run` and `begin_ledger` reset it.
   std::uint64_t (*refused_bytes)();
+  /// What a fault record would call the block that starts there, or 0.
+  std::uint64_t (*serial_of)(const void* block);
+};
+
+struct GuardApi {
+  HeapApi heap;
+  /// `handler` hears of overwritten canaries and bad frees, on the thread that found them. It may return.
+  void (*set_fault_handler)(void (*handler)(FaultKind, std::uintptr_t address, const BlockRecord&));
+  /// While on, the tables that newly loaded libraries allocate for themselves are guarded.
+  void (*guard_loading)(bool on);
 
   /// The block that `address` is in or nearest to. Signal-safe.
   bool (*find_block)(std::uintptr_t address, BlockRecord&);

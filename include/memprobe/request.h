@@ -9,15 +9,28 @@
 #include <vector>
 
 #include "memprobe/call.h"
+#include "memprobe/guard.h"
 
 namespace memprobe {
+
+/// Who watches the CPU's heap.
+enum class HeapWatch { none, guard, valgrind, asan };
+
+/// A library of operators that is not LibTorch's.
+struct Extension {
+  std::string path;
+  bool from_user = false;
+  bool instrumented = false;  ///< built with -fsanitize=address
+  bool operator==(const Extension&) const = default;
+};
 
 /// What a worker loads once, before it forks the children that run cases.
 struct WorkerSetup {
   std::vector<std::string> libraries;  ///< in loading order, LibTorch first
   std::string adapter;                 ///< empty for work that needs no LibTorch
+  std::vector<Extension> extensions;
   int threads = 1;
-  bool use_guard = false;
+  HeapWatch watch = HeapWatch::none;
   int gpu = -1;              ///< the one to run cases on, if any
   bool guard_bands = false;  ///< around inputs on the GPU
   bool forks = true;         ///< false under a tool that follows one process: the worker is then its own only child
@@ -114,6 +127,9 @@ struct OperatorRequest {
   std::vector<OutputIndex> may_be_unset;
   std::uint64_t tensor_alignment_bytes = 1;
   bool trace = false;  ///< record where each block is allocated and freed, and which become outputs
+  // With either of these the program runs once, for its faults alone.
+  Squeeze squeeze = Squeeze::none;
+  std::uint64_t spared_serial = 0;
 };
 
 struct LeakRequest {

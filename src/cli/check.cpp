@@ -108,19 +108,15 @@ void Checklist::excuse_if_missing(Result& result) const {
   result.status = (no_torch ? options.requires_torch : options.required_gpus > 0) ? Status::error : Status::skip;
 }
 
-void Checklist::bind_calls() const {
-  CallChecker calls;
-  for (const Line& line : lines_) {
-    if (!line.invocation.steps.empty())
-      at_place(line.place, [&] { calls.check(planner_of(line), line.invocation.run); });
-  }
-}
-
 Report Checklist::run(const Observer& observer) const {
-  bind_calls();
   Observer adjusting = observer;
   adjusting.adjust = [this](Result& result) { excuse_if_missing(result); };
   Session session(adjusting);
+  // A mistake on a late line must not cost the results of the early ones.
+  for (const Line& line : lines_) {
+    if (!line.invocation.steps.empty())
+      at_place(line.place, [&] { session.check_calls(planner_of(line), line.invocation.run); });
+  }
   if (check_.check.requires_torch) session.require_torch(check_.run);
   if (check_.check.required_gpus > 0) session.require_gpus(check_.check.required_gpus);
   for (const Line& line : lines_) at_place(line.place, [&] { session.run(planner_of(line), line.invocation.run); });

@@ -27,7 +27,6 @@ class Checklist {
 
   void add_plan(const std::string& name, const std::string& bytes);
   [[nodiscard]] Planner planner_of(const Line& line) const;
-  void bind_calls() const;
   void excuse_if_missing(Result& result) const;
 
   const Invocation& check_;

@@ -166,8 +166,9 @@ void complete(Invocation& invocation) {
     throw UsageError("--expect and --ignore are not for selftest, whose cases have their own expectations");
   invocation.leak.steps = invocation.steps;
   if (run.devices.empty()) run.devices = {"cpu"};
-  if (run.sanitizer == Sanitizer::guard && run.devices != Words{"cpu"})
-    throw UsageError("--sanitizer guard watches the CPU only; auto picks one for each --device");
+  if (run.sanitizer >= Sanitizer::guard && run.sanitizer <= Sanitizer::asan && run.devices != Words{"cpu"})
+    throw UsageError("--sanitizer " + name_of(run.sanitizer) +
+                     " watches the CPU only; auto picks one for each --device");
   if (run.sanitizer == Sanitizer::compute_sanitizer && run.devices == Words{"cpu"})
     throw UsageError("--sanitizer compute-sanitizer needs --device cuda");
   const std::string inherited = environment_variable("MEMPROBE_TORCH");

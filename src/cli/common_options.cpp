@@ -27,8 +27,7 @@ void add_devices(const std::string& text, Words& devices) {
 
 void set_sanitizer(const std::string& text, RunOptions& run) {
   const auto colon = text.find(':');
-  run.sanitizer =
-      static_cast<Sanitizer>(parse_choice(text.substr(0, colon), {"auto", "guard", "none", "compute-sanitizer"}));
+  run.sanitizer = static_cast<Sanitizer>(parse_choice(text.substr(0, colon), sanitizer_names()));
   if (colon != std::string::npos && run.sanitizer != Sanitizer::compute_sanitizer)
     throw UsageError("only compute-sanitizer takes a tool after ':'");
   run.tool = static_cast<SanitizerTool>(
@@ -91,11 +90,10 @@ std::vector<Option> common_options(Invocation& target) {
        [&](Text text) { run.torches.push_back(torch_path(text)); }},
       {"--load", "LIB", "A shared library of custom operators; may repeat",
        [&](Text text) { run.libraries.push_back(absolute_path(text)); }},
-      {"--sanitizer",
-       "NAME",
-       "auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU; or none",
-       [&](Text text) { set_sanitizer(text, run); },
-       {"auto", "guard", "compute-sanitizer", "none"}},
+      {"--sanitizer", "NAME",
+       "auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU. Or "
+       "valgrind, asan (for a --load library built with it), none",
+       [&](Text text) { set_sanitizer(text, run); }, sanitizer_names()},
       {"--format", "NAME", "text (default), json, jsonl, junit or prometheus",
        [&](Text text) { target.format = static_cast<Format>(parse_choice(text, format_names())); }, format_names()},
       {"--json", "", "Short for --format json", [&](Text) { target.format = Format::json; }},

@@ -19,6 +19,8 @@ struct Slot {
   std::uint64_t run;     ///< in which its block was allocated
   Slack slack;           ///< spans the open pages
   BlockRecord block;
+  Family family;
+  const void* caller;
   Slot* next;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -25,6 +26,10 @@ struct Slack {
   void paint() const {
     std::memset(bytes_at(begin), canary, block_begin - begin);
     std::memset(bytes_at(block_end), canary, end - block_end);
+  }
+
+  [[nodiscard]] Slack within(std::size_t bytes) const {
+    return {std::max(begin, block_begin - bytes), block_begin, block_end, std::min(end, block_end + bytes), canary};
   }
 
   /// The first overwritten byte after the block, else the first before it, else 0.

@@ -15,14 +15,22 @@
 namespace {
 
 using memprobe::guard::allocate;
+using memprobe::guard::Family;
 using memprobe::guard::kMallocAlignment;
-using memprobe::guard::release;
 
 /// Inlined, so that the return address is that of the entry point's caller.
-[[gnu::always_inline]] inline void* aligned(std::size_t size_bytes, std::size_t alignment_bytes) {
+[[gnu::always_inline]] inline void* aligned(std::size_t size_bytes, std::size_t alignment_bytes,
+                                            Family family = Family::malloc) {
   if (alignment_bytes > SIZE_MAX / 2) return nullptr;
   const std::size_t alignment = alignment_bytes < kMallocAlignment ? kMallocAlignment : std::bit_ceil(alignment_bytes);
-  return allocate({.size_bytes = size_bytes, .alignment_bytes = alignment, .caller = __builtin_return_address(0)});
+  return allocate({.size_bytes = size_bytes,
+                   .alignment_bytes = alignment,
+                   .caller = __builtin_return_address(0),
+                   .family = family});
+}
+
+[[gnu::always_inline]] inline void release(void* block, Family family = Family::malloc) {
+  memprobe::guard::release(block, family, __builtin_return_address(0));
 }
 
 /// This library links no C++ runtime, so that LibTorch can bring its own; it borrows that one to throw.
@@ -82,27 +90,29 @@ int posix_memalign(void** result, std::size_t alignment, std::size_t size) noexc
 
 using Alignment = std::align_val_t;
 using NoThrow = const std::nothrow_t&;
+constexpr Family kSingle = Family::single_new;
+constexpr Family kArray = Family::array_new;
 
-void* operator new(std::size_t size) { return or_throw(aligned(size, 0)); }
-void* operator new[](std::size_t size) { return or_throw(aligned(size, 0)); }
-void* operator new(std::size_t size, Alignment to) { return or_throw(aligned(size, bytes_of(to))); }
-void* operator new[](std::size_t size, Alignment to) { return or_throw(aligned(size, bytes_of(to))); }
-void* operator new(std::size_t size, NoThrow) noexcept { return aligned(size, 0); }
-void* operator new[](std::size_t size, NoThrow) noexcept { return aligned(size, 0); }
-void* operator new(std::size_t size, Alignment to, NoThrow) noexcept { return aligned(size, bytes_of(to)); }
-void* operator new[](std::size_t size, Alignment to, NoThrow) noexcept { return aligned(size, bytes_of(to)); }
+void* operator new(std::size_t size) { return or_throw(aligned(size, 0, kSingle)); }
+void* operator new[](std::size_t size) { return or_throw(aligned(size, 0, kArray)); }
+void* operator new(std::size_t size, Alignment to) { return or_throw(aligned(size, bytes_of(to), kSingle)); }
+void* operator new[](std::size_t size, Alignment to) { return or_throw(aligned(size, bytes_of(to), kArray)); }
+void* operator new(std::size_t size, NoThrow) noexcept { return aligned(size, 0, kSingle); }
+void* operator new[](std::size_t size, NoThrow) noexcept { return aligned(size, 0, kArray); }
+void* operator new(std::size_t size, Alignment to, NoThrow) noexcept { return aligned(size, bytes_of(to), kSingle); }
+void* operator new[](std::size_t size, Alignment to, NoThrow) noexcept { return aligned(size, bytes_of(to), kArray); }
 
-void operator delete(void* block) noexcept { release(block); }
-void operator delete[](void* block) noexcept { release(block); }
-void operator delete(void* block, std::size_t) noexcept { release(block); }
-void operator delete[](void* block, std::size_t) noexcept { release(block); }
-void operator delete(void* block, Alignment) noexcept { release(block); }
-void operator delete[](void* block, Alignment) noexcept { release(block); }
-void operator delete(void* block, NoThrow) noexcept { release(block); }
-void operator delete[](void* block, NoThrow) noexcept { release(block); }
-void operator delete(void* block, std::size_t, Alignment) noexcept { release(block); }
-void operator delete[](void* block, std::size_t, Alignment) noexcept { release(block); }
-void operator delete(void* block, Alignment, NoThrow) noexcept { release(block); }
-void operator delete[](void* block, Alignment, NoThrow) noexcept { release(block); }
+void operator delete(void* block) noexcept { release(block, kSingle); }
+void operator delete[](void* block) noexcept { release(block, kArray); }
+void operator delete(void* block, std::size_t) noexcept { release(block, kSingle); }
+void operator delete[](void* block, std::size_t) noexcept { release(block, kArray); }
+void operator delete(void* block, Alignment) noexcept { release(block, kSingle); }
+void operator delete[](void* block, Alignment) noexcept { release(block, kArray); }
+void operator delete(void* block, NoThrow) noexcept { release(block, kSingle); }
+void operator delete[](void* block, NoThrow) noexcept { release(block, kArray); }
+void operator delete(void* block, std::size_t, Alignment) noexcept { release(block, kSingle); }
+void operator delete[](void* block, std::size_t, Alignment) noexcept { release(block, kArray); }
+void operator delete(void* block, Alignment, NoThrow) noexcept { release(block, kSingle); }
+void operator delete[](void* block, Alignment, NoThrow) noexcept { release(block, kArray); }
 
 #pragma GCC visibility pop

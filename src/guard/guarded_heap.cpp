@@ -27,7 +27,10 @@ bool GuardedHeap::begin_run(const GuardRun& run) {
 GuardStats GuardedHeap::end_run() {
   const Lock lock(mutex_);
   for (const Slot& slot : arena_) {
-    if (slot.run == run_number_ && !slot.block.freed) check_canary(slot.slack, slot.block);
+    if (slot.block.freed || slot.block.serial == 0) continue;
+    // Thousands of blocks can outlive their runs, so only their nearest canaries are read again and again.
+    check_canary(slot.run == run_number_ ? slot.slack : slot.slack.within(kPaddingBytes), slot.block);
+    stats_.surviving_squeezed_blocks += slot.block.squeezed_bytes != 0 ? 1 : 0;
   }
   padded_.for_each([&](std::uintptr_t, const PaddedBlock& padded) { check_canary(padded); });
   stats_.reused_slots = arena_.end_quarantine();
@@ -48,17 +51,32 @@ void* GuardedHeap::allocate(Allocation allocation, const char* name) {
   const unsigned char fill = allocation.zeroed ? 0 : run_.fill;
   const bool over_budget = live_blocks_ >= kMaxLiveBlocks || stats_.guarded_blocks >= kMaxBlocksPerRun;
   const bool padded_only = over_budget && allocation.size_bytes <= kSmallBytes;
-  Slot* slot = padded_only ? nullptr : arena_.place(allocation, run_.placement, fill);
+  Allocation placed = allocation;
+  block.squeezed_bytes = allocation.tensor || padded_only ? 0 : squeeze(placed);
+  Slot* slot = padded_only ? nullptr : arena_.place(placed, run_.placement, fill);
   if (slot == nullptr) return allocate_padded(allocation, fill);
 
   block.serial = ++serial_;
   block.address = slot->slack.block_begin;
   slot->block = block;
+  slot->family = allocation.family;
+  slot->caller = allocation.caller;
   slot->run = run_number_;
   ++stats_.guarded_blocks;
   ++live_blocks_;
   live_bytes_ += block.size_bytes;
   return bytes_at(block.address);
+}
+
+std::uint32_t GuardedHeap::squeeze(Allocation& allocation) {
+  const auto slack = static_cast<std::uint32_t>((0 - allocation.size_bytes) % allocation.alignment_bytes);
+  if (slack == 0) return 0;
+  const Squeeze needed =
+      allocation.alignment_bytes > kMallocAlignment ? Squeeze::aligned_blocks_too : Squeeze::plain_blocks;
+  stats_.slack_needs = std::max(stats_.slack_needs, needed);
+  if (run_.squeeze < needed) return 0;
+  allocation.alignment_bytes = 1;
+  return slack;
 }
 
 void* GuardedHeap::allocate_padded(const Allocation& allocation, unsigned char fill) {
@@ -82,10 +100,10 @@ void* GuardedHeap::allocate_padded(const Allocation& allocation, unsigned char f
   return std::memset(bytes_at(address), fill, allocation.size_bytes);
 }
 
-bool GuardedHeap::release(void* block) {
+bool GuardedHeap::release(void* block, Family family, const void* caller) {
   const std::uintptr_t address = address_of(block);
   if (arena_.contains(address)) {
-    release_guarded(address);
+    release_guarded(address, family, caller);
     return true;
   }
   if (!has_padded_) return false;
@@ -99,11 +117,21 @@ bool GuardedHeap::release(void* block) {
   return true;
 }
 
-void GuardedHeap::release_guarded(std::uintptr_t address) {
+/// A library with a private C++ runtime turns its `new` and `delete` into malloc and free, so a block that crosses from
+/// one library to another may mix those. It takes the loader's lock, and so runs outside ours.
+void GuardedHeap::check_family(const Slot& slot, Family family, const void* caller) const {
+  if (slot.family == family || slot.block.tensor || on_fault_ == nullptr) return;
+  const bool both_new = slot.family != Family::malloc && family != Family::malloc;
+  if (both_new || library_at(slot.caller) == library_at(caller))
+    on_fault_(FaultKind::mismatched_free, slot.block.address, slot.block);
+}
+
+void GuardedHeap::release_guarded(std::uintptr_t address, Family family, const void* caller) {
   RawStack stack;
   if (tracing()) capture_stack(stack);
-  const Lock lock(mutex_);
   Slot* slot = arena_.slot_at(address);
+  if (slot != nullptr && !slot->block.freed && slot->block.address == address) check_family(*slot, family, caller);
+  const Lock lock(mutex_);
   if (slot == nullptr || slot->block.freed || slot->block.address != address) {
     if (on_fault_ != nullptr)
       on_fault_(FaultKind::invalid_free, address, slot == nullptr ? BlockRecord{} : slot->block);

@@ -28,7 +28,7 @@ class GuardedHeap {
   /// Null when the block would pass the run's memory limit, or cannot be had.
   void* allocate(Allocation allocation, const char* name);
   /// False when the block is the platform's.
-  bool release(void* block);
+  bool release(void* block, Family family = Family::malloc, const void* caller = nullptr);
   /// The size asked for, or none when the block is the platform's.
   std::optional<std::size_t> size_of(void* block);
 
@@ -48,7 +48,10 @@ class GuardedHeap {
 
   [[nodiscard]] bool tracing() const;
   void* allocate_padded(const Allocation& allocation, unsigned char fill);
-  void release_guarded(std::uintptr_t address);
+  /// Drops the alignment if the run asks for that, and returns the slack that goes with it.
+  std::uint32_t squeeze(Allocation& allocation);
+  void release_guarded(std::uintptr_t address, Family family, const void* caller);
+  void check_family(const Slot& slot, Family family, const void* caller) const;
   void check_canary(const Slack& slack, const BlockRecord& block) const;
   void check_canary(const PaddedBlock& padded) const;
 

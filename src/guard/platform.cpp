@@ -1,6 +1,7 @@
 #include "guard/platform.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <malloc.h>
 #include <sys/mman.h>
 
@@ -76,6 +77,26 @@ void platform_free(void* block) {
 
 std::size_t platform_usable_size(void* block) {
   return in_bootstrap(block) || !resolved() ? 0 : next.usable_size(block);
+}
+
+std::size_t library_at(const void* address) {
+  struct Search {
+    std::uintptr_t address;
+    std::size_t passed;
+  } search{address_of(address), 0};
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, std::size_t, void* context) {
+        auto& state = *static_cast<Search*>(context);
+        for (std::size_t i = 0; i < library->dlpi_phnum; ++i) {
+          const auto& segment = library->dlpi_phdr[i];
+          if (segment.p_type == PT_LOAD && state.address - library->dlpi_addr - segment.p_vaddr < segment.p_memsz)
+            return 1;
+        }
+        ++state.passed;
+        return 0;
+      },
+      &search);
+  return search.passed;
 }
 
 void* map_pages(std::size_t size_bytes) {

@@ -11,6 +11,9 @@ namespace memprobe::guard {
 
 inline constexpr std::size_t kMallocAlignment = alignof(std::max_align_t);
 
+/// A block must go back the way it came.
+enum class Family : std::uint8_t { malloc, single_new, array_new };
+
 /// One call of the malloc family, of `operator new` or of LibTorch's allocator.
 struct Allocation {
   std::size_t size_bytes = 0;
@@ -18,12 +21,16 @@ struct Allocation {
   bool zeroed = false;
   bool tensor = false;
   const void* caller = nullptr;
+  Family family = Family::malloc;
 };
 
 void* platform_allocate(const Allocation& allocation);
 void* platform_reallocate(void* block, std::size_t size_bytes);
 void platform_free(void* block);
 std::size_t platform_usable_size(void* block);
+
+/// The place in loading order of the library that holds the address; the number of libraries when none does.
+std::size_t library_at(const void* address);
 
 /// Zeroed pages that cost nothing until they are touched, or null.
 void* map_pages(std::size_t size_bytes);

@@ -12,6 +12,8 @@ namespace memprobe::guard {
 namespace {
 
 constexpr std::size_t kTensorAlignment = 64;
+/// Each guarded block makes every later fork slower.
+constexpr int kMaxLoadTimeBlocks = 1024;
 
 // malloc has no argument that could carry this state, and is called before any constructor runs.
 constinit GuardedHeap heap;
@@ -20,10 +22,16 @@ constinit std::atomic<bool> guarding_tensors = false;
 constinit std::atomic<bool> guarding_malloc = false;
 constinit std::atomic<std::uint64_t> refused_bytes = 0;
 
+struct Loading {
+  std::size_t first_new_library;
+  int blocks_left;
+};
+
 struct ThreadState {
   bool bypass;  ///< the guard heap is calling out, so this thread's allocations are not the operator's
   const char* argument;
   std::uintptr_t being_freed;
+  Loading loading;
 };
 constinit thread_local ThreadState self{};
 
@@ -68,6 +76,22 @@ GuardStats end_run() {
   return heap.end_run();
 }
 
+void guard_loading(bool on) {
+  self.loading = on && heap.begin_run({}) ? Loading{library_at(nullptr), kMaxLoadTimeBlocks} : Loading{};
+  if (!on) end_run();
+}
+
+bool is_load_time_table(const Allocation& allocation) {
+  if (self.loading.blocks_left == 0 || library_at(allocation.caller) < self.loading.first_new_library) return false;
+  --self.loading.blocks_left;
+  return true;
+}
+
+std::uint64_t serial_of(const void* block) {
+  BlockRecord record;
+  return heap.find_block(address_of(block), record) ? record.serial : 0;
+}
+
 void begin_ledger(std::uint64_t max_live_bytes) {
   refused_bytes = 0;
   ledger.begin(max_live_bytes);
@@ -84,7 +108,7 @@ void* allocate(const Allocation& allocation) {
   if (self.bypass) return platform_allocate(allocation);
   const Bypass bypass;
   void* block = nullptr;
-  if (allocation.tensor ? guarding_tensors : guarding_malloc) {
+  if (allocation.tensor ? guarding_tensors.load() : guarding_malloc || is_load_time_table(allocation)) {
     block = heap.allocate(allocation, self.argument);
   } else {
     block = ledger.active() ? allocate_counted(allocation) : platform_allocate(allocation);
@@ -96,12 +120,12 @@ void* allocate(const Allocation& allocation) {
   return block;
 }
 
-void release(void* block) {
+void release(void* block, Family family, const void* caller) {
   if (block == nullptr) return;
   if (self.bypass) return platform_free(block);
   const Bypass bypass;
   const int saved_errno = errno;
-  if (!heap.release(block)) {
+  if (!heap.release(block, family, caller)) {
     if (ledger.active()) ledger.remove(block);
     self.being_freed = address_of(block);
     platform_free(block);
@@ -116,7 +140,7 @@ void* reallocate(void* block, std::size_t size_bytes, const void* caller) {
   void* moved = size_bytes == 0 ? nullptr : allocate({.size_bytes = size_bytes, .caller = caller});
   if (moved == nullptr && size_bytes != 0) return nullptr;
   if (moved != nullptr) std::memcpy(moved, block, std::min(size_bytes, usable_size(block)));
-  release(block);
+  release(block, Family::malloc, caller);
   return moved;
 }
 
@@ -127,17 +151,19 @@ std::size_t usable_size(void* block) {
 }
 
 extern "C" [[gnu::visibility("default")]] const GuardApi memprobe_guard_api{
+    .heap = {.begin_run = begin_run,
+             .in_run = [] { return guarding_tensors.load(); },
+             .operator_runs = [](bool on) { guarding_malloc = on && guarding_tensors; },
+             .end_run = end_run,
+             .allocate_tensor =
+                 [](std::size_t size_bytes) {
+                   return allocate({.size_bytes = size_bytes, .alignment_bytes = kTensorAlignment, .tensor = true});
+                 },
+             .set_argument = [](const char* name) { self.argument = name; },
+             .refused_bytes = [] { return refused_bytes.load(); },
+             .serial_of = serial_of},
     .set_fault_handler = [](FaultHandler handler) { heap.set_fault_handler(handler); },
-    .begin_run = begin_run,
-    .in_run = [] { return guarding_tensors.load(); },
-    .guard_malloc = [](bool on) { guarding_malloc = on && guarding_tensors; },
-    .end_run = end_run,
-    .allocate_tensor =
-        [](std::size_t size_bytes) {
-          return allocate({.size_bytes = size_bytes, .alignment_bytes = kTensorAlignment, .tensor = true});
-        },
-    .set_argument = [](const char* name) { self.argument = name; },
-    .refused_bytes = [] { return refused_bytes.load(); },
+    .guard_loading = guard_loading,
     .find_block = [](std::uintptr_t address, BlockRecord& record) { return heap.find_block(address, record); },
     .open_page = [](std::uintptr_t address, bool writable) { return heap.open_page(address, writable); },
     .address_being_freed = [] { return self.being_freed; },

@@ -11,7 +11,7 @@ namespace memprobe::guard {
 /// These set errno as malloc does.
 void* allocate(const Allocation& allocation);
 void* reallocate(void* block, std::size_t size_bytes, const void* caller);
-void release(void* block);
+void release(void* block, Family family, const void* caller);
 std::size_t usable_size(void* block);
 
 }  // namespace memprobe::guard

@@ -33,7 +33,10 @@ std::string case_id(const Case& planned, const std::string& device) {
 
 double timeout_seconds(const Case& planned, const Settings& settings) {
   // On a GPU, kernels are loaded on first use, and run many times slower under the sanitizer.
-  const double by_size = (settings.gpu ? 12 : 1) * (10 + static_cast<double>(planned.memory_bytes) / (2 * kMiB));
+  double slowdown = settings.gpu ? 12 : 1;
+  if (settings.watch == HeapWatch::valgrind) slowdown = 30;
+  if (settings.watch == HeapWatch::asan) slowdown = 3;
+  const double by_size = slowdown * (10 + static_cast<double>(planned.memory_bytes) / (2 * kMiB));
   return planned.timeout_seconds.value_or(settings.timeout_seconds.value_or(by_size));
 }
 

@@ -36,6 +36,7 @@ struct Settings {
   std::vector<IgnoreRule> ignore;
   std::optional<int> gpu;  ///< none on the CPU
   SanitizerTool tool = SanitizerTool::memcheck;
+  HeapWatch watch = HeapWatch::guard;  ///< of operators; none on a GPU
 };
 
 struct BatchRequest {

@@ -33,6 +33,8 @@ std::string phrase(const Buffer& buffer) {
   std::string name = buffer.name;
   if (name == "temporary") name = "a temporary tensor";
   if (name == "scratch") name = "a scratch buffer";
+  if (const auto colon = name.find(':'); colon != std::string::npos)
+    name = fmt::format("the {} variable {}", name.substr(0, colon), name.substr(colon + 1));
   return fmt::format("{} ({})", name, counted(buffer.size_bytes.value_or(0), "byte"));
 }
 
@@ -49,7 +51,10 @@ void explain_invalid_free(const FaultRecord& record, Finding& finding) {
   finding.kind = FindingKind::invalid_free;
   if (!finding.buffer) {
     finding.message = fmt::format("freed {:#x}, which is not a live block of the heap", record.address);
-  } else if (finding.buffer->offset_bytes == 0) {
+  } else if (record.kind == FaultKind::mismatched_free) {
+    finding.message = fmt::format("freed {} the wrong way: malloc goes with free, new with delete, new[] with delete[]",
+                                  phrase(*finding.buffer));
+  } else if (finding.buffer->offset_bytes == 0 && record.block.freed) {
     finding.message = fmt::format("freed {} a second time", phrase(*finding.buffer));
   } else {
     finding.message = fmt::format("freed an address {}", position_in(*finding.buffer));
@@ -85,7 +90,9 @@ void add_ending(const Observation& seen, double timeout_seconds, std::vector<Fin
         {.kind = FindingKind::crash, .message = "the process " + describe_wait_status(seen.wait_status)});
   if (last_kind == FaultKind::exit)
     findings.back().message = "exit() was called: the process " + describe_wait_status(seen.wait_status);
-  if (last_kind != FaultKind::guard_page) findings.back().message += last_words(seen.output_tail);
+  if (findings.back().kind == FindingKind::crash ||
+      (last_kind == FaultKind::invalid_free && seen.watch != HeapWatch::asan))
+    findings.back().message += last_words(seen.output_tail);
 }
 
 }  // namespace
@@ -106,8 +113,12 @@ Finding diagnose(const Fault& fault, const std::string& output_name) {
   const bool wrote = record.access == Access::write;
   switch (record.kind) {
     case FaultKind::guard_page:
+    case FaultKind::access:
       finding.kind = wrote ? FindingKind::out_of_bounds_write : FindingKind::out_of_bounds_read;
-      finding.message = fmt::format("{} {}", wrote ? "wrote" : "read", position_in(finding.buffer.value_or(Buffer{})));
+      finding.message =
+          fmt::format("{} {}", wrote ? "wrote" : "read",
+                      finding.buffer ? position_in(*finding.buffer)
+                                     : fmt::format("address {:#x}, which is in no block", record.address));
       if (record.block.freed) {
         finding.kind = FindingKind::use_after_free;
         finding.message += " after it was freed";
@@ -118,7 +129,16 @@ Finding diagnose(const Fault& fault, const std::string& output_name) {
       finding.message =
           fmt::format("wrote {}; a canary showed it afterwards", position_in(finding.buffer.value_or(Buffer{})));
       break;
-    case FaultKind::invalid_free: explain_invalid_free(record, finding); break;
+    case FaultKind::invalid_free:
+    case FaultKind::mismatched_free: explain_invalid_free(record, finding); break;
+    case FaultKind::unset_use:
+      finding.kind = FindingKind::uninitialized;
+      finding.message = "a branch, an address or a system call depends on memory that was never written";
+      break;
+    case FaultKind::overlap:
+      finding.kind = FindingKind::wrong_result;
+      finding.message = "copied between ranges that overlap, which has no defined result";
+      break;
     case FaultKind::stuck: finding.kind = FindingKind::hang; break;
     case FaultKind::exit: finding.message = "exit() was called"; break;
     case FaultKind::signal: finding.message = describe_signal(record); break;
@@ -131,10 +151,11 @@ std::vector<Finding> diagnose(const Observation& seen, double timeout_seconds) {
   for (const Fault& fault : seen.faults) {
     const auto output = seen.output_names.find(fault.record.block.serial);
     Finding finding = diagnose(fault, output == seen.output_names.end() ? "" : output->second);
-    const bool repeated =
-        finding.buffer && std::any_of(findings.begin(), findings.end(), [&](const Finding& earlier) {
-          return earlier.kind == finding.kind && earlier.buffer && earlier.buffer->name == finding.buffer->name;
-        });
+    const bool repeated = std::any_of(findings.begin(), findings.end(), [&](const Finding& earlier) {
+      if (earlier.kind != finding.kind) return false;
+      return fault.record.kind == FaultKind::unset_use ||
+             (earlier.buffer && finding.buffer && earlier.buffer->name == finding.buffer->name);
+    });
     if (!repeated && !is_redundant(fault.record, seen.faults)) findings.push_back(std::move(finding));
   }
   add_ending(seen, timeout_seconds, findings);

@@ -34,13 +34,14 @@ using Evidence = std::variant<std::monostate, Trouble, AlignEvidence, LockEviden
 struct Observation {
   Ending ending = Ending::finished;
   int wait_status = 0;
-  bool guarded = false;
+  HeapWatch watch = HeapWatch::none;
   bool on_gpu = false;
   std::string sanitizer;  ///< the tool that watched the GPU, if any
   std::vector<Finding> device_findings;
   Evidence evidence;
   std::vector<Fault> faults;
-  std::map<std::uint64_t, std::string> output_names;  ///< by block serial, or address on a GPU
+  Squeeze failed_squeeze = Squeeze::none;             ///< the operator counts on the alignment that this takes away
+  std::map<std::uint64_t, std::string> output_names;  ///< by block serial
   std::vector<Stack> leak_stacks;                     ///< one for each of the evidence's sites
   std::string output_tail;                            ///< the end of what the process printed
 };

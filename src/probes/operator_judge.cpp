@@ -58,7 +58,9 @@ void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words
 }  // namespace
 
 void judge_operator(const OperatorRequest& asked, const Observation& seen, Result& result) {
-  if (seen.guarded) result.detectors = {"guard-pages", "canaries", "fill-pattern", "input-hash"};
+  if (seen.watch == HeapWatch::guard) result.detectors = {"guard-pages", "canaries", "fill-pattern", "input-hash"};
+  if (seen.watch == HeapWatch::valgrind) result.detectors = {"valgrind", "input-hash"};
+  if (seen.watch == HeapWatch::asan) result.detectors = {"asan", "fill-pattern", "input-hash"};
   if (seen.on_gpu)
     result.detectors = {seen.sanitizer.empty() ? "guard-bands" : seen.sanitizer, "device-errors", "input-hash"};
   result.detectors.emplace_back("process-watch");
@@ -70,6 +72,11 @@ void judge_operator(const OperatorRequest& asked, const Observation& seen, Resul
                     {"guarded_blocks", evidence->guarded_blocks},
                     {"canary_only_blocks", evidence->canary_blocks}};
   add_notes(asked, *evidence, result.notes);
+  if (seen.failed_squeeze != Squeeze::none) {
+    result.notes.push_back(fmt::format(
+        "it counts on the alignment of {}, so a read between the end of one and the next aligned address goes unseen",
+        seen.failed_squeeze == Squeeze::plain_blocks ? "malloc's blocks" : "the blocks that it allocates aligned"));
+  }
   if (evidence->device_error)
     result.findings.push_back({.kind = FindingKind::device_error, .message = *evidence->device_error});
   for (const BufferDamage& damage : evidence->overrun_inputs) {

@@ -232,6 +232,8 @@ std::string format_summary(const Report& report) {
   if (tally.cases() != report.results.size()) context.push_back(fmt::format("folded from {} cases", tally.cases()));
   if (!report.platform.torches.empty()) context.push_back("torch " + join(report.platform.torches, ", "));
   if (used("guard-pages")) context.emplace_back("guard pages");
+  if (used("valgrind")) context.emplace_back("valgrind");
+  if (used("asan")) context.emplace_back("ASan");
   for (const GpuInfo& gpu : report.platform.gpus) {
     if (std::count(context.begin(), context.end(), gpu.name) == 0) context.push_back(gpu.name);
   }

@@ -19,13 +19,13 @@ unsigned job_count(const RunOptions& options) {
   return std::max(std::min(usable_cores() / static_cast<unsigned>(options.threads), worth_it), 1U);
 }
 
-Bench::Bench(std::string torch_path, Symbolizer& symbolizer, const RunOptions& options, Settings settings)
+Bench::Bench(std::string torch_path, Workshop& workshop, const RunOptions& options, Settings settings)
     : torch_path_(std::move(torch_path)),
-      torch_(torch_path_, options.libraries, options.may_install_torch),
-      symbolizer_(symbolizer),
+      torch_(torch_path_, options.libraries, options.may_install_torch, workshop.libraries),
+      workshop_(workshop),
       options_(options),
       settings_(std::move(settings)),
-      executor_(torch_, symbolizer, options, settings_) {}
+      executor_(torch_, workshop.workers, options, settings_) {}
 
 Catalog Bench::catalog() {
   return [this](const std::string& name) {
@@ -99,7 +99,8 @@ void Bench::run_all(std::vector<Case> cases, std::vector<Outcome>& outcomes,
   std::vector<std::future<void>> helpers;
   for (std::size_t job = 1; job < std::min<std::size_t>(job_count(options_), cases.size()); ++job) {
     helpers.push_back(std::async(std::launch::async, [&] {
-      Executor executor(torch_, symbolizer_, options_, settings_);
+      WorkerPool workers(workshop_.symbolizer);
+      Executor executor(torch_, workers, options_, settings_);
       work(executor);
     }));
   }

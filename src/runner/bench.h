@@ -15,12 +15,19 @@ using Progress = std::function<void(std::size_t done, std::size_t total)>;
 /// How many workers the options ask for.
 unsigned job_count(const RunOptions& options);
 
+/// What the probes of one run share, so that a plan's lines do not each pay for it.
+struct Workshop {
+  Symbolizer symbolizer;
+  LibraryCache libraries;
+  WorkerPool workers{symbolizer};
+};
+
 /// One LibTorch on one device, and the workers that run cases on it.
 class Bench {
  public:
   using Sink = std::function<void(Outcome)>;
 
-  Bench(std::string torch_path, Symbolizer& symbolizer, const RunOptions& options, Settings settings);
+  Bench(std::string torch_path, Workshop& workshop, const RunOptions& options, Settings settings);
 
   [[nodiscard]] const std::string& torch_path() const { return torch_path_; }
   [[nodiscard]] TorchInstall torch() { return torch_.found(); }
@@ -39,7 +46,7 @@ class Bench {
 
   std::string torch_path_;
   TorchEnvironment torch_;
-  Symbolizer& symbolizer_;
+  Workshop& workshop_;
   const RunOptions& options_;
   const Settings settings_;
   Executor executor_;

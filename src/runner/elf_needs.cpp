@@ -30,7 +30,9 @@ void read_section(Elf* elf, Elf_Scn* section, ElfNeeds& needs) {
   }
   GElf_Sym symbol;
   for (int i = 0; header.sh_type == SHT_DYNSYM && gelf_getsym(data, i, &symbol) != nullptr; ++i) {
-    if (symbol.st_shndx == SHN_UNDEF && is_python_symbol(text(symbol.st_name))) needs.calls_python = true;
+    const std::string name = symbol.st_shndx == SHN_UNDEF ? text(symbol.st_name) : "";
+    needs.calls_python = needs.calls_python || is_python_symbol(name);
+    needs.calls_asan = needs.calls_asan || name == "__asan_init";
   }
 }
 

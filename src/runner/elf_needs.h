@@ -10,6 +10,7 @@ namespace memprobe {
 struct ElfNeeds {
   Words libraries;            ///< its DT_NEEDED names
   bool calls_python = false;  ///< it refers to a symbol of Python or of PyTorch's bindings
+  bool calls_asan = false;    ///< it was compiled with -fsanitize=address
 };
 
 /// Throws CannotCheck when the file is not a shared library.

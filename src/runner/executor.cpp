@@ -8,12 +8,13 @@
 #include "core/names.h"
 #include "core/numbers.h"
 #include "probes/verdict.h"
+#include "runner/follow_ups.h"
 #include "runner/python_worker.h"
+#include "runner/second_opinions.h"
 
 namespace memprobe {
 namespace {
 
-constexpr std::size_t kMaxWorkers = 4;
 constexpr std::uint64_t kUsualTensorAlignment = 64;
 
 struct KnownMalloc {
@@ -43,34 +44,31 @@ bool needs_torch(const Work& work) {
 
 }  // namespace
 
-Executor::Executor(TorchEnvironment& torch, Symbolizer& symbolizer, const RunOptions& options, const Settings& settings)
+Executor::Executor(TorchEnvironment& torch, WorkerPool& workers, const RunOptions& options, const Settings& settings)
     : torch_(torch),
-      symbolizer_(symbolizer),
+      workers_(workers),
       options_(options),
       settings_(settings),
-      sanitizer_(symbolizer, settings) {}
+      sanitizer_(workers.symbolizer(), settings) {}
 
-Worker& Executor::worker_for(const WorkerSpec& spec) {
-  auto slot = std::find_if(slots_.begin(), slots_.end(), [&](const Slot& other) { return other.spec == spec; });
-  if (slot == slots_.end()) {
-    if (slots_.size() == kMaxWorkers) slots_.erase(slots_.begin());
-    slot = slots_.insert(slots_.end(), {spec});
+WorkerSpec Executor::operator_spec(HeapWatch watch) {
+  WorkerSpec spec{torch_.worker_setup(options_.threads, watch, settings_.gpu)};
+  if (watch == HeapWatch::guard) spec.preloads = {helper_path("libmemprobe-guard.so")};
+  const auto& extensions = spec.setup.extensions;
+  const auto instrumented =
+      std::find_if(extensions.begin(), extensions.end(), [](const Extension& one) { return one.instrumented; });
+  if (settings_.watch == HeapWatch::asan) {
+    if (instrumented == extensions.end()) {
+      throw CannotCheck(
+          "ASan sees only code that was built with -fsanitize=address, and no --load library was; valgrind and the "
+          "guard heap need no special build");
+    }
+    add_asan(spec, torch_.asan_runtime());
+  } else if (instrumented != extensions.end()) {
+    throw CannotCheck(quote(instrumented->path) + " was built with -fsanitize=address, so it needs --sanitizer asan");
   }
-  try {
-    if (slot->failure.empty() && (!slot->worker || !slot->worker->alive()))
-      slot->worker = std::make_unique<Worker>(spec, symbolizer_);
-  } catch (const CannotCheck& error) {
-    slot->failure = error.what();
-  }
-  if (!slot->failure.empty()) throw CannotCheck(slot->failure);
-  return *slot->worker;
-}
-
-WorkerSpec Executor::operator_spec(bool use_guard) {
-  WorkerSpec spec{torch_.worker_setup(options_.threads, use_guard, settings_.gpu),
-                  use_guard ? helper_path("libmemprobe-guard.so") : ""};
   // On a GPU the guard heap serves only to count leaks, and the allocator keeps no statistics unless it caches.
-  spec.setup.guard_bands = settings_.gpu && !use_guard;
+  spec.setup.guard_bands = settings_.gpu && watch != HeapWatch::guard;
   if (settings_.gpu) spec.environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "";
   return spec;
 }
@@ -78,16 +76,17 @@ WorkerSpec Executor::operator_spec(bool use_guard) {
 /// The loader passes over a library that it cannot preload, so the worker is asked who serves its malloc.
 Worker& Executor::allocator_worker(const Case& planned) {
   if (needs_torch(planned.work)) torch_.install(!planned.optional);
-  const WorkerSetup setup = needs_torch(planned.work) ? torch_.worker_setup(options_.threads, false, settings_.gpu)
-                                                      : WorkerSetup{.gpu = settings_.gpu.value_or(-1)};
-  if (planned.malloc.empty()) return worker_for({setup});
+  const WorkerSetup setup = needs_torch(planned.work)
+                                ? torch_.worker_setup(options_.threads, HeapWatch::none, settings_.gpu)
+                                : WorkerSetup{.gpu = settings_.gpu.value_or(-1)};
+  if (planned.malloc.empty()) return workers_.get({setup});
   const auto known = known_mallocs().find(planned.malloc);
   const bool by_name = known != known_mallocs().end();
   std::error_code error;
   std::string serving;
   for (const std::string& library : by_name ? known->second.libraries : Words{planned.malloc}) {
     if (!by_name && !fs::exists(library, error)) throw CannotCheck("--malloc " + quote(library) + " does not exist");
-    Worker& worker = worker_for({setup, library});
+    Worker& worker = workers_.get({setup, {library}});
     serving = worker.malloc_library();
     if (by_name ? fs::path(serving).filename().string().starts_with("lib" + planned.malloc)
                 : fs::equivalent(serving, library, error)) {
@@ -101,33 +100,41 @@ Worker& Executor::allocator_worker(const Case& planned) {
 }
 
 Description Executor::describe(const std::string& operator_name) {
-  const bool use_guard = guards_heap();
+  // valgrind takes many seconds to start, which a typing error or `leak` need not wait for.
+  const HeapWatch watch = settings_.watch == HeapWatch::valgrind ? HeapWatch::guard : settings_.watch;
   // The user's own library may be a build of torchvision, and then the installed one must stay out.
   if (torch_.has_user_libraries()) {
-    Description description = operator_worker(use_guard).describe(operator_name);
+    Description description = operator_worker(watch).describe(operator_name);
     const std::string prefix = operator_name.substr(0, operator_name.find("::") + 2);
     const auto& known = description.known_names;
     if (description.schema ||
         std::any_of(known.begin(), known.end(), [&](const auto& name) { return name.starts_with(prefix); }))
       return description;
   }
-  torch_.include_library_for(operator_name);
-  return operator_worker(use_guard).describe(operator_name);
+  torch_.include_library_for(operator_name, watch);
+  return operator_worker(watch).describe(operator_name);
 }
 
 Result Executor::run_once(const Case& planned, Request request, Worker& worker) {
-  if (auto* operator_request = std::get_if<OperatorRequest>(&request)) operator_request->trace = worker.fresh();
+  auto* operator_request = std::get_if<OperatorRequest>(&request);
+  if (operator_request != nullptr) operator_request->trace = worker.fresh();
   const Limits limits = limits_for(planned, settings_);
   Settings settings = settings_;
   settings.max_memory_bytes = limits.max_memory_bytes;
-  const Observation seen = worker.run(request, limits);
+  const auto started = Clock::now();
+  Observation seen = worker.run(request, limits);
+  if (operator_request != nullptr && seen.watch == HeapWatch::guard)
+    look_into_slack(worker, *operator_request, limits, seconds_since(started), seen);
+  if (operator_request != nullptr && seen.watch == HeapWatch::asan)
+    name_overrun_tensor(worker, *operator_request, limits, seen);
   Result result = judge(planned, seen, settings);
   if (!planned.malloc.empty()) result.malloc = worker.malloc_library();
 
   const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
   const auto kind = has_findings(result) ? std::optional(first_finding(result).kind) : std::nullopt;
-  placement_suspect_ = seen.guarded && (kind == FindingKind::crash || kind == FindingKind::wrong_result ||
-                                        (evidence != nullptr && evidence->placement_decides_throw));
+  placement_suspect_ =
+      seen.watch == HeapWatch::guard && (kind == FindingKind::crash || kind == FindingKind::wrong_result ||
+                                         (evidence != nullptr && evidence->placement_decides_throw));
   if ((has_findings(result) && program_of(planned.work) != nullptr) ||
       (evidence != nullptr && (evidence->worn || evidence->device_error)))
     worker.end_child();
@@ -135,14 +142,14 @@ Result Executor::run_once(const Case& planned, Request request, Worker& worker) 
 }
 
 /// What goes wrong after other cases may be their doing, so it is run again in a new child.
-Result Executor::run_confirmed(const Case& planned, const Request& request, bool use_guard) {
-  const bool was_alone = operator_worker(use_guard).fresh();
-  Result result = run_once(planned, request, operator_worker(use_guard));
+Result Executor::run_confirmed(const Case& planned, const Request& request, HeapWatch watch) {
+  const bool was_alone = operator_worker(watch).fresh();
+  Result result = run_once(planned, request, operator_worker(watch));
   if (was_alone || (!has_findings(result) && result.status != Status::error)) return result;
   Result alone;
   for (int attempt = 0; attempt < 2; ++attempt) {
-    operator_worker(use_guard).end_child();
-    alone = run_once(planned, request, operator_worker(use_guard));
+    operator_worker(watch).end_child();
+    alone = run_once(planned, request, operator_worker(watch));
     if (has_findings(alone) || result.findings.empty()) return alone;
   }
   const Finding& finding = first_finding(result);
@@ -155,11 +162,11 @@ Result Executor::run_confirmed(const Case& planned, const Request& request, bool
 
 /// LibTorch aligns tensors to 64 bytes and a kernel may count on it, so it is blamed only if it fails that way too.
 Result Executor::run_operator(const Case& planned, OperatorRequest request) {
-  const bool use_guard = guards_heap();
-  Result result = run_confirmed(planned, request, use_guard);
+  const HeapWatch watch = settings_.watch;
+  Result result = run_confirmed(planned, request, watch);
   if (!placement_suspect_) return result;
   request.tensor_alignment_bytes = kUsualTensorAlignment;
-  Result aligned = run_confirmed(planned, request, use_guard);
+  Result aligned = run_confirmed(planned, request, watch);
   if (aligned.status == Status::pass && !has_findings(aligned)) {
     aligned.notes.emplace_back(
         "it works only on tensors aligned to 64 bytes, as LibTorch's are, so a read of up to 63 bytes past one goes "
@@ -168,9 +175,16 @@ Result Executor::run_operator(const Case& planned, OperatorRequest request) {
   return aligned;
 }
 
+Result Executor::run_leak(const Case& planned, const LeakRequest& request) {
+  Result result = run_confirmed(planned, request, HeapWatch::guard);
+  if (settings_.watch == HeapWatch::valgrind)
+    result.notes.emplace_back("valgrind did not run: leak counts live bytes itself, whatever the --sanitizer");
+  return result;
+}
+
 Result Executor::dispatch(const Case& planned) {
   if (const auto* request = std::get_if<OperatorRequest>(&planned.work)) return run_operator(planned, *request);
-  if (const auto* request = std::get_if<LeakRequest>(&planned.work)) return run_confirmed(planned, *request, true);
+  if (const auto* request = std::get_if<LeakRequest>(&planned.work)) return run_leak(planned, *request);
   if (const auto* request = std::get_if<AlignRequest>(&planned.work))
     return run_once(planned, *request, allocator_worker(planned));
   if (const auto* request = std::get_if<LockRequest>(&planned.work))
@@ -206,7 +220,7 @@ void Executor::run_sanitized(const std::vector<Outcome*>& outcomes) {
   for (const Outcome* outcome : outcomes) cases.push_back(&outcome->planned);
   std::vector<ComputeSanitizer::Sanitized> all;
   try {
-    all = sanitizer_.run(cases, operator_spec(false), torch_.install());
+    all = sanitizer_.run(cases, operator_spec(HeapWatch::none), torch_.install());
   } catch (const CannotCheck& error) {
     all.assign(cases.size(), {std::nullopt, error.what()});
   }

@@ -24,6 +24,7 @@ class Recipe {
  public:
   Recipe(TorchLibrary library, const TorchInstall& torch)
       : torch_(torch),
+        with_asan_(library == TorchLibrary::asan_selftest),
         name_(library == TorchLibrary::adapter ? "adapter" : "selftest"),
         sources_(library == TorchLibrary::adapter
                      ? Words{"torch/cuda.cpp", "torch/tensors.cpp", "torch/operators.cpp", "torch/adapter.cpp"}
@@ -43,9 +44,7 @@ class Recipe {
   }
 
   void compile(const fs::path& output) const {
-    const std::string compiler = environment_variable("CXX");
-    Words command = split(compiler.empty() ? "c++" : compiler, ' ');
-    std::erase(command, "");
+    Words command = compiler_command();
     if (command.empty() || !find_program(command[0])) {
       throw CannotCheck(
           fmt::format("the {} for torch {} must be built once, and there is no C++ compiler; install one, set CXX, or "
@@ -83,18 +82,21 @@ class Recipe {
     const bool needs_cpp20 = std::pair(number(0), number(1)) >= std::pair<std::int64_t, std::int64_t>(2, 10);
     // The constructor of c10::Error takes a std::string, and its mangled name tells which one.
     const bool cxx11_abi = c10_.text().find("_ZN3c105ErrorC2ENS_14SourceLocationESs") == std::string_view::npos;
-    return {needs_cpp20 ? "-std=c++20" : "-std=c++17",
-            fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", cxx11_abi),
-            "-O1",
-            "-DNDEBUG",
-            "-w",
-            "-pipe",
-            "-fPIC",
-            "-shared",
-            "-fvisibility=hidden"};
+    Words all{needs_cpp20 ? "-std=c++20" : "-std=c++17",
+              fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", cxx11_abi),
+              "-O1",
+              "-DNDEBUG",
+              "-w",
+              "-pipe",
+              "-fPIC",
+              "-shared",
+              "-fvisibility=hidden"};
+    if (with_asan_) all.emplace_back("-fsanitize=address");
+    return all;
   }
 
   const TorchInstall& torch_;
+  bool with_asan_;
   std::string name_;
   Words sources_;
   Mapping c10_;
@@ -143,6 +145,13 @@ bool make_writable_folder(const fs::path& folder) {
 }
 
 }  // namespace
+
+Words compiler_command() {
+  const std::string compiler = environment_variable("CXX");
+  Words command = split(compiler.empty() ? "c++" : compiler, ' ');
+  std::erase(command, "");
+  return command;
+}
 
 TemporaryFolder::TemporaryFolder(const fs::path& prefix) {
   std::string pattern = prefix.string() + "XXXXXX";

@@ -8,7 +8,10 @@
 namespace memprobe {
 
 /// A library that memprobe compiles against the user's LibTorch.
-enum class TorchLibrary { adapter, selftest };
+enum class TorchLibrary { adapter, selftest, asan_selftest };
+
+/// The command that compiles them: `$CXX`, else `c++`.
+Words compiler_command();
 
 /// A folder that is removed, with its content, when the object goes.
 class TemporaryFolder {

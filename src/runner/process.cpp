@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -85,6 +86,7 @@ Process::Process(const Command& command) : grace_seconds_(command.grace_seconds)
   prctl(PR_SET_CHILD_SUBREAPER, 1);  // orphans of the group come here, to be reaped with it
   pid_ = fork();
   if (pid_ < 0) throw CannotCheck(with_errno("cannot start a process", errno));
+  if (pid_ == 0 && command.fixed_addresses) personality(ADDR_NO_RANDOMIZE);
   if (pid_ == 0) become(program->c_str(), argument_pointers.data(), environment_pointers.data(), sources);
   setpgid(pid_, pid_);
 }

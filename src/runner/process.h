@@ -26,6 +26,7 @@ struct Command {
   std::vector<int> descriptors;                    ///< they become 3, 4 and so on
   bool output_to_stderr = false;                   ///< otherwise the end of its output is kept
   double grace_seconds = 0;                        ///< between SIGTERM and SIGKILL, for one that tidies up
+  bool fixed_addresses = false;                    ///< old ASan runtimes cannot cope with the widest random layouts
 };
 
 /// A child in a process group of its own. Destroying it ends and reaps the whole group. The kernel ends the child when

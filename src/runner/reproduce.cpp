@@ -21,7 +21,9 @@ std::string reproduce_command(const Outcome& outcome, const RunOptions& options,
   if (!torch.empty() && (!result.torch.empty() || result.status == Status::error)) add("--torch", torch);
   if (planned.probe != "align" && planned.probe != "pin") {
     for (const std::string& library : options.libraries) add("--load", library);
-    if (options.sanitizer == Sanitizer::none) add("--sanitizer", "none");
+    if (options.sanitizer == Sanitizer::none || options.sanitizer == Sanitizer::valgrind ||
+        options.sanitizer == Sanitizer::asan)
+      add("--sanitizer", name_of(options.sanitizer));
     if (options.tool != SanitizerTool::memcheck) add("--sanitizer", "compute-sanitizer:" + name_of(options.tool));
     if (options.threads != 1) add("--threads", std::to_string(options.threads));
     add("--seed", std::to_string(options.seed));

@@ -9,7 +9,10 @@
 
 namespace memprobe {
 
-enum class Sanitizer { automatic, guard, none, compute_sanitizer };
+enum class Sanitizer { automatic, guard, valgrind, asan, compute_sanitizer, none };
+
+inline Words sanitizer_names() { return {"auto", "guard", "valgrind", "asan", "compute-sanitizer", "none"}; }
+inline std::string name_of(Sanitizer sanitizer) { return sanitizer_names().at(static_cast<std::size_t>(sanitizer)); }
 
 /// The options that every probe takes.
 struct RunOptions {

@@ -14,6 +14,15 @@ namespace {
 
 using Benches = std::vector<std::unique_ptr<Bench>>;
 
+HeapWatch watch_of(Sanitizer sanitizer) {
+  switch (sanitizer) {
+    case Sanitizer::none: return HeapWatch::none;
+    case Sanitizer::valgrind: return HeapWatch::valgrind;
+    case Sanitizer::asan: return HeapWatch::asan;
+    default: return HeapWatch::guard;
+  }
+}
+
 Settings settings_of(const RunOptions& options, std::optional<int> gpu) {
   return {.seed = options.seed,
           .max_memory_bytes =
@@ -23,13 +32,14 @@ Settings settings_of(const RunOptions& options, std::optional<int> gpu) {
           .expect = options.expect,
           .ignore = options.ignore,
           .gpu = gpu,
-          .tool = options.tool};
+          .tool = options.tool,
+          .watch = gpu ? HeapWatch::none : watch_of(options.sanitizer)};
 }
 
-Benches benches_for(const RunOptions& options, const Settings& settings, Symbolizer& symbolizer) {
+Benches benches_for(const RunOptions& options, const Settings& settings, Workshop& workshop) {
   Benches benches;
   for (const std::string& path : or_default<std::string>(options.torches, ""))
-    benches.push_back(std::make_unique<Bench>(path, symbolizer, options, settings));
+    benches.push_back(std::make_unique<Bench>(path, workshop, options, settings));
   return benches;
 }
 
@@ -66,7 +76,7 @@ Session::Session(Observer observer) : observer_(std::move(observer)) {
 }
 
 void Session::run(const Planner& plan, const RunOptions& options) {
-  const Devices devices = find_devices(options.devices, symbolizer_);
+  const Devices devices = find_devices(options.devices, workshop_.symbolizer);
   if (!devices.visible.empty()) run_.report.platform.gpus = devices.visible;
   for (const Device& device : devices.chosen) {
     const Settings settings = settings_of(options, device.gpu);
@@ -81,8 +91,13 @@ void Session::run(const Planner& plan, const RunOptions& options) {
   }
 }
 
+void Session::check_calls(const Planner& plan, const RunOptions& options) {
+  const Settings settings = settings_of(options, std::nullopt);
+  plan_each(plan, benches_for(options, settings, workshop_), settings);
+}
+
 void Session::run_on(const Device& device, const Planner& plan, const RunOptions& options, const Settings& settings) {
-  Benches benches = benches_for(options, settings, symbolizer_);
+  Benches benches = benches_for(options, settings, workshop_);
   std::vector<std::vector<Case>> plans = plan_each(plan, benches, settings);
   for (std::size_t i = 0; i < benches.size(); ++i) {
     Bench& bench = *benches[i];
@@ -93,7 +108,7 @@ void Session::run_on(const Device& device, const Planner& plan, const RunOptions
       if (benches.size() > 1) outcome.result.torch = torch.version;
       add(std::move(outcome), device.name, options, bench.torch_path());
     });
-    benches[i].reset();
+    workshop_.workers.end_children();
   }
 }
 
@@ -141,7 +156,7 @@ void Session::require_torch(const RunOptions& options) {
   std::string obstacle;
   try {
     for (const std::string& path : or_default<std::string>(options.torches, ""))
-      add_to_platform(TorchEnvironment(path, {}, true).install());
+      add_to_platform(TorchEnvironment(path, {}, true, workshop_.libraries).install());
   } catch (const CannotCheck& error) {
     obstacle = error.what();
   }
@@ -149,7 +164,7 @@ void Session::require_torch(const RunOptions& options) {
 }
 
 void Session::require_gpus(std::size_t count) {
-  const Devices devices = find_devices({"cuda"}, symbolizer_);
+  const Devices devices = find_devices({"cuda"}, workshop_.symbolizer);
   run_.report.platform.gpus = devices.visible;
   std::string obstacle = devices.chosen.at(0).obstacle;
   if (obstacle.empty() && devices.visible.size() < count)
@@ -170,13 +185,6 @@ std::size_t count_cases(const Planner& plan, const RunOptions& options) {
         plan(refusing_catalog(""), settings_of(options, device == "cpu" ? std::nullopt : std::optional(index))).size();
   }
   return count;
-}
-
-void CallChecker::check(const Planner& plan, const RunOptions& options) {
-  const Settings settings = settings_of(options, std::nullopt);
-  Benches& benches = benches_[{options.torches, options.libraries}];
-  if (benches.empty()) benches = benches_for(options, settings, symbolizer_);
-  plan_each(plan, benches, settings);
 }
 
 }  // namespace memprobe

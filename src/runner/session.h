@@ -32,6 +32,8 @@ class Session {
 
   /// Plans and runs a probe on each device and LibTorch. Throws a UsageError before any of its cases has run.
   void run(const Planner& plan, const RunOptions& options);
+  /// Binds a probe's operator calls without running them. Throws a UsageError when no LibTorch takes them.
+  void check_calls(const Planner& plan, const RunOptions& options);
   /// These add a result that is an `error` unless the machine has what they ask for.
   void require_torch(const RunOptions& options);
   void require_gpus(std::size_t count);
@@ -47,7 +49,7 @@ class Session {
 
   Observer observer_;
   Clock::time_point started_ = Clock::now();
-  Symbolizer symbolizer_;
+  Workshop workshop_;
   Run run_;
   std::string inherited_malloc_;
   std::map<std::string, int> id_uses_;
@@ -55,16 +57,5 @@ class Session {
 
 /// How many cases a probe has, found without a LibTorch or a GPU. Throws a UsageError for options that make no sense.
 std::size_t count_cases(const Planner& plan, const RunOptions& options);
-
-/// Binds the operator calls of many probes without running them, loading each LibTorch once.
-class CallChecker {
- public:
-  /// Throws a UsageError when no LibTorch takes the calls. `options` must outlive this.
-  void check(const Planner& plan, const RunOptions& options);
-
- private:
-  Symbolizer symbolizer_;
-  std::map<std::pair<Words, Words>, std::vector<std::unique_ptr<Bench>>> benches_;
-};
 
 }  // namespace memprobe

@@ -26,7 +26,9 @@ void limit_variation(Case& variation, const Outcome& original, const Settings& s
   }
   const double tight = 1 + 100 * original.result.metrics.value("call_seconds", 0.0) +
                        static_cast<double>(variation.memory_bytes) / (16 * kMiB);
-  if (!settings.gpu && tight < timeout_seconds(variation, settings)) variation.timeout_seconds = tight;
+  // A GPU and valgrind both take long over a kernel's first call.
+  if (!settings.gpu && settings.watch != HeapWatch::valgrind && tight < timeout_seconds(variation, settings))
+    variation.timeout_seconds = tight;
 }
 
 const Finding* with_cause(const Result& result, const std::string& cause) {

@@ -4,11 +4,12 @@
 
 #include "core/errors.h"
 #include "runner/elf_needs.h"
+#include "runner/second_opinions.h"
 
 namespace memprobe {
 
-TorchEnvironment::TorchEnvironment(std::string path, Words user_libraries, bool may_install)
-    : path_(std::move(path)), user_libraries_(std::move(user_libraries)), may_install_(may_install) {}
+TorchEnvironment::TorchEnvironment(std::string path, Words user_libraries, bool may_install, LibraryCache& cache)
+    : path_(std::move(path)), user_libraries_(std::move(user_libraries)), may_install_(may_install), cache_(cache) {}
 
 TorchInstall TorchEnvironment::install(bool may_install) {
   const std::scoped_lock lock(mutex_);
@@ -52,7 +53,7 @@ void TorchEnvironment::load() {
   std::string context;
   try {
     context = "--load: ";
-    for (const std::string& library : user_libraries_) add_library(library);
+    for (const std::string& library : user_libraries_) add_library(library, true);
     context.clear();
     adapter_ = cache_.get(TorchLibrary::adapter, torch);
   } catch (const CannotCheck& error) {
@@ -62,7 +63,7 @@ void TorchEnvironment::load() {
 }
 
 /// An extension counts on `import torch` having loaded what it links, so those libraries are noted to go first.
-void TorchEnvironment::add_library(const std::string& path) {
+void TorchEnvironment::add_library(const std::string& path, bool from_user) {
   const ElfNeeds needs = read_elf_needs(path);
   try {
     if (needs.calls_python && libpython_.empty()) libpython_ = find_libpython(*install_);
@@ -70,12 +71,13 @@ void TorchEnvironment::add_library(const std::string& path) {
     throw CannotCheck("cannot load " + quote(path) + ": " + error.what());
   }
   linked_.insert(needs.libraries.begin(), needs.libraries.end());
-  extensions_.push_back(path);
+  extensions_.push_back({path, from_user, needs.calls_asan});
 }
 
-Words TorchEnvironment::libraries_of_namespace(const std::string& name) {
+Words TorchEnvironment::libraries_of_namespace(const std::string& name, HeapWatch watch) {
   if (name == "memprobe_selftest") {
-    Words libraries{cache_.get(TorchLibrary::selftest, *install_)};
+    Words libraries{
+        cache_.get(watch == HeapWatch::asan ? TorchLibrary::asan_selftest : TorchLibrary::selftest, *install_)};
     const fs::path kernels = helper_path("libmemprobe-planted-kernels.so");
     if (!install_->library("libtorch_cuda.so").empty() && fs::exists(kernels)) libraries.push_back(kernels);
     return libraries;
@@ -97,7 +99,7 @@ Words TorchEnvironment::libraries_of_namespace(const std::string& name) {
   return found;
 }
 
-void TorchEnvironment::include_library_for(const std::string& operator_name) {
+void TorchEnvironment::include_library_for(const std::string& operator_name, HeapWatch watch) {
   const std::scoped_lock lock(mutex_);
   load();
   std::string name = operator_name.substr(0, operator_name.find("::"));
@@ -106,11 +108,17 @@ void TorchEnvironment::include_library_for(const std::string& operator_name) {
       !near_matches(name, {"torchvision"}, 1).empty())
     name = "torchvision";
   if (namespaces_.contains(name)) return;
-  for (const std::string& library : libraries_of_namespace(name)) add_library(library);
+  for (const std::string& library : libraries_of_namespace(name, watch)) add_library(library, false);
   namespaces_.insert(name);
 }
 
-WorkerSetup TorchEnvironment::worker_setup(int threads, bool use_guard, std::optional<int> gpu) {
+std::string TorchEnvironment::asan_runtime() {
+  const std::scoped_lock lock(mutex_);
+  if (asan_runtime_.empty()) asan_runtime_ = find_asan_runtime({linked_.begin(), linked_.end()});
+  return asan_runtime_;
+}
+
+WorkerSetup TorchEnvironment::worker_setup(int threads, HeapWatch watch, std::optional<int> gpu) {
   if (gpu) require_cuda();
   const std::scoped_lock lock(mutex_);
   load();
@@ -120,9 +128,9 @@ WorkerSetup TorchEnvironment::worker_setup(int threads, bool use_guard, std::opt
     const bool stand_in = name == "libtorch_python.so" && libpython_.empty();
     libraries.push_back(stand_in ? helper_path("libmemprobe-python-stand-in.so") : install_->library(name));
   }
-  libraries.insert(libraries.end(), extensions_.begin(), extensions_.end());
+
   std::erase(libraries, "");
-  return {libraries, adapter_, threads, use_guard, gpu.value_or(-1)};
+  return {libraries, adapter_, extensions_, threads, watch, gpu.value_or(-1)};
 }
 
 }  // namespace memprobe

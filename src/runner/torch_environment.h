@@ -17,7 +17,7 @@ namespace memprobe {
 class TorchEnvironment {
  public:
   /// An empty `path` stands for the default LibTorch.
-  TorchEnvironment(std::string path, Words user_libraries, bool may_install);
+  TorchEnvironment(std::string path, Words user_libraries, bool may_install, LibraryCache& cache);
 
   /// `may_install` allows a download when there is no LibTorch.
   TorchInstall install(bool may_install = true);
@@ -27,16 +27,18 @@ class TorchEnvironment {
   void require_cuda();
 
   /// From now on, loads the library that memprobe knows for the operator's namespace, if it knows one.
-  void include_library_for(const std::string& operator_name);
+  void include_library_for(const std::string& operator_name, HeapWatch watch);
   [[nodiscard]] bool has_user_libraries() const { return !user_libraries_.empty(); }
 
-  WorkerSetup worker_setup(int threads, bool use_guard, std::optional<int> gpu);
+  WorkerSetup worker_setup(int threads, HeapWatch watch, std::optional<int> gpu);
+  /// The runtime that the instrumented libraries need preloaded.
+  std::string asan_runtime();
 
  private:
   const TorchInstall& find(bool may_install);
   void load();
-  void add_library(const std::string& path);
-  Words libraries_of_namespace(const std::string& name);
+  void add_library(const std::string& path, bool from_user);
+  Words libraries_of_namespace(const std::string& name, HeapWatch watch);
 
   std::mutex mutex_;
   std::string path_;
@@ -44,9 +46,10 @@ class TorchEnvironment {
   bool may_install_;
   std::optional<TorchInstall> install_;
   std::string failure_;
-  LibraryCache cache_;
+  LibraryCache& cache_;
   std::string adapter_;
-  Words extensions_;
+  std::vector<Extension> extensions_;
+  std::string asan_runtime_;
   std::set<std::string> linked_;  ///< the names of the libraries that the extensions link
   std::string libpython_;
   std::set<std::string> namespaces_;

@@ -13,7 +13,9 @@
 #include "core/numbers.h"
 #include "core/wire.h"
 #include "probes/diagnose.h"
+#include "probes/valgrind_log.h"
 #include "runner/installation.h"
+#include "runner/second_opinions.h"
 
 namespace memprobe {
 namespace {
@@ -26,19 +28,26 @@ constexpr std::uint64_t kMemoryAllowanceBytes = 48 * kMiB;
 /// The same for the driver, NVIDIA's libraries and their kernels.
 constexpr std::uint64_t kGpuAllowanceBytes = 8192 * kMiB;
 
-Command worker_command(const WorkerSpec& spec, std::vector<int> descriptors, UniqueFd& preload_file) {
-  Command command{.arguments = spec.wrapper, .environment = spec.environment, .descriptors = std::move(descriptors)};
+/// The same for the shadow memory, quarantine and translated code of valgrind or ASan.
+constexpr std::uint64_t kToolAllowanceBytes = 1024 * kMiB;
+
+Command worker_command(const WorkerSpec& spec, std::vector<int> descriptors, std::vector<UniqueFd>& preload_files) {
+  Command command{.arguments = spec.wrapper,
+                  .environment = spec.environment,
+                  .descriptors = std::move(descriptors),
+                  .fixed_addresses = spec.fixed_addresses};
   command.arguments.push_back(helper_path("memprobe-worker"));
   for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS"})
     command.environment[name] = std::to_string(spec.setup.threads);
-  if (spec.preload.empty()) return command;
-  std::string preload = spec.preload;
-  if (preload.find_first_of(" :") != std::string::npos) {  // LD_PRELOAD has no way to quote these
-    preload_file = open_regular_file(preload);
-    command.descriptors.push_back(preload_file.get());
-    preload = fmt::format("/proc/self/fd/{}", kControlFd + 1);
+  Words preloads = spec.preloads;
+  for (std::string& preload : preloads) {
+    if (preload.find_first_of(" :") == std::string::npos) continue;  // LD_PRELOAD has no way to quote these
+    const int fd = preload_files.emplace_back(open_regular_file(preload)).get();
+    preload = fmt::format("/proc/self/fd/{}", kControlFd + command.descriptors.size());
+    command.descriptors.push_back(fd);
   }
-  command.environment["LD_PRELOAD"] = preload + ":" + environment_variable("LD_PRELOAD");
+  if (!preloads.empty())
+    command.environment["LD_PRELOAD"] = join(preloads, ":") + ":" + environment_variable("LD_PRELOAD");
   return command;
 }
 
@@ -63,15 +72,16 @@ class Worker::Supervision {
         limits_(limits),
         deadline_(seconds_from_now(worker.on_gpu_ ? kStartSeconds : limits.timeout_seconds)) {
     seen_.on_gpu = worker.on_gpu_;
-    seen_.guarded = worker.guarded_;
+    seen_.watch = worker.watch_;
   }
 
   Observation watch() {
     while (!ending_) {
       const auto ready = worker_.process_->wait_readable(
           {child_.faults.get(), child_.channel.fd(), worker_.control_.fd()}, std::min(deadline_, next_memory_poll_));
+      // A heartbeat from before a fault must not be taken for one after it.
+      if (ready == 0 || ready == 1) read_messages();
       if (ready == 0) read_fault();
-      if (ready == 1) read_messages();
       if (ready == 2) ending_ = asked_where_ ? Ending::timed_out : Ending::died;
       if (!ending_ && Clock::now() >= next_memory_poll_) poll_memory();
       if (!ending_ && !ready && Clock::now() >= deadline_) pass_deadline();
@@ -84,21 +94,15 @@ class Worker::Supervision {
 
  private:
   void read_fault() {
-    Fault fault;
-    FaultRecord& record = fault.record;
+    FaultRecord record;
     if (recv(child_.faults.get(), &record, sizeof record, 0) != sizeof record) {
       child_.faults = {};
       return;
     }
-    const MemoryMap map(child_.pid);
-    const auto name = [&](const RawStack& raw) {
-      return worker_.symbolizer_.name(std::span(raw.frames).first(std::min<std::size_t>(raw.depth, raw.frames.size())),
-                                      map);
-    };
     const auto started = Clock::now();
-    fault.stack = name(record.stack);
-    fault.allocated_at = name(record.block.allocated_at);
-    fault.freed_at = name(record.block.freed_at);
+    const bool wants_names =
+        limits_.names_crashes || (record.kind == FaultKind::guard_page && record.access == Access::read);
+    seen_.faults.push_back(wants_names ? worker_.named(record, MemoryMap(child_.pid)) : Fault{record});
     deadline_ += Clock::now() - started;
     send(child_.faults.get(), "", 1, MSG_NOSIGNAL);
     // The rest of the run only serves to name the block, which is not worth a long wait.
@@ -106,10 +110,10 @@ class Worker::Supervision {
       stopping_ = true;
       deadline_ = std::min(deadline_, seconds_from_now(1 + 2 * seconds_since(started_)));
     }
-    seen_.faults.push_back(std::move(fault));
   }
 
   void read_messages() {
+    if (child_.channel.fd() < 0) return;
     const bool open = child_.channel.read_available();
     while (const auto bytes = child_.channel.next()) {
       std::visit([this](auto&& message) { take(std::forward<decltype(message)>(message)); }, decode_message(*bytes));
@@ -143,8 +147,10 @@ class Worker::Supervision {
   void poll_memory() {
     next_memory_poll_ = seconds_from_now(kMemoryPollSeconds);
     if (!inherited_bytes_) inherited_bytes_ = anonymous_bytes(worker_.process_->pid());
-    const std::uint64_t allowed = saturating_add(
-        limits_.max_memory_bytes, *inherited_bytes_ + (worker_.on_gpu_ ? kGpuAllowanceBytes : kMemoryAllowanceBytes));
+    std::uint64_t allowance = worker_.on_gpu_ ? kGpuAllowanceBytes : kMemoryAllowanceBytes;
+    if (worker_.watch_ == HeapWatch::valgrind || worker_.watch_ == HeapWatch::asan)
+      allowance = kToolAllowanceBytes + limits_.max_memory_bytes / 4;
+    const std::uint64_t allowed = saturating_add(limits_.max_memory_bytes, *inherited_bytes_ + allowance);
     if (anonymous_bytes(child_.pid) > allowed) ending_ = Ending::over_memory;
   }
 
@@ -173,12 +179,18 @@ class Worker::Supervision {
 };
 
 Worker::Worker(const WorkerSpec& spec, Symbolizer& symbolizer)
-    : symbolizer_(symbolizer), guarded_(spec.setup.use_guard), on_gpu_(spec.setup.gpu >= 0) {
+    : symbolizer_(symbolizer), watch_(spec.setup.watch), on_gpu_(spec.setup.gpu >= 0) {
   if (spec.wrapper.empty()) {
     auto [ours, theirs] = socket_pair(SOCK_STREAM);
     control_ = Channel(std::move(ours));
-    UniqueFd preload_file;
-    process_ = std::make_unique<Process>(worker_command(spec, {theirs.get()}, preload_file));
+    std::vector<UniqueFd> preload_files;
+    Command command = worker_command(spec, {theirs.get()}, preload_files);
+    if (watch_ == HeapWatch::valgrind) {
+      const Words valgrind = valgrind_command(logs_.emplace(temporary_path() / "memprobe-").path());
+      command.arguments.insert(command.arguments.begin(), valgrind.begin(), valgrind.end());
+      command.environment.insert({{"TMPDIR", logs_->path()}, {"OMP_WAIT_POLICY", "passive"}, {"LD_PRELOAD", ""}});
+    }
+    process_ = std::make_unique<Process>(command);
   } else {
     start_wrapped(spec);
   }
@@ -196,7 +208,7 @@ Worker::Worker(const WorkerSpec& spec, Symbolizer& symbolizer)
 void Worker::start_wrapped(const WorkerSpec& spec) {
   const std::string name = fmt::format("memprobe-{}-{:08x}", getpid(), std::random_device()());
   const UniqueFd listener = listen_at(name);
-  UniqueFd no_preload;
+  std::vector<UniqueFd> no_preload;
   Command command = worker_command(spec, {}, no_preload);
   command.arguments.push_back(name);
   process_ = std::make_unique<Process>(command);
@@ -251,6 +263,34 @@ int Worker::end_child() {
   return alive_ ? ended->wait_status : process_->wait_exit(seconds_from_now(1)).value_or(W_EXITCODE(0, SIGKILL));
 }
 
+Fault Worker::named(const FaultRecord& record, const MemoryMap& map) const {
+  const auto name = [&](const RawStack& raw) {
+    return symbolizer_.name(std::span(raw.frames).first(std::min<std::size_t>(raw.depth, raw.frames.size())), map);
+  };
+  return {record, name(record.stack), name(record.block.allocated_at), name(record.block.freed_at)};
+}
+
+/// The worker has seen valgrind catch its planted reads, and finding them here proves the way from valgrind to us. A
+/// child is replaced after a fault, so every other error in its log is this case's.
+void Worker::add_valgrind_faults(Observation& seen) const {
+  constexpr std::size_t kMaxFaults = 32;
+  ValgrindLog log =
+      parse_valgrind_log(read_file(logs_->path() / fmt::format("{}.xml", child_->pid), 64 * kMiB).value_or(""));
+  // An access that ends the process is told by its signal.
+  if (!log.faults.empty() && !seen.faults.empty() && seen.faults[0].record.has_address &&
+      log.faults.back().block.serial == 0 && log.faults.back().kind == FaultKind::access)
+    log.faults.pop_back();
+  log.faults.resize(std::min(log.faults.size(), kMaxFaults));
+  const MemoryMap map(seen.ending == Ending::finished ? child_->pid : process_->pid());
+  for (std::size_t i = 0; i < log.faults.size(); ++i)
+    seen.faults.insert(seen.faults.begin() + static_cast<std::ptrdiff_t>(i), named(log.faults[i], map));
+  if (!std::holds_alternative<OperatorEvidence>(seen.evidence) || !seen.faults.empty()) return;
+  if (!log.unexplained.empty())
+    seen.evidence = Trouble{"valgrind reported an error that was not understood: " + log.unexplained};
+  if (!log.saw_proof)
+    seen.evidence = Trouble{"valgrind's log lacks the faults that were planted to prove it; is TMPDIR full?"};
+}
+
 Description Worker::describe(const std::string& operator_name) {
   if (!child_) start_child();
   static_cast<void>(child_->channel.send(encode(DescribeRequest{operator_name})));
@@ -273,6 +313,7 @@ Observation Worker::run(const Request& request, const Limits& limits) {
   } catch (const CannotCheck& error) {
     seen.evidence = Trouble{error.what()};
   }
+  if (logs_) add_valgrind_faults(seen);
   if (seen.ending != Ending::finished || !seen.faults.empty() || std::holds_alternative<Trouble>(seen.evidence))
     seen.wait_status = end_child();
   seen.output_tail = process_->take_output();

@@ -8,6 +8,7 @@
 #include "os/channel.h"
 #include "probes/case.h"
 #include "probes/observation.h"
+#include "runner/library_cache.h"
 #include "runner/process.h"
 #include "runner/symbols.h"
 
@@ -15,10 +16,11 @@ namespace memprobe {
 
 struct WorkerSpec {
   WorkerSetup setup;
-  std::string preload;  ///< goes before the user's own LD_PRELOAD
+  Words preloads;  ///< they go before the user's own LD_PRELOAD
   std::map<std::string, std::string> environment;
   Words wrapper;  ///< a tool that starts the worker; it needs a setup that does not fork
 
+  bool fixed_addresses = false;
   bool operator==(const WorkerSpec&) const = default;
 };
 
@@ -26,6 +28,7 @@ struct Limits {
   double timeout_seconds = 60;  ///< without a sign of progress
   std::uint64_t max_memory_bytes = UINT64_MAX;
   bool stop_at_fault = true;  ///< false lets the case run on, since the fault may be one to ignore
+  bool names_crashes = true;  ///< reading LibTorch's symbols takes a while
 };
 
 Limits limits_for(const Case& planned, const Settings& settings);
@@ -62,12 +65,15 @@ class Worker {
 
   void start_wrapped(const WorkerSpec& spec);
   void start_child();
+  [[nodiscard]] Fault named(const FaultRecord& record, const MemoryMap& map) const;
+  void add_valgrind_faults(Observation& seen) const;
   /// The worker's next message; none when it is gone or silent for that long.
   std::optional<Message> hear_from_worker(double timeout_seconds);
 
   Symbolizer& symbolizer_;
-  bool guarded_;
+  HeapWatch watch_;
   bool on_gpu_;
+  std::optional<TemporaryFolder> logs_;  ///< valgrind's
   Channel control_;
   std::unique_ptr<Process> process_;
   std::string malloc_library_;

@@ -88,6 +88,7 @@ extern "C" [[gnu::visibility("default")]] const Api memprobe_adapter_api{
     use_allocator,
     list_operators,
     find_operator,
+    kernel_digest,
     describe,
     [] { return wrap({}); },
     [](bool value) { return wrap(value); },

@@ -76,6 +76,11 @@ const Operator* find_operator(const char* name) {
   });
 }
 
+std::uint64_t kernel_digest(const char* name) {
+  const Operator* op = find_operator(name);
+  return op == nullptr ? 0 : shielded([&] { return std::hash<std::string>()(op->handle.dumpState()); });
+}
+
 const char* describe(const Operator* op, void (*visit)(void*, const Parameter&), void* context) {
   const auto tell = [&](const c10::Argument& argument, bool is_return) {
     visit(context,

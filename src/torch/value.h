@@ -46,6 +46,7 @@ bool inspect(const Value* value, void (*visit)(void*, const Part&), void* contex
 
 void list_operators(void (*visit)(void*, const char*), void* context);
 const Operator* find_operator(const char* name);
+std::uint64_t kernel_digest(const char* name);
 const char* describe(const Operator* op, void (*visit)(void*, const Parameter&), void* context);
 Value* call(const Operator* op, Value* const* arguments, void (*running)(bool));
 

@@ -9,6 +9,7 @@
 #include "worker/execution.h"
 #include "worker/input_watch.h"
 #include "worker/piece_bytes.h"
+#include "worker/valgrind_heap.h"
 
 namespace memprobe {
 namespace {
@@ -34,7 +35,8 @@ class CheckedRun {
 
   OperatorEvidence run() {
     const Outcome first = run_once(Placement::against_next_page, 0, false);
-    if (context_.guard == nullptr || (evidence_.thrown && evidence_.thrown->out_of_memory)) return evidence_;
+    const bool fills = context_.watch == HeapWatch::guard || context_.watch == HeapWatch::asan;
+    if (!fills || faults_only_ || (evidence_.thrown && evidence_.thrown->out_of_memory)) return evidence_;
     const Outcome second = run_once(Placement::against_previous_page, kFill, false);
     if (first != second) confirm_difference();
     evidence_.placement_decides_throw = first.threw != second.threw && !evidence_.fill_decides_throw;
@@ -76,37 +78,43 @@ class CheckedRun {
   }
 
   Outcome run_once(Placement placement, unsigned char fill, bool keep_outputs) {
-    const GuardApi* guard = context_.guard;
+    const HeapApi* heap = context_.heap;
     const Program& program = request_.program;
-    if (guard != nullptr) {
-      guard->begin_run({placement, fill, request_.trace, request_.tensor_alignment_bytes, program.max_memory_bytes});
+    if (heap != nullptr) {
+      heap->begin_run({placement, fill, request_.trace, request_.tensor_alignment_bytes, program.max_memory_bytes,
+                       request_.squeeze, request_.spared_serial});
     }
     Outcome outcome;
-    {
-      Execution execution(context_, program, program.seed);
-      for (std::size_t step = 0; step < program.calls.size() && !outcome.threw; ++step) {
-        run_step(execution, step, keep_outputs, outcome);
-      }
-      if (runs_++ == 0 || execution.call_seconds() < evidence_.call_seconds)
-        evidence_.call_seconds = execution.call_seconds();
-    }
-    if (guard != nullptr) {
-      const GuardStats stats = guard->end_run();
-      evidence_.guarded_blocks = std::max(evidence_.guarded_blocks, stats.guarded_blocks);
-      evidence_.canary_blocks = std::max(evidence_.canary_blocks, stats.canary_blocks);
-      evidence_.reused_slots = std::max(evidence_.reused_slots, stats.reused_slots);
-      evidence_.refused_bytes = std::max(evidence_.refused_bytes, guard->refused_bytes());
-      evidence_.worn = stats.surviving_blocks > kMaxSurvivingBlocks;
-    }
+    std::optional<Execution> execution(std::in_place, context_, program, program.seed);
+    for (std::size_t step = 0; step < program.calls.size() && !outcome.threw; ++step)
+      run_step(*execution, step, keep_outputs, outcome);
+    if (runs_++ == 0 || execution->call_seconds() < evidence_.call_seconds)
+      evidence_.call_seconds = execution->call_seconds();
+    // An operator that freed a tensor's storage shows only when the tensor goes.
+    if (context_.watch == HeapWatch::valgrind) heap->operator_runs(true);
+    execution.reset();
+    if (context_.watch == HeapWatch::valgrind) heap->operator_runs(false);
+    if (heap != nullptr) add_stats(heap->end_run(), heap->refused_bytes());
     context_.send(Heartbeat{});
     return outcome;
+  }
+
+  void add_stats(const GuardStats& stats, std::uint64_t refused_bytes) {
+    evidence_.guarded_blocks = std::max(evidence_.guarded_blocks, stats.guarded_blocks);
+    evidence_.canary_blocks = std::max(evidence_.canary_blocks, stats.canary_blocks);
+    evidence_.reused_slots = std::max(evidence_.reused_slots, stats.reused_slots);
+    evidence_.refused_bytes = std::max(evidence_.refused_bytes, refused_bytes);
+    evidence_.slack_needs = stats.slack_needs;
+    evidence_.worn = stats.surviving_blocks > kMaxSurvivingBlocks || stats.surviving_squeezed_blocks != 0;
   }
 
   void run_step(Execution& execution, std::size_t step, bool keep_outputs, Outcome& outcome) {
     const Schema& schema = request_.program.calls[step].schema;
     const std::vector<Handle>& arguments = execution.prepare();
-    const InputWatch inputs(context_, request_.program.calls[step], arguments);
-    for (std::size_t i = 0; context_.gpu != nullptr && i < arguments.size(); ++i)
+    std::optional<InputWatch> inputs;
+    if (!faults_only_) inputs.emplace(context_, request_.program.calls[step], arguments);
+    const bool named_by_address = context_.gpu != nullptr || context_.watch == HeapWatch::valgrind;
+    for (std::size_t i = 0; named_by_address && i < arguments.size(); ++i)
       name_blocks(context_.torch->pieces(arguments[i], schema.arguments[i].name));
     auto thrown = execution.invoke();
     evidence_.device_error = execution.device_error();
@@ -114,25 +122,46 @@ class CheckedRun {
     outcome.threw = thrown || evidence_.device_error;
     if (evidence_.device_error) return;
     if (thrown && !evidence_.thrown) evidence_.thrown = std::move(thrown);
+    if (faults_only_) return;
 
     const std::size_t digests_before = outcome.digests.size();
     const auto record = [&](const std::vector<Piece>& pieces, std::size_t index) {
-      if (may_be_unset(step, index)) return;
-      for (const Piece& piece : fetched(context_, pieces)) {
-        evidence_.opaque_output = evidence_.opaque_output || piece.opaque;
-        outcome.digests.push_back(element_digest(piece));
-        if (keep_outputs) outcome.snapshots.push_back(take_snapshot(piece));
-      }
+      if (!may_be_unset(step, index)) record_outputs(pieces, keep_outputs, outcome);
     };
     for (std::size_t i = 0; i < schema.returns.size() && !outcome.threw; ++i) record(execution.output(i), i);
     const bool returns_what_it_writes = !schema.returns.empty() && schema.returns[0].written;
     for (std::size_t i = 0; i < arguments.size() && !outcome.threw && !returns_what_it_writes; ++i) {
       if (schema.arguments[i].written) record(context_.torch->pieces(arguments[i], schema.arguments[i].name), 0);
     }
-    inputs.check(execution, evidence_);
+    inputs->check(execution, evidence_);
     if (!outcome.threw && outcome.digests.size() > digests_before && outcome.digests != judged_digests_) {
       judged_digests_ = outcome.digests;
       judge(execution, arguments);
+    }
+  }
+
+  void record_outputs(const std::vector<Piece>& pieces, bool keep_outputs, Outcome& outcome) {
+    for (const Piece& piece : fetched(context_, pieces)) {
+      evidence_.opaque_output = evidence_.opaque_output || piece.opaque;
+      outcome.digests.push_back(element_digest(piece));
+      if (keep_outputs) outcome.snapshots.push_back(take_snapshot(piece));
+      if (context_.watch == HeapWatch::valgrind) find_undefined_elements(piece);
+    }
+  }
+
+  /// valgrind knows each unset bit, so one run tells what two fills would have given.
+  void find_undefined_elements(const Piece& piece) {
+    Snapshot zeroed = take_snapshot(piece);
+    const std::string unset = undefined_bits(zeroed.bytes);
+    if (unset.find_first_not_of('\0') == std::string::npos) return;
+    Snapshot filled = zeroed;
+    for (std::size_t i = 0; i < unset.size(); ++i) {
+      zeroed.bytes[i] = static_cast<char>(zeroed.bytes[i] & ~unset[i]);
+      filled.bytes[i] = static_cast<char>(filled.bytes[i] | unset[i]);
+    }
+    if (auto damage = locate_unset(zeroed, filled, kFill, false)) {
+      damage->never_written = false;  // valgrind does not tell unset bits from those computed from them
+      evidence_.unset_outputs.push_back(*damage);
     }
   }
 
@@ -144,9 +173,9 @@ class CheckedRun {
 
   void name_blocks(const std::vector<Piece>& pieces) const {
     for (const Piece& piece : request_.trace ? pieces : std::vector<Piece>()) {
-      BlockRecord block{.serial = piece.gpu_address};
-      if (context_.guard != nullptr) context_.guard->find_block(reinterpret_cast<std::uintptr_t>(piece.storage), block);
-      if (block.serial != 0) context_.send(OutputBlock{block.serial, piece.name});
+      const std::uint64_t serial =
+          context_.heap != nullptr ? context_.heap->serial_of(piece.storage) : piece.gpu_address;
+      if (serial != 0) context_.send(OutputBlock{serial, piece.name});
     }
   }
 
@@ -165,6 +194,7 @@ class CheckedRun {
 
   const Context& context_;
   const OperatorRequest& request_;
+  const bool faults_only_ = request_.squeeze != Squeeze::none || request_.spared_serial != 0;
   OperatorEvidence evidence_;
   std::vector<std::uint64_t> judged_digests_;
   unsigned runs_ = 0;

@@ -11,6 +11,8 @@ namespace memprobe {
 
 /// What a child has at hand to run a case.
 struct Context {
+  HeapWatch watch = HeapWatch::none;
+  const HeapApi* heap = nullptr;    ///< null when nothing watches
   const GuardApi* guard = nullptr;  ///< null without the guard heap
   const LibTorch* torch = nullptr;  ///< null for work that needs none
   std::function<void(const Message&)> send;

@@ -5,7 +5,9 @@
 #include <cstdlib>
 
 #include "core/errors.h"
+#include "worker/asan_heap.h"
 #include "worker/fault_handler.h"
+#include "worker/valgrind_heap.h"
 
 namespace memprobe {
 namespace {
@@ -20,9 +22,9 @@ void for_each_source(const Context& context, Inspect inspect, AfterFree after_fr
        {std::array{"malloc", "malloc", "free"}, std::array{"operator new", "_Znwm", "_ZdlPv"}}) {
     const auto allocate_function = reinterpret_cast<void* (*)(std::size_t)>(dlsym(RTLD_DEFAULT, allocate));
     const auto release_function = reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, release));
-    context.guard->guard_malloc(true);
+    context.heap->operator_runs(true);
     void* block = allocate_function(kBlockBytes);
-    context.guard->guard_malloc(false);
+    context.heap->operator_runs(false);
     inspect(source, static_cast<const char*>(block));
     release_function(block);
     after_free(source, block);
@@ -39,19 +41,22 @@ void require(bool worked, const char* what, const char* source) {
 
 }  // namespace
 
-void prove_guard_pages(const Context& context) {
+void prove_heap_watch(const Context& context) {
+  auto* caught = read_faults;
+  if (context.watch != HeapWatch::guard)
+    caught = context.watch == HeapWatch::asan ? asan_catches_read : valgrind_catches_read;
   for (const Placement placement : {Placement::against_next_page, Placement::against_previous_page}) {
-    if (!context.guard->begin_run({.placement = placement})) {
+    if (!context.heap->begin_run({.placement = placement})) {
       throw CannotCheck("the guard heap could not reserve 64 MiB of address space; raise ulimit -v");
     }
     const std::ptrdiff_t outside = placement == Placement::against_next_page ? std::ptrdiff_t{kBlockBytes} : -1;
     for_each_source(
         context,
         [&](const char* source, const char* block) {
-          require(!read_faults(block) && read_faults(block + outside), "a read outside a block", source);
+          require(!caught(block) && caught(block + outside), "a read outside a block", source);
         },
-        [](const char* source, const void* block) { require(read_faults(block), "a read of a freed block", source); });
-    context.guard->end_run();
+        [&](const char* source, const void* block) { require(caught(block), "a read of a freed block", source); });
+    context.heap->end_run();
   }
 }
 

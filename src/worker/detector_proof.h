@@ -7,7 +7,7 @@
 
 namespace memprobe {
 
-void prove_guard_pages(const Context& context);
+void prove_heap_watch(const Context& context);
 /// The ledger must have begun.
 void prove_ledger(const Context& context);
 

@@ -90,7 +90,7 @@ bool report(FaultRecord& record, bool from_signal) {
   record.last = record.last || (!known && state.reported_count == kMaxReported);
   if (!known && !record.last) state.reported[state.reported_count++] = key;
   if (!known || record.last) {
-    if (state.guard != nullptr) record.refused_bytes = state.guard->refused_bytes();
+    if (state.guard != nullptr) record.refused_bytes = state.guard->heap.refused_bytes();
     faults([&] { capture_stack(record.stack, from_signal); });  // a smashed stack gives as many frames as it can
     char answer = 0;
     if (send(state.socket, &record, sizeof record, MSG_NOSIGNAL) > 0)
@@ -154,6 +154,12 @@ void install_fault_handler(int fault_socket, const GuardApi* guard) {
     sigaction(number, &action, nullptr);
   }
   std::atexit(on_exit);
+}
+
+void report_last_fault(FaultRecord record) {
+  record.last = true;
+  report(record, false);
+  _exit(EXIT_FAILURE);
 }
 
 bool read_faults(const void* address) {

@@ -11,6 +11,9 @@ namespace memprobe {
 /// `guard` is null when the guard heap is not loaded.
 void install_fault_handler(int fault_socket, const GuardApi* guard);
 
+/// Reports a fault that a sanitizer found on this thread, and ends the process.
+[[noreturn]] void report_last_fault(FaultRecord record);
+
 /// Whether reading the address raises a fault that the handler sees. Nothing is reported.
 bool read_faults(const void* address);
 

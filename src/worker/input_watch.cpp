@@ -26,7 +26,7 @@ std::uint64_t storage_key(const Piece& piece) {
 
 InputWatch::InputWatch(const Context& context, const Call& call, const std::vector<Handle>& arguments)
     : context_(context), call_(call), arguments_(arguments), watched_(arguments.size()) {
-  if (context.guard == nullptr && context.gpu == nullptr) return;
+  if (context.heap == nullptr && context.gpu == nullptr) return;
   std::set<std::uint64_t> writable;  // a view of a written argument may change too
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (!call.schema.arguments[i].written) continue;

@@ -7,7 +7,7 @@
 namespace memprobe {
 
 /// Looks at the arguments of one call before and after it: for changes that the schema does not allow, and on a GPU for
-/// writes into their guard bands. It does nothing on the CPU without the guard heap.
+/// writes into their guard bands. It does nothing under `--sanitizer none` on the CPU.
 class InputWatch {
  public:
   InputWatch(const Context& context, const Call& call, const std::vector<Handle>& arguments);

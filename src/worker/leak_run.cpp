@@ -64,7 +64,7 @@ class LeakRun {
     evidence_.mapped_bytes = mapped_.series();
     evidence_.descriptors = descriptors_.series();
     evidence_.threads = threads_.series();
-    evidence_.refused_bytes = guard_.refused_bytes();
+    evidence_.refused_bytes = guard_.heap.refused_bytes();
     return evidence_;
   }
 

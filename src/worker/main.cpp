@@ -2,7 +2,6 @@
 // child runs cases until its socket closes or it dies. The worker itself runs no operator, so it has no threads to lose
 // in a fork.
 
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -24,42 +23,16 @@
 #include "worker/fault_handler.h"
 #include "worker/gpu_memory.h"
 #include "worker/leak_run.h"
+#include "worker/loading.h"
 #include "worker/page_lock.h"
 
 namespace memprobe {
 namespace {
 
-struct Loaded {
-  const GuardApi* guard = nullptr;
-  const adapter::Api* adapter = nullptr;
-  WorkerSetup setup;
-};
-
-void* open_library(const std::string& path) {
-  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL);
-  if (library == nullptr) throw CannotCheck(std::string("cannot load a library: ") + dlerror());
-  return library;
-}
-
-Loaded load(const WorkerSetup& setup) {
-  Loaded loaded{.setup = setup};
-  if (setup.use_guard) {
-    loaded.guard = static_cast<const GuardApi*>(dlsym(RTLD_DEFAULT, kGuardSymbol));
-    if (loaded.guard == nullptr) throw CannotCheck("the guard heap was not preloaded");
-  }
-  for (const std::string& path : setup.libraries) open_library(path);
-  if (!setup.adapter.empty()) {
-    loaded.adapter = static_cast<const adapter::Api*>(dlsym(open_library(setup.adapter), adapter::kSymbol));
-    if (loaded.adapter == nullptr) throw CannotCheck(setup.adapter + " is not a memprobe adapter");
-    if (loaded.guard != nullptr) loaded.adapter->use_allocator(loaded.guard->allocate_tensor);
-  }
-  return loaded;
-}
-
 /// Answers one child's requests.
 class Server {
  public:
-  Server(Context context, const WorkerSetup& setup) : context_(std::move(context)), setup_(setup) {}
+  Server(Context context, const Loaded& loaded) : context_(std::move(context)), loaded_(loaded), setup_(loaded.setup) {}
 
   Message answer(const Request& request) {
     if (setup_.gpu >= 0 && !std::holds_alternative<DescribeRequest>(request)) start_gpu();
@@ -80,8 +53,9 @@ class Server {
   Message operator()(const DescribeRequest& request) const { return context_.torch->describe(request.name); }
   Message operator()(const LeakRequest& request) const { return run_leak(context_, request); }
   Message operator()(const OperatorRequest& request) {
-    if (context_.guard != nullptr && !guard_proven_) prove_guard_pages(context_);
-    guard_proven_ = true;
+    loaded_.require_watched(request.program);
+    if (context_.heap != nullptr && !heap_proven_) prove_heap_watch(context_);
+    heap_proven_ = true;
     return run_checked(context_, request);
   }
 
@@ -100,9 +74,10 @@ class Server {
   }
 
   Context context_;
+  const Loaded& loaded_;
   const WorkerSetup& setup_;
   std::unique_ptr<Gpu> gpu_;
-  bool guard_proven_ = false;
+  bool heap_proven_ = false;
 };
 
 [[noreturn]] void serve(const Loaded& loaded, ChildSockets sockets) {
@@ -110,11 +85,12 @@ class Server {
   Channel channel(std::move(sockets[0]));
   install_fault_handler(sockets[1].get(), loaded.guard);
   const auto torch = loaded.adapter != nullptr ? std::optional(LibTorch(*loaded.adapter)) : std::nullopt;
-  const Context context{loaded.guard, torch ? &*torch : nullptr, [&, self = getpid()](const Message& message) {
+  const Context context{loaded.setup.watch, loaded.heap, loaded.guard, torch ? &*torch : nullptr,
+                        [&, self = getpid()](const Message& message) {
                           if (getpid() != self || !channel.send(encode(message))) _exit(EXIT_FAILURE);
                         }};
   if (torch) torch->api().set_threads(loaded.setup.threads);
-  Server server(context, loaded.setup);
+  Server server(context, loaded);
   while (const auto bytes = channel.receive()) {
     try {
       context.send(server.answer(decode_request(*bytes)));

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "memprobe/adapter.h"
+#include "memprobe/guard.h"
+#include "memprobe/request.h"
+
+namespace memprobe {
+
+/// What the worker has set up before it forks.
+struct Loaded {
+  WorkerSetup setup;
+  const HeapApi* heap = nullptr;
+  const GuardApi* guard = nullptr;
+  const adapter::Api* adapter = nullptr;
+  std::set<std::string> instrumented_operators;
+
+  /// ASan is silent about code that was built without it, so this throws CannotCheck when all of the program is such.
+  void require_watched(const Program& program) const;
+};
+
+/// Throws CannotCheck.
+Loaded load(const WorkerSetup& setup);
+
+}  // namespace memprobe
