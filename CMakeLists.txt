@@ -3,6 +3,7 @@ project(memprobe VERSION 0.1.0 DESCRIPTION "Tells whether memory behaves on a ma
 
 option(MEMPROBE_TESTS "Build the tests" OFF)
 option(MEMPROBE_WERROR "Treat compiler warnings as errors" OFF)
+set(MEMPROBE_SANITIZE "" CACHE STRING "What to give -fsanitize= for memprobe's own code, such as address,undefined")
 set(MEMPROBE_TORCH "" CACHE PATH "A LibTorch to build the adapter for ahead of time, and to use by default")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -22,12 +23,22 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 # Designated initialisers leave out the members that keep their defaults.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers $<$<BOOL:${MEMPROBE_WERROR}>:-Werror>)
 
+if(MEMPROBE_SANITIZE)
+  add_compile_options(-g1 -fsanitize=${MEMPROBE_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${MEMPROBE_SANITIZE})
+endif()
+
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(pugixml REQUIRED)
 find_package(Threads REQUIRED)
+# Loading the shared C++ runtime takes a good part of a quick check, so what would bring it is linked in where it can be.
+find_library(MEMPROBE_PUGIXML libpugixml.a)
+if(NOT MEMPROBE_PUGIXML)
+  set(MEMPROBE_PUGIXML pugixml::pugixml)
+endif()
 pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw libelf)
 
 # The build tree has the layout of an installed one: memprobe finds its helpers relative to itself.

@@ -2,15 +2,25 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 set(MEMPROBE_TEST_PYTHON python3 CACHE STRING "A Python that has pytest, jsonschema and numpy")
 
+add_library(memprobe_fuzz_targets OBJECT fuzz/targets.cpp)
+target_link_libraries(memprobe_fuzz_targets PUBLIC memprobe_cli)
+if(MEMPROBE_SANITIZE MATCHES fuzzer)
+  add_executable(memprobe_fuzz fuzz/libfuzzer_main.cpp)
+  target_link_libraries(memprobe_fuzz PRIVATE memprobe_fuzz_targets)
+  target_link_options(memprobe_fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  target_compile_options(memprobe_fuzz_targets PRIVATE -O0)
+endif()
+
 add_executable(memprobe_tests
-  core/arguments_test.cpp core/data_test.cpp guard/heap_test.cpp probes/sanitizer_log_test.cpp probes/verdict_test.cpp
-  reference/reference_test.cpp
-  runner/runner_test.cpp)
+  core/arguments_test.cpp core/data_test.cpp fuzz/corpus_test.cpp guard/heap_test.cpp
+  probes/sanitizer_log_test.cpp probes/verdict_test.cpp reference/reference_test.cpp runner/runner_test.cpp)
 target_link_libraries(memprobe_tests PRIVATE
-  memprobe_guard_heap memprobe_reference memprobe_report memprobe_runner GTest::gmock_main rapidcheck)
+  memprobe_fuzz_targets memprobe_guard_heap memprobe_reference GTest::gmock_main rapidcheck)
 target_compile_options(memprobe_tests PRIVATE -O0)
+target_compile_definitions(memprobe_tests PRIVATE MEMPROBE_FUZZ_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus")
 include(GoogleTest)
-gtest_discover_tests(memprobe_tests DISCOVERY_MODE PRE_TEST)
+gtest_discover_tests(memprobe_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
 
 # Preloaded into memprobe by the end-to-end tests, to stand for a kernel whose page locking misbehaves.
 add_library(lying_mlock MODULE fixtures/lying_mlock.cpp)

@@ -5,6 +5,7 @@ memprobe_supervisor_layer(memprobe_cli)
 
 add_executable(memprobe main.cpp)
 target_link_libraries(memprobe PRIVATE memprobe_cli)
+target_link_options(memprobe PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL LINKER:--as-needed)
 memprobe_supervisor_layer(memprobe)
 set_target_properties(memprobe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 get_property(helpers GLOBAL PROPERTY MEMPROBE_HELPERS)

@@ -62,6 +62,7 @@ class WordSorter {
     }
   }
 
+  [[nodiscard]] const Subcommand* command() const { return command_; }
   [[nodiscard]] const Words& for_cli11() const { return for_cli11_; }
   [[nodiscard]] const Words& operands() const { return operands_; }
   [[nodiscard]] Words common_words() const {
@@ -192,6 +193,7 @@ std::variant<Invocation, Reply> parse_command_line(const Words& words) {
   for (const Option& option : common) add_option(app, option, "Common options");
   for (const Subcommand& command : commands) {
     CLI::App* sub = app.add_subcommand(command.name, command.description)->footer(command.epilogue)->fallthrough();
+    if (&command != sorter.command()) continue;  // setting up every option would take a millisecond
     for (const Option& option : command.options) add_option(*sub, option, "Options");
     for (const Option& option : common) add_option(*sub, option, "Common options");
   }

@@ -4,4 +4,6 @@ add_library(memprobe_core STATIC
   tensor_literal.cpp text.cpp wire.cpp)
 # The shared fmt would bring the system's libstdc++ into the worker, where LibTorch must be free to load its own.
 target_link_libraries(memprobe_core PUBLIC memprobe_headers PRIVATE fmt::fmt-header-only nlohmann_json::nlohmann_json)
-set_source_files_properties(elements.cpp tensor_data.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_UNITY_BUILD_INCLUSION ON)
+# A fused multiply-add would give a seed other values on some CPUs.
+set_source_files_properties(elements.cpp tensor_data.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off"
+  SKIP_UNITY_BUILD_INCLUSION ON)

@@ -129,7 +129,7 @@ class Reader {
     Value value{.kind = Kind::list};
     text = trim(text);
     if ((text.starts_with('[') && text.ends_with(']')) || (text.starts_with('(') && text.ends_with(')'))) {
-      for (const std::string& item : split_items(text.substr(1, text.size() - 2))) {
+      for (const std::string& item : split_items(text.substr(1, text.size() - 2), base_type(item_type) != "str")) {
         value.items.push_back(read(item_type, item, depth + 1));
       }
     } else if (parameter_.fixed_length > 0 && read_number(text)) {

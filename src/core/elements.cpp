@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "core/shape.h"
+#include "core/vectorised.h"
 
 namespace memprobe {
 namespace {
@@ -48,6 +49,16 @@ void load_run(Dtype dtype, const std::byte* first, std::int64_t stride_bytes, st
   });
 }
 
+MEMPROBE_VECTORISED void store_reals(Dtype dtype, std::span<const double> values, std::byte* first,
+                                     std::int64_t stride_bytes) {
+  store_run(dtype, values, first, stride_bytes);
+}
+
+MEMPROBE_VECTORISED void load_reals(Dtype dtype, const std::byte* first, std::int64_t stride_bytes,
+                                    std::span<double> values) {
+  load_run(dtype, first, stride_bytes, values);
+}
+
 /// Drops the low `shift` bits, rounding to nearest and ties to even.
 std::uint32_t shift_rounded(std::uint32_t bits, unsigned shift) {
   return (bits + (1U << (shift - 1)) - 1 + ((bits >> shift) & 1U)) >> shift;
@@ -86,7 +97,7 @@ BFloat16::BFloat16(double value)
           std::isnan(value) ? 0x7fc0 : shift_rounded(std::bit_cast<std::uint32_t>(static_cast<float>(value)), 16))) {}
 
 void store(Dtype dtype, std::span<const double> values, std::byte* first, std::int64_t stride_bytes) {
-  store_run(dtype, values, first, stride_bytes);
+  store_reals(dtype, values, first, stride_bytes);
 }
 
 void store(Dtype dtype, std::span<const std::int64_t> values, std::byte* first, std::int64_t stride_bytes) {
@@ -94,7 +105,7 @@ void store(Dtype dtype, std::span<const std::int64_t> values, std::byte* first, 
 }
 
 void load(Dtype dtype, const std::byte* first, std::int64_t stride_bytes, std::span<double> values) {
-  load_run(dtype, first, stride_bytes, values);
+  load_reals(dtype, first, stride_bytes, values);
 }
 
 void load(Dtype dtype, const std::byte* first, std::int64_t stride_bytes, std::span<std::int64_t> values) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <initializer_list>
 #include <vector>
@@ -17,7 +18,10 @@ constexpr std::uint64_t random_at(std::uint64_t seed, std::uint64_t index) {
 
 /// Maps random bits to [0, 1).
 constexpr double unit_interval(std::uint64_t bits) {
-  return static_cast<double>(static_cast<std::int64_t>(bits >> 11U)) * 0x1p-53;
+  // The top 53 bits over 2^53, without a conversion from 64-bit integers, which AVX2 lacks.
+  constexpr auto kOne = std::bit_cast<std::uint64_t>(1.0);
+  constexpr auto kLastPlace = std::bit_cast<std::uint64_t>(0x1p-53);
+  return (std::bit_cast<double>(kOne | bits >> 12U) - 1) + std::bit_cast<double>(kLastPlace & (0 - (bits >> 11U & 1U)));
 }
 
 /// Maps random bits to [least, most].

@@ -13,6 +13,7 @@
 #include "core/numbers.h"
 #include "core/random.h"
 #include "core/shape.h"
+#include "core/vectorised.h"
 
 namespace memprobe {
 namespace {
@@ -24,6 +25,14 @@ Shape stored_shape(const TensorSpec& spec) {
   Shape shape = spec.shape;
   if (spec.layout == Layout::expanded && !shape.empty()) shape[0] = std::min<std::int64_t>(shape[0], 1);
   return shape;
+}
+
+MEMPROBE_VECTORISED void random_reals(std::uint64_t seed, std::uint64_t start, double least, double most,
+                                      std::span<double> out) {
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    const double part = unit_interval(random_at(seed, start + i));
+    out[i] = least * (1 - part) + most * part;
+  }
 }
 
 /// The values of one tensor, by row-major position.
@@ -42,10 +51,7 @@ class Source {
     } else if (is_ordered()) {
       each(start, out, [&](std::int64_t i) { return 2 * fraction_of_the_way(i) - 1; });
     } else {
-      each(start, out, [=](std::int64_t i) {
-        const double part = unit_interval(random_at(seed, static_cast<std::uint64_t>(i)));
-        return least * (1 - part) + most * part;
-      });
+      random_reals(seed, static_cast<std::uint64_t>(start), least, most, out);
     }
     if (spec_.fill == Fill::some_nan) sprinkle<double>(start, out, NAN, NAN);
     if (spec_.fill == Fill::some_inf) sprinkle<double>(start, out, -INFINITY, INFINITY);
@@ -56,7 +62,7 @@ class Source {
     const std::int64_t least = ranged ? spec_.values[0].exact.value_or(0) : 0;
     const std::int64_t most = ranged ? spec_.values[1].exact.value_or(0) : std::min<std::int64_t>(9, type_.most);
     if (type_.category == Category::quantized) {
-      std::array<double, kChunk> real{};
+      std::array<double, kChunk> real;
       reals(start, false, std::span(real).first(out.size()));
       for (std::size_t i = 0; i < out.size(); ++i) out[i] = quantized(real.at(i));
     } else if (spec_.fill == Fill::values) {

@@ -180,12 +180,12 @@ std::int64_t default_nnz(const Shape& shape) {
   return std::min<std::int64_t>((element_count(shape) + 9) / 10, 100'000);
 }
 
-Words split_items(std::string_view text) {
+Words split_items(std::string_view text, bool may_hold_tensors) {
   if (trim(text).empty()) return {};
   Words items;
   bool takes_values = false;
   for (const std::string& piece : split_outside_brackets(text)) {
-    if (takes_values && read_number(piece)) {
+    if (may_hold_tensors && takes_values && read_number(piece)) {
       items.back() += "," + piece;
       continue;
     }

@@ -22,6 +22,6 @@ void validate(const TensorSpec& spec);
 std::int64_t default_nnz(const Shape& shape);
 
 /// Splits the inside of a list at its commas, but keeps a tensor's own values with it: `i64:2=0,1,f32:3` is two items.
-Words split_items(std::string_view text);
+Words split_items(std::string_view text, bool may_hold_tensors = true);
 
 }  // namespace memprobe

@@ -21,6 +21,7 @@ struct Slot {
   BlockRecord block;
   Family family;
   const void* caller;
+  bool warm;  ///< its pages are closed, but still resident
   Slot* next;
 };
 
@@ -38,7 +39,8 @@ class Arena {
   /// Opens pages for a block, paints its slack and fills it. Null when slots, address space or mappings have run out.
   Slot* place(const Allocation& allocation, Placement placement, unsigned char fill);
   /// Closes the block's pages. The slot stays out of use until `end_quarantine`, unless no other can be had.
-  void retire(Slot& slot);
+  /// With `keep_warm`, a large block's pages wait for the next run, which would otherwise have to fault them in again.
+  void retire(Slot& slot, bool keep_warm);
   /// Returns how many slots had to leave the quarantine early.
   std::uint64_t end_quarantine();
 
@@ -62,6 +64,9 @@ class Arena {
   Slot* take_slot(unsigned size_class);
   Slot* carve(unsigned size_class);
   void close_opened_pages();
+  [[nodiscard]] bool is_large(unsigned size_class) const;
+  /// Gives the pages of the block that the slot held back to the system, from `from` on.
+  static void cool(Slot& slot, std::uintptr_t from);
 
   std::uintptr_t begin_ = 0;
   std::size_t size_bytes_ = 0;
@@ -70,6 +75,7 @@ class Arena {
   std::atomic<std::size_t> slot_count_ = 0;
   std::array<Queue, 64> available_{};
   std::array<Queue, 64> quarantined_{};
+  std::array<Queue, 64> warm_{};
   std::uint64_t reused_slots_ = 0;
   std::array<std::uintptr_t, 4096> opened_pages_{};
   std::size_t opened_count_ = 0;

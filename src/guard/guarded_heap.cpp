@@ -143,7 +143,8 @@ void GuardedHeap::release_guarded(std::uintptr_t address, Family family, const v
   slot->run = run_number_;
   --live_blocks_;
   live_bytes_ -= slot->block.size_bytes;
-  arena_.retire(*slot);
+  const bool is_argument = slot->block.name[0] != 0;
+  arena_.retire(*slot, is_argument);
 }
 
 std::optional<std::size_t> GuardedHeap::size_of(void* block) {

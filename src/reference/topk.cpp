@@ -8,6 +8,7 @@
 #include "core/dtype.h"
 #include "core/elements.h"
 #include "core/shape.h"
+#include "core/vectorised.h"
 #include "reference/form.h"
 
 namespace memprobe {
@@ -21,6 +22,21 @@ bool above(T a, T b) {
   } else {
     return a > b;
   }
+}
+
+template <typename T>
+std::size_t count_beating(std::span<const T> values, T bound, bool largest) {
+  std::size_t count = 0;
+  for (const T value : values) count += (largest ? above(value, bound) : above(bound, value)) ? 1 : 0;
+  return count;
+}
+
+MEMPROBE_VECTORISED bool any_beats(std::span<const double> values, double bound, bool largest) {
+  return count_beating(values, bound, largest) != 0;
+}
+
+MEMPROBE_VECTORISED bool any_beats(std::span<const std::int64_t> values, std::int64_t bound, bool largest) {
+  return count_beating(values, bound, largest) != 0;
 }
 
 /// One row of a tensor along the topk dimension.
@@ -101,7 +117,7 @@ class RowJudge {
       const auto chunk =
           std::span(buffer).first(static_cast<std::size_t>(std::min(std::ssize(buffer), length_ - start)));
       input.read(start, chunk);
-      if (std::count_if(chunk.begin(), chunk.end(), [&](T value) { return beats(value, worst); }) == 0) continue;
+      if (!any_beats(chunk, worst, asked_.largest)) continue;
       for (std::size_t i = 0; i < chunk.size(); ++i) {
         const std::size_t index = static_cast<std::size_t>(start) + i;
         if (!beats(chunk[i], worst) || taken_[index]) continue;

@@ -39,6 +39,7 @@ class Samples {
   Samples(const Samples&) = delete;
   Samples& operator=(const Samples&) = delete;
   ~Samples() {
+    if (request_.allocator == Allocator::mmap) unmap_all();
     for (std::byte* block : blocks_) release(block);
     for (void* spacer : spacers_) free_(spacer);
   }
@@ -84,9 +85,20 @@ class Samples {
     switch (request_.allocator) {
       case Allocator::plain_new: return delete_(block);
       case Allocator::aligned_new: return aligned_delete_(block, std::align_val_t{request_.alignment_bytes});
-      case Allocator::mmap: munmap(block - lead_bytes(), lead_bytes() + request_.size_bytes); return;
+      case Allocator::mmap:
       case Allocator::torch: return;
       default: return free_(block);
+    }
+  }
+
+  /// Mappings are handed out downwards, and neighbours go back in one call: a call for each takes milliseconds.
+  void unmap_all() const {
+    const std::size_t length = (lead_bytes() + request_.size_bytes + page_bytes() - 1) / page_bytes() * page_bytes();
+    std::size_t run_bytes = 0;
+    for (std::size_t i = 0; i < blocks_.size(); ++i) {
+      run_bytes += length;
+      if (i + 1 == blocks_.size() || blocks_[i + 1] + length != blocks_[i])
+        munmap(blocks_[i] - lead_bytes(), std::exchange(run_bytes, 0));
     }
   }
 
