@@ -48,7 +48,7 @@ _memprobe() {
     *:--device) words='cpu cuda all' files=0 ;;
     *:--torch) words='' files=1 ;;
     *:--load) words='' files=1 ;;
-    *:--sanitizer) words='auto guard compute-sanitizer none' files=0 ;;
+    *:--sanitizer) words='auto guard valgrind asan compute-sanitizer none' files=0 ;;
     *:--format) words='text json jsonl junit prometheus' files=0 ;;
     *:--output) words='' files=1 ;;
     *:--sweep) words='' files=0 ;;

@@ -3,7 +3,7 @@ complete -c memprobe -f
 complete -c memprobe -l device -x -a 'cpu cuda all' -d 'Where to run: cpu (default), cuda for every visible GPU, cuda:N, or all'
 complete -c memprobe -l torch -rF -d 'A venv or conda prefix, Python, torch package folder or unpacked LibTorch; repeat to compare (env MEMPROBE_TORCH)'
 complete -c memprobe -l load -rF -d 'A shared library of custom operators; may repeat'
-complete -c memprobe -l sanitizer -x -a 'auto guard compute-sanitizer none' -d 'auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU; or none'
+complete -c memprobe -l sanitizer -x -a 'auto guard valgrind asan compute-sanitizer none' -d 'auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU. Or valgrind, asan (for a --load library built with it), none'
 complete -c memprobe -l format -x -a 'text json jsonl junit prometheus' -d 'text (default), json, jsonl, junit or prometheus'
 complete -c memprobe -l json -d 'Short for --format json'
 complete -c memprobe -l output -rF -d 'Write the report there instead of to stdout'

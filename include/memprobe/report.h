@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cstdint>
+#include <deque>
 #include <string>
 #include <vector>
 
@@ -53,7 +54,7 @@ struct Report {
   std::int64_t started_unix_seconds = 0;
   double duration_seconds = 0;
   Platform platform;
-  std::vector<Result> results;
+  std::deque<Result> results;
 };
 
 }  // namespace memprobe

@@ -17,6 +17,8 @@ constexpr std::size_t kSmallestArenaBytes = 64 * kMiB;
 /// Slots up to this size keep their pages while closed, which spares the next block a page fault.
 constexpr std::size_t kKeptBytes = std::size_t{64} << 10U;
 
+constexpr std::size_t kMaxUnmergedSlots = 2048;
+
 }  // namespace
 
 void Arena::Queue::push(Slot& slot) {
@@ -63,6 +65,8 @@ Slot* Arena::carve(unsigned size_class) {
   slot.base = start + margin;
   slot.end = slot.base + capacity + margin;
   slot.size_class = size_class;
+  // With a flag of its own, the page's mapping is not merged with its margins and split off again for every block.
+  if (size_class == 0 && count < kMaxUnmergedSlots) madvise(bytes_at(slot.base), capacity, MADV_DONTDUMP);
   slot_count_.store(count + 1, std::memory_order_release);
   return &slot;
 }

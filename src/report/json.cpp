@@ -98,9 +98,15 @@ std::string format_json(const Report& report) {
   for (std::size_t i = 0; i < status_names().size(); ++i)
     root["counts"][status_names()[i]] = tally.count(static_cast<Status>(i));
   root["cases"] = tally.cases();
-  Json& results = root["results"] = Json::array();
-  for (const Result& result : report.results) results.push_back(json_of(result));
-  return root.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  // The results are written one at a time: as a tree, all of a large sweep would take several times the text.
+  const auto dump = [](const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); };
+  std::string text = dump(root);
+  text.replace(text.size() - 2, 2, ",\n  \"results\": [");
+  for (const Result& result : report.results) {
+    if (&result != &report.results.front()) text += ',';
+    for (const char c : "\n" + dump(json_of(result))) c == '\n' ? text += "\n    " : text += c;
+  }
+  return std::move(text += report.results.empty() ? "]\n}\n" : "\n  ]\n}\n");
 }
 
 }  // namespace memprobe

@@ -1,14 +1,23 @@
 #include "runner/bench.h"
 
-#include <atomic>
 #include <future>
+#include <set>
 
 #include "probes/verdict.h"
 #include "runner/interrupt.h"
 #include "runner/machine.h"
-#include "runner/sweep.h"
 
 namespace memprobe {
+
+namespace {
+
+/// A case without findings is never run again, and what it takes to run one is several times its result.
+void forget_the_work(Outcome& outcome) {
+  Case& planned = outcome.planned;
+  if (outcome.result.findings.empty()) planned = {.probe = planned.probe, .name = planned.name, .words = planned.words};
+}
+
+}  // namespace
 
 unsigned job_count(const RunOptions& options) {
   constexpr unsigned kMaxDefaultJobs = 8;
@@ -45,59 +54,69 @@ Catalog Bench::catalog() {
 void Bench::run(std::vector<Case> cases, const Progress& progress, const Sink& sink) {
   const std::size_t total = std::max<std::size_t>(cases.size(), options_.sweep);
   const bool shrinks = options_.sweep != 0 || options_.shrink;
-  std::vector<Outcome> outcomes;
+  Outcomes outcomes;
   std::size_t delivered = 0;
   const auto finished = [&](std::size_t done) {
     while (!shrinks && delivered < done) sink(std::move(outcomes[delivered++]));
     progress(done, std::max(total, outcomes.size()));
   };
-  run_all(std::move(cases), outcomes, finished);
+  auto next = cases.begin();
+  run_all([&] { return next == cases.end() ? std::nullopt : std::optional(std::move(*next++)); }, cases.size(),
+          outcomes, finished);
   if (!shrinks) return;
 
   const RunCase run_one = [this](const Case& planned) {
     Outcome outcome{planned, {}};
-    run_cases(executor_, {&outcome, 1});
+    run_cases(executor_, {&outcome});
     return outcome.result;
   };
   if (options_.sweep != 0) {
-    run_all(variations(outcomes, total - outcomes.size(), settings_), outcomes, finished);
+    std::size_t trimmed = cases.size();
+    const std::size_t count = total - cases.size();
+    run_all(variations(outcomes, count, settings_), count, outcomes, [&](std::size_t done) {
+      while (trimmed < done) forget_the_work(outcomes[trimmed++]);
+      finished(done);
+    });
     settle_slow_cases(outcomes, run_one);
     fold_findings(outcomes);
   }
-  for (Outcome& outcome : outcomes) {
-    shrink(outcome, run_one, settings_);
-    sink(std::move(outcome));
+  for (; !outcomes.empty(); outcomes.pop_front()) {
+    shrink(outcomes.front(), run_one, settings_);
+    sink(std::move(outcomes.front()));
   }
 }
 
-void Bench::run_cases(Executor& executor, std::span<Outcome> outcomes) const {
+void Bench::run_cases(Executor& executor, const std::vector<Outcome*>& outcomes) const {
   throw_if_interrupted();
   executor.run(outcomes);
-  for (auto& [planned, result] : outcomes) {
-    if (const auto& expected = planned.expect ? planned.expect : settings_.expect) apply_expectation(*expected, result);
+  for (Outcome* outcome : outcomes) {
+    const auto& expected = outcome->planned.expect ? outcome->planned.expect : settings_.expect;
+    if (expected) apply_expectation(*expected, outcome->result);
   }
 }
 
-void Bench::run_all(std::vector<Case> cases, std::vector<Outcome>& outcomes,
+void Bench::run_all(const CaseSource& source, std::size_t count, Outcomes& outcomes,
                     const std::function<void(std::size_t)>& finished) {
   std::size_t complete = outcomes.size();
-  std::atomic<std::size_t> next = complete;
-  for (Case& planned : cases) outcomes.push_back({std::move(planned), {}});
-  std::vector<bool> done(outcomes.size());
+  std::set<const Outcome*> running;
   std::mutex mutex;
   const auto work = [&](Executor& executor) {
-    const std::size_t batch = executor.batch_size();
-    for (std::size_t i = next.fetch_add(batch); i < outcomes.size(); i = next.fetch_add(batch)) {
-      const auto share = std::span(outcomes).subspan(i, std::min(batch, outcomes.size() - i));
+    for (std::unique_lock lock(mutex);;) {
+      std::vector<Outcome*> share;
+      for (std::optional<Case> planned; share.size() < executor.batch_size() && (planned = source());)
+        share.push_back(&outcomes.emplace_back(Outcome{std::move(*planned), {}}));
+      if (share.empty()) return;
+      running.insert(share.begin(), share.end());
+      lock.unlock();
       run_cases(executor, share);
-      const std::scoped_lock lock(mutex);
-      std::fill_n(done.begin() + static_cast<std::ptrdiff_t>(i), share.size(), true);
-      while (complete < done.size() && done[complete]) ++complete;
+      lock.lock();
+      for (const Outcome* outcome : share) running.erase(outcome);
+      while (complete < outcomes.size() && !running.contains(&outcomes[complete])) ++complete;
       finished(complete);
     }
   };
   std::vector<std::future<void>> helpers;
-  for (std::size_t job = 1; job < std::min<std::size_t>(job_count(options_), cases.size()); ++job) {
+  for (std::size_t job = 1; job < std::min<std::size_t>(job_count(options_), count); ++job) {
     helpers.push_back(std::async(std::launch::async, [&] {
       WorkerPool workers(workshop_.symbolizer);
       Executor executor(torch_, workers, options_, settings_);

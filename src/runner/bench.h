@@ -6,6 +6,7 @@
 
 #include "core/errors.h"
 #include "runner/executor.h"
+#include "runner/sweep.h"
 
 namespace memprobe {
 
@@ -39,9 +40,10 @@ class Bench {
   void run(std::vector<Case> cases, const Progress& progress, const Sink& sink);
 
  private:
-  void run_cases(Executor& executor, std::span<Outcome> outcomes) const;
-  /// Appends the cases' outcomes. `finished` hears, from one thread at a time, how many at the front are complete.
-  void run_all(std::vector<Case> cases, std::vector<Outcome>& outcomes,
+  void run_cases(Executor& executor, const std::vector<Outcome*>& outcomes) const;
+  /// Appends the outcomes of about `count` cases. `finished` hears, from one thread at a time, how many at the front
+  /// are complete.
+  void run_all(const CaseSource& source, std::size_t count, Outcomes& outcomes,
                const std::function<void(std::size_t)>& finished);
 
   std::string torch_path_;

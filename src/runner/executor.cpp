@@ -237,15 +237,15 @@ void Executor::run_sanitized(const std::vector<Outcome*>& outcomes) {
   }
 }
 
-void Executor::run(std::span<Outcome> outcomes) {
+void Executor::run(const std::vector<Outcome*>& outcomes) {
   std::vector<Outcome*> to_sanitize;
-  for (Outcome& outcome : outcomes) {
-    const Case& planned = outcome.planned;
+  for (Outcome* outcome : outcomes) {
+    const Case& planned = outcome->planned;
     if (sanitizes_gpu() && std::holds_alternative<OperatorRequest>(planned.work) &&
         planned.memory_bytes <= settings_.max_memory_bytes) {
-      to_sanitize.push_back(&outcome);
+      to_sanitize.push_back(outcome);
     } else {
-      outcome.result = run_one(planned);
+      outcome->result = run_one(planned);
     }
   }
   if (!to_sanitize.empty()) run_sanitized(to_sanitize);

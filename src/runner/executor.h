@@ -20,7 +20,7 @@ class Executor {
   Description describe(const std::string& operator_name);
 
   /// Gives each case its verdict, before `--expect`. A finding has been seen in a process that ran nothing else.
-  void run(std::span<Outcome> outcomes);
+  void run(const std::vector<Outcome*>& outcomes);
   /// How many cases it pays to hand to `run` at once.
   [[nodiscard]] std::size_t batch_size() const { return sanitizes_gpu() ? 64 : 1; }
 

@@ -5,9 +5,10 @@
 namespace memprobe {
 namespace {
 
-fs::path prefix() {
+const fs::path& prefix() {
   std::error_code ignored;
-  return fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
+  static const fs::path found = fs::read_symlink("/proc/self/exe", ignored).parent_path().parent_path();
+  return found;
 }
 
 }  // namespace

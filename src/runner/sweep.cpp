@@ -43,34 +43,56 @@ std::string causes_of(const Result& result) {
   return causes;
 }
 
+class Variations {
+ public:
+  Variations(const Outcomes& originals, std::size_t count, const Settings& settings)
+      : settings_(settings), random_(settings.seed), left_(count) {
+    for (const Outcome& original : originals) {
+      is_new(original.planned);
+      if (original.planned.vary && original.result.status != Status::error) seeds_.push_back(&original);
+    }
+    const bool has_thresholds = !seeds_.empty() && seeds_[0]->planned.thresholds;
+    for (Case& threshold : has_thresholds ? seeds_[0]->planned.thresholds() : std::vector<Case>()) {
+      threshold.optional = true;
+      if (is_new(threshold)) thresholds_.push_back(std::move(threshold));
+    }
+    most_draws_ = seeds_.empty() ? 0 : kDrawsPerCase * (count + thresholds_.size());
+  }
+
+  std::optional<Case> operator()() {
+    if (next_threshold_ < thresholds_.size()) return std::move(thresholds_[next_threshold_++]);
+    while (left_ > 0 && draws_ < most_draws_) {
+      const Outcome& original = *seeds_[draws_++ % seeds_.size()];
+      Case variation = original.planned.vary(random_);
+      if (!is_new(variation)) continue;
+      limit_variation(variation, original, settings_);
+      --left_;
+      return variation;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  bool is_new(const Case& planned) { return seen_.insert(stable_hash(shell_command(planned.words))).second; }
+
+  const Settings& settings_;
+  Random random_;
+  std::size_t left_;
+  std::vector<const Outcome*> seeds_;
+  std::set<std::uint64_t> seen_;
+  std::vector<Case> thresholds_;
+  std::size_t next_threshold_ = 0;
+  std::size_t draws_ = 0;
+  std::size_t most_draws_ = 0;
+};
+
 }  // namespace
 
-std::vector<Case> variations(const std::vector<Outcome>& originals, std::size_t count, const Settings& settings) {
-  std::vector<const Outcome*> seeds;
-  std::set<Words> seen;
-  for (const Outcome& original : originals) {
-    seen.insert(original.planned.words);
-    if (original.planned.vary && original.result.status != Status::error) seeds.push_back(&original);
-  }
-  Random random(settings.seed);
-  std::vector<Case> cases;
-  for (Case& threshold :
-       !seeds.empty() && seeds[0]->planned.thresholds ? seeds[0]->planned.thresholds() : std::vector<Case>()) {
-    threshold.optional = true;
-    if (seen.insert(threshold.words).second) cases.push_back(std::move(threshold));
-  }
-  count += cases.size();
-  for (std::size_t draw = 0; !seeds.empty() && cases.size() < count && draw < kDrawsPerCase * count; ++draw) {
-    const Outcome& original = *seeds[draw % seeds.size()];
-    Case variation = original.planned.vary(random);
-    if (!seen.insert(variation.words).second) continue;
-    limit_variation(variation, original, settings);
-    cases.push_back(std::move(variation));
-  }
-  return cases;
+CaseSource variations(const Outcomes& originals, std::size_t count, const Settings& settings) {
+  return Variations(originals, count, settings);
 }
 
-void settle_slow_cases(std::vector<Outcome>& outcomes, const RunCase& run) {
+void settle_slow_cases(Outcomes& outcomes, const RunCase& run) {
   int retries = kPatientRetries;
   for (auto& [planned, result] : outcomes) {
     if (!planned.optional || !planned.timeout_seconds || !is_hang(result)) continue;
@@ -86,10 +108,11 @@ void settle_slow_cases(std::vector<Outcome>& outcomes, const RunCase& run) {
   }
 }
 
-void fold_findings(std::vector<Outcome>& outcomes) {
-  std::vector<Outcome> kept;
+void fold_findings(Outcomes& outcomes) {
+  Outcomes kept;
   std::map<std::string, std::size_t> first_of;
-  for (Outcome& outcome : outcomes) {
+  for (; !outcomes.empty(); outcomes.pop_front()) {
+    Outcome& outcome = outcomes.front();
     if (outcome.result.status == Status::fail) {
       const auto [first, is_new] = first_of.try_emplace(causes_of(outcome.result), kept.size());
       if (!is_new) {

@@ -71,6 +71,7 @@ void TorchEnvironment::add_library(const std::string& path, bool from_user) {
     throw CannotCheck("cannot load " + quote(path) + ": " + error.what());
   }
   linked_.insert(needs.libraries.begin(), needs.libraries.end());
+  load_orders_.clear();
   extensions_.push_back({path, from_user, needs.calls_asan});
 }
 
@@ -122,15 +123,21 @@ WorkerSetup TorchEnvironment::worker_setup(int threads, HeapWatch watch, std::op
   if (gpu) require_cuda();
   const std::scoped_lock lock(mutex_);
   load();
+  Words& libraries = load_orders_[gpu.has_value()];
+  if (libraries.empty()) libraries = load_order(gpu.has_value());
+  return {libraries, adapter_, extensions_, threads, watch, gpu.value_or(-1)};
+}
+
+Words TorchEnvironment::load_order(bool with_cuda) const {
   Words libraries{install_->library("libc10.so"), install_->library("libtorch_cpu.so"), libpython_};
-  if (gpu) libraries.push_back(install_->library("libtorch_cuda.so"));
+  if (with_cuda) libraries.push_back(install_->library("libtorch_cuda.so"));
   for (const std::string& name : linked_) {
     const bool stand_in = name == "libtorch_python.so" && libpython_.empty();
     libraries.push_back(stand_in ? helper_path("libmemprobe-python-stand-in.so") : install_->library(name));
   }
 
   std::erase(libraries, "");
-  return {libraries, adapter_, extensions_, threads, watch, gpu.value_or(-1)};
+  return libraries;
 }
 
 }  // namespace memprobe

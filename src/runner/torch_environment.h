@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <optional>
 #include <set>
@@ -37,6 +38,7 @@ class TorchEnvironment {
  private:
   const TorchInstall& find(bool may_install);
   void load();
+  [[nodiscard]] Words load_order(bool with_cuda) const;
   void add_library(const std::string& path, bool from_user);
   Words libraries_of_namespace(const std::string& name, HeapWatch watch);
 
@@ -52,6 +54,7 @@ class TorchEnvironment {
   std::string asan_runtime_;
   std::set<std::string> linked_;  ///< the names of the libraries that the extensions link
   std::string libpython_;
+  std::map<bool, Words> load_orders_;  ///< by whether CUDA is wanted
   std::set<std::string> namespaces_;
 };
 

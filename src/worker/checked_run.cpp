@@ -78,6 +78,7 @@ class CheckedRun {
   }
 
   Outcome run_once(Placement placement, unsigned char fill, bool keep_outputs) {
+    if (runs_ != 0) context_.send(Heartbeat{});
     const HeapApi* heap = context_.heap;
     const Program& program = request_.program;
     if (heap != nullptr) {
@@ -95,7 +96,6 @@ class CheckedRun {
     execution.reset();
     if (context_.watch == HeapWatch::valgrind) heap->operator_runs(false);
     if (heap != nullptr) add_stats(heap->end_run(), heap->refused_bytes());
-    context_.send(Heartbeat{});
     return outcome;
   }
 
@@ -114,11 +114,12 @@ class CheckedRun {
     std::optional<InputWatch> inputs;
     if (!faults_only_) inputs.emplace(context_, request_.program.calls[step], arguments);
     const bool named_by_address = context_.gpu != nullptr || context_.watch == HeapWatch::valgrind;
-    for (std::size_t i = 0; named_by_address && i < arguments.size(); ++i)
+    for (std::size_t i = 0; named_by_address && request_.trace && i < arguments.size(); ++i)
       name_blocks(context_.torch->pieces(arguments[i], schema.arguments[i].name));
     auto thrown = execution.invoke();
     evidence_.device_error = execution.device_error();
-    for (std::size_t i = 0; i < schema.returns.size() && !thrown; ++i) name_blocks(execution.output(i));
+    for (std::size_t i = 0; i < schema.returns.size() && !thrown && request_.trace; ++i)
+      name_blocks(execution.output(i));
     outcome.threw = thrown || evidence_.device_error;
     if (evidence_.device_error) return;
     if (thrown && !evidence_.thrown) evidence_.thrown = std::move(thrown);
@@ -172,7 +173,7 @@ class CheckedRun {
   }
 
   void name_blocks(const std::vector<Piece>& pieces) const {
-    for (const Piece& piece : request_.trace ? pieces : std::vector<Piece>()) {
+    for (const Piece& piece : pieces) {
       const std::uint64_t serial =
           context_.heap != nullptr ? context_.heap->serial_of(piece.storage) : piece.gpu_address;
       if (serial != 0) context_.send(OutputBlock{serial, piece.name});
