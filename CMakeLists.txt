@@ -26,6 +26,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initi
 if(MEMPROBE_SANITIZE)
   add_compile_options(-g1 -fsanitize=${MEMPROBE_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${MEMPROBE_SANITIZE})
+else()
+  # A C++ runtime for an executable alone. ASan needs the shared one.
+  set(MEMPROBE_PRIVATE_RUNTIME -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
 endif()
 
 find_package(CLI11 REQUIRED)

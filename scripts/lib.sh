@@ -33,7 +33,7 @@ need_packages() {
 
 # shellcheck disable=SC2034
 allocator_packages=(libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4)
-build_packages=(g++ cmake make pkg-config libcli11-dev nlohmann-json3-dev libfmt-dev libdw-dev libpugixml-dev)
+build_packages=(g++ cmake make pkg-config libcli11-dev nlohmann-json3-dev libfmt-dev libdw-dev libpugixml-dev valgrind)
 # shellcheck disable=SC2034
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-dev
   jq zsh fish mandoc systemd dpkg-dev file)
@@ -99,6 +99,19 @@ torch_env() {
   python_env "$name" "${wheels[@]}" || return 1
   # Importing once compiles just the modules that are used, which is far quicker than pip compiling them all.
   env -u PYTHONDONTWRITEBYTECODE "$cache/$name/bin/python" -c 'import torch, torchvision' >&2
+}
+
+# Exports MEMPROBE_TORCH: the user's, else what python3 imports, else the pinned wheels.
+choose_torch() {
+  if [[ -z ${MEMPROBE_TORCH:-} ]]; then
+    if python3 -c 'import torch, torchvision' 2>/dev/null; then
+      MEMPROBE_TORCH=$(python3 -c 'import sys; print(sys.executable)')
+    else
+      "$root/scripts/install-torch"
+      MEMPROBE_TORCH=$(readlink -f "$cache/default-torch")
+    fi
+  fi
+  export MEMPROBE_TORCH
 }
 
 # pytest, ruff and mypy, as $cache/tools.

@@ -13,14 +13,28 @@ else()
 endif()
 
 add_executable(memprobe_tests
-  core/arguments_test.cpp core/data_test.cpp fuzz/corpus_test.cpp guard/heap_test.cpp
-  probes/sanitizer_log_test.cpp probes/verdict_test.cpp reference/reference_test.cpp runner/runner_test.cpp)
+  core/arguments_test.cpp core/data_test.cpp core/literal_properties_test.cpp fuzz/corpus_test.cpp guard/heap_test.cpp
+  probes/sanitizer_log_test.cpp probes/valgrind_log_test.cpp probes/verdict_test.cpp reference/reference_test.cpp
+  runner/runner_test.cpp)
 target_link_libraries(memprobe_tests PRIVATE
-  memprobe_fuzz_targets memprobe_guard_heap memprobe_reference GTest::gmock_main rapidcheck)
+  memprobe_fuzz_targets memprobe_reference GTest::gmock_main rapidcheck)
+if(MEMPROBE_SANITIZE)
+  # The library that serves malloc cannot be instrumented, but this copy of its heap can.
+  get_target_property(heap_sources memprobe_guard_heap SOURCES)
+  list(TRANSFORM heap_sources PREPEND ${PROJECT_SOURCE_DIR}/src/guard/)
+  target_sources(memprobe_tests PRIVATE ${heap_sources})
+  set_source_files_properties(${heap_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+else()
+  target_link_libraries(memprobe_tests PRIVATE memprobe_guard_heap)
+endif()
 target_compile_options(memprobe_tests PRIVATE -O0)
 target_compile_definitions(memprobe_tests PRIVATE MEMPROBE_FUZZ_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus")
 include(GoogleTest)
-gtest_discover_tests(memprobe_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+gtest_discover_tests(memprobe_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=500")
+
+# The doubles stand for other people's code.
+add_compile_options(-fno-sanitize=all)
+add_link_options(-fno-sanitize=all)
 
 # Preloaded into memprobe by the end-to-end tests, to stand for a kernel whose page locking misbehaves.
 add_library(lying_mlock MODULE fixtures/lying_mlock.cpp)

@@ -1,11 +1,11 @@
-add_library(memprobe_cli STATIC 
+add_library(memprobe_cli STATIC
   check.cpp command_line.cpp common_options.cpp manuals.cpp output_file.cpp planning.cpp subcommands.cpp suites.cpp)
 target_link_libraries(memprobe_cli PUBLIC memprobe_report memprobe_runner PRIVATE CLI11::CLI11)
 memprobe_supervisor_layer(memprobe_cli)
 
 add_executable(memprobe main.cpp)
 target_link_libraries(memprobe PRIVATE memprobe_cli)
-target_link_options(memprobe PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL LINKER:--as-needed)
+target_link_options(memprobe PRIVATE ${MEMPROBE_PRIVATE_RUNTIME} LINKER:--as-needed)
 memprobe_supervisor_layer(memprobe)
 set_target_properties(memprobe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 get_property(helpers GLOBAL PROPERTY MEMPROBE_HELPERS)

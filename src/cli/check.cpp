@@ -15,6 +15,8 @@
 namespace memprobe {
 namespace {
 
+constexpr std::size_t kMaxPlanCases = 1'000'000;
+
 /// The options given to `check` hold for each line that does not give its own.
 Words with_defaults(Words words, const Words& defaults) {
   const Words own = words;
@@ -72,7 +74,11 @@ void Checklist::add_plan(const std::string& name, const std::string& bytes) {
     Line line{fmt::format("{}:{}", name, written.number), written.words};
     const std::size_t cases = at_place(line.place, [&] {
       line.invocation = parse_line(written.words, check_.common_words);
-      return count_cases(planner_of(line), line.invocation.run);
+      const std::size_t count = count_cases(planner_of(line), line.invocation.run);
+      cases_ += count == 0 ? 0 : std::max<std::size_t>(count, line.invocation.run.sweep);
+      if (cases_ > kMaxPlanCases)
+        throw UsageError(fmt::format("the lines up to here give {} cases, and the limit is {}", cases_, kMaxPlanCases));
+      return count;
     });
     line.invocation.run.may_install_torch = false;
     line.invocation.run.in_plan = true;

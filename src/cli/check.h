@@ -31,6 +31,7 @@ class Checklist {
 
   const Invocation& check_;
   std::vector<Line> lines_;
+  std::size_t cases_ = 0;
 };
 
 }  // namespace memprobe

@@ -1,2 +1,2 @@
 add_library(memprobe_fleet STATIC comparison.cpp fleet.cpp report_stream.cpp)
-target_link_libraries(memprobe_fleet PUBLIC memprobe_os fmt::fmt-header-only  PRIVATE nlohmann_json::nlohmann_json Threads::Threads)
+target_link_libraries(memprobe_fleet PUBLIC memprobe_os fmt::fmt-header-only PRIVATE nlohmann_json::nlohmann_json Threads::Threads)

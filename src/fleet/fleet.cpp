@@ -219,6 +219,7 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
     if (count < 0) throw CannotCheck(errno_text(errno));
     const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
     !wide.empty() || (first && is_utf16(bytes)) ? void(wide += bytes) : stream.feed(bytes);
+    ReportStream::limit_size(wide);
   }
   stream.feed(decode_text(wide));
   stream.finish();

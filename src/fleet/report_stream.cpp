@@ -1,4 +1,5 @@
 #include "fleet/report_stream.h"
+#include "core/errors.h"
 
 #include <algorithm>
 #include <cctype>
@@ -34,13 +35,18 @@ bool looks_like_json(std::string_view text) {
 
 }  // namespace
 
+void ReportStream::limit_size(const std::string& text) {
+  if (text.size() > kMaxObjectBytes)
+    throw CannotCheck("it holds a report or a line of more than 1 GiB, which is the limit");
+}
+
 void ReportStream::feed(std::string_view bytes) {
   for (auto end = bytes.find('\n'); end != std::string_view::npos; end = bytes.find('\n')) {
     take_line(partial_line_.empty() ? bytes.substr(0, end) : std::string_view(partial_line_.append(bytes, 0, end)));
     partial_line_.clear();
     bytes.remove_prefix(end + 1);
   }
-  if (partial_line_.size() < kMaxObjectBytes) partial_line_ += bytes;
+  limit_size(partial_line_ += bytes);
 }
 
 void ReportStream::finish() {
@@ -111,8 +117,7 @@ std::string_view ReportStream::scan(Task& task, std::string_view content) {
       return content.substr(i + 1);
     }
   }
-  task.text += content;
-  if (task.text.size() > kMaxObjectBytes) cut(task);
+  limit_size(task.text += content);
   return {};
 }
 

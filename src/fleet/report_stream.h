@@ -26,6 +26,8 @@ class ReportStream {
   /// Takes the bytes in pieces of any size.
   void feed(std::string_view bytes);
   void finish();
+  /// Throws CannotCheck, as `feed` does, for text that has passed kMaxObjectBytes.
+  static void limit_size(const std::string& text);
 
  private:
   struct Task {

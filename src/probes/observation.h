@@ -36,7 +36,8 @@ struct Observation {
   int wait_status = 0;
   HeapWatch watch = HeapWatch::none;
   bool on_gpu = false;
-  std::string sanitizer;  ///< the tool that watched the GPU, if any
+  bool lacked_address_space = false;  ///< at its last fault, it was close to `ulimit -v`
+  std::string sanitizer;              ///< the tool that watched the GPU, if any
   std::vector<Finding> device_findings;
   Evidence evidence;
   std::vector<Fault> faults;

@@ -91,6 +91,7 @@ std::vector<Planted> planted_faults(const PlantedFiles& files, const Catalog& ca
       {"read-before-start", out_of_bounds_read, op("differences", {"f32:7"})},
       {"write-past-end", out_of_bounds_write, op("fill_ones", {"f32:7"})},
       {"write-into-slack", out_of_bounds_write, op("count_in_scratch", {"f32:3"})},
+      {"read-from-slack", out_of_bounds_read, op("read_from_scratch", {"f32:3"})},
       {"double-free", invalid_free, op("free_scratch", {"f32:4"})},
       {"half-written-output", uninitialized, op("copy", {"f32:8"})},
       written_input,

@@ -60,6 +60,8 @@ std::optional<std::string> obstacle(const Observation& seen, const Settings& set
       seen.faults[0].record.refused_bytes != 0) {
     return too_much_memory(seen.faults[0].record.refused_bytes, settings) + ", and the process crashed after it";
   }
+  if (seen.ending == Ending::died && seen.lacked_address_space)
+    return "the process ended with its address space nearly used up" + last_words(seen.output_tail);
   const auto excuse_for_throw = [&](const auto* evidence) -> std::optional<std::string> {
     if (evidence != nullptr && evidence->device_error.value_or("").find("no kernel image") != std::string::npos) {
       return "this LibTorch or library was not built for the GPU: " + *evidence->device_error;

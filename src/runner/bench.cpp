@@ -3,6 +3,7 @@
 #include <future>
 #include <set>
 
+#include "core/numbers.h"
 #include "probes/verdict.h"
 #include "runner/interrupt.h"
 #include "runner/machine.h"
@@ -15,6 +16,12 @@ namespace {
 void forget_the_work(Outcome& outcome) {
   Case& planned = outcome.planned;
   if (outcome.result.findings.empty()) planned = {.probe = planned.probe, .name = planned.name, .words = planned.words};
+}
+
+/// Whatever runs into the limit sees only that an allocation or a mapping failed.
+void mention_address_space(Result& result) {
+  const auto limit = result.status == Status::error ? address_space_limit_bytes() : std::nullopt;
+  if (limit) result.reason += " (ulimit -v allows a process " + describe_size(*limit) + ")";
 }
 
 }  // namespace
@@ -90,6 +97,7 @@ void Bench::run_cases(Executor& executor, const std::vector<Outcome*>& outcomes)
   throw_if_interrupted();
   executor.run(outcomes);
   for (Outcome* outcome : outcomes) {
+    mention_address_space(outcome->result);
     const auto& expected = outcome->planned.expect ? outcome->planned.expect : settings_.expect;
     if (expected) apply_expectation(*expected, outcome->result);
   }

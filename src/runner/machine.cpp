@@ -1,6 +1,7 @@
 #include "runner/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -96,6 +97,12 @@ std::uint64_t free_memory_bytes(const std::string& root) {
                                               join({fields.begin() + 2, fields.end()}, ":")));
   }
   return least;
+}
+
+std::optional<std::uint64_t> address_space_limit_bytes() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? std::optional(limit.rlim_cur)
+                                                                              : std::nullopt;
 }
 
 unsigned usable_cores() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "memprobe/report.h"
@@ -15,6 +16,9 @@ std::string malloc_name(const std::string& library_path);
 
 /// The least that the machine, this process's cgroup or any cgroup above it has free. `root` stands for `/`.
 std::uint64_t free_memory_bytes(const std::string& root = "");
+
+/// What `ulimit -v` allows each process, where it is set.
+std::optional<std::uint64_t> address_space_limit_bytes();
 
 /// The cores that this process may run on.
 unsigned usable_cores();

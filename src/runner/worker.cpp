@@ -15,6 +15,7 @@
 #include "probes/diagnose.h"
 #include "probes/valgrind_log.h"
 #include "runner/installation.h"
+#include "runner/machine.h"
 #include "runner/second_opinions.h"
 
 namespace memprobe {
@@ -51,8 +52,16 @@ Command worker_command(const WorkerSpec& spec, std::vector<int> descriptors, std
   return command;
 }
 
-std::uint64_t anonymous_bytes(pid_t pid) {
-  return keyed_number(read_file(fmt::format("/proc/{}/status", pid)).value_or(""), "RssAnon").value_or(0);
+std::uint64_t status_bytes(pid_t pid, const char* key) {
+  return keyed_number(read_file(fmt::format("/proc/{}/status", pid)).value_or(""), key).value_or(0);
+}
+
+std::uint64_t anonymous_bytes(pid_t pid) { return status_bytes(pid, "RssAnon"); }
+
+/// With less room than this, a thread's stack or a library's pool may have been refused.
+bool lacks_address_space(pid_t pid) {
+  const auto limit = address_space_limit_bytes();
+  return limit && status_bytes(pid, "VmSize") + 64 * kMiB > *limit;
 }
 
 }  // namespace
@@ -103,6 +112,7 @@ class Worker::Supervision {
     const bool wants_names =
         limits_.names_crashes || (record.kind == FaultKind::guard_page && record.access == Access::read);
     seen_.faults.push_back(wants_names ? worker_.named(record, MemoryMap(child_.pid)) : Fault{record});
+    seen_.lacked_address_space = lacks_address_space(child_.pid);
     deadline_ += Clock::now() - started;
     send(child_.faults.get(), "", 1, MSG_NOSIGNAL);
     // The rest of the run only serves to name the block, which is not worth a long wait.

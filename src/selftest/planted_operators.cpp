@@ -74,6 +74,12 @@ Tensor count_in_scratch(const Tensor& input, bool planted) {
   return input.clone();
 }
 
+/// The same for a read, which leaves no trace in a canary.
+Tensor read_from_scratch(const Tensor& input, bool planted) {
+  const std::vector<float> weights(static_cast<std::size_t>(input.numel()));
+  return input.gt(opaque(weights.data())[weights.size() - (planted ? 0 : 1)] + 2);
+}
+
 Tensor free_scratch(const Tensor& input, bool planted) {
   void* scratch = opaque(std::malloc(32));
   void* alias = opaque(scratch);
@@ -138,6 +144,7 @@ TORCH_LIBRARY(memprobe_selftest, library) {
   define("differences", differences);
   define("fill_ones", fill_ones);
   define("count_in_scratch", count_in_scratch);
+  define("read_from_scratch", read_from_scratch);
   define("free_scratch", free_scratch);
   define("copy", copy);
   define("negate", negate);

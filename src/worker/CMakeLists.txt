@@ -4,7 +4,7 @@ add_executable(memprobe-worker
   piece_bytes.cpp process_usage.cpp valgrind_heap.cpp)
 target_link_libraries(memprobe-worker PRIVATE memprobe_os memprobe_reference)
 # A LibTorch may need a newer C++ runtime than the system's, so the worker keeps its own to itself.
-target_link_options(memprobe-worker PRIVATE -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
+target_link_options(memprobe-worker PRIVATE ${MEMPROBE_PRIVATE_RUNTIME})
 memprobe_helper(memprobe-worker)
 
 find_path(MEMPROBE_CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME /usr/local/cuda ${MEMPROBE_CUDA_WHEEL} PATH_SUFFIXES include

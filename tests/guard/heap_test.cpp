@@ -3,7 +3,9 @@
 #include <rapidcheck.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <map>
+#include <span>
 
 #include "guard/guarded_heap.h"
 #include "guard/ledger.h"
@@ -59,6 +61,74 @@ TEST_F(Heap, EveryTensorTouchesAClosedPageOnTheChosenSideAndHoldsTheFill) {
     heap.end_run();
   }));
   EXPECT_TRUE(faults.empty());
+}
+
+TEST_F(Heap, ThroughAnyOrderOfTakesAndFreesLiveBlocksKeepTheirBytesAndFreedOnesStayClosed) {
+  EXPECT_TRUE(rc::check([](const std::vector<std::uint32_t>& steps, bool at_end, unsigned char fill) {
+    RC_ASSERT(heap.begin_run({at_end ? Placement::against_next_page : Placement::against_previous_page, fill}));
+    std::vector<std::span<unsigned char>> live;
+    std::vector<unsigned char*> freed;
+    const auto holds = [](std::span<unsigned char> block, std::size_t value) {
+      return std::ranges::count(block, static_cast<unsigned char>(value)) == std::ssize(block);
+    };
+    const auto release_last = [&] {
+      RC_ASSERT(holds(live.back(), live.back().size()) && heap.release(live.back().data()));
+      freed.push_back(live.back().data());
+      live.pop_back();
+    };
+    for (const std::uint32_t step : steps) {
+      if (step % 3 == 0 && !live.empty()) {
+        std::swap(live[step % live.size()], live.back());
+        release_last();
+        continue;
+      }
+      // An argument's pages stay resident for the next run, and must not show what they held.
+      const Allocation asked{
+          .size_bytes = step % (2U << step % 18) + 1, .zeroed = step % 5 == 0, .tensor = step % 2 == 0};
+      const std::span block(static_cast<unsigned char*>(heap.allocate(asked, step % 4 == 0 ? "x" : nullptr)),
+                            asked.size_bytes);
+      RC_ASSERT(holds(block, asked.zeroed ? 0 : fill));
+      std::ranges::fill(live.emplace_back(block), static_cast<unsigned char>(block.size()));
+    }
+    while (!live.empty()) release_last();
+    RC_ASSERT(std::ranges::none_of(freed, readable));
+    RC_ASSERT(heap.end_run().surviving_blocks == 0U);
+  }));
+  EXPECT_TRUE(faults.empty());
+}
+
+TEST_F(Heap, ALargeArgumentsPagesAreWipedBeforeTheNextRunGetsThem) {
+  for (const std::size_t size : {1'000'000U, 900'000U, 1'000'000U}) {
+    ASSERT_TRUE(heap.begin_run({}));
+    auto* block = static_cast<unsigned char*>(heap.allocate({.size_bytes = size, .tensor = true}, "x"));
+    EXPECT_EQ(static_cast<std::size_t>(std::count(block, block + size, 0)), size);
+    EXPECT_FALSE(readable(block + size));
+    std::fill_n(block, size, 7);
+    heap.release(block);
+    heap.end_run();
+  }
+}
+
+TEST_F(Heap, SqueezingLeavesNoSlackAfterTheBlocksOfItsLevel) {
+  for (const Squeeze level : {Squeeze::none, Squeeze::plain_blocks, Squeeze::aligned_blocks_too}) {
+    ASSERT_TRUE(heap.begin_run({.squeeze = level}));
+    unsigned char* plain = take(12);
+    unsigned char* aligned = take(40, false, 64);
+    EXPECT_EQ(readable(plain + 12), level == Squeeze::none);
+    EXPECT_EQ(readable(aligned + 40), level != Squeeze::aligned_blocks_too);
+    heap.release(plain);
+    heap.release(aligned);
+    EXPECT_EQ(heap.end_run().slack_needs, Squeeze::aligned_blocks_too);
+  }
+}
+
+TEST_F(Heap, ABlockMustGoBackTheWayItCame) {
+  ASSERT_TRUE(heap.begin_run({}));
+  for (const Family family : {Family::array_new, Family::single_new, Family::malloc})
+    heap.release(heap.allocate({.size_bytes = 8, .family = Family::array_new}, nullptr), family);
+  heap.end_run();
+  ASSERT_EQ(faults.size(), 2U);
+  EXPECT_EQ(faults[0].kind, FaultKind::mismatched_free);
 }
 
 TEST_F(Heap, BlocksKeepTheAlignmentAndSizeAskedFor) {
