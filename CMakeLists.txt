@@ -42,7 +42,8 @@ find_library(MEMPROBE_PUGIXML libpugixml.a)
 if(NOT MEMPROBE_PUGIXML)
   set(MEMPROBE_PUGIXML pugixml::pugixml)
 endif()
-pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw libelf)
+pkg_check_modules(libdw REQUIRED libdw libelf)
+pkg_check_modules(xxhash REQUIRED libxxhash)
 
 # The build tree has the layout of an installed one: memprobe finds its helpers relative to itself.
 set(MEMPROBE_LIBEXEC libexec/memprobe)

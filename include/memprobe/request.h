@@ -33,7 +33,8 @@ struct WorkerSetup {
   HeapWatch watch = HeapWatch::none;
   int gpu = -1;              ///< the one to run cases on, if any
   bool guard_bands = false;  ///< around inputs on the GPU
-  bool forks = true;         ///< false under a tool that follows one process: the worker is then its own only child
+  /// False makes the worker its own only child: for a tool that follows one process, or when it has nothing to load.
+  bool forks = true;
 
   bool operator==(const WorkerSetup&) const = default;
 };

@@ -7,12 +7,17 @@
 
 namespace memprobe {
 
+struct Multipliers {
+  std::uint64_t first = 0xbf58476d1ce4e5b9;
+  std::uint64_t second = 0x94d049bb133111eb;
+};
+
 /// The `index`th number of the SplitMix64 stream `seed`. It needs no state, so a tensor's values do not depend on the
 /// order in which they are made. The standard library's distributions differ between implementations; this does not.
-constexpr std::uint64_t random_at(std::uint64_t seed, std::uint64_t index) {
+constexpr std::uint64_t random_at(std::uint64_t seed, std::uint64_t index, const Multipliers& by = {}) {
   std::uint64_t bits = seed + (index + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ (bits >> 30U)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27U)) * 0x94d049bb133111eb;
+  bits = (bits ^ (bits >> 30U)) * by.first;
+  bits = (bits ^ (bits >> 27U)) * by.second;
   return bits ^ (bits >> 31U);
 }
 

@@ -29,8 +29,11 @@ Shape stored_shape(const TensorSpec& spec) {
 
 MEMPROBE_VECTORISED void random_reals(std::uint64_t seed, std::uint64_t start, double least, double most,
                                       std::span<double> out) {
+  // With AVX2, GCC turns a product with a constant into a long chain of shifts, so it is not shown these.
+  const volatile Multipliers hidden;
+  const Multipliers by{hidden.first, hidden.second};
   for (std::size_t i = 0; i < out.size(); ++i) {
-    const double part = unit_interval(random_at(seed, start + i));
+    const double part = unit_interval(random_at(seed, start + i, by));
     out[i] = least * (1 - part) + most * part;
   }
 }
@@ -201,8 +204,11 @@ std::uint64_t storage_bytes(const std::vector<Call>& calls) {
   return total;
 }
 
-void fill_dense(const TensorSpec& spec, std::uint64_t seed, std::span<const std::byte> file, std::byte* storage) {
-  if (spec.fill == Fill::file) return copy_file(spec, file, storage);
+void fill_dense(const TensorSpec& spec, std::uint64_t seed, std::span<const std::byte> file, std::byte* storage,
+                Share share) {
+  if (spec.fill == Fill::file) return share.index == 0 ? copy_file(spec, file, storage) : void();
+  const std::int64_t share_length = stored_count(spec) / share.count + 1;
+  const std::int64_t share_start = share.index * share_length;
   const Source source(spec, seed);
   const Geometry geometry = geometry_of(spec.shape, spec.layout);
   const auto bytes = static_cast<std::int64_t>(info(spec.dtype).bytes);
@@ -212,6 +218,7 @@ void fill_dense(const TensorSpec& spec, std::uint64_t seed, std::span<const std:
   std::array<std::int64_t, kChunk> integers{};
   std::int64_t position = 0;
   const auto fill_chunk = [&](std::byte* first, std::size_t count, std::int64_t stride_bytes) {
+    if (position < share_start || position >= share_start + share_length) return;
     if (integral) {
       source.integers(position, {integers.data(), count});
       return store(spec.dtype, std::span(integers).first(count), first, stride_bytes);

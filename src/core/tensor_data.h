@@ -22,9 +22,16 @@ std::int64_t stored_count(const TensorSpec& spec);
 std::uint64_t storage_bytes(const TensorSpec& spec);
 std::uint64_t storage_bytes(const std::vector<Call>& calls);
 
+/// One of `count` parts of a tensor, which threads may fill side by side.
+struct Share {
+  int index = 0;
+  int count = 1;
+};
+
 /// Writes the elements of a dense tensor into `storage`, laid out as `geometry_of` says. Gaps are left alone.
 /// `file` holds the whole of `spec.path` for `Fill::file`.
-void fill_dense(const TensorSpec& spec, std::uint64_t seed, std::span<const std::byte> file, std::byte* storage);
+void fill_dense(const TensorSpec& spec, std::uint64_t seed, std::span<const std::byte> file, std::byte* storage,
+                Share share = {});
 
 /// The dense pieces of a sparse tensor: indices and values for COO; row starts, columns and values for CSR.
 std::vector<TensorSpec> sparse_pieces(const TensorSpec& spec, std::uint64_t seed);

@@ -16,6 +16,9 @@ std::string errno_text(int error_number);
 
 std::size_t page_bytes();
 
+/// The cores that this process may run on.
+unsigned usable_cores();
+
 /// The value of an environment variable; empty when it is unset.
 std::string environment_variable(const char* name);
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/numbers.h"
+#include "os/files.h"
 #include "probes/verdict.h"
 #include "runner/interrupt.h"
 #include "runner/machine.h"

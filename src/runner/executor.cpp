@@ -78,7 +78,7 @@ Worker& Executor::allocator_worker(const Case& planned) {
   if (needs_torch(planned.work)) torch_.install(!planned.optional);
   const WorkerSetup setup = needs_torch(planned.work)
                                 ? torch_.worker_setup(options_.threads, HeapWatch::none, settings_.gpu)
-                                : WorkerSetup{.gpu = settings_.gpu.value_or(-1)};
+                                : WorkerSetup{.gpu = settings_.gpu.value_or(-1), .forks = false};
   if (planned.malloc.empty()) return workers_.get({setup});
   const auto known = known_mallocs().find(planned.malloc);
   const bool by_name = known != known_mallocs().end();

@@ -20,7 +20,4 @@ std::uint64_t free_memory_bytes(const std::string& root = "");
 /// What `ulimit -v` allows each process, where it is set.
 std::optional<std::uint64_t> address_space_limit_bytes();
 
-/// The cores that this process may run on.
-unsigned usable_cores();
-
 }  // namespace memprobe

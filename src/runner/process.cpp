@@ -42,7 +42,7 @@ std::vector<char*> c_strings(Words& words) {
   return pointers;
 }
 
-/// Runs between fork and exec, so it makes only signal-safe calls. `sources` become descriptors 0, 1, 2...
+/// Runs between vfork and exec, so it makes only signal-safe calls. `sources` become descriptors 0, 1, 2...
 [[noreturn]] void become(const char* program, char* const* arguments, char* const* environment,
                          std::vector<int>& sources) {
   setpgid(0, 0);
@@ -55,6 +55,15 @@ std::vector<char*> c_strings(Words& words) {
   execve(program, arguments, environment);
   write_all(STDERR_FILENO, "it could not be executed\n");
   _exit(127);
+}
+
+/// posix_spawn cannot tie a child's life to ours, and fork would copy every page table first.
+[[gnu::noinline]] pid_t spawn(const Command& command, const char* program, char* const* arguments,
+                              char* const* environment, std::vector<int>& sources) {
+  const pid_t pid = vfork();
+  if (pid == 0 && command.fixed_addresses) personality(ADDR_NO_RANDOMIZE);
+  if (pid == 0) become(program, arguments, environment, sources);
+  return pid;
 }
 
 }  // namespace
@@ -84,10 +93,8 @@ Process::Process(const Command& command) : grace_seconds_(command.grace_seconds)
   const auto environment_pointers = c_strings(environment);
 
   prctl(PR_SET_CHILD_SUBREAPER, 1);  // orphans of the group come here, to be reaped with it
-  pid_ = fork();
+  pid_ = spawn(command, program->c_str(), argument_pointers.data(), environment_pointers.data(), sources);
   if (pid_ < 0) throw CannotCheck(with_errno("cannot start a process", errno));
-  if (pid_ == 0 && command.fixed_addresses) personality(ADDR_NO_RANDOMIZE);
-  if (pid_ == 0) become(program->c_str(), argument_pointers.data(), environment_pointers.data(), sources);
   setpgid(pid_, pid_);
 }
 
@@ -143,6 +150,13 @@ std::optional<std::size_t> Process::wait_readable(const std::vector<int>& fds, C
 std::optional<int> Process::wait_exit(Clock::time_point deadline) {
   while (!wait_status_ && !reap(WNOHANG) && Clock::now() < deadline) wait_readable({}, seconds_from_now(0.002));
   return wait_status_;
+}
+
+int Process::end() {
+  kill(-pid_, SIGKILL);
+  while (!wait_status_ && !reap(0) && errno == EINTR) {
+  }
+  return wait_status_.value_or(W_EXITCODE(0, SIGKILL));
 }
 
 std::string Process::take_output() {

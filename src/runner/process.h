@@ -47,6 +47,8 @@ class Process {
   /// The wait status, or none at the deadline. Throws Interrupted.
   std::optional<int> wait_exit(Clock::time_point deadline);
 
+  /// Kills the group, and returns the child's wait status: its own, if it was ending already.
+  int end();
   /// The last few thousand bytes that it printed since the previous call.
   std::string take_output();
 

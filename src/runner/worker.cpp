@@ -156,7 +156,8 @@ class Worker::Supervision {
 
   void poll_memory() {
     next_memory_poll_ = seconds_from_now(kMemoryPollSeconds);
-    if (!inherited_bytes_) inherited_bytes_ = anonymous_bytes(worker_.process_->pid());
+    if (!inherited_bytes_)
+      inherited_bytes_ = child_.pid == worker_.process_->pid() ? 0 : anonymous_bytes(worker_.process_->pid());
     std::uint64_t allowance = worker_.on_gpu_ ? kGpuAllowanceBytes : kMemoryAllowanceBytes;
     if (worker_.watch_ == HeapWatch::valgrind || worker_.watch_ == HeapWatch::asan)
       allowance = kToolAllowanceBytes + limits_.max_memory_bytes / 4;
@@ -189,8 +190,8 @@ class Worker::Supervision {
 };
 
 Worker::Worker(const WorkerSpec& spec, Symbolizer& symbolizer)
-    : symbolizer_(symbolizer), watch_(spec.setup.watch), on_gpu_(spec.setup.gpu >= 0) {
-  if (spec.wrapper.empty()) {
+    : symbolizer_(symbolizer), watch_(spec.setup.watch), on_gpu_(spec.setup.gpu >= 0), wrapped_(!spec.wrapper.empty()) {
+  if (!wrapped_) {
     auto [ours, theirs] = socket_pair(SOCK_STREAM);
     control_ = Channel(std::move(ours));
     std::vector<UniqueFd> preload_files;
@@ -264,6 +265,12 @@ void Worker::start_child() {
 
 int Worker::end_child() {
   if (!child_) return 0;
+  if (child_->pid == process_->pid() && !wrapped_) {
+    const int status = process_->end();
+    child_.reset();
+    alive_ = false;
+    return status;
+  }
   // Once the worker has reported the end, the id may be another process's.
   if (alive_ && !process_->wait_readable({control_.fd()}, Clock::now())) kill(child_->pid, SIGKILL);
   child_.reset();

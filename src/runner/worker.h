@@ -73,6 +73,7 @@ class Worker {
   Symbolizer& symbolizer_;
   HeapWatch watch_;
   bool on_gpu_;
+  bool wrapped_;
   std::optional<TemporaryFolder> logs_;  ///< valgrind's
   Channel control_;
   std::unique_ptr<Process> process_;

@@ -3,6 +3,7 @@ add_executable(memprobe-worker
   gpu_memory.cpp input_watch.cpp leak_run.cpp leak_sites.cpp libtorch.cpp loading.cpp main.cpp page_lock.cpp
   piece_bytes.cpp process_usage.cpp valgrind_heap.cpp)
 target_link_libraries(memprobe-worker PRIVATE memprobe_os memprobe_reference)
+target_include_directories(memprobe-worker SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})
 # A LibTorch may need a newer C++ runtime than the system's, so the worker keeps its own to itself.
 target_link_options(memprobe-worker PRIVATE ${MEMPROBE_PRIVATE_RUNTIME})
 memprobe_helper(memprobe-worker)

@@ -16,8 +16,9 @@ struct Context {
   const GuardApi* guard = nullptr;  ///< null without the guard heap
   const LibTorch* torch = nullptr;  ///< null for work that needs none
   std::function<void(const Message&)> send;
-  Gpu* gpu = nullptr;          ///< null on the CPU
-  std::size_t band_bytes = 0;  ///< on each side of an input on the GPU
+  Gpu* gpu = nullptr;           ///< null on the CPU
+  std::size_t band_bytes = 0;   ///< on each side of an input on the GPU
+  bool counts_threads = false;  ///< so memprobe must start none of its own
 
   [[nodiscard]] int device() const { return gpu != nullptr ? gpu->index() : adapter::kHost; }
 };

@@ -2,9 +2,11 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <future>
 #include <set>
 
 #include "core/dtype.h"
+#include "core/numbers.h"
 #include "core/shape.h"
 #include "core/tensor_data.h"
 #include "os/files.h"
@@ -37,6 +39,22 @@ bool is_pure_output(const Call& call, std::size_t index) {
   return parameter.written && parameter.keyword_only && !call.schema.returns.empty() &&
          call.schema.returns[0].written && value.kind == Value::Kind::tensor && value.tensor.fill == Fill::random &&
          !is_sparse(value.tensor.layout);
+}
+
+/// The helpers are gone before the operator starts. Where no thread can be had, their shares are filled here.
+void fill_on_every_core(const TensorSpec& spec, std::uint64_t seed, std::span<const std::byte> file,
+                        std::byte* storage) {
+  constexpr std::uint64_t kBytesPerShare = 16 * kMiB;
+  const std::uint64_t worth_it = storage_bytes(spec) / kBytesPerShare;
+  const int count = worth_it < 2 ? 1 : static_cast<int>(std::min<std::uint64_t>({worth_it, usable_cores(), 8}));
+  std::vector<std::future<void>> helpers;
+  for (int index = 1; index < count; ++index) {
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, [&, index] {
+      fill_dense(spec, seed, file, storage, {index, count});
+    }));
+  }
+  fill_dense(spec, seed, file, storage, {0, count});
+  for (auto& helper : helpers) helper.get();
 }
 
 /// LibTorch turns the errors of the runtime and of NVIDIA's libraries into ordinary exceptions.
@@ -150,6 +168,8 @@ Handle Execution::make_tensor(const TensorSpec& spec, std::uint64_t seed, const 
     std::vector<std::byte> staged(total_bytes, kBandFill);
     fill_dense(spec, seed, file.bytes(), staged.data() + band_bytes);
     context_.gpu->copy_to_device(reinterpret_cast<std::uintptr_t>(storage), staged);
+  } else if (filled && !context_.counts_threads) {
+    fill_on_every_core(spec, seed, file.bytes(), static_cast<std::byte*>(storage));
   } else if (filled) {
     fill_dense(spec, seed, file.bytes(), static_cast<std::byte*>(storage));
   }

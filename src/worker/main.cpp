@@ -51,7 +51,11 @@ class Server {
     return ProofRan{};
   }
   Message operator()(const DescribeRequest& request) const { return context_.torch->describe(request.name); }
-  Message operator()(const LeakRequest& request) const { return run_leak(context_, request); }
+  Message operator()(const LeakRequest& request) const {
+    Context counting = context_;
+    counting.counts_threads = true;
+    return run_leak(counting, request);
+  }
   Message operator()(const OperatorRequest& request) {
     loaded_.require_watched(request.program);
     if (context_.heap != nullptr && !heap_proven_) prove_heap_watch(context_);

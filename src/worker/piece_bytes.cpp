@@ -1,5 +1,8 @@
 #include "worker/piece_bytes.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -16,7 +19,7 @@ std::string_view as_text(const void* data, std::size_t size_bytes) {
 }
 
 std::uint64_t mixed(std::uint64_t digest, std::string_view bytes) {
-  return random_at(digest, std::hash<std::string_view>()(bytes));
+  return random_at(digest, XXH3_64bits(bytes.data(), bytes.size()));
 }
 
 std::uint64_t mixed(std::uint64_t digest, const Shape& shape) {

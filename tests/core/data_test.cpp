@@ -39,6 +39,24 @@ TEST(TensorData, TheSeedDecidesTheValuesAndTheLayoutDoesNot) {
   EXPECT_THAT(values_of("i32:2x2:expanded=1,2"), ElementsAre(1, 2, 1, 2));
 }
 
+TEST(TensorData, RealsAreTheTop53BitsOfSplitMix64OnEveryCpu) {
+  EXPECT_EQ(random_at(0, 0), 0xe220a8397b1dcdafU);
+  const auto values = values_of("f64:2000=0..1", 5);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    ASSERT_EQ(values[i], static_cast<double>(random_at(5, i) >> 11U) * 0x1p-53);
+}
+
+TEST(TensorData, SharesAddUpToTheWhole) {
+  for (const char* literal : {"f32:5000", "c64:7x900:transposed", "i64:1000x3:strided=1..9", "f32:scalar"}) {
+    const TensorSpec spec = parse_tensor(literal);
+    std::vector<std::byte> whole(storage_bytes(spec));
+    std::vector<std::byte> shared(whole.size());
+    fill_dense(spec, 1, {}, whole.data());
+    for (const int index : {2, 0, 1}) fill_dense(spec, 1, {}, shared.data(), {index, 3});
+    EXPECT_EQ(shared, whole) << literal;
+  }
+}
+
 TEST(TensorData, StorageEndsWithTheLastElement) {
   EXPECT_EQ(storage_bytes(parse_tensor("f32:2x3:strided")), 11U * 4);
   EXPECT_EQ(storage_bytes(parse_tensor("f32:2x3:offset")), 7U * 4);
