@@ -1,22 +1,53 @@
-"""What the benchmarks share. They run the memprobe that scripts/run built."""
+"""What the benchmarks share. bench/run starts them in the Python of the LibTorch under test."""
 
 from __future__ import annotations
 
 import json
 import os
+import shlex
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
-BINARY = os.environ.get("MEMPROBE_BINARY", str(Path(__file__).resolve().parents[1] / "build/bin/memprobe"))
-
-
-def run(*words: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run([BINARY, *words], capture_output=True, text=True)
+ROOT = Path(__file__).resolve().parents[1]
+BINARY = os.environ.get("MEMPROBE_BINARY", str(ROOT / "build/bin/memprobe"))
 
 
-def report(*words: str) -> Any:
-    finished = run(*words, "--json")
+def run(*words: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
+    return subprocess.run([BINARY, *words], input=stdin, capture_output=True, text=True)
+
+
+def report(*words: str, stdin: str = "") -> Any:
+    finished = run(*words, "--json", stdin=stdin)
     if not finished.stdout:
         raise SystemExit(finished.stderr)
     return json.loads(finished.stdout)
+
+
+def run_plan(lines: Sequence[Sequence[str]], *options: str) -> list[Any]:
+    """One result for each line."""
+    results: list[Any] = report("check", "-", *options, stdin="\n".join(map(shlex.join, lines)))["results"]
+    if len(results) != len(lines):
+        raise SystemExit(f"{len(lines)} lines gave {len(results)} results")
+    return results
+
+
+def compile_against_torch(source: Path, output: Path, *flags: str) -> str:
+    import torch
+
+    root = Path(torch.__file__).parent
+    command = ["c++", "-std=c++20", "-g", f"-D_GLIBCXX_USE_CXX11_ABI={int(torch._C._GLIBCXX_USE_CXX11_ABI)}", *flags]
+    command += [f"-I{root}/include", str(source), "-o", str(output)]
+    command += [f"-L{root}/lib", f"-Wl,-rpath,{root}/lib", "-lc10", "-ltorch_cpu"]
+    subprocess.run(command, check=True)
+    return str(output)
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
