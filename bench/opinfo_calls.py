@@ -96,7 +96,7 @@ def record_calls(folder: Path) -> list[list[str]]:
     recorder = Recorder(folder)
     for recorder.dtype, info in itertools.product(CALLS_PER_DTYPE, op_db):
         if recorder.dtype in info.supported_dtypes("cpu"):
-            with_gradient = info.supports_autograd and recorder.dtype != torch.int64
+            with_gradient = info.supports_autograd and (recorder.dtype.is_floating_point or recorder.dtype.is_complex)
             for sample in itertools.islice(info.sample_inputs("cpu", recorder.dtype, with_gradient), SAMPLES):
                 replay(info, sample, recorder)
     return recorder.calls

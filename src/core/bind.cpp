@@ -261,7 +261,11 @@ std::string format_value(const Value& value) {
     case Kind::list: break;
   }
   Words items;
-  for (const Value& item : value.items) items.push_back(format_value(item));
+  for (const Value& item : value.items) {
+    // A list's items are trimmed when they are read.
+    const bool padded = item.kind == Kind::string && trim(item.text) != item.text;
+    items.push_back(padded ? "'" + item.text + "'" : format_value(item));
+  }
   return "[" + join(items, ",") + "]";
 }
 

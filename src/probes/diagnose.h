@@ -7,6 +7,8 @@
 
 namespace memprobe {
 
+inline constexpr const char* kWhyKilled = ", as happens when the machine or its cgroup runs out of memory";
+
 /// Explains one fault. `output_name` is what its block became, if that is known.
 Finding diagnose(const Fault& fault, const std::string& output_name);
 

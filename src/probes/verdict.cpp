@@ -54,7 +54,7 @@ std::optional<std::string> obstacle(const Observation& seen, const Settings& set
   if (seen.ending == Ending::over_memory)
     return "it was stopped for using more than --max-memory, " + describe_size(settings.max_memory_bytes);
   if (seen.ending == Ending::died && WIFSIGNALED(seen.wait_status) && WTERMSIG(seen.wait_status) == SIGKILL) {
-    return "the worker was killed by SIGKILL, as happens when the machine or its cgroup runs out of memory";
+    return std::string("the worker was killed by SIGKILL") + kWhyKilled;
   }
   if (!seen.faults.empty() && seen.faults[0].record.kind == FaultKind::signal &&
       seen.faults[0].record.refused_bytes != 0) {
