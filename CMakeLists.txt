@@ -24,7 +24,8 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers $<$<BOOL:${MEMPROBE_WERROR}>:-Werror>)
 
 if(MEMPROBE_SANITIZE)
-  add_compile_options(-g1 -fsanitize=${MEMPROBE_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_compile_options(-g1 -ffile-prefix-map=${PROJECT_BINARY_DIR}=.
+    -fsanitize=${MEMPROBE_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${MEMPROBE_SANITIZE})
 else()
   # A C++ runtime for an executable alone. ASan needs the shared one.

@@ -43,7 +43,7 @@ target_link_libraries(lying_mlock PRIVATE ${CMAKE_DL_LIBS})
 if(MEMPROBE_CUDA_INCLUDE)
   add_library(driver_double SHARED fixtures/driver_double.cpp)
   target_include_directories(driver_double SYSTEM PRIVATE ${MEMPROBE_CUDA_INCLUDE})
-  target_link_options(driver_double PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+  target_link_options(driver_double PRIVATE ${MEMPROBE_PRIVATE_RUNTIME})
   set_target_properties(driver_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY driver)
 endif()
 

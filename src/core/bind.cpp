@@ -60,10 +60,7 @@ Value parse_scalar(std::string_view text) {
   return {.kind = number->exact ? Kind::integer : Kind::real, .number = *number};
 }
 
-Value parse_string(std::string_view text) {
-  const bool quoted = text.size() >= 2 && (text[0] == '\'' || text[0] == '"') && text.back() == text[0];
-  return {.kind = Kind::string, .text = std::string(quoted ? text.substr(1, text.size() - 2) : text)};
-}
+Value parse_string(std::string_view text) { return {.kind = Kind::string, .text = std::string(unquoted(text))}; }
 
 class Reader {
  public:

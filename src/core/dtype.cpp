@@ -34,8 +34,6 @@ constexpr std::array<DtypeInfo, 19> kDtypes{{
 
 }  // namespace
 
-std::span<const DtypeInfo> all_dtypes() { return kDtypes; }
-
 const DtypeInfo& info(Dtype dtype) {
   const auto* found = std::find_if(kDtypes.begin(), kDtypes.end(), [&](const auto& row) { return row.dtype == dtype; });
   if (found == kDtypes.end()) throw CannotCheck("unknown dtype number " + std::to_string(static_cast<int>(dtype)));

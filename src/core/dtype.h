@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -26,7 +25,6 @@ struct DtypeInfo {
   std::int64_t most;
 };
 
-std::span<const DtypeInfo> all_dtypes();
 const DtypeInfo& info(Dtype dtype);
 std::string name_of(Dtype dtype);
 Words dtype_names();

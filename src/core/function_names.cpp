@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "core/text.h"
+
 namespace memprobe {
 namespace {
 
@@ -18,11 +20,6 @@ std::string demangled(const std::string& symbol) {
                                                          std::free);
   if (text) bare = text.get();
   return bare;
-}
-
-void erase_all(std::string& text, std::string_view unwanted) {
-  for (auto at = text.find(unwanted); at != std::string::npos; at = text.find(unwanted, at))
-    text.erase(at, unwanted.size());
 }
 
 /// The length of the bracketed group that `text` starts with.
@@ -81,8 +78,7 @@ std::string readable_function(const std::string& symbol, bool innermost) {
 }
 
 std::string shorten_function(std::string text, bool innermost) {
-  erase_all(text, "<unnamed>::");
-  erase_all(text, "(anonymous namespace)::");
+  text = replaced(replaced(text, "<unnamed>::", ""), "(anonymous namespace)::", "");
   const std::string_view kernel = innermost ? wrapped_kernel(text) : "";
   std::string name = shortened(kernel.empty() ? text : kernel);
   if (const auto lambda = name.find("::{lambda}"); lambda != std::string::npos) name.resize(lambda + 10);

@@ -16,20 +16,14 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
-std::string_view unquoted(std::string_view text) {
-  text = trim(text);
-  const bool quoted = text.size() >= 2 && (text[0] == '\'' || text[0] == '"') && text.back() == text[0];
-  return quoted ? text.substr(1, text.size() - 2) : text;
-}
-
 /// One entry of the header, which is a Python dict.
 std::string field(std::string_view header, std::string_view key) {
   header = trim(header);
   if (!header.starts_with('{') || !header.ends_with('}')) throw UsageError("its header is damaged");
   for (const std::string& entry : split_outside_brackets(header.substr(1, header.size() - 2))) {
     const auto colon = entry.find(':');
-    if (colon != std::string::npos && unquoted(std::string_view(entry).substr(0, colon)) == key) {
-      return std::string(unquoted(std::string_view(entry).substr(colon + 1)));
+    if (colon != std::string::npos && unquoted(trim(entry.substr(0, colon))) == key) {
+      return std::string(unquoted(trim(entry.substr(colon + 1))));
     }
   }
   throw UsageError(fmt::format("its header has no '{}'", key));

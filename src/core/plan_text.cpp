@@ -13,15 +13,8 @@ namespace {
 
 /// What word processors and web pages put in place of a space or a line end.
 std::string with_plain_spaces(std::string text) {
-  for (const auto& [odd, plain] :
-       {std::pair<std::string_view, char>{"\r\n", '\n'}, {"\r", '\n'}, {"\xc2\xa0", ' '}, {"\xef\xbb\xbf", ' '}}) {
-    std::string replaced;
-    std::size_t start = 0;
-    for (auto at = text.find(odd); at != std::string::npos; start = at + odd.size(), at = text.find(odd, start)) {
-      replaced.append(text, start, at - start) += plain;
-    }
-    text = replaced.append(text, start);
-  }
+  for (const char* line_end : {"\r\n", "\r"}) text = replaced(text, line_end, "\n");
+  for (const char* space : {"\xc2\xa0", "\xef\xbb\xbf"}) text = replaced(text, space, " ");
   return text;
 }
 

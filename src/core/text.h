@@ -11,6 +11,10 @@ using Words = std::vector<std::string>;
 
 std::string_view trim(std::string_view text);
 std::string lowercase(std::string_view text);
+/// Without the pair of single or double quotes around it, if it has one.
+std::string_view unquoted(std::string_view text);
+/// With every `from`, which may not be empty, changed to `to`.
+std::string replaced(std::string_view text, std::string_view from, std::string_view to);
 std::string join(const Words& words, std::string_view separator);
 
 /// Splits at every separator and trims the pieces. An empty text is one empty piece.

@@ -56,6 +56,19 @@ Case describe_words(const std::string& probe, Words words) {
   return planned;
 }
 
+/// An `error` for calls that could not be bound.
+Case unrunnable_steps(const std::string& probe, const Steps& steps, const std::string& reason) {
+  Words words;
+  for (const Words& step : steps) {
+    if (!words.empty()) words.emplace_back("--then");
+    words.push_back(canonical_operator_name(step.at(0)));
+    words.insert(words.end(), step.begin() + 1, step.end());
+  }
+  Case planned = describe_words(probe, words);
+  planned.work = Unrunnable{Status::error, reason};
+  return planned;
+}
+
 }  // namespace
 
 Schema find_schema(const Catalog& catalog, const std::string& name) {
@@ -105,18 +118,6 @@ Case plan_steps(const std::string& probe, const Steps& steps, const Catalog& cat
   } catch (const CannotCheck& error) {
     return unrunnable_steps(probe, steps, error.what());
   }
-}
-
-Case unrunnable_steps(const std::string& probe, const Steps& steps, const std::string& reason) {
-  Words words;
-  for (const Words& step : steps) {
-    if (!words.empty()) words.emplace_back("--then");
-    words.push_back(canonical_operator_name(step.at(0)));
-    words.insert(words.end(), step.begin() + 1, step.end());
-  }
-  Case planned = describe_words(probe, words);
-  planned.work = Unrunnable{Status::error, reason};
-  return planned;
 }
 
 Case plan_op(const Steps& steps, const Catalog& catalog, const NpyReader& read_npy, const Settings& settings) {

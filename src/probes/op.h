@@ -26,9 +26,6 @@ Work preset_work(const std::function<Work()>& make);
 Case plan_steps(const std::string& probe, const Steps& steps, const Catalog& catalog, const NpyReader& read_npy,
                 const CaseMaker& make);
 
-/// An `error` for calls that could not be bound.
-Case unrunnable_steps(const std::string& probe, const Steps& steps, const std::string& reason);
-
 /// What `op` and `leak OP` share: title, words, params and size.
 Case describe_calls(const std::string& probe, const std::vector<Call>& calls);
 

@@ -104,7 +104,7 @@ std::string format_json(const Report& report) {
   text.replace(text.size() - 2, 2, ",\n  \"results\": [");
   for (const Result& result : report.results) {
     if (&result != &report.results.front()) text += ',';
-    for (const char c : "\n" + dump(json_of(result))) c == '\n' ? text += "\n    " : text += c;
+    text += replaced("\n" + dump(json_of(result)), "\n", "\n    ");
   }
   return std::move(text += report.results.empty() ? "]\n}\n" : "\n  ]\n}\n");
 }

@@ -35,8 +35,7 @@ class Gauge {
   static std::string key_of(const Labels& labels) {
     Words pairs;
     for (const auto& [name, value] : labels) {
-      std::string escaped;
-      for (const char c : printable(value)) escaped += c == '\\' || c == '"' ? std::string{'\\', c} : std::string{c};
+      const std::string escaped = replaced(replaced(printable(value), "\\", "\\\\"), "\"", "\\\"");
       pairs.push_back(fmt::format("{}=\"{}\"", name, escaped));
     }
     return pairs.empty() ? "" : "{" + join(pairs, ",") + "}";

@@ -28,13 +28,11 @@ std::optional<std::string> find_sanitizer(const TorchInstall& torch) {
 
 /// Only flags that keep their form from CUDA 11 to 13.
 Words sanitizer_command(const std::string& program, SanitizerTool tool, const std::string& log_path) {
-  std::string escaped;
-  for (const char c : log_path) escaped += c == '%' ? "%%" : std::string(1, c);
   Words command{program,
                 "--tool",
                 name_of(tool),
                 "--log-file",
-                escaped,
+                replaced(log_path, "%", "%%"),
                 "--target-processes",
                 "application-only",
                 "--launch-timeout",

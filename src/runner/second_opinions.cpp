@@ -9,8 +9,7 @@ namespace memprobe {
 
 Words valgrind_command(const std::string& log_folder) {
   if (!find_program("valgrind")) throw CannotCheck("valgrind is not on the PATH; install it, or leave --sanitizer out");
-  std::string folder;
-  for (const char c : log_folder) folder += c == '%' ? "%%" : std::string(1, c);
+
   // VALGRIND_OPTS and .valgrindrc could silence it. The worker's private `operator new` must keep calling malloc, or
   // valgrind would replace only some of its forms. A red zone of 128 bytes keeps an overrun with its own block.
   return {"valgrind",
@@ -18,7 +17,7 @@ Words valgrind_command(const std::string& log_folder) {
           "--tool=memcheck",
           "--quiet",
           "--xml=yes",
-          "--xml-file=" + folder + "/%p.xml",
+          "--xml-file=" + replaced(log_folder, "%", "%%") + "/%p.xml",
           "--leak-check=no",
           "--show-leak-kinds=none",
           "--error-limit=no",

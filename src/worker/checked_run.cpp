@@ -21,12 +21,12 @@ constexpr unsigned char kFill = 0xff;
 constexpr std::uint64_t kMaxSurvivingBlocks = 6'000;
 
 /// What one run gave, in a form that can be compared with another's.
-struct Outcome {
+struct RunOutcome {
   bool threw = false;
   std::vector<std::uint64_t> digests;
   std::vector<Snapshot> snapshots;
 
-  bool operator==(const Outcome& other) const { return threw == other.threw && digests == other.digests; }
+  bool operator==(const RunOutcome& other) const { return threw == other.threw && digests == other.digests; }
 };
 
 class CheckedRun {
@@ -34,10 +34,10 @@ class CheckedRun {
   CheckedRun(const Context& context, const OperatorRequest& request) : context_(context), request_(request) {}
 
   OperatorEvidence run() {
-    const Outcome first = run_once(Placement::against_next_page, 0, false);
+    const RunOutcome first = run_once(Placement::against_next_page, 0, false);
     const bool fills = context_.watch == HeapWatch::guard || context_.watch == HeapWatch::asan;
     if (!fills || faults_only_ || (evidence_.thrown && evidence_.thrown->out_of_memory)) return evidence_;
-    const Outcome second = run_once(Placement::against_previous_page, kFill, false);
+    const RunOutcome second = run_once(Placement::against_previous_page, kFill, false);
     if (first != second) confirm_difference();
     evidence_.placement_decides_throw = first.threw != second.threw && !evidence_.fill_decides_throw;
     return evidence_;
@@ -47,8 +47,8 @@ class CheckedRun {
   /// Addresses and hidden state move results too, so only a difference that follows the fill alone counts. The fills
   /// take turns in Thue-Morse order, which no counter inside an operator keeps step with.
   void confirm_difference() {
-    const Outcome zeroed = run_once(Placement::against_next_page, 0, true);
-    const Outcome filled = run_once(Placement::against_next_page, kFill, true);
+    const RunOutcome zeroed = run_once(Placement::against_next_page, 0, true);
+    const RunOutcome filled = run_once(Placement::against_next_page, kFill, true);
     if (zeroed == filled) return;
     const auto unset = [&](bool only_unwritten) {
       std::vector<BufferDamage> found;
@@ -77,7 +77,7 @@ class CheckedRun {
     }
   }
 
-  Outcome run_once(Placement placement, unsigned char fill, bool keep_outputs) {
+  RunOutcome run_once(Placement placement, unsigned char fill, bool keep_outputs) {
     if (runs_ != 0) context_.send(Heartbeat{});
     const HeapApi* heap = context_.heap;
     const Program& program = request_.program;
@@ -85,7 +85,7 @@ class CheckedRun {
       heap->begin_run({placement, fill, request_.trace, request_.tensor_alignment_bytes, program.max_memory_bytes,
                        request_.squeeze, request_.spared_serial});
     }
-    Outcome outcome;
+    RunOutcome outcome;
     std::optional<Execution> execution(std::in_place, context_, program, program.seed);
     for (std::size_t step = 0; step < program.calls.size() && !outcome.threw; ++step)
       run_step(*execution, step, keep_outputs, outcome);
@@ -108,7 +108,7 @@ class CheckedRun {
     evidence_.worn = stats.surviving_blocks > kMaxSurvivingBlocks || stats.surviving_squeezed_blocks != 0;
   }
 
-  void run_step(Execution& execution, std::size_t step, bool keep_outputs, Outcome& outcome) {
+  void run_step(Execution& execution, std::size_t step, bool keep_outputs, RunOutcome& outcome) {
     const Schema& schema = request_.program.calls[step].schema;
     const std::vector<Handle>& arguments = execution.prepare();
     std::optional<InputWatch> inputs;
@@ -141,7 +141,7 @@ class CheckedRun {
     }
   }
 
-  void record_outputs(const std::vector<Piece>& pieces, bool keep_outputs, Outcome& outcome) {
+  void record_outputs(const std::vector<Piece>& pieces, bool keep_outputs, RunOutcome& outcome) {
     for (const Piece& piece : fetched(context_, pieces)) {
       evidence_.opaque_output = evidence_.opaque_output || piece.opaque;
       outcome.digests.push_back(element_digest(piece));

@@ -25,6 +25,14 @@ def pytest_runtest_makereport():
     return report
 
 
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("MEMPROBE_TEST_ASAN"):
+        lines = (ROOT / "tests/data/not_under_asan.txt").read_text().splitlines()
+        names = {line for line in lines if line.startswith("test_")}
+        config.hook.pytest_deselected(items=[item for item in items if item.originalname in names])
+        items[:] = [item for item in items if item.originalname not in names]
+
+
 def from_environment(name, what):
     if not os.environ.get(name):
         pytest.skip(f"needs {what} in {name}; scripts/test sets it")
