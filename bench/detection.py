@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
 import torch
-
 from common import ROOT, compile_against_torch, print_header, print_row, run_plan
 
 SOURCE = ROOT / "tests/fixtures/fault_matrix.cpp"

@@ -31,7 +31,9 @@ def main() -> int:
     trouble = []
     with tempfile.TemporaryDirectory() as folder:
         calls = record_calls(Path(folder)) + large_calls()
-        print_header("Probe", "Threads", "Operators that passed", "Calls", "Passed", "Rejected", "Confirmed", "Unconfirmed")
+        print_header(
+            "Probe", "Threads", "Operators that passed", "Calls", "Passed", "Rejected", "Confirmed", "Unconfirmed"
+        )
         for probe, threads in (("op", "1"), ("op", "2"), ("leak", "1"), ("leak", "2")):
             more = ["--iterations", "100"] if probe == "leak" else []
             results = run_plan([[probe, *call, *more] for call in calls], "--threads", threads)

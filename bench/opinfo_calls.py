@@ -1,6 +1,6 @@
 """Turns the samples that PyTorch tests itself with (OpInfo) into memprobe calls.
 
-Each sample runs in Python, forwards and backwards, while every aten:: call that returns is written down with its tensors.
+Each sample runs in Python, forwards and backwards. Every aten:: call that returns is written down with its tensors.
 """
 
 from __future__ import annotations

@@ -139,7 +139,13 @@ def beside_other_tools(folder: Path) -> list[bool]:
         faster(f"`{LEAK} 1000`", "heaptrack, the loop in C++", leak, seconds(["heaptrack", loop]), 5, 3),
         faster("The same", "heaptrack, the loop in Python", leak, seconds(["heaptrack", *python, PYTHON_LOOP]), 5, 3),
         within(f"`{align}`", "`/bin/true`", command(align, 100), seconds(["/bin/true"], 100), 10),
-        within(f"`{SMALL_TOPK} --sweep 1000`", "That one case", command(f"{SMALL_TOPK} --sweep 1000"), command(SMALL_TOPK), 4),
+        within(
+            f"`{SMALL_TOPK} --sweep 1000`",
+            "That one case",
+            command(f"{SMALL_TOPK} --sweep 1000"),
+            command(SMALL_TOPK),
+            4,
+        ),
     ]
 
 
