@@ -2,7 +2,7 @@
 """Starts `op --sweep 1000` from a valid call of each operator that has a public memory bug, and counts how often it
 finds a fault by itself. Each operator runs on the first of the given LibTorch installs that has its bug.
 
-usage: bench/sweep_recall.py TORCH...      (newest first, such as 2.13 2.6 2.1 1.13)
+usage: bench/sweep_recall.py [TORCH...]    (newest first, such as 2.13 2.6 2.1 1.13; by default this Python's)
 """
 
 from __future__ import annotations
@@ -72,4 +72,4 @@ def main(torches: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]) if len(sys.argv) > 1 else __doc__)
+    sys.exit(main(sys.argv[1:] or [sys.executable]))
