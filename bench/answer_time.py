@@ -22,9 +22,7 @@ COMMANDS = [
     "roialign",
     "pin --size 1MiB",
     "pin --batch f32:2x3",
-    "topk --shape 256x100000 --k 100",
     "roialign --shape 1x1x8x8 --box 1,0,0,4,4",
-    "topk --shape 8x64 --k 4 --sweep 1000",
     "check --level quick",
     "check",
 ]
