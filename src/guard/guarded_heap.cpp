@@ -179,7 +179,10 @@ void GuardedHeap::check_canary(const Slack& slack, const BlockRecord& block) con
 void GuardedHeap::check_canary(const PaddedBlock& padded) const {
   const Slack& slack = padded.slack;
   if (slack.damage() == 0) return;
-  check_canary(slack, {.serial = padded.serial, .address = slack.block_begin, .size_bytes = slack.block_end - slack.block_begin, .tensor = padded.tensor});
+  check_canary(slack, {.serial = padded.serial,
+                       .address = slack.block_begin,
+                       .size_bytes = slack.block_end - slack.block_begin,
+                       .tensor = padded.tensor});
 }
 
 }  // namespace memprobe::guard

@@ -212,8 +212,9 @@ Worker::Worker(const WorkerSpec& spec, Symbolizer& symbolizer)
   }
   if (const auto* trouble = answer ? std::get_if<Trouble>(&*answer) : nullptr) throw CannotCheck(trouble->reason);
   const auto status = process_->wait_exit(seconds_from_now(1));
-  throw CannotCheck(fmt::format("the worker {} while it loaded its libraries{}{}",
-                                status ? describe_wait_status(*status) : "hung", status == W_EXITCODE(0, SIGKILL) ? kWhyKilled : "", last_words(process_->take_output())));
+  throw CannotCheck(
+      fmt::format("the worker {} while it loaded its libraries{}{}", status ? describe_wait_status(*status) : "hung",
+                  status == W_EXITCODE(0, SIGKILL) ? kWhyKilled : "", last_words(process_->take_output())));
 }
 
 void Worker::start_wrapped(const WorkerSpec& spec) {
