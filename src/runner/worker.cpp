@@ -89,7 +89,7 @@ class Worker::Supervision {
       const auto ready = worker_.process_->wait_readable(
           {child_.faults.get(), child_.channel.fd(), worker_.control_.fd()}, std::min(deadline_, next_memory_poll_));
       // A heartbeat from before a fault must not be taken for one after it.
-      if (ready == 0 || ready == 1) read_messages();
+      if (ready && *ready <= 1) read_messages();
       if (ready == 0) read_fault();
       if (ready == 2) ending_ = asked_where_ ? Ending::timed_out : Ending::died;
       if (!ending_ && Clock::now() >= next_memory_poll_) poll_memory();

@@ -65,7 +65,8 @@ void fill_if_small(const TensorSpec& spec, std::string_view file = {}) {
 }
 
 void numbers(const std::string& text) {
-  round_trip(parse_size, format_size, text);
+  round_trip(
+      parse_size, [](std::int64_t bytes) { return format_size(static_cast<std::uint64_t>(bytes)); }, text);
   round_trip(parse_shape, format_shape, text);
   accepted(parse_shapes, text);
   accepted([&] { return parse_list(text, parse_size); });
