@@ -15,7 +15,7 @@ endif()
 add_executable(memprobe_tests
   core/arguments_test.cpp core/data_test.cpp core/literal_properties_test.cpp fuzz/corpus_test.cpp guard/heap_test.cpp
   probes/sanitizer_log_test.cpp probes/valgrind_log_test.cpp probes/verdict_test.cpp reference/reference_test.cpp
-  runner/runner_test.cpp)
+  runner/runner_test.cpp runner/scheduler_test.cpp)
 target_link_libraries(memprobe_tests PRIVATE
   memprobe_fuzz_targets memprobe_reference GTest::gmock_main rapidcheck)
 if(MEMPROBE_SANITIZE)
@@ -36,9 +36,16 @@ gtest_discover_tests(memprobe_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONME
 add_compile_options(-fno-sanitize=all)
 add_link_options(-fno-sanitize=all)
 
-# Preloaded into memprobe by the end-to-end tests, to stand for a kernel whose page locking misbehaves.
-add_library(lying_mlock MODULE fixtures/lying_mlock.cpp)
-target_link_libraries(lying_mlock PRIVATE ${CMAKE_DL_LIBS})
+# Preloaded into memprobe by the end-to-end tests, to stand for a kernel that mislocks pages or refuses threads.
+foreach(double lying_mlock few_threads)
+  add_library(${double} MODULE fixtures/${double}.cpp)
+  target_link_libraries(${double} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()
+
+# Libraries to --load that need no LibTorch headers: one that registers nothing, and one that lacks a symbol of PyTorch.
+add_library(no_operators MODULE fixtures/stranger.cpp)
+add_library(other_torch MODULE fixtures/stranger.cpp)
+target_compile_definitions(other_torch PRIVATE FOR_ANOTHER_TORCH)
 
 if(MEMPROBE_CUDA_INCLUDE)
   add_library(driver_double SHARED fixtures/driver_double.cpp)

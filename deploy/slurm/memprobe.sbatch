@@ -15,5 +15,5 @@ reports=memprobe-$SLURM_JOB_ID.reports
 # A node with a finding exits 1, which must not end the others.
 srun --label --kill-on-bad-exit=0 --wait=0 "$memprobe" check --json "$@" >"$reports"
 checked=$?
-"$memprobe" compare "$reports" || exit
+"$memprobe" compare "$reports" --hosts "$(scontrol show hostnames)" || exit
 exit "$checked"

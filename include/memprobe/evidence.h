@@ -11,17 +11,13 @@
 #include "memprobe/call.h"
 #include "memprobe/gpu_info.h"
 #include "memprobe/guard.h"
+#include "memprobe/obstacle.h"
 
 namespace memprobe {
 
 /// The worker has loaded its setup.
 struct Ready {
   std::string malloc_library;
-};
-
-/// The worker could not do what was asked.
-struct Trouble {
-  std::string reason;
 };
 
 struct ChildStarted {
@@ -32,7 +28,7 @@ struct ChildEnded {
   int wait_status = 0;
 };
 
-/// A long case is still making calls.
+/// The case has started, or is still making calls. Its timeout counts from the latest one.
 struct Heartbeat {};
 
 /// Says which block is which output or argument, so that a fault on it can name it.
@@ -76,7 +72,9 @@ struct LockEvidence {
 
 struct Description {
   std::optional<Schema> schema;
-  std::vector<std::string> known_names;  ///< every operator, when this one is unknown
+  std::vector<std::string> known_names;     ///< every operator, when this one is unknown
+  std::vector<std::string> user_operators;  ///< those that the `--load` libraries defined
+  std::vector<std::string> idle_libraries;  ///< the `--load` libraries, when none registered an operator or a kernel
 };
 
 struct Thrown {
@@ -99,12 +97,20 @@ struct Mismatch {
   std::string what;
 };
 
+/// A written argument, such as `out=`, that shares bytes with an input.
+struct Overlap {
+  std::string output;
+  std::string input;
+};
+
 struct OperatorEvidence {
   std::optional<Thrown> thrown;
   std::optional<std::string> device_error;
   std::vector<BufferDamage> overrun_inputs;  ///< writes into their guard bands
   std::vector<BufferDamage> modified_inputs;
   std::vector<BufferDamage> unset_outputs;
+  std::optional<BufferDamage> padding_read;  ///< the aligned tensor whose padding changes the output
+  std::optional<Overlap> overlap;
   std::optional<Mismatch> mismatch;
   bool fill_decides_throw = false;
   bool placement_decides_throw = false;
@@ -116,7 +122,7 @@ struct OperatorEvidence {
   std::uint64_t refused_bytes = 0;
   Squeeze slack_needs = Squeeze::none;
   double call_seconds = 0;
-  bool worn = false;  ///< so many blocks outlived their calls that this child should be replaced
+  bool needs_fresh_process = false;  ///< too many blocks outlived their calls
 };
 
 /// The least and most of a resource that was held between calls, over one stretch of calls.
@@ -164,10 +170,6 @@ struct LeakEvidence {
   std::uint64_t refused_bytes = 0;
 };
 
-using Message =
-    std::variant<Ready, Trouble, ChildStarted, ChildEnded, Heartbeat, OutputBlock, AlignEvidence, LockEvidence,
-                 Description, OperatorEvidence, LeakEvidence, GpuList, ProofRan, GpuPinEvidence>;
-
 /// One node of a batch as Python saw it, before or after the pin function.
 struct BatchView {
   std::string kind;  ///< `tensor`, `leaf` or `container`
@@ -185,5 +187,12 @@ struct BatchEvidence {
   std::optional<std::string> thrown;
   bool really_pinned = false;  ///< a GPU was used, where otherwise the pin calls are only recorded
 };
+
+/// The answer to a request. It is empty until one arrives.
+using Evidence = std::variant<std::monostate, Trouble, AlignEvidence, LockEvidence, BatchEvidence, OperatorEvidence,
+                              LeakEvidence, Description, GpuList, ProofRan, GpuPinEvidence>;
+
+/// All that a worker sends: news of itself and of the case that it runs, and then the answer.
+using Message = std::variant<Ready, ChildStarted, ChildEnded, Heartbeat, OutputBlock, Evidence>;
 
 }  // namespace memprobe

@@ -48,7 +48,9 @@ struct FaultRecord {
   Access access = Access::unknown;
   std::int32_t signal = 0;
   bool has_address = false;
-  bool last = false;  ///< the child does not go on after this record
+  bool from_outside = false;    ///< another process sent the signal
+  bool stack_overflow = false;  ///< the address lies next to the stack pointer
+  bool last = false;            ///< the child does not go on after this record
   std::uint64_t address = 0;
   std::uint64_t refused_bytes = 0;  ///< an allocation of this size had been refused before the fault
   RawStack stack;

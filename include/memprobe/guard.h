@@ -14,6 +14,12 @@ enum class Placement : std::uint8_t { against_next_page, against_previous_page }
 /// Which malloc blocks give up their alignment, to end on the last byte of a page.
 enum class Squeeze : std::uint8_t { none, plain_blocks, aligned_blocks_too };
 
+/// Bytes to put beside aligned tensors in place of the canary. Output that changes with them was computed from them.
+struct PaddingMark {
+  unsigned char byte = 0;  ///< 0 marks nothing
+  int tensor = -1;         ///< which of the run's tensors that have padding, counted from 0; -1 for all
+};
+
 struct GuardRun {
   Placement placement = Placement::against_next_page;
   unsigned char fill = 0;
@@ -22,6 +28,7 @@ struct GuardRun {
   std::uint64_t max_live_bytes = UINT64_MAX;
   Squeeze squeeze = Squeeze::none;
   std::uint64_t spared_serial = 0;  ///< under ASan, a tensor that gets room for its overrun
+  PaddingMark mark;
 };
 
 struct GuardStats {
@@ -31,6 +38,8 @@ struct GuardStats {
   std::uint64_t surviving_blocks = 0;
   std::uint64_t surviving_squeezed_blocks = 0;
   Squeeze slack_needs = Squeeze::none;  ///< to leave none after any guarded block
+  int padded_tensors = 0;
+  BlockRecord marked_tensor;  ///< the last one that got the run's `mark`
 };
 
 /// A live block in the ledger.

@@ -4,11 +4,13 @@
 
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "memprobe/finding.h"
 #include "memprobe/gpu_info.h"
+#include "memprobe/obstacle.h"
 
 namespace memprobe {
 
@@ -20,9 +22,11 @@ struct Result {
   std::string device;
   std::string title;  ///< the case in a few words, for people
   Status status = Status::error;
+  std::optional<Obstacle> obstacle;  ///< of a `skip` or an `error`
   std::string reason;
+  bool strict = false;  ///< if it is skipped or rejected, the run is not green
   std::string torch;
-  std::string malloc;              ///< the library that `--malloc` made serve it
+  std::string malloc;              ///< of `align`: the library that served it
   std::size_t torch_position = 0;  ///< which of several --torch it ran on
   Json params = Json::object();
   Json metrics = Json::object();

@@ -20,14 +20,23 @@ enum class HeapWatch { none, guard, valgrind, asan };
 struct Extension {
   std::string path;
   bool from_user = false;
-  bool instrumented = false;  ///< built with -fsanitize=address
+  bool instrumented = false;       ///< built with -fsanitize=address
+  bool registers_kernels = false;  ///< it calls the functions behind TORCH_LIBRARY or TORCH_LIBRARY_IMPL
   bool operator==(const Extension&) const = default;
+};
+
+/// LibTorch, or a library that Python has loaded by the time that it loads an extension.
+struct Library {
+  std::string path;
+  bool global = false;  ///< its symbols are offered to libraries that do not link it
+  bool operator==(const Library&) const = default;
 };
 
 /// What a worker loads once, before it forks the children that run cases.
 struct WorkerSetup {
-  std::vector<std::string> libraries;  ///< in loading order, LibTorch first
-  std::string adapter;                 ///< empty for work that needs no LibTorch
+  std::vector<Library> libraries;  ///< in loading order
+  std::string torch_version;
+  std::string adapter;  ///< empty for work that needs no LibTorch
   std::vector<Extension> extensions;
   int threads = 1;
   HeapWatch watch = HeapWatch::none;
@@ -127,7 +136,8 @@ struct OperatorRequest {
   std::optional<RoiAlignCheck> roi_align;
   std::vector<OutputIndex> may_be_unset;
   std::uint64_t tensor_alignment_bytes = 1;
-  bool trace = false;  ///< record where each block is allocated and freed, and which become outputs
+  bool vary_padding = false;  ///< look for output that depends on the bytes after an aligned tensor
+  bool trace = false;         ///< record where each block is allocated and freed, and which become outputs
   // With either of these the program runs once, for its faults alone.
   Squeeze squeeze = Squeeze::none;
   std::uint64_t spared_serial = 0;

@@ -18,8 +18,8 @@ namespace {
 constexpr std::size_t kMaxPlanCases = 1'000'000;
 
 /// The options given to `check` hold for each line that does not give its own.
-Words with_defaults(Words words, const Words& defaults) {
-  const Words own = words;
+Words with_defaults(const Words& own, const Words& defaults) {
+  Words words;
   for (const std::string& option : defaults) {
     const std::string name = option.substr(0, option.find('='));
     const bool overridden = std::any_of(
@@ -27,8 +27,9 @@ Words with_defaults(Words words, const Words& defaults) {
     const bool adds_up = name == "--load" || name == "--ignore";
     const bool for_selftest = std::find(own.begin(), own.end(), "selftest") != own.end();
     if ((adds_up || !overridden) && !(for_selftest && (name == "--ignore" || name == "--expect")))
-      words.insert(words.begin(), option);
+      words.push_back(option);
   }
+  words.insert(words.end(), own.begin(), own.end());
   return words;
 }
 
@@ -40,6 +41,10 @@ Invocation parse_line(const Words& words, const Words& defaults) {
   if (!invocation->output.empty() || !invocation->repro.empty())
     throw UsageError("a plan gives one report, so --output and --repro do not go on its lines");
   return std::move(*invocation);
+}
+
+std::string matches_nothing(const std::string& pattern) {
+  return "--only " + quote(pattern) + " matches no probe and no case's id; --list shows the lines";
 }
 
 template <typename Work>
@@ -60,7 +65,7 @@ Checklist::Checklist(const Invocation& check) : check_(check) {
   if (check.operands.empty())
     add_plan("the suite", suite_plan(check.check.level.value_or(Level::standard), !chose_device));
   for (const std::string& path : check.operands) {
-    const auto bytes = read_file(path == "-" ? "/dev/stdin" : path, kMaxPlanBytes + 1);
+    const auto bytes = read_input(path, kMaxPlanBytes + 1);
     if (!bytes) throw UsageError(with_errno("cannot read the plan " + quote(path), errno));
     add_plan(path == "-" ? "stdin" : path, *bytes);
   }
@@ -80,8 +85,11 @@ void Checklist::add_plan(const std::string& name, const std::string& bytes) {
         throw UsageError(fmt::format("the lines up to here give {} cases, and the limit is {}", cases_, kMaxPlanCases));
       return count;
     });
-    line.invocation.run.may_install_torch = false;
-    line.invocation.run.in_plan = true;
+    RunOptions& run = line.invocation.run;
+    run.may_install_torch = false;
+    run.torch_need = check_.check.requires_torch ? Need::required : Need::optional;
+    run.gpu_need = check_.run.names_a_gpu ? Need::usual : Need::optional;
+    if (check_.check.required_gpus > 0) run.gpu_need = Need::required;
     if (cases != 0) lines_.push_back(std::move(line));
   }
 }
@@ -91,9 +99,13 @@ Planner Checklist::planner_of(const Line& line) const {
     std::vector<Case> cases = planner_for(line.invocation)(catalog, settings);
     const auto is_wanted = [&](const Case& planned) {
       const std::string id = case_id(planned, settings.gpu ? fmt::format("cuda:{}", *settings.gpu) : "cpu");
-      return std::any_of(check_.check.only.begin(), check_.check.only.end(), [&](const std::string& glob) {
-        return fnmatch(glob.c_str(), id.c_str(), 0) == 0 || fnmatch(glob.c_str(), planned.probe.c_str(), 0) == 0;
-      });
+      bool wanted = false;
+      for (const std::string& glob : check_.check.only) {
+        if (fnmatch(glob.c_str(), id.c_str(), 0) != 0 && fnmatch(glob.c_str(), planned.probe.c_str(), 0) != 0) continue;
+        matched_patterns_.insert(glob);
+        wanted = true;
+      }
+      return wanted;
     };
     if (!check_.check.only.empty()) std::erase_if(cases, std::not_fn(is_wanted));
     return cases;
@@ -106,18 +118,20 @@ std::string Checklist::as_plan() const {
   return plan;
 }
 
-void Checklist::excuse_if_missing(Result& result) const {
-  const CheckOptions& options = check_.check;
-  const bool no_torch = result.reason.starts_with(kNoTorch) || result.reason.starts_with(kNoTorchvision);
-  const bool no_gpu = result.reason.starts_with(kNoCuda);
-  if (result.status == Status::fail || result.status == Status::pass || (!no_torch && !no_gpu)) return;
-  result.status = (no_torch ? options.requires_torch : options.required_gpus > 0) ? Status::error : Status::skip;
+Words Checklist::unmatched_patterns() const {
+  Words patterns = check_.check.only;
+  std::erase_if(patterns, [&](const std::string& pattern) { return matched_patterns_.contains(pattern); });
+  return patterns;
+}
+
+Words Checklist::warnings() const {
+  Words warnings = unmatched_patterns();
+  std::transform(warnings.begin(), warnings.end(), warnings.begin(), matches_nothing);
+  return warnings;
 }
 
 Report Checklist::run(const Observer& observer) const {
-  Observer adjusting = observer;
-  adjusting.adjust = [this](Result& result) { excuse_if_missing(result); };
-  Session session(adjusting);
+  Session session(observer);
   // A mistake on a late line must not cost the results of the early ones.
   for (const Line& line : lines_) {
     if (!line.invocation.steps.empty())
@@ -126,6 +140,8 @@ Report Checklist::run(const Observer& observer) const {
   if (check_.check.requires_torch) session.require_torch(check_.run);
   if (check_.check.required_gpus > 0) session.require_gpus(check_.check.required_gpus);
   for (const Line& line : lines_) at_place(line.place, [&] { session.run(planner_of(line), line.invocation.run); });
+  for (const std::string& pattern : check_.run.strict ? unmatched_patterns() : Words())
+    session.add_unmatched_pattern(pattern, matches_nothing(pattern));
   return session.finish().report;
 }
 

@@ -11,7 +11,8 @@ namespace {
 
 constexpr std::int64_t kMaxParallel = 1024;
 
-void add_devices(const std::string& text, Words& devices) {
+void add_devices(const std::string& text, RunOptions& run) {
+  Words& devices = run.devices;
   for (std::string device : split(lowercase(text), ',')) {
     const auto index = device.starts_with("cuda:") ? read_integer(device.substr(5)) : std::nullopt;
     if (index && *index >= 0) {
@@ -19,6 +20,7 @@ void add_devices(const std::string& text, Words& devices) {
     } else if (device != "cpu" && device != "cuda" && device != "all") {
       throw UsageError(quote(device) + " is not one of cpu, cuda, cuda:N, all");
     }
+    run.names_a_gpu = run.names_a_gpu || device.starts_with("cuda");
     for (const std::string& each : device == "all" ? Words{"cpu", "cuda"} : Words{device}) {
       if (std::find(devices.begin(), devices.end(), each) == devices.end()) devices.push_back(each);
     }
@@ -82,7 +84,7 @@ std::vector<Option> common_options(Invocation& target) {
       {"--device",
        "LIST",
        "Where to run: cpu (default), cuda for every visible GPU, cuda:N, or all",
-       [&](Text text) { add_devices(text, run.devices); },
+       [&](Text text) { add_devices(text, run); },
        {"cpu", "cuda", "all"}},
       {"--torch", "PATH",
        "A venv or conda prefix, Python, torch package folder or unpacked LibTorch; repeat to compare (env "
@@ -109,13 +111,18 @@ std::vector<Option> common_options(Invocation& target) {
        [&](Text text) { run.expect = parse_expectation(text); }, expectation_names()},
       {"--ignore", "KIND[:BUFFER]", "Accept a known finding and keep checking the rest; may repeat",
        [&](Text text) { add_ignore_rules(text, run.ignore); }, finding_kind_names()},
+      {"--strict", "",
+       "Exit with 3 when a case is skipped or rejected; for compare, with 1 when all hosts share a failure",
+       [&](Text) { run.strict = true; }},
       {"--seed", "N", "The same seed gives the same inputs (default 0)",
        [&](Text text) { run.seed = parse_count(text, 0, INT64_MAX); }},
       {"--threads", "N", "Threads for the kernels (default 1)",
        [&](Text text) { run.threads = static_cast<int>(parse_count(text, 1, kMaxParallel)); }},
       {"--jobs", "N", "Workers that run cases side by side (default 1; for a large sweep, one a core, up to 8)",
        [&](Text text) { run.jobs = static_cast<unsigned>(parse_count(text, 1, kMaxParallel)); }},
-      {"--timeout", "SECONDS", "When a call counts as a hang (default 10, and 1 more for each 2 MiB of the case)",
+      {"--timeout", "SECONDS",
+       "When a call counts as a hang (default 10, and 1 more for each 2 MiB of the case); time in which the machine "
+       "does not let it run is left out",
        [&](Text text) { run.timeout_seconds = parse_positive_real(text); }},
       {"--max-memory", "SIZE", "The most that a case may use (default: half of what the machine or cgroup has free)",
        [&](Text text) { run.max_memory_bytes = parse_memory_limit(text); }},

@@ -97,7 +97,9 @@ void write_repro(const Run& run, const Invocation& invocation, const OutputFile&
 
 int compare(const Invocation& invocation) {
   const Destination destination(invocation);
-  const Comparison comparison = compare_reports(or_default<std::string>(invocation.operands, "-"), invocation.baseline);
+  CompareOptions options = invocation.compare;
+  options.strict = invocation.run.strict;
+  const Comparison comparison = compare_reports(or_default<std::string>(invocation.operands, "-"), options);
   destination.deliver(invocation.format == Format::json ? format_comparison_json(comparison)
                                                         : format_comparison_text(comparison));
   return comparison.exit_code();
@@ -126,9 +128,11 @@ int execute(const Invocation& invocation) {
   std::optional<Checklist> checklist;
   if (!invocation.repro.empty()) repro.emplace("--repro", invocation.repro);
   if (invocation.subcommand == "check") checklist.emplace(invocation);
+  const Words warnings = checklist ? checklist->warnings() : Words();
+  for (const std::string& warning : warnings) tell("warning: " + warning);
   if (invocation.subcommand == "manual" || invocation.check.list) {
     destination.deliver(checklist ? checklist->as_plan() : generate_manual(invocation.operands[0]));
-    return 0;
+    return invocation.run.strict && !warnings.empty() ? kExitNotChecked : 0;
   }
 
   catch_interrupts();

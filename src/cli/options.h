@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "fleet/comparison.h"
 #include "probes/align.h"
 #include "probes/leak.h"
 #include "probes/pin.h"
@@ -44,7 +45,7 @@ struct Invocation {
   PinOptions pin;
   bool quick_selftest = false;
   CheckOptions check;
-  std::string baseline;
+  CompareOptions compare;
 
   Words operands;      ///< plans or reports
   Words common_words;  ///< the common options that shape a run, each as `--name=value`

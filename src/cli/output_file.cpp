@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -33,6 +34,15 @@ fs::path final_target(fs::path path) {
     path = path.parent_path() / fs::read_symlink(path, error);
   }
   return path;
+}
+
+/// Only root may give a file away, and some file systems have no modes, so this does what it can.
+void take_over_permissions(const UniqueFd& file, const std::string& replaced_path) {
+  struct stat old {};
+  if (stat(replaced_path.c_str(), &old) != 0) return;
+  [[maybe_unused]] const bool owned =
+      fchown(file.get(), old.st_uid, old.st_gid) == 0 || fchown(file.get(), geteuid(), old.st_gid) == 0;
+  fchmod(file.get(), old.st_mode & ALLPERMS);
 }
 
 }  // namespace
@@ -73,6 +83,7 @@ void OutputFile::write(std::string_view content) const {
     return;
   }
   const auto [file, name] = create_temporary();
+  if (file) take_over_permissions(file, path_);
   if (file && write_all(file.get(), content) && fsync(file.get()) == 0 && std::rename(name.c_str(), path_.c_str()) == 0)
     return;
   const int error_number = errno;

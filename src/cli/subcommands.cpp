@@ -157,6 +157,7 @@ Shape parse_output_size(Text text) {
 }
 
 Box parse_box(Text text) {
+  refuse_digit_groups(text);
   const Words numbers =
       split(text.size() > 2 && (text[0] == '[' || text[0] == '(') ? text.substr(1, text.size() - 2) : text, ',');
   if (numbers.size() != 5) throw UsageError(quote(text) + " is not five numbers: BATCH,X1,Y1,X2,Y2");
@@ -255,6 +256,20 @@ Subcommand check_command(CheckOptions& check) {
           Operands::words};
 }
 
+void add_hosts(Text text, CompareOptions& compare) {
+  refuse_digit_groups(text);
+  if (read_integer(text)) {
+    compare.host_count = static_cast<std::size_t>(parse_integer(text, 1));
+    return;
+  }
+  if (text.find('[') != std::string::npos)
+    throw UsageError(quote(text) + " has a range in it; `scontrol show hostnames` spells out the names");
+  Words names = split(replaced(replaced(text, "\n", ","), " ", ","), ',');
+  std::erase(names, "");
+  if (names.empty()) throw UsageError(quote(text) + " is not a count or a list of host names");
+  append(compare.hosts, names);
+}
+
 constexpr const char* kOperatorHelp = R"(OP ARG... [--then OP ARG...]...
   OP is a dispatcher name, such as aten::add.Tensor. Arguments follow its schema, in order or as name=value.
   f32:2x3            a seeded random tensor     i64:4=0,1,2,9   given values     i64:100=0..49  a range
@@ -289,7 +304,9 @@ std::vector<Subcommand> subcommands(Invocation& target) {
            "REPORT... are files, folders or - for stdin, in JSON or JSON Lines.\n\nExamples:\n  srun --label memprobe "
            "check --json | memprobe compare -\n  memprobe compare today.json --baseline monday.json",
            {{"--baseline", "REPORT", "Show what is new, fixed and missing since this report",
-             [&](Text text) { target.baseline = text; }}},
+             [&](Text text) { target.compare.baseline = text; }},
+            {"--hosts", "N|NAME,...", "How many hosts, or which, must have reported; a missing one is exit code 3",
+             [&](Text text) { add_hosts(text, target.compare); }}},
            Operands::words},
           {"prepare",
            "Build the adapter for --torch into this installation, for nodes that have no compiler",

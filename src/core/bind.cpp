@@ -41,8 +41,17 @@ Value parse_enumerator(std::string_view text, const Words& names) {
   return named_integer(names[*index], *index);
 }
 
+/// These put several elements into a byte, so an operator can be asked to make such a tensor, but no literal can.
+std::optional<Value> read_packed_dtype(std::string_view text) {
+  constexpr std::size_t kFirstScalarType = 16;
+  static const Words names{"quint4x2", "quint2x4"};
+  const auto index = find_choice(text.substr(text.starts_with("torch.") ? 6 : 0), names);
+  return index ? std::optional(named_integer(names[*index], kFirstScalarType + *index)) : std::nullopt;
+}
+
 Value parse_dtype_value(std::string_view text) {
   if (read_integer(text)) return integer_value(parse_integer(text, 0, INT8_MAX));
+  if (auto packed = read_packed_dtype(text)) return *packed;
   const Dtype dtype = parse_dtype(text);
   return named_integer(name_of(dtype), static_cast<std::size_t>(dtype));
 }
@@ -107,7 +116,7 @@ class Reader {
     if (const auto index = find_choice(text, reductions); index && parameter_.name == "reduction") {
       return named_integer(reductions[*index], *index);
     }
-    if (read_dtype(text)) return parse_dtype_value(text);
+    if (read_dtype(text) || read_packed_dtype(text)) return parse_dtype_value(text);
     return integer_value(parse_integer(text));
   }
 

@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "memprobe/obstacle.h"
+
 namespace memprobe {
 
 /// The command line makes no sense. The run ends with exit code 2.
@@ -10,15 +12,17 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Something that a case needs is missing or broken. The case gets the status `error`.
+/// Something that a case needs is missing or broken.
 class CannotCheck : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
-};
+  explicit CannotCheck(const std::string& reason) : CannotCheck(Obstacle::failed, reason) {}
+  explicit CannotCheck(const Trouble& trouble) : CannotCheck(trouble.obstacle, trouble.reason) {}
+  CannotCheck(Obstacle obstacle, const std::string& reason) : std::runtime_error(reason), obstacle_(obstacle) {}
 
-/// How the message of a CannotCheck starts when the machine simply lacks something, which `check` takes for a `skip`.
-inline constexpr const char* kNoTorch = "no LibTorch: ";
-inline constexpr const char* kNoTorchvision = "no torchvision: ";
-inline constexpr const char* kNoCuda = "no CUDA ";
+  [[nodiscard]] Trouble trouble() const { return {obstacle_, what()}; }
+
+ private:
+  Obstacle obstacle_;
+};
 
 }  // namespace memprobe

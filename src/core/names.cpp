@@ -76,6 +76,25 @@ const std::string& name_of(FindingKind kind) { return finding_kind_names().at(st
 const std::string& name_of(SanitizerTool tool) { return sanitizer_tool_names().at(static_cast<std::size_t>(tool)); }
 const std::string& name_of(Status status) { return status_names().at(static_cast<std::size_t>(status)); }
 
+std::string name_of(Obstacle obstacle) {
+  switch (obstacle) {
+    case Obstacle::no_torch: return "no-torch";
+    case Obstacle::unsuited_torch: return "unsuited-torch";
+    case Obstacle::broken_torch: return "broken-torch";
+    case Obstacle::no_gpu: return "no-gpu";
+    case Obstacle::misuse: return "misuse";
+    case Obstacle::not_applicable: return "not-applicable";
+    case Obstacle::unsupported: return "unsupported";
+    case Obstacle::cannot_call: return "cannot-call";
+    case Obstacle::over_budget: return "over-budget";
+    case Obstacle::busy_machine: return "busy-machine";
+    case Obstacle::detector_failed: return "detector-failed";
+    case Obstacle::not_repeatable: return "not-repeatable";
+    case Obstacle::failed: break;
+  }
+  return "failed";
+}
+
 Layout parse_layout(std::string_view text) { return static_cast<Layout>(parse_choice(text, layout_names())); }
 
 Allocator parse_allocator(std::string_view text) {

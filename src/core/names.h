@@ -8,6 +8,7 @@
 
 #include "core/text.h"
 #include "memprobe/finding.h"
+#include "memprobe/obstacle.h"
 #include "memprobe/request.h"
 #include "memprobe/tensor.h"
 
@@ -28,6 +29,7 @@ const std::string& name_of(Allocator allocator);
 const std::string& name_of(FindingKind kind);
 const std::string& name_of(SanitizerTool tool);
 const std::string& name_of(Status status);
+std::string name_of(Obstacle obstacle);
 
 Layout parse_layout(std::string_view text);
 Allocator parse_allocator(std::string_view text);

@@ -149,9 +149,22 @@ std::string describe_size(std::uint64_t bytes) {
   return fmt::format("{:.4g} {}", scaled, kUnits.at(unit));
 }
 
+void refuse_digit_groups(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789";
+  for (auto comma = text.find(",0", 1); comma != std::string_view::npos; comma = text.find(",0", comma + 1)) {
+    const std::string_view group = text.substr(comma + 1, text.find_first_not_of(kDigits, comma + 1) - comma - 1);
+    if (group.size() != 3 || kDigits.find(text[comma - 1]) == std::string_view::npos) continue;
+    throw UsageError(fmt::format(
+        "in {}, the comma before {} looks like a thousands separator, but a comma separates the items of a list; "
+        "write the number without commas, or the item without its leading zero",
+        quote(text), group));
+  }
+}
+
 std::vector<std::int64_t> parse_list(std::string_view text,
                                      const std::function<std::int64_t(std::string_view)>& parse_item,
                                      const std::function<std::int64_t(std::int64_t)>& next) {
+  refuse_digit_groups(text);
   std::vector<std::int64_t> values;
   std::unordered_set<std::int64_t> seen;
   std::size_t written = 0;

@@ -34,6 +34,10 @@ std::string format_size(std::uint64_t bytes);
 /// A size for a sentence: "256 bytes", "1.5 MiB".
 std::string describe_size(std::uint64_t bytes);
 
+/// A comma parts the items of a list, so `1,048,576` would be three numbers. This throws a UsageError where a group
+/// such as `048` shows that it was meant as one.
+void refuse_digit_groups(std::string_view text);
+
 /// Comma-separated items and closed ranges (`1..64`), in order and without repeats.
 /// `next` steps through a range.
 std::vector<std::int64_t> parse_list(

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <iconv.h>
 
+#include <charconv>
 #include <optional>
 #include <utility>
 
@@ -25,6 +26,9 @@ void drop_program_name(Words& words) {
   if (first == "memprobe" || first.ends_with("/memprobe") || first.ends_with("scripts/run")) words.erase(words.begin());
 }
 
+constexpr std::string_view kPrintfStart = "$(printf '";
+constexpr std::string_view kPrintfEnd = "')\"";
+
 class PlanSplitter {
  public:
   PlanSplitter(std::string_view text, const std::string& name) : rest_(text), name_(name) {}
@@ -40,6 +44,8 @@ class PlanSplitter {
         rest_.remove_prefix(std::min(rest_.find('\n'), rest_.size()));
       } else if (c == '\\') {
         take_escape();
+      } else if (c == '"' && rest_.starts_with(kPrintfStart)) {
+        take_printf();
       } else if (c == '\'' || c == '"') {
         take_quoted(c);
       } else {
@@ -87,6 +93,28 @@ class PlanSplitter {
       text += escapes ? take() : c;
     }
     if (rest_.empty() || take() != mark) refuse("a quote is not closed on its line");
+  }
+
+  /// The one expansion that a plan knows: the way that an `again` line spells bytes which cannot be printed.
+  void take_printf() {
+    const auto end = rest_.find(kPrintfEnd, kPrintfStart.size());
+    if (end >= rest_.find('\n')) return take_quoted('"');
+    std::string& text = word();
+    const std::size_t left = rest_.size() - end;
+    for (rest_.remove_prefix(kPrintfStart.size()); rest_.size() > left;) {
+      unsigned char byte = 0;
+      const char c = take();
+      if (c != '\\') {
+        text += c;
+      } else if (std::from_chars(rest_.data(), rest_.data() + 3, byte, 8).ptr == rest_.data() + 3 && byte != 0) {
+        text += static_cast<char>(byte);
+        rest_.remove_prefix(3);
+      } else {
+        refuse("in a plan, printf knows only escapes of three octal digits, such as \\011");
+      }
+    }
+    rest_.remove_prefix(kPrintfEnd.size());
+    if (text.ends_with('\n')) refuse("a word may not end in a line end");
   }
 
   void end_word() {

@@ -27,6 +27,7 @@ std::vector<std::size_t> memory_order(std::size_t rank, Layout layout) {
 }  // namespace
 
 Shape parse_shape(std::string_view text) {
+  refuse_digit_groups(text);
   std::string body = lowercase(trim(text));
   if (body == "scalar") return {};
   if ((body.starts_with('(') && body.ends_with(')')) || (body.starts_with('[') && body.ends_with(']'))) {
@@ -46,6 +47,7 @@ Shape parse_shape(std::string_view text) {
 }
 
 std::vector<Shape> parse_shapes(std::string_view text) {
+  refuse_digit_groups(text);
   if (lowercase(text).find_first_of("xs([") == std::string::npos) return {parse_shape(text)};
   std::vector<Shape> shapes;
   for (const std::string& piece : split_outside_brackets(text)) shapes.push_back(parse_shape(piece));

@@ -181,6 +181,14 @@ std::int64_t stored_count(const TensorSpec& spec) {
   return is_sparse(spec.layout) ? spec.nnz : element_count(stored_shape(spec));
 }
 
+bool is_pure_output(const Call& call, std::size_t index) {
+  const Parameter& parameter = call.schema.arguments[index];
+  const Value& value = call.values[index];
+  return parameter.written && parameter.keyword_only && !call.schema.returns.empty() &&
+         call.schema.returns[0].written && value.kind == Value::Kind::tensor && value.tensor.fill == Fill::random &&
+         !is_sparse(value.tensor.layout);
+}
+
 std::uint64_t storage_bytes(const TensorSpec& spec) {
   const std::size_t bytes = info(spec.dtype).bytes;
   if (!is_sparse(spec.layout)) {

@@ -18,6 +18,10 @@ std::uint64_t seed_at(std::uint64_t parent, std::size_t position);
 /// How many values a spec can be given: an expanded tensor holds one row, a sparse one `nnz` values.
 std::int64_t stored_count(const TensorSpec& spec);
 
+/// Whether the argument is an `out=` tensor without values of its own. It is left unwritten, so that what the operator
+/// does not write shows.
+bool is_pure_output(const Call& call, std::size_t index);
+
 /// The bytes of storage that the tensor, or all tensors in the value or calls, take up.
 std::uint64_t storage_bytes(const TensorSpec& spec);
 std::uint64_t storage_bytes(const std::vector<Call>& calls);

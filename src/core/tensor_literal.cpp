@@ -49,6 +49,7 @@ void parse_fill(std::string_view text, TensorSpec& spec) {
     spec.values = {parse_element(text.substr(0, dots), spec.dtype), parse_element(text.substr(dots + 2), spec.dtype)};
     return;
   }
+  refuse_digit_groups(text);
   spec.fill = Fill::values;
   for (const std::string& piece : split(text, ',')) spec.values.push_back(parse_element(piece, spec.dtype));
 }
@@ -88,6 +89,8 @@ void validate_values(const TensorSpec& spec) {
   const DtypeInfo& type = info(spec.dtype);
   for (const Number& value : spec.values) {
     const bool in_range = value.exact && *value.exact >= type.least && *value.exact <= type.most;
+    if (spec.dtype == Dtype::u64 && !value.exact && value.real >= 0x1p63)
+      throw UsageError(fmt::format("a literal goes up to {}; give larger values in a .npy file", type.most));
     if ((takes_only_integers(spec.dtype) && !in_range) || (value.imag != 0 && type.category != Category::complex)) {
       throw UsageError(fmt::format("{} cannot hold {}", type.name, format_number(value)));
     }
@@ -182,6 +185,7 @@ std::int64_t default_nnz(const Shape& shape) {
 
 Words split_items(std::string_view text, bool may_hold_tensors) {
   if (trim(text).empty()) return {};
+  if (may_hold_tensors) refuse_digit_groups(text);
   Words items;
   bool takes_values = false;
   for (const std::string& piece : split_outside_brackets(text)) {

@@ -48,7 +48,26 @@ std::size_t printable_length(std::string_view text) {
   return code >= kLeast.at(length) && code <= 0x10ffff && !surrogate && (code | 1U) != 0xffff ? length : 0;
 }
 
+/// Every shell has printf, where only some know `$'...'`. A shell drops the line ends that a command's output ends in,
+/// so those stay as they are.
+std::string word_by_printf(std::string_view word) {
+  const std::string_view line_ends = word.substr(word.find_last_not_of('\n') + 1);
+  word.remove_suffix(line_ends.size());
+  std::string format;
+  for (const char c : word) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool plain =
+        byte >= ' ' && byte <= '~' && c != '%' && c != '\\' && c != '\'' && (c != '-' || !format.empty());
+    format += plain ? std::string(1, c) : fmt::format("\\{:03o}", byte);
+  }
+  return fmt::format("\"$(printf '{}')\"", format) + (line_ends.empty() ? "" : fmt::format("'{}'", line_ends));
+}
+
 std::string shell_word(const std::string& word) {
+  // A plan reads a no-break space and a byte order mark as blanks.
+  if (printable(word) != word || word.find("\xc2\xa0") != std::string::npos ||
+      word.find("\xef\xbb\xbf") != std::string::npos)
+    return word_by_printf(word);
   const auto plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || std::string_view("_@%+=:,./-").find(static_cast<char>(c)) != std::string_view::npos;
   };
@@ -87,6 +106,12 @@ std::string replaced(std::string_view text, std::string_view from, std::string_v
 
 std::string join(const Words& words, std::string_view separator) {
   return fmt::format("{}", fmt::join(words, separator));
+}
+
+std::string first_few(const Words& words, std::size_t most) {
+  const auto shown = static_cast<std::ptrdiff_t>(std::min(words.size(), most));
+  return join({words.begin(), words.begin() + shown}, ", ") +
+         (words.size() > most ? fmt::format(" and {} more", words.size() - most) : "");
 }
 
 Words split(std::string_view text, char separator) {

@@ -17,6 +17,9 @@ std::string_view unquoted(std::string_view text);
 std::string replaced(std::string_view text, std::string_view from, std::string_view to);
 std::string join(const Words& words, std::string_view separator);
 
+/// "a, b and 3 more".
+std::string first_few(const Words& words, std::size_t most);
+
 /// Splits at every separator and trims the pieces. An empty text is one empty piece.
 Words split(std::string_view text, char separator);
 
@@ -30,7 +33,8 @@ std::string abbreviate(std::string_view text, std::size_t max_length);
 /// The user's text in quotes, cut short, for a message.
 std::string quote(std::string_view text);
 
-/// A command line that a POSIX shell splits back into the same words.
+/// A command line that a POSIX shell splits back into the same words. It is printable: a word with a control
+/// character or invalid UTF-8 in it is written as `"$(printf '...')"`.
 std::string shell_command(const Words& words);
 
 /// Replaces control characters and invalid UTF-8 with `\xNN`, so that the text cannot steer a terminal.

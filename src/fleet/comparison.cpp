@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/errors.h"
+#include "fleet/weak_passes.h"
 
 namespace memprobe {
 namespace {
@@ -13,7 +14,7 @@ constexpr const char* kAbsent = "absent";
 using Members = std::vector<const Fleet::Host*>;
 
 bool is_failure(const std::string& outcome) { return outcome.starts_with("fail"); }
-bool was_checked(const std::string& outcome) { return outcome == "pass" || is_failure(outcome); }
+bool was_checked(const std::string& outcome) { return outcome.starts_with("pass") || is_failure(outcome); }
 
 std::vector<Difference> differences(const Fleet& fleet, const Table& here, const Table& there) {
   Table changed;
@@ -80,12 +81,18 @@ class FactValues {
   std::map<std::string, std::set<std::string>> values_;
 };
 
+/// The baseline failed for not meeting `--expect`, so it accepted the same finding.
+bool meets_expectation_again(const Difference& change) {
+  return change.there == "fail (unexpected)" && change.here.starts_with("pass") &&
+         change.here.find(" without ") == std::string::npos;
+}
+
 void compare_with_baseline(const std::vector<Difference>& changes, HostGroup& group) {
   for (const Difference& change : changes) {
     if (is_failure(change.here) || (change.here == "error" && !was_checked(change.there))) {
       group.new_failures.push_back(change);
-    } else if (change.here == "pass" && (is_failure(change.there) || change.there == "error")) {
-      group.fixed.push_back(change);
+    } else if (change.here == "pass" || meets_expectation_again(change)) {
+      if (is_failure(change.there) || change.there == "error") group.fixed.push_back(change);
     } else if (was_checked(change.there) || (change.here == kAbsent && change.there != "skip")) {
       group.missing.push_back(change);
     }
@@ -115,6 +122,57 @@ std::vector<Members> grouped(const Fleet& fleet, const std::vector<Fleet::Host>&
   return groups;
 }
 
+void find_shared_outcomes(const Fleet& fleet, const std::vector<Members>& groups, Comparison& comparison) {
+  std::map<std::string_view, std::size_t> failing_groups;
+  std::map<std::string_view, std::size_t> erring_groups;
+  comparison.nothing_checked = !groups.empty();
+  for (const Members& members : groups) {
+    for (const auto& [id, number] : *members[0]->outcomes) {
+      const std::string& outcome = fleet.text(number);
+      comparison.nothing_checked = comparison.nothing_checked && !was_checked(outcome);
+      comparison.has_unchecked = comparison.has_unchecked || !was_checked(outcome);
+      if (is_failure(outcome) && ++failing_groups[fleet.text(id)] == groups.size())
+        comparison.shared_failures.push_back(fleet.text(id));
+      if (outcome == "error" && ++erring_groups[fleet.text(id)] == groups.size()) ++comparison.shared_errors;
+    }
+  }
+  std::sort(comparison.shared_failures.begin(), comparison.shared_failures.end());
+}
+
+/// A host may be expected by its short name and report its full one, or the other way round.
+void find_missing_hosts(const std::vector<Fleet::Host>& hosts, const CompareOptions& options, Comparison& comparison) {
+  const auto short_name = [](const std::string& name) { return name.substr(0, name.find('.')); };
+  std::set<std::string> names;
+  std::set<std::string> short_names;
+  for (const Fleet::Host& host : hosts) {
+    names.insert(host.plain_name);
+    short_names.insert(short_name(host.plain_name));
+  }
+  for (const std::string& name : options.hosts) {
+    if (!names.contains(name) && !short_names.contains(name) && !names.contains(short_name(name)))
+      comparison.missing_hosts.push_back(name);
+  }
+  comparison.missing_host_count =
+      std::max(comparison.missing_hosts.size(), options.host_count - std::min(options.host_count, names.size()));
+}
+
+/// Hosts can agree and yet not have checked the same code.
+Words remark_on_versions(const Fleet& fleet, const std::vector<Fleet::Host>& hosts) {
+  Words remarks;
+  for (const std::string fact : {"torch", "memprobe"}) {
+    std::map<std::string, Words> hosts_by_version;
+    for (const Fleet::Host& host : hosts) {
+      for (const auto& [name, value] : *host.facts) {
+        if (fleet.text(name) == fact) hosts_by_version[fleet.text(value)].push_back(host.name);
+      }
+    }
+    Words parts;
+    for (const auto& [version, names] : hosts_by_version) parts.push_back(version + " on " + first_few(names, 3));
+    if (parts.size() > 1) remarks.push_back("the hosts differ in their " + fact + " version: " + join(parts, "; "));
+  }
+  return remarks;
+}
+
 }  // namespace
 
 bool Comparison::has_regressions() const {
@@ -123,21 +181,33 @@ bool Comparison::has_regressions() const {
 }
 
 int Comparison::exit_code() const {
-  if (!problems.empty() || groups.empty()) return 3;
-  return groups.size() > 1 || has_regressions() ? 1 : 0;
+  if (!problems.empty() || groups.empty() || missing_host_count != 0 || nothing_checked) return 3;
+  if (groups.size() > 1 || has_regressions() || (strict && !shared_failures.empty())) return 1;
+  return strict && has_unchecked ? 3 : 0;
 }
 
-Comparison compare_reports(const Words& paths, const std::string& baseline) {
+Comparison compare_reports(const Words& paths, const CompareOptions& options) {
   Fleet fleet;
-  if (!baseline.empty()) fleet.read({baseline});
-  const std::vector<Fleet::Host> base = fleet.take_hosts();
-  if (grouped(fleet, base).size() > 1)
-    throw UsageError("--baseline: " + quote(baseline) + " holds reports that disagree; give one");
+  if (!options.baseline.empty()) fleet.read({options.baseline});
+  std::vector<Fleet::Host> base = fleet.take_hosts();
   fleet.read(paths);
-  const std::vector<Fleet::Host> hosts = fleet.take_hosts();
+  std::vector<Fleet::Host> hosts = fleet.take_hosts();
+  std::vector<Fleet::Host*> everyone;
+  for (auto* side : {&base, &hosts}) {
+    for (Fleet::Host& host : *side) everyone.push_back(&host);
+  }
+  mark_weak_passes(fleet, everyone);
+  if (grouped(fleet, base).size() > 1)
+    throw UsageError("--baseline: " + quote(options.baseline) + " holds reports that disagree; give one");
 
-  Comparison comparison{.has_baseline = !base.empty(), .problems = fleet.problems()};
+  Comparison comparison{.has_baseline = !base.empty(),
+                        .strict = options.strict,
+                        .problems = fleet.problems(),
+                        .passed_over = fleet.passed_over(),
+                        .remarks = remark_on_versions(fleet, hosts)};
   const std::vector<Members> groups = grouped(fleet, hosts);
+  find_shared_outcomes(fleet, groups, comparison);
+  find_missing_hosts(hosts, options, comparison);
   const FactValues usual_facts(fleet, groups.empty() ? Members() : groups[0]);
   for (const Members& members : groups) {
     const Table& outcomes = *members[0]->outcomes;

@@ -1,15 +1,15 @@
 #include "fleet/fleet.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <unistd.h>
+
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
 #include <atomic>
-#include <filesystem>
+
 #include <future>
-#include <thread>
+
+#include <set>
 #include <utility>
 
 #include "core/errors.h"
@@ -29,31 +29,7 @@ bool shares_a_key(const Table& a, const Table& b) {
   });
 }
 
-struct Source {
-  std::string path;
-  bool must_hold_a_report;  ///< false for what else may lie in a folder of reports
-};
-
-std::vector<Source> sources_under(const Words& paths) {
-  namespace fs = std::filesystem;
-  std::vector<Source> sources;
-  std::error_code error;
-  for (const std::string& path : paths) {
-    if (path != "-" && !fs::exists(path, error)) throw UsageError(quote(path) + " does not exist");
-    if (path == "-" || !fs::is_directory(path, error)) {
-      sources.push_back({path, true});
-      continue;
-    }
-    const auto first = std::ssize(sources);
-    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(path)) {
-      const fs::path& file = entry.path();
-      if (!entry.is_regular_file(error) || file.filename().string().starts_with('.')) continue;
-      sources.push_back({file, file.extension() == ".json" || file.extension() == ".jsonl"});
-    }
-    std::sort(sources.begin() + first, sources.end(), [](const Source& a, const Source& b) { return a.path < b.path; });
-  }
-  return sources;
-}
+std::string name_of(const Source& source) { return source.path == "-" ? "stdin" : source.path.string(); }
 
 Table joined(Table a, const Table& b) {
   a.insert(a.end(), b.begin(), b.end());
@@ -111,7 +87,12 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
     const std::size_t level = path_[0] == "results" ? 1 : 0;  // of a result's own fields
     if (depth_ == level + 1 && path_[level] == "id") id_ = value;
     if (depth_ == level + 1 && path_[level] == "status") status_ = value;
-    if (depth_ == level + 2 && path_[level + 1] == "kind" && path_[level] == "findings") kinds_.push_back(value);
+    if (depth_ == level + 1 && path_[level] == "reason") has_reason_ = true;
+    if (depth_ == level + 1 && path_[level] == "detectors") detectors_ += value + ",";
+    if (depth_ == level + 2 && path_[level + 1] == "kind") {
+      if (path_[level] == "findings") kinds_.insert(value);
+      if (path_[level] == "expected_findings") expected_kinds_.insert(value);
+    }
     if (depth_ == 1 && path_[0] == "started") started = value;
     if (depth_ == 1 && path_[0] == "host") host = value;
     if (depth_ == 1 && path_[0] == "version") add_fact("memprobe", value);
@@ -136,12 +117,18 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   }
 
   void add_result() {
-    std::sort(kinds_.begin(), kinds_.end());
-    kinds_.erase(std::unique(kinds_.begin(), kinds_.end()), kinds_.end());
-    outcomes.emplace_back(fleet_.number_of(id_),
-                          fleet_.number_of(kinds_.empty() ? status_ : status_ + " (" + join(kinds_, ", ") + ")"));
+    const auto listed = [](const std::set<std::string>& kinds) { return join({kinds.begin(), kinds.end()}, ", "); };
+    std::string outcome = kinds_.empty() ? status_ : status_ + " (" + listed(kinds_) + ")";
+    // The selftest's expected findings are what it checks for. Any others were found, and then accepted.
+    if (status_ == "pass" && !expected_kinds_.empty() && !id_.starts_with("selftest/"))
+      outcome += " accepting " + listed(expected_kinds_);
+    if (status_ == "pass" && has_reason_) outcome += " accepting a refusal";
+    outcomes.emplace_back(fleet_.number_of(id_), fleet_.number_of(outcome + kDetectorsMark + detectors_));
     id_.clear();
     kinds_.clear();
+    expected_kinds_.clear();
+    detectors_.clear();
+    has_reason_ = false;
   }
 
   Fleet& fleet_;
@@ -149,7 +136,10 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   std::array<std::string, 3> path_;
   std::string id_;
   std::string status_;
-  Words kinds_;
+  bool has_reason_ = false;
+  std::string detectors_;
+  std::set<std::string> kinds_;
+  std::set<std::string> expected_kinds_;
   std::map<std::string, Words> gpu_facts_;
 };
 
@@ -189,10 +179,11 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
   };
   const auto on_object = [&](std::string_view json, const ReportStream::Where& where) {
     Summary summary(*this);
-    if (!nlohmann::json::sax_parse(json, &summary))
-      return json.find("\"schema\"") == std::string_view::npos ? void() : on_cut(json, where);
-    if (!summary.has_schema || (!summary.has_results && summary.outcomes.empty()))
-      return;  // some other program's log line
+    const bool parsed = nlohmann::json::sax_parse(json, &summary);
+    if (!parsed && json.find("\"schema\"") != std::string_view::npos) return on_cut(json, where);
+    if (!parsed || !summary.has_schema || (!summary.has_results && summary.outcomes.empty()))
+      return content.leftovers.add(json, where.line,
+                                   parsed);  // some other program's log line, unless it wraps a report
     if (summary.schema == 0) return on_cut(json, where);
     if (summary.schema > kNewestSchema)
       return content.problems.push_back(
@@ -211,13 +202,14 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
     lines.facts = summary.facts;  // later lines know more, such as the LibTorch
   };
 
-  ReportStream stream(on_object, on_cut);
+  ReportStream stream(on_object, on_cut, content.leftovers);
   std::string buffer(std::size_t{1} << 17U, '\0');
   std::string wide;  // PowerShell's `>` writes UTF-16
   bool first = true;
-  for (ssize_t count = 0; (count = ::read(fd, buffer.data(), buffer.size())) != 0; first = false) {
+  for (ssize_t count = 0; (count = read_waiting(fd, buffer)) != 0; first = false) {
     if (count < 0) throw CannotCheck(errno_text(errno));
     const std::string_view bytes(buffer.data(), static_cast<std::size_t>(count));
+    content.empty = content.empty && trim(bytes).empty();
     !wide.empty() || (first && is_utf16(bytes)) ? void(wide += bytes) : stream.feed(bytes);
     ReportStream::limit_size(wide);
   }
@@ -226,19 +218,38 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
   for (const auto& entry : by_run) end_run(entry.second);
 }
 
-Fleet::Content Fleet::read_source(const std::string& path, bool must_hold_a_report) {
-  const std::string name = path == "-" ? "stdin" : path;
+Fleet::Content Fleet::read_source(const Source& source) {
   Content content;
+  if (source.kind == Source::Kind::hidden) return content;
   try {
-    const UniqueFd file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (source.kind == Source::Kind::not_a_file) throw CannotCheck("it was not read, as it is not a regular file");
+    const UniqueFd file = open_input(source.path);
     if (!file) throw CannotCheck(errno_text(errno));
-    read_stream(file.get(), name, content);
-    if (content.runs.empty() && content.problems.empty() && must_hold_a_report)
-      throw CannotCheck("it holds no report in JSON or JSON Lines");
+    read_stream(file.get(), name_of(source), content);
   } catch (const std::runtime_error& error) {
-    content.problems.push_back(name + ": " + error.what());
+    content.problems.push_back(name_of(source) + ": " + error.what());
   }
   return content;
+}
+
+void Fleet::account_for(const Source& source, const Content& content, bool beside_its_report) {
+  using Kind = Source::Kind;
+  const std::string name = name_of(source);
+  problems_.insert(problems_.end(), content.problems.begin(), content.problems.end());
+  const bool holds_none = content.runs.empty() && content.problems.empty();
+  const bool promises_one =
+      source.kind == Kind::named || source.path.filename().string().find(".json") != std::string::npos;
+  if (source.kind == Kind::hidden || (holds_none && source.kind == Kind::in_hidden_folder)) {
+    passed_over_.push_back(name + ": it is hidden");
+  } else if (holds_none && content.empty && !promises_one) {
+    passed_over_.push_back(name + ": it is empty");
+  } else if (holds_none && beside_its_report) {
+    passed_over_.push_back(name + ": it is a log beside its host's report");
+  } else if (content.leftovers.may_hold_a_report()) {
+    problems_.push_back(name + ":" + content.leftovers.describe());
+  } else if (holds_none) {
+    problems_.push_back(name + ": it holds no report in JSON or JSON Lines");
+  }
 }
 
 void Fleet::read(const Words& paths) {
@@ -246,18 +257,23 @@ void Fleet::read(const Words& paths) {
   std::vector<Content> contents(sources.size());
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
-    for (std::size_t i = next++; i < sources.size(); i = next++)
-      contents[i] = read_source(sources[i].path, sources[i].must_hold_a_report);
+    for (std::size_t i = next++; i < sources.size(); i = next++) contents[i] = read_source(sources[i]);
   };
-  std::vector<std::future<void>> helpers(std::clamp(std::thread::hardware_concurrency(), 1U, 8U) - 1);
-  for (auto& helper : helpers) helper = std::async(std::launch::async, work);
+  std::vector<std::future<void>> helpers(std::clamp(usable_cores(), 1U, 8U) - 1);
+  for (auto& helper : helpers) helper = std::async(std::launch::async | std::launch::deferred, work);
   work();
   for (auto& helper : helpers) helper.get();
 
+  LogFinder logs;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    for (const Run& run : contents[i].runs) logs.add_report(sources[i].path, run.host);
+  }
   const std::size_t problems_before = problems_.size();
-  for (const Content& content : contents) {
-    runs_.insert(runs_.end(), content.runs.begin(), content.runs.end());
-    problems_.insert(problems_.end(), content.problems.begin(), content.problems.end());
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    const Leftovers& leftovers = contents[i].leftovers;
+    const std::string* host = leftovers.is_binary() ? nullptr : logs.host_of(sources[i].path);
+    runs_.insert(runs_.end(), contents[i].runs.begin(), contents[i].runs.end());
+    account_for(sources[i], contents[i], host != nullptr && leftovers.hosts().size() == leftovers.hosts().count(*host));
   }
   if (runs_.empty() && problems_.size() == problems_before)
     problems_.push_back(join(paths, ", ") + ": no report is there");
@@ -275,7 +291,8 @@ std::vector<Fleet::Host> Fleet::take_hosts() {
       continue;
     }
     entry->second = hosts.size();
-    hosts.push_back({is_new ? run.host : fmt::format("{} ({})", run.host, run.place), run.outcomes, run.facts});
+    hosts.push_back(
+        {is_new ? run.host : fmt::format("{} ({})", run.host, run.place), run.host, run.outcomes, run.facts});
   }
   return hosts;
 }

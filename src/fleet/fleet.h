@@ -10,17 +10,23 @@
 #include <vector>
 
 #include "core/text.h"
+#include "fleet/leftovers.h"
+#include "fleet/sources.h"
 
 namespace memprobe {
 
 /// Pairs of numbered texts, sorted: result ids with their outcomes, or platform facts with their values.
 using Table = std::vector<std::pair<std::uint32_t, std::uint32_t>>;
 
+/// An outcome's text is its status and kinds, this mark, and the detectors that looked, with commas between them.
+inline constexpr char kDetectorsMark = '\n';
+
 /// What many reports say, kept small: equal texts and equal tables are stored once.
 class Fleet {
  public:
   struct Host {
-    std::string name;
+    std::string name;  ///< with the place of its report, if the host has another
+    std::string plain_name;
     const Table* outcomes;
     const Table* facts;
   };
@@ -32,7 +38,13 @@ class Fleet {
 
   /// Each report that is cut off, damaged or missing, with where it is.
   [[nodiscard]] const Words& problems() const { return problems_; }
+  /// Each file that was left out and does not count as a missing report, with the reason.
+  [[nodiscard]] const Words& passed_over() const { return passed_over_; }
   [[nodiscard]] const std::string& text(std::uint32_t number) const { return texts_[number]; }
+
+  /// Both are thread-safe.
+  std::uint32_t number_of(std::string_view text);
+  const Table* shared(Table table);
 
  private:
   class Summary;
@@ -47,13 +59,15 @@ class Fleet {
   struct Content {
     std::vector<Run> runs;
     Words problems;
+    Leftovers leftovers;
+    bool empty = true;
   };
 
-  // These are thread-safe.
-  Content read_source(const std::string& path, bool must_hold_a_report);
+  // These two are thread-safe.
+  Content read_source(const Source& source);
   void read_stream(int fd, const std::string& name, Content& content);
-  std::uint32_t number_of(std::string_view text);
-  const Table* shared(Table table);
+  /// Notes what of the source was not read. `beside_its_report` tells whether it is the log of a host that reported.
+  void account_for(const Source& source, const Content& content, bool beside_its_report);
 
   std::mutex mutex_;
   std::deque<std::string> texts_;
@@ -61,6 +75,7 @@ class Fleet {
   std::map<Table, bool> tables_;
   std::vector<Run> runs_;
   Words problems_;
+  Words passed_over_;
 };
 
 }  // namespace memprobe

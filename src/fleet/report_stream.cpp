@@ -1,8 +1,9 @@
 #include "fleet/report_stream.h"
-#include "core/errors.h"
 
 #include <algorithm>
 #include <cctype>
+
+#include "core/errors.h"
 
 namespace memprobe {
 namespace {
@@ -78,7 +79,7 @@ void ReportStream::take_content(Task& task, std::string_view content) {
     // What is nested is indented, so a brace in the first column starts the next report.
     while (task.depth > 0 && starts_object(content)) cut(task);
     content = unindented(content);
-    if (task.depth > 0 && !looks_like_json(content)) return;
+    if (task.depth > 0 && !looks_like_json(content)) return leftovers_.add(content, line_number_);
   }
   while (!content.empty()) {
     if (task.depth == 0) content = seek_object(task, content);
@@ -98,7 +99,9 @@ std::string_view ReportStream::seek_object(Task& task, std::string_view content)
     content.remove_prefix(1);
   }
   // A log line that lacks its line end has the next report glued to it.
-  return starts_object(content) ? content : content.substr(std::min(content.find(kReportStart), content.size()));
+  const std::size_t start = starts_object(content) ? 0 : std::min(content.find(kReportStart), content.size());
+  if (!task.orphaned) leftovers_.add(content.substr(0, start), line_number_);
+  return content.substr(start);
 }
 
 std::string_view ReportStream::scan(Task& task, std::string_view content) {

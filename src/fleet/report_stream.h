@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "fleet/leftovers.h"
+
 namespace memprobe {
 
 /// Picks whole JSON objects out of a job's output: one after another or a line each, with or without the prefixes of
@@ -21,7 +23,9 @@ class ReportStream {
 
   static constexpr std::size_t kMaxObjectBytes = std::size_t{1} << 30U;
 
-  ReportStream(OnObject on_object, OnCut on_cut) : on_object_(std::move(on_object)), on_cut_(std::move(on_cut)) {}
+  /// `leftovers` gets all text that is in no object.
+  ReportStream(OnObject on_object, OnCut on_cut, Leftovers& leftovers)
+      : on_object_(std::move(on_object)), on_cut_(std::move(on_cut)), leftovers_(leftovers) {}
 
   /// Takes the bytes in pieces of any size.
   void feed(std::string_view bytes);
@@ -50,6 +54,7 @@ class ReportStream {
 
   OnObject on_object_;
   OnCut on_cut_;
+  Leftovers& leftovers_;
   std::string partial_line_;
   std::size_t line_number_ = 0;
   std::map<std::string, Task, std::less<>> tasks_;

@@ -101,7 +101,7 @@ Slot* Arena::take_slot(unsigned size_class) {
   return nullptr;
 }
 
-Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned char fill) {
+Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned char fill, unsigned char canary) {
   const std::size_t size = allocation.size_bytes;
   if (size > size_bytes_ || allocation.alignment_bytes > size_bytes_) return nullptr;
   const std::size_t open_bytes = align_up(size, page_bytes_);
@@ -121,7 +121,7 @@ Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned c
   const std::uintptr_t address = placement == Placement::against_previous_page
                                      ? first_page
                                      : align_down(first_page + open_bytes - size, allocation.alignment_bytes);
-  slot->slack = {first_page, address, address + size, first_page + open_bytes, canary_byte(placement)};
+  slot->slack = {first_page, address, address + size, first_page + open_bytes, canary};
   slot->slack.paint();
 
   if (fill != 0 || !fresh_pages) std::memset(bytes_at(address), fill, size);

@@ -37,7 +37,7 @@ class Arena {
   [[nodiscard]] bool contains(std::uintptr_t address) const { return address - begin_ < size_bytes_; }
 
   /// Opens pages for a block, paints its slack and fills it. Null when slots, address space or mappings have run out.
-  Slot* place(const Allocation& allocation, Placement placement, unsigned char fill);
+  Slot* place(const Allocation& allocation, Placement placement, unsigned char fill, unsigned char canary);
   /// Closes the block's pages. The slot stays out of use until `end_quarantine`, unless no other can be had.
   /// With `keep_warm`, a large block's pages wait for the next run, which would otherwise have to fault them in again.
   void retire(Slot& slot, bool keep_warm);

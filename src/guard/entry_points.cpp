@@ -1,7 +1,6 @@
 // The malloc family and every `operator new` and `delete`. jemalloc and its like define the operators themselves, so
 // replacing malloc alone would miss std::vector.
 
-#include <dlfcn.h>
 #include <malloc.h>
 #include <unistd.h>
 
@@ -11,6 +10,7 @@
 #include <new>
 
 #include "guard/router.h"
+#include "os/cxx_runtime.h"
 
 namespace {
 
@@ -36,7 +36,7 @@ using memprobe::guard::kMallocAlignment;
 /// This library links no C++ runtime, so that LibTorch can bring its own; it borrows that one to throw.
 void* or_throw(void* block) {
   if (block != nullptr) return block;
-  if (void* thrower = dlsym(RTLD_DEFAULT, "_ZSt17__throw_bad_allocv")) reinterpret_cast<void (*)()>(thrower)();
+  if (void* thrower = memprobe::runtime_symbol("_ZSt17__throw_bad_allocv")) reinterpret_cast<void (*)()>(thrower)();
   std::abort();
 }
 

@@ -53,11 +53,14 @@ void* GuardedHeap::allocate(Allocation allocation, const char* name) {
   const bool padded_only = over_budget && allocation.size_bytes <= kSmallBytes;
   Allocation placed = allocation;
   block.squeezed_bytes = allocation.tensor || padded_only ? 0 : squeeze(placed);
-  Slot* slot = padded_only ? nullptr : arena_.place(placed, run_.placement, fill);
+  const bool marked = takes_mark(allocation);
+  const unsigned char canary = marked ? run_.mark.byte : canary_byte(run_.placement);
+  Slot* slot = padded_only ? nullptr : arena_.place(placed, run_.placement, fill, canary);
   if (slot == nullptr) return allocate_padded(allocation, fill);
 
   block.serial = ++serial_;
   block.address = slot->slack.block_begin;
+  if (marked) stats_.marked_tensor = block;
   slot->block = block;
   slot->family = allocation.family;
   slot->caller = allocation.caller;
@@ -66,6 +69,12 @@ void* GuardedHeap::allocate(Allocation allocation, const char* name) {
   ++live_blocks_;
   live_bytes_ += block.size_bytes;
   return bytes_at(block.address);
+}
+
+bool GuardedHeap::takes_mark(const Allocation& allocation) {
+  if (!allocation.tensor || allocation.size_bytes % allocation.alignment_bytes == 0) return false;
+  const int position = stats_.padded_tensors++;
+  return run_.mark.byte != 0 && (run_.mark.tensor < 0 || run_.mark.tensor == position);
 }
 
 std::uint32_t GuardedHeap::squeeze(Allocation& allocation) {

@@ -50,6 +50,8 @@ class GuardedHeap {
   void* allocate_padded(const Allocation& allocation, unsigned char fill);
   /// Drops the alignment if the run asks for that, and returns the slack that goes with it.
   std::uint32_t squeeze(Allocation& allocation);
+  /// Counts a tensor that has padding, and says whether the run marks it.
+  bool takes_mark(const Allocation& allocation);
   void release_guarded(std::uintptr_t address, Family family, const void* caller);
   void check_family(const Slot& slot, Family family, const void* caller) const;
   void check_canary(const Slack& slack, const BlockRecord& block) const;

@@ -1,6 +1,7 @@
 #include "os/files.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -16,6 +17,23 @@
 #include "core/text.h"
 
 namespace memprobe {
+namespace {
+
+std::optional<std::string> read_all(const UniqueFd& file, std::size_t max_bytes) {
+  if (!file) return std::nullopt;
+  std::string content;
+  std::array<char, 16384> buffer;
+  while (content.size() < max_bytes) {
+    const ssize_t count =
+        read_waiting(file.get(), std::span(buffer).first(std::min(buffer.size(), max_bytes - content.size())));
+    if (count < 0) return std::nullopt;
+    if (count == 0) break;
+    content.append(buffer.data(), static_cast<std::size_t>(count));
+  }
+  return content;
+}
+
+}  // namespace
 
 std::string errno_text(int error_number) { return std::generic_category().message(error_number); }
 
@@ -73,18 +91,24 @@ Mapping map_file(const std::string& path) {
   return mapping;
 }
 
-std::optional<std::string> read_file(const std::string& path, std::size_t max_bytes) {
-  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file) return std::nullopt;
-  std::string content;
-  std::array<char, 16384> buffer;
-  while (content.size() < max_bytes) {
-    const ssize_t count = read(file.get(), buffer.data(), std::min(buffer.size(), max_bytes - content.size()));
-    if (count == 0) break;
-    if (count < 0 && errno != EINTR) return std::nullopt;
-    if (count > 0) content.append(buffer.data(), static_cast<std::size_t>(count));
+UniqueFd open_input(const std::string& path) {
+  return UniqueFd(path == "-" || path == "/dev/stdin" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                                      : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+ssize_t read_waiting(int fd, std::span<char> into) {
+  for (pollfd input{fd, POLLIN, 0};; poll(&input, 1, -1)) {
+    const ssize_t count = read(fd, into.data(), into.size());
+    if (count >= 0 || (errno != EINTR && errno != EAGAIN)) return count;
   }
-  return content;
+}
+
+std::optional<std::string> read_input(const std::string& path, std::size_t max_bytes) {
+  return read_all(open_input(path), max_bytes);
+}
+
+std::optional<std::string> read_file(const std::string& path, std::size_t max_bytes) {
+  return read_all(UniqueFd(open(path.c_str(), O_RDONLY | O_CLOEXEC)), max_bytes);
 }
 
 bool write_all(int fd, std::string_view bytes) {

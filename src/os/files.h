@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -67,6 +69,12 @@ Mapping map_file(const std::string& path);
 
 /// Works for files under /proc too. None when the file cannot be read.
 std::optional<std::string> read_file(const std::string& path, std::size_t max_bytes = SIZE_MAX);
+/// Opens a file that the user named. `-` and /dev/stdin are this process's own descriptor 0, which cannot be opened by
+/// name when it is a socket or another user's pipe. None, with errno set, on failure.
+UniqueFd open_input(const std::string& path);
+/// Reads as read(2) does, but waits where that would return without data.
+ssize_t read_waiting(int fd, std::span<char> into);
+std::optional<std::string> read_input(const std::string& path, std::size_t max_bytes);
 /// False, with errno set, when not everything could be written.
 bool write_all(int fd, std::string_view bytes);
 

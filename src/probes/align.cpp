@@ -56,6 +56,10 @@ Case make_case(AlignRequest request, const AlignOptions& options, const Settings
                .work = request,
                .memory_bytes = saturating_multiply(sample_bytes, request.samples),
                .malloc = options.malloc};
+  if (!options.malloc.empty()) {
+    planned.title += ", under " + options.malloc.substr(options.malloc.rfind('/') + 1);
+    planned.params["malloc"] = options.malloc;
+  }
   if (loads) {
     planned.title += fmt::format(", from offset {}", request.offset_bytes);
     planned.words.insert(planned.words.end(),
@@ -69,18 +73,18 @@ Case make_case(AlignRequest request, const AlignOptions& options, const Settings
   }
   const std::uint64_t promised = promised_alignment(request.allocator, settings);
   if (options.allocators.empty() && request.alignment_bytes > promised) {
-    planned.work = Unrunnable{
-        Status::skip,
-        fmt::format("takes no alignment and promises at most {}; name it with --allocator to judge it anyway",
-                    promised)};
+    planned.work =
+        Trouble{Obstacle::not_applicable,
+                fmt::format("takes no alignment and promises at most {}; name it with --allocator to judge it anyway",
+                            promised)};
   }
   if (request.allocator != Allocator::torch && is_gpu_allocator(request.allocator) != settings.gpu.has_value()) {
-    planned.work =
-        Unrunnable{Status::skip, fmt::format("this allocator belongs to --device {}", settings.gpu ? "cpu" : "cuda")};
+    planned.work = Trouble{Obstacle::not_applicable,
+                           fmt::format("this allocator belongs to --device {}", settings.gpu ? "cpu" : "cuda")};
   } else if (settings.gpu && (loads || !options.malloc.empty())) {
-    planned.work = Unrunnable{Status::skip, "--file and --malloc belong to --device cpu"};
+    planned.work = Trouble{Obstacle::not_applicable, "--file and --malloc belong to --device cpu"};
   }
-  planned.origin = options.allocators.empty() ? Origin::preset_default : Origin::preset;
+  planned.origin = options.allocators.empty() ? Origin::default_set : Origin::user;
   return planned;
 }
 
@@ -159,7 +163,7 @@ std::vector<Case> plan_align(const AlignOptions& options, const Settings& settin
         Case planned = make_case({allocator, static_cast<std::uint64_t>(size), static_cast<std::uint64_t>(alignment), 0,
                                   options.file, options.offset_bytes.value_or(0)},
                                  options, settings);
-        if (!bare || !std::holds_alternative<Unrunnable>(planned.work)) cases.push_back(std::move(planned));
+        if (!bare || !std::holds_alternative<Trouble>(planned.work)) cases.push_back(std::move(planned));
       }
     }
   }
@@ -175,11 +179,13 @@ void judge_align(const AlignRequest& asked, const AlignEvidence& seen, Result& r
                     {"min_alignment_bytes", seen.min_alignment_bytes},
                     {"overrun_bytes", seen.overrun_bytes}};
   result.summary = fmt::format("{}, all {}-aligned", counted(seen.samples, "sample"), seen.min_alignment_bytes);
-  if (!seen.refusal.empty() && asked.size_bytes == 0) {
-    result.status = Status::skip;
+  if (seen.refusal.empty()) {
+    result.status = Status::pass;
+  } else if (asked.size_bytes == 0) {
+    result.obstacle = Obstacle::not_applicable;
     result.reason = "gives no block for 0 bytes";
-  } else if (!seen.refusal.empty()) {
-    result.status = seen.unsupported ? Status::rejected : Status::error;
+  } else {
+    result.obstacle = seen.unsupported ? Obstacle::unsupported : Obstacle::failed;
     result.reason =
         fmt::format("{} failed after {} of {} blocks: {}", allocator, seen.samples, asked.samples, seen.refusal);
   }

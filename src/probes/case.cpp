@@ -31,13 +31,15 @@ std::string case_id(const Case& planned, const std::string& device) {
   return fmt::format("{}/{}/{}", planned.probe, device, name);
 }
 
-double timeout_seconds(const Case& planned, const Settings& settings) {
-  // On a GPU, kernels are loaded on first use, and run many times slower under the sanitizer.
-  double slowdown = settings.gpu ? 12 : 1;
-  if (settings.watch == HeapWatch::valgrind) slowdown = 30;
-  if (settings.watch == HeapWatch::asan) slowdown = 3;
+double timeout_seconds(const Case& planned, const Settings& settings, double slowdown) {
   const double by_size = slowdown * (10 + static_cast<double>(planned.memory_bytes) / (2 * kMiB));
   return planned.timeout_seconds.value_or(settings.timeout_seconds.value_or(by_size));
+}
+
+bool needs_torch(const Work& work) {
+  if (const auto* align = std::get_if<AlignRequest>(&work)) return align->allocator == Allocator::torch;
+  if (const auto* lock = std::get_if<LockRequest>(&work)) return lock->method == PinMethod::torch;
+  return !std::holds_alternative<Trouble>(work);
 }
 
 void limit_cases(std::initializer_list<std::size_t> list_lengths) {
@@ -49,11 +51,10 @@ void limit_cases(std::initializer_list<std::size_t> list_lengths) {
 
 void require_a_runnable_case(const std::vector<Case>& cases) {
   const auto is_misuse = [](const Case& planned) {
-    const auto* unrunnable = std::get_if<Unrunnable>(&planned.work);
-    return unrunnable != nullptr && unrunnable->misuse;
+    const auto* trouble = std::get_if<Trouble>(&planned.work);
+    return trouble != nullptr && trouble->obstacle == Obstacle::misuse;
   };
-  if (std::all_of(cases.begin(), cases.end(), is_misuse))
-    throw UsageError(std::get<Unrunnable>(cases.at(0).work).reason);
+  if (std::all_of(cases.begin(), cases.end(), is_misuse)) throw UsageError(std::get<Trouble>(cases.at(0).work).reason);
 }
 
 }  // namespace memprobe

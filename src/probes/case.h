@@ -26,6 +26,13 @@ struct IgnoreRule {
   std::string buffer;  ///< empty for any
 };
 
+/// How much the user wants a LibTorch or a GPU to be there.
+enum class Need {
+  optional,  ///< `check` uses it if the machine has it
+  usual,     ///< the cases that the user asked for need it
+  required,  ///< `--require` names it
+};
+
 /// The common options that shape cases and their verdicts.
 struct Settings {
   std::uint64_t seed = 0;
@@ -36,7 +43,8 @@ struct Settings {
   std::vector<IgnoreRule> ignore;
   std::optional<int> gpu;  ///< none on the CPU
   SanitizerTool tool = SanitizerTool::memcheck;
-  HeapWatch watch = HeapWatch::guard;  ///< of operators; none on a GPU
+  Need torch_need = Need::usual;
+  Need gpu_need = Need::usual;
 };
 
 struct BatchRequest {
@@ -44,22 +52,15 @@ struct BatchRequest {
   std::string function;  ///< `MODULE:FUNCTION` or `FILE.py:FUNCTION`
 };
 
-/// A case whose status is known without running it.
-struct Unrunnable {
-  Status status = Status::error;
-  std::string reason;
-  bool misuse = false;  ///< its options make no sense together
+/// What to ask of a worker, or the reason why the case cannot run.
+using Work = std::variant<Trouble, AlignRequest, LockRequest, BatchRequest, OperatorRequest, LeakRequest>;
 
-  static Unrunnable misused(std::string why) { return {Status::skip, std::move(why), true}; }
-};
-
-using Work = std::variant<Unrunnable, AlignRequest, LockRequest, BatchRequest, OperatorRequest, LeakRequest>;
-
-/// Who chose the input. It decides what a refusal means.
+/// Who asked for a case.
 enum class Origin {
-  user,            ///< an exception is `rejected`
-  preset,          ///< known to be valid and asked for, so an exception is an `error`
-  preset_default,  ///< known to be valid but not asked for, so an exception is a `skip`
+  user,         ///< the command line names it
+  default_set,  ///< the command line names its probe
+  extra,        ///< the probe adds it where the machine has what it needs
+  variation,    ///< a sweep or a shrink made it
 };
 
 struct Case {
@@ -70,7 +71,7 @@ struct Case {
   Json params = Json::object();
   Work work;
   Origin origin = Origin::user;
-  bool optional = false;           ///< nobody asked for it, so what keeps it from running is a `skip`
+  bool known_valid = false;        ///< so a refusal tells of the build, and is not `rejected`
   std::uint64_t memory_bytes = 0;  ///< known to be needed before it starts
   std::optional<double> timeout_seconds;
   std::string malloc;  ///< the allocator to preload: a name or a path
@@ -95,8 +96,10 @@ Program* program_of(Work& work);
 /// Stable across runs and hosts: `topk/cpu/shape=8x64,k=4`.
 std::string case_id(const Case& planned, const std::string& device);
 
-/// The case's own timeout, else the user's, else one that grows with its size.
-double timeout_seconds(const Case& planned, const Settings& settings);
+/// The case's own timeout, else the user's, else one that grows with its size and the detector's `slowdown`.
+double timeout_seconds(const Case& planned, const Settings& settings, double slowdown);
+
+bool needs_torch(const Work& work);
 
 /// Throws a UsageError when lists of these lengths multiply into too many cases.
 void limit_cases(std::initializer_list<std::size_t> list_lengths);

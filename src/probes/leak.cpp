@@ -112,7 +112,8 @@ Case make_case(const SparseAdd& add, Origin origin, const Catalog& catalog, cons
                           {"alpha", add.alpha},
                           {"coalesced", !add.uncoalesced},
                           {"in_place", add.in_place}},
-               .origin = origin};
+               .origin = origin,
+               .known_valid = true};
   if (add.dtype != Dtype::f32) add_option(planned, {"--dtype", name_of(add.dtype)}, "");
   if (add.layout != Layout::contiguous) add_option(planned, {"--layout", name_of(add.layout)}, name_of(add.layout));
   if (add.alpha != 1) add_option(planned, {"--alpha", std::to_string(add.alpha)}, fmt::format("alpha {}", add.alpha));
@@ -120,7 +121,7 @@ Case make_case(const SparseAdd& add, Origin origin, const Catalog& catalog, cons
   if (add.in_place) add_option(planned, {"--in-place"}, "");
   loop.describe(planned);
   if (const std::string why = objection(add); !why.empty()) {
-    planned.work = Unrunnable::misused(why);
+    planned.work = Trouble{Obstacle::misuse, why};
     return planned;
   }
   const TensorSpec dense{
@@ -133,9 +134,8 @@ Case make_case(const SparseAdd& add, Origin origin, const Catalog& catalog, cons
     return loop.request({bind_call(find_schema(catalog, op),
                                    {format_tensor(dense), format_tensor(sparse), std::to_string(add.alpha)})});
   });
-  add_family(planned, add, varied_add, smaller_adds, [catalog, loop](const SparseAdd& other) {
-    return make_case(other, Origin::preset_default, catalog, loop);
-  });
+  add_family(planned, add, varied_add, smaller_adds,
+             [catalog, loop](const SparseAdd& other) { return make_case(other, Origin::variation, catalog, loop); });
   return planned;
 }
 
@@ -181,7 +181,7 @@ std::vector<Case> plan_leak(const LeakOptions& options, const Catalog& catalog, 
       while (element_count(add.shape) < options.nnz.value_or(0)) add.shape = {2 * add.shape[0], 2 * add.shape[1]};
     }
     add.nnz = options.nnz.value_or(std::min(add.nnz, element_count(add.shape)));
-    cases.push_back(make_case(add, bare ? Origin::preset_default : Origin::preset, catalog, loop));
+    cases.push_back(make_case(add, bare ? Origin::default_set : Origin::user, catalog, loop));
   }
   require_a_runnable_case(cases);
   return cases;

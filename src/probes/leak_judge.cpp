@@ -89,6 +89,7 @@ void judge_leak(const LeakRequest& asked, const LeakEvidence& seen, const std::v
   const double untolerated_heap_rate = growth_of(seen.heap_bytes).per_call;
   if (thread_rate > 0 || (untolerated_heap_rate > 0 && mapped_rate < 4 * untolerated_heap_rate + 2048)) mapped_rate = 0;
 
+  result.status = Status::pass;
   result.detectors = {"live-bytes", "mappings", "file-descriptors", "threads"};
   const double device_rate = seen.device ? judge_device(*seen.device, seen, tolerance, result) : 0;
   if (device_rate > 0) mapped_rate = 0;  // device memory takes address space in the process too

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -24,20 +25,32 @@ enum class Ending {
   stopped,   ///< the supervisor had seen enough after a fault
   died,      ///< see `wait_status`
   timed_out,
+  starved,      ///< it got too little of the CPU to tell whether it hangs
   over_memory,  ///< the supervisor ended it for passing --max-memory
 };
 
-using Evidence = std::variant<std::monostate, Trouble, AlignEvidence, LockEvidence, BatchEvidence, OperatorEvidence,
-                              LeakEvidence, GpuList, ProofRan, GpuPinEvidence>;
+/// What one run of a case may take.
+struct Limits {
+  double timeout_seconds = 60;  ///< without a sign of progress
+  std::uint64_t max_memory_bytes = UINT64_MAX;
+  std::uint64_t allowance_bytes = 0;  ///< on top of that, for what is not the case's: stacks, tables, a tool's own
+  bool stop_at_fault = true;          ///< false lets the case run on, since the fault may be one to ignore
+  bool names_crashes = true;          ///< reading LibTorch's symbols takes a while
+};
 
 /// All that the supervisor saw of one case.
 struct Observation {
   Ending ending = Ending::finished;
   int wait_status = 0;
-  HeapWatch watch = HeapWatch::none;
+  Limits limits;
+  bool began = true;  ///< the process got through its own start, and began the case
+  double seconds = 0;
+  bool alone = true;  ///< no other case ran in its process before it
   bool on_gpu = false;
-  bool lacked_address_space = false;  ///< at its last fault, it was close to `ulimit -v`
-  std::string sanitizer;              ///< the tool that watched the GPU, if any
+  std::string malloc_library;
+  std::optional<Trouble> machine_limit;  ///< one that the process was at when it last faulted
+  std::vector<std::string> detectors;    ///< those that watched an operator
+  std::optional<Trouble> unproven;       ///< why their silence does not make a pass
   std::vector<Finding> device_findings;
   Evidence evidence;
   std::vector<Fault> faults;

@@ -37,6 +37,15 @@ Finding unset_output(const BufferDamage& damage) {
                                 counted(damage.total_elements, "element"), damage.name, how, damage.offset_bytes));
 }
 
+Finding read_of_padding(const BufferDamage& damage) {
+  constexpr const char* kHow = "the output changes with the bytes that lie there";
+  if (damage.name.empty())
+    return {.kind = FindingKind::out_of_bounds_read, .message = fmt::format("read past the end of a tensor; {}", kHow)};
+  Finding finding = finding_on(damage, FindingKind::out_of_bounds_read, "");
+  finding.message = fmt::format("read past the end of {}; {}", describe_buffer(*finding.buffer), kHow);
+  return finding;
+}
+
 void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words& notes) {
   if (seen.canary_blocks != 0) {
     notes.push_back(fmt::format("{} had canaries only, as the guard pages ran out: a read outside them goes unseen",
@@ -49,6 +58,12 @@ void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words
   if (seen.nondeterministic)
     notes.emplace_back(
         "the output differs between identical runs, so only elements that were never written could be found");
+  if (seen.overlap) {
+    notes.push_back(fmt::format(
+        "{} is written and overlaps the input {}, so the result may be wrong unless the operator works element by "
+        "element; its values were not checked for that",
+        seen.overlap->output, seen.overlap->input));
+  }
   if (seen.opaque_output)
     notes.emplace_back("an output's bytes cannot be reached, so it was not checked for unset memory");
   if (!asked.may_be_unset.empty())
@@ -58,16 +73,13 @@ void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words
 }  // namespace
 
 void judge_operator(const OperatorRequest& asked, const Observation& seen, Result& result) {
-  if (seen.watch == HeapWatch::guard) result.detectors = {"guard-pages", "canaries", "fill-pattern", "input-hash"};
-  if (seen.watch == HeapWatch::valgrind) result.detectors = {"valgrind", "input-hash"};
-  if (seen.watch == HeapWatch::asan) result.detectors = {"asan", "fill-pattern", "input-hash"};
-  if (seen.on_gpu)
-    result.detectors = {seen.sanitizer.empty() ? "guard-bands" : seen.sanitizer, "device-errors", "input-hash"};
+  result.detectors = seen.detectors;
   result.detectors.emplace_back("process-watch");
   if (asked.topk || asked.roi_align) result.detectors.emplace_back("reference");
   const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
   if (evidence == nullptr) return;
 
+  result.status = Status::pass;
   result.metrics = {{"call_seconds", evidence->call_seconds},
                     {"guarded_blocks", evidence->guarded_blocks},
                     {"canary_only_blocks", evidence->canary_blocks}};
@@ -79,6 +91,7 @@ void judge_operator(const OperatorRequest& asked, const Observation& seen, Resul
   }
   if (evidence->device_error)
     result.findings.push_back({.kind = FindingKind::device_error, .message = *evidence->device_error});
+  if (evidence->padding_read) result.findings.push_back(read_of_padding(*evidence->padding_read));
   for (const BufferDamage& damage : evidence->overrun_inputs) {
     result.findings.push_back(finding_on(damage, FindingKind::out_of_bounds_write, ""));
     result.findings.back().message =

@@ -32,7 +32,7 @@ void add_lock_cases(std::uint64_t size_bytes, const Settings& settings, std::vec
                      .words = {"--size", format_size(size_bytes)},
                      .params = {{"size_bytes", size_bytes}, {"method", name}},
                      .work = LockRequest{size_bytes, method},
-                     .optional = method == torch,
+                     .origin = method == torch ? Origin::extra : Origin::user,
                      .memory_bytes = size_bytes});
   }
 }
@@ -133,12 +133,13 @@ std::vector<Case> plan_pin(const PinOptions& options, const Settings& settings) 
   for (const BatchNode& batch : options.batches) cases.push_back(batch_case(batch, options.function));
   if (options.batches.empty() && (bare || !options.function.empty())) {
     cases.push_back(batch_case(parse_batch(kDefaultBatch), options.function));
-    cases.back().optional = bare;
+    if (bare) cases.back().origin = Origin::extra;
   }
   return cases;
 }
 
 void judge_lock(const LockEvidence& seen, Result& result) {
+  result.status = Status::pass;
   result.detectors = {"kernel-accounting"};
   result.metrics = {{"locked_bytes", seen.locked_bytes},
                     {"memlock_limit_bytes", seen.limit_bytes ? Json(*seen.limit_bytes) : Json()},
@@ -155,6 +156,7 @@ void judge_lock(const LockEvidence& seen, Result& result) {
 }
 
 void judge_gpu_pin(const LockRequest& asked, const GpuPinEvidence& seen, Result& result) {
+  result.status = Status::pass;
   result.detectors = {"pointer-attributes", "round-trip"};
   result.metrics = {{"locked_bytes", seen.pinned ? asked.size_bytes : 0}};
   result.summary = "page-locked, and a round trip kept its bytes";
@@ -184,6 +186,7 @@ void judge_batch(const BatchEvidence& seen, Result& result) {
   if (!seen.really_pinned)
     result.notes.emplace_back(
         "checked structure only: no GPU was used, so pin calls were recorded and no page was locked");
+  result.status = Status::pass;
   BatchJudge judge(result);
   judge.compare(seen.before, seen.after, "batch");
   result.metrics = {{"tensors", judge.tensors()}, {"pinned_tensors", judge.pinned()}};

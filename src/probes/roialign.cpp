@@ -170,27 +170,28 @@ std::uint64_t memory_bytes(const Roi& roi) {
 Case make_case(const Roi& roi, Origin origin, const Catalog& catalog, const Settings& settings) {
   Case planned = describe(roi);
   if (const std::string why = objection(roi); !why.empty()) {
-    planned.work = Unrunnable::misused(why);
+    planned.work = Trouble{Obstacle::misuse, why};
     return planned;
   }
   if (settings.gpu && roi.quantized()) {
-    planned.work = Unrunnable{Status::skip, "quantized roi_align has no CUDA kernel"};
+    planned.work = Trouble{Obstacle::not_applicable, "quantized roi_align has no CUDA kernel"};
     return planned;
   }
   planned.origin = origin;
+  planned.known_valid = true;
   planned.memory_bytes = memory_bytes(roi);
   planned.work = preset_work([&] { return roi_request(roi, catalog, settings); });
   if (const auto* request = std::get_if<OperatorRequest>(&planned.work)) {
     planned.params["op"] = request->program.calls[0].schema.name;
     if (!request->roi_align) {
-      planned.origin = Origin::user;
+      planned.known_valid = false;
       planned.notes.emplace_back(
           "a box is malformed or names no image of the batch, so there is no reference to compare with");
     }
   }
   add_family(
       planned, roi, varied_roi, [seed = settings.seed](const Roi& other) { return smaller_rois(other, seed); },
-      [catalog, settings](const Roi& other) { return make_case(other, Origin::preset_default, catalog, settings); });
+      [catalog, settings](const Roi& other) { return make_case(other, Origin::variation, catalog, settings); });
   return planned;
 }
 
@@ -227,7 +228,7 @@ std::vector<Case> plan_roialign(const RoiAlignOptions& options, const Catalog& c
   std::vector<Case> cases;
   for (const Roi& roi : bare ? default_rois() : all) {
     validate_shape(roi.pooled_shape());
-    cases.push_back(make_case(roi, bare ? Origin::preset_default : Origin::preset, catalog, settings));
+    cases.push_back(make_case(roi, bare ? Origin::default_set : Origin::user, catalog, settings));
   }
   require_a_runnable_case(cases);
   return cases;

@@ -117,7 +117,7 @@ std::vector<Case> plan_selftest(const PlantedFiles& files, bool quick, const Cat
       planned.title = fault.name + (planted ? ", planted" : ", clean twin");
       planned.words.clear();
       planned.params = {{"fault", fault.name}, {"kind", name_of(fault.kind)}, {"planted", planted}};
-      planned.origin = Origin::preset;
+      planned.known_valid = true;
       if (planted) planned.expect = Expectation{fault.kind};
       cases.push_back(std::move(planned));
     }

@@ -171,8 +171,9 @@ Case describe(const Topk& topk) {
 Case make_case(const Topk& topk, Origin origin, const Catalog& catalog, const Settings& settings) {
   Case planned = describe(topk);
   planned.origin = origin;
+  planned.known_valid = true;
   if (const std::string why = objection(topk); !why.empty()) {
-    planned.work = Unrunnable::misused(why);
+    planned.work = Trouble{Obstacle::misuse, why};
     return planned;
   }
   const TensorSpec input = input_of(topk);
@@ -190,13 +191,12 @@ Case make_case(const Topk& topk, Origin origin, const Catalog& catalog, const Se
     planned.thresholds = [catalog, settings] {
       std::vector<Case> cases;
       for (const Topk& other : gpu_thresholds())
-        cases.push_back(make_case(other, Origin::preset_default, catalog, settings));
+        cases.push_back(make_case(other, Origin::variation, catalog, settings));
       return cases;
     };
   }
-  add_family(planned, topk, varied_topk, smaller_topks, [catalog, settings](const Topk& other) {
-    return make_case(other, Origin::preset_default, catalog, settings);
-  });
+  add_family(planned, topk, varied_topk, smaller_topks,
+             [catalog, settings](const Topk& other) { return make_case(other, Origin::variation, catalog, settings); });
   return planned;
 }
 
@@ -223,9 +223,8 @@ const Words& topk_values_names() {
 std::vector<Case> plan_topk(const TopkOptions& options, const Catalog& catalog, const Settings& settings) {
   std::vector<Case> cases;
   if (options == TopkOptions{}) {
-    for (const Topk& topk : default_topks())
-      cases.push_back(make_case(topk, Origin::preset_default, catalog, settings));
-    if (settings.gpu) cases.push_back(make_case(surplus_blocks(), Origin::preset_default, catalog, settings));
+    for (const Topk& topk : default_topks()) cases.push_back(make_case(topk, Origin::default_set, catalog, settings));
+    if (settings.gpu) cases.push_back(make_case(surplus_blocks(), Origin::default_set, catalog, settings));
     return cases;
   }
   limit_cases(
@@ -244,7 +243,7 @@ std::vector<Case> plan_topk(const TopkOptions& options, const Catalog& catalog, 
       validate_shape(topk.shape);
     }
     if (topk.k < 0) topk.k = std::min<std::int64_t>(4, topk.length());
-    cases.push_back(make_case(topk, Origin::preset, catalog, settings));
+    cases.push_back(make_case(topk, Origin::user, catalog, settings));
   }
   require_a_runnable_case(cases);
   return cases;

@@ -55,6 +55,21 @@ void read_place(const pugi::xml_node& description, FaultRecord& record) {
     record.address = block.address + block.size_bytes;
 }
 
+bool is_in_libtorch(const pugi::xml_node& frame) {
+  const std::string_view object = frame.child_value("obj");
+  return object.ends_with("/libtorch_cpu.so") || object.ends_with("/libc10.so");
+}
+
+/// An empty std::optional has an unset value, and LibTorch's optimised code may test that before it tests the flag.
+/// valgrind sees it whenever another library passes one, as every call of `at::empty` does.
+bool is_test_of_empty_optional(const pugi::xml_node& error) {
+  const pugi::xml_node origin = error.child("auxwhat");
+  return std::string_view(error.child_value("kind")) == "UninitCondition" &&
+         is_in_libtorch(error.child("stack").child("frame")) &&
+         std::string_view(origin.child_value()).ends_with("a stack allocation") &&
+         !is_in_libtorch(origin.next_sibling("stack").child("frame"));
+}
+
 std::optional<FaultRecord> fault_of(const pugi::xml_node& error) {
   const std::string_view kind = error.child_value("kind");
   const bool unaddressable =
@@ -89,6 +104,7 @@ ValgrindLog parse_valgrind_log(std::string_view text) {
     pugi::xml_document document;
     const bool whole = document.load_buffer(piece.data(), piece.size(), pugi::parse_default, pugi::encoding_utf8);
     const pugi::xml_node error = document.child("error");
+    if (whole && is_test_of_empty_optional(error)) continue;
     const auto fault = whole ? fault_of(error) : std::nullopt;
     if (!fault) {
       if (log.unexplained.empty())

@@ -1,16 +1,15 @@
 #include "probes/verdict.h"
 
 #include <fmt/format.h>
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "core/names.h"
 #include "core/numbers.h"
 #include "probes/align.h"
 #include "probes/diagnose.h"
 #include "probes/leak_judge.h"
+#include "probes/obstacles.h"
 #include "probes/operator_judge.h"
 #include "probes/pin.h"
 
@@ -41,44 +40,20 @@ void sort_findings(std::vector<Finding> findings, const Settings& settings, Resu
   }
 }
 
-std::string too_much_memory(std::uint64_t refused_bytes, const Settings& settings) {
-  const std::string what = refused_bytes == 0
-                               ? "it ran out of memory"
-                               : fmt::format("an allocation of {} was refused", describe_size(refused_bytes));
-  return fmt::format("{}; --max-memory is {}", what, describe_size(settings.max_memory_bytes));
+/// What is left to keep a result without findings from standing as its probe's judge left it.
+std::optional<Trouble> obstacle_to_verdict(const Case& planned, const Observation& seen, const Result& result) {
+  if (result.obstacle) return Trouble{*result.obstacle, result.reason};
+  if (result.status == Status::error) return Trouble{Obstacle::failed, "the worker gave no evidence to judge"};
+  if (seen.unproven) return seen.unproven;
+  if (result.status == Status::rejected && planned.known_valid)
+    return Trouble{Obstacle::unsupported, "this build cannot run the case: " + result.reason};
+  return std::nullopt;
 }
 
-/// Why the case could not be checked, if it is not to blame for how it ended.
-std::optional<std::string> obstacle(const Observation& seen, const Settings& settings) {
-  if (const auto* trouble = std::get_if<Trouble>(&seen.evidence)) return trouble->reason;
-  if (seen.ending == Ending::over_memory)
-    return "it was stopped for using more than --max-memory, " + describe_size(settings.max_memory_bytes);
-  if (seen.ending == Ending::died && WIFSIGNALED(seen.wait_status) && WTERMSIG(seen.wait_status) == SIGKILL) {
-    return std::string("the worker was killed by SIGKILL") + kWhyKilled;
-  }
-  if (!seen.faults.empty() && seen.faults[0].record.kind == FaultKind::signal &&
-      seen.faults[0].record.refused_bytes != 0) {
-    return too_much_memory(seen.faults[0].record.refused_bytes, settings) + ", and the process crashed after it";
-  }
-  if (seen.ending == Ending::died && seen.lacked_address_space)
-    return "the process ended with its address space nearly used up" + last_words(seen.output_tail);
-  const auto excuse_for_throw = [&](const auto* evidence) -> std::optional<std::string> {
-    if (evidence != nullptr && evidence->device_error.value_or("").find("no kernel image") != std::string::npos) {
-      return "this LibTorch or library was not built for the GPU: " + *evidence->device_error;
-    }
-    if (evidence == nullptr || !evidence->thrown) return std::nullopt;
-    if (seen.on_gpu && evidence->thrown->out_of_memory)
-      return "the GPU or the host ran out of memory: " + evidence->thrown->message;
-    if (evidence->thrown->out_of_memory || evidence->refused_bytes != 0)
-      return too_much_memory(evidence->refused_bytes, settings);
-    const std::string& message = evidence->thrown->message;
-    if (!message.ends_with(seen.on_gpu ? "from the 'CUDA' backend." : "from the 'CPU' backend.") ||
-        message.find("'aten::") != std::string::npos)
-      return std::nullopt;
-    return message + " No loaded library has that kernel; one written in Python or Triton is out of reach";
-  };
-  if (auto reason = excuse_for_throw(std::get_if<OperatorEvidence>(&seen.evidence))) return reason;
-  return excuse_for_throw(std::get_if<LeakEvidence>(&seen.evidence));
+void block(const Trouble& why, Origin origin, const Settings& settings, Result& result) {
+  result.status = status_for(why.obstacle, origin, settings);
+  result.obstacle = why.obstacle;
+  result.reason = why.reason;
 }
 
 /// Lets the probe's own judge fill in status, metrics and findings.
@@ -101,18 +76,17 @@ Result describe(const Case& planned) {
   return {.probe = planned.probe, .title = planned.title, .params = planned.params, .notes = planned.notes};
 }
 
-Result not_run(const Case& planned, const Unrunnable& why) {
+Result not_run(const Case& planned, const Trouble& why, const Settings& settings) {
   Result result = describe(planned);
-  result.status = planned.optional ? Status::skip : why.status;
-  result.reason = why.reason;
+  block(why, planned.origin, settings, result);
   return result;
 }
 
 Result judge(const Case& planned, const Observation& seen, const Settings& settings) {
   Result result = describe(planned);
-  result.status = Status::pass;
+  if (!planned.malloc.empty()) result.malloc = seen.malloc_library;
   judge_evidence(planned, seen, result);
-  std::vector<Finding> findings = diagnose(seen, timeout_seconds(planned, settings));
+  std::vector<Finding> findings = diagnose(seen);
   findings.insert(findings.end(), result.findings.begin(), result.findings.end());
   result.findings.clear();
   if (!seen.device_findings.empty()) {
@@ -121,24 +95,29 @@ Result judge(const Case& planned, const Observation& seen, const Settings& setti
     findings.insert(findings.begin(), seen.device_findings.begin(), seen.device_findings.end());
   }
 
-  if (const auto reason = obstacle(seen, settings)) {
+  auto obstacle = obstacle_in(seen);
+  if (obstacle) {
     std::erase_if(findings, [](const Finding& finding) {
-      return finding.kind == FindingKind::crash || finding.kind == FindingKind::device_error;
+      using enum FindingKind;
+      return finding.kind == crash || finding.kind == hang || finding.kind == device_error;
     });
-    result.status = Status::error;
-    result.reason = *reason;
   }
   sort_findings(std::move(findings), settings, result);
   if (!result.findings.empty()) {
     result.status = Status::fail;
+    result.obstacle.reset();
     result.reason.clear();
-  } else if (result.status == Status::pass && (seen.ending != Ending::finished || !seen.device_findings.empty())) {
-    result.notes.emplace_back("the call could not go on after the ignored finding, so the rest of it was not checked");
-  } else if (result.status == Status::rejected && planned.origin != Origin::user) {
-    result.status = planned.origin == Origin::preset ? Status::error : Status::skip;
-    result.reason = "this build cannot run the case: " + result.reason;
+    return result;
   }
-  if (result.status == Status::error && planned.optional) result.status = Status::skip;
+  const bool cut_short =
+      seen.ending != Ending::finished || !seen.device_findings.empty() || result.status == Status::error;
+  if (!obstacle && cut_short && !result.expected_findings.empty() && result.status != Status::rejected) {
+    result.status = Status::pass;
+    result.notes.emplace_back("the call could not go on after the ignored finding, so the rest of it was not checked");
+    if (result.detectors.empty()) result.detectors = {"process-watch"};
+  }
+  if (!obstacle) obstacle = obstacle_to_verdict(planned, seen, result);
+  if (obstacle) block(*obstacle, planned.origin, settings, result);
   return result;
 }
 

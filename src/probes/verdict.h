@@ -9,7 +9,7 @@ namespace memprobe {
 Result describe(const Case& planned);
 
 /// The result of a case that did not run.
-Result not_run(const Case& planned, const Unrunnable& why);
+Result not_run(const Case& planned, const Trouble& why, const Settings& settings);
 
 /// Gives the verdict on what was seen, with `--ignore` applied.
 Result judge(const Case& planned, const Observation& seen, const Settings& settings);

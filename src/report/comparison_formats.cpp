@@ -9,12 +9,6 @@ namespace {
 
 constexpr std::size_t kMaxListed = 20;
 
-std::string host_list(const Words& hosts, std::size_t most) {
-  const auto shown = static_cast<std::ptrdiff_t>(std::min(hosts.size(), most));
-  const std::string rest = hosts.size() > most ? fmt::format(" and {} more", hosts.size() - most) : "";
-  return printable(join({hosts.begin(), hosts.begin() + shown}, ", ")) + rest;
-}
-
 std::string difference_lines(const char* label, const std::vector<Difference>& all, const char* other_side) {
   std::string lines;
   for (std::size_t i = 0; i < std::min(all.size(), kMaxListed); ++i) {
@@ -35,6 +29,35 @@ Json difference_list(const std::vector<Difference>& all, const char* name_key, c
   return list;
 }
 
+std::string last_line(const Comparison& comparison, std::size_t hosts) {
+  Words parts;
+  const bool whole = comparison.problems.empty() && comparison.missing_host_count == 0;
+  if (comparison.nothing_checked) {
+    parts.push_back("nothing was checked on " + counted(hosts, "host") + ": no result is a pass or a fail");
+  } else if (comparison.groups.size() > 1) {
+    parts.push_back(fmt::format("{} of {} hosts set apart", hosts - comparison.groups[0].hosts.size(), hosts));
+  } else if (hosts == 1) {
+    parts.emplace_back("1 host");
+  } else if (hosts > 1) {
+    parts.push_back(whole ? fmt::format("all {} hosts agree", hosts)
+                          : fmt::format("the {} hosts that were read agree", hosts));
+  }
+  if (const Words& shared = comparison.shared_failures; !shared.empty())
+    parts.push_back(
+        fmt::format("{} on every host: {}", counted(shared.size(), "case fails", "cases fail"), first_few(shared, 5)));
+  if (comparison.shared_errors != 0 && !comparison.nothing_checked)
+    parts.push_back(counted(comparison.shared_errors, "case") + " could not be checked on any host");
+  if (comparison.strict && comparison.has_unchecked)
+    parts.emplace_back("--strict accepts no case that was not checked");
+  if (comparison.has_baseline)
+    parts.emplace_back(comparison.has_regressions() ? "worse than the baseline" : "no worse than the baseline");
+  if (!comparison.problems.empty())
+    parts.push_back(counted(comparison.problems.size(), "report") + " could not be read");
+  if (comparison.missing_host_count != 0)
+    parts.push_back(counted(comparison.missing_host_count, "host") + " did not report");
+  return join(parts, "; ");
+}
+
 }  // namespace
 
 std::string format_comparison_text(const Comparison& comparison) {
@@ -44,7 +67,7 @@ std::string format_comparison_text(const Comparison& comparison) {
     const bool usual = hosts == 0;
     hosts += group.hosts.size();
     text += fmt::format("{}  {}  {}\n", usual ? "most" : "ODD", counted(group.hosts.size(), "host"),
-                        host_list(group.hosts, usual ? 5 : 50));
+                        printable(first_few(group.hosts, usual ? 5 : 50)));
     text += fmt::format("  {}, of which {} failed or could not be checked\n", counted(group.results, "result"),
                         group.failing);
     text += difference_lines("platform", group.facts, "most") + difference_lines("result", group.differences, "most");
@@ -52,17 +75,15 @@ std::string format_comparison_text(const Comparison& comparison) {
             difference_lines("missing", group.missing, "baseline");
     text += difference_lines("fixed", group.fixed, "baseline") + "\n";
   }
-  for (const std::string& problem : comparison.problems) text += "ERROR  " + printable(problem) + "\n";
-  Words verdicts;
-  if (comparison.groups.size() == 1)
-    verdicts.push_back(hosts == 1 ? "1 host" : fmt::format("all {} hosts agree", hosts));
-  if (comparison.groups.size() > 1)
-    verdicts.push_back(fmt::format("{} of {} hosts set apart", hosts - comparison.groups[0].hosts.size(), hosts));
-  if (comparison.has_baseline)
-    verdicts.emplace_back(comparison.has_regressions() ? "worse than the baseline" : "no worse than the baseline");
-  if (!comparison.problems.empty())
-    verdicts.push_back(counted(comparison.problems.size(), "report") + " could not be read");
-  return text + (comparison.problems.empty() ? "" : "\n") + join(verdicts, "; ") + "\n";
+  std::string notices;
+  for (std::size_t i = 0; i < std::min(comparison.passed_over.size(), kMaxListed); ++i)
+    notices += "skip  " + printable(comparison.passed_over[i]) + "\n";
+  if (comparison.passed_over.size() > kMaxListed)
+    notices += fmt::format("skip  {} more; --json lists them\n", comparison.passed_over.size() - kMaxListed);
+  for (const std::string& remark : comparison.remarks) notices += "note  " + printable(remark) + "\n";
+  for (const std::string& problem : comparison.problems) notices += "ERROR  " + printable(problem) + "\n";
+  for (const std::string& host : comparison.missing_hosts) notices += "ERROR  " + printable(host) + " did not report\n";
+  return text + notices + (notices.empty() ? "" : "\n") + printable(last_line(comparison, hosts)) + "\n";
 }
 
 std::string format_comparison_json(const Comparison& comparison) {
@@ -70,7 +91,13 @@ std::string format_comparison_json(const Comparison& comparison) {
   Json root{{"schema", 1},
             {"status", code == 0 ? "pass" : (code == 1 ? "fail" : "error")},
             {"groups", Json::array()},
-            {"unreadable", comparison.problems}};
+            {"unreadable", comparison.problems},
+            {"passed_over", comparison.passed_over},
+            {"missing_hosts", comparison.missing_hosts},
+            {"missing_host_count", comparison.missing_host_count},
+            {"shared_failures", comparison.shared_failures},
+            {"nothing_checked", comparison.nothing_checked},
+            {"remarks", comparison.remarks}};
   for (const HostGroup& group : comparison.groups) {
     Json& entry =
         root["groups"].emplace_back(Json{{"hosts", group.hosts},

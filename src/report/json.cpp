@@ -38,8 +38,10 @@ Json json_of(const std::vector<Finding>& findings) {
 
 Json json_of(const Result& result) {
   Json entry{{"id", result.id}, {"probe", result.probe}, {"device", result.device}, {"status", name_of(result.status)}};
+  if (result.obstacle) entry["obstacle"] = name_of(*result.obstacle);
   if (!result.reason.empty()) entry["reason"] = result.reason;
   if (!result.torch.empty()) entry["torch"] = result.torch;
+  if (!result.malloc.empty()) entry["malloc"] = result.malloc;
   entry["params"] = result.params;
   entry["metrics"] = result.metrics;
   entry["detectors"] = result.detectors;

@@ -79,7 +79,10 @@ std::string format_prometheus(const Report& report) {
       findings.add({{"probe", result.probe}, {"device", result.device}, {"kind", name_of(finding.kind)}}, 1);
     if (result.probe == "selftest") continue;  // its faults are planted
     if (const auto bytes = metric_of(result, "min_alignment_bytes"); bytes > 0) {
-      alignment.keep_least({{"device", result.device}, {"allocator", result.params.value("allocator", "")}}, *bytes);
+      Labels labels{{"device", result.device}, {"allocator", result.params.value("allocator", "")}};
+      if (!result.malloc.empty() && result.malloc != report.platform.malloc)
+        labels.emplace_back("malloc", result.malloc);
+      alignment.keep_least(labels, *bytes);
     }
     if (const auto bytes = metric_of(result, "leaked_bytes")) leaked.add({{"device", result.device}}, *bytes);
     if (const auto bytes = metric_of(result, "memlock_limit_bytes")) memlock.keep_least({}, *bytes);

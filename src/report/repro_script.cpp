@@ -2,109 +2,42 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-#include <set>
+#include <algorithm>
 
 #include "core/bind.h"
-#include "core/dtype.h"
-#include "core/elements.h"
+
 #include "core/names.h"
-#include "core/shape.h"
+
 #include "core/tensor_data.h"
-#include "os/files.h"
+#include "report/python_literals.h"
 
 namespace memprobe {
 namespace {
 
-/// Larger tensors are written as their bytes, which Python reads far faster than a list.
-constexpr std::int64_t kMaxListedElements = 4096;
-
-std::string python_string(const std::string& text) {
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+bool is_python_keyword(const std::string& name) {
+  static const Words keywords = split(
+      "and as assert async await break class continue def del elif else except finally for from global if import "
+      "in is lambda nonlocal not or pass raise return try while with yield None True False",
+      ' ');
+  return std::find(keywords.begin(), keywords.end(), name) != keywords.end();
 }
 
-std::string python_real(double value) {
-  const std::string text = fmt::format("{}", value);
-  if (!std::isfinite(value)) return fmt::format("float(\"{}\")", text);
-  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
-}
-
-std::string python_list(const Shape& numbers) { return fmt::format("[{}]", fmt::join(numbers, ", ")); }
-
-std::string python_dtype(Dtype dtype) { return fmt::format("torch.{}", info(dtype).torch_name); }
-
-std::string listed_elements(Dtype dtype, const std::vector<std::byte>& storage) {
-  const auto component_bytes = static_cast<std::int64_t>(info(info(dtype).stored_as).bytes);
-  const std::size_t components = storage.size() / static_cast<std::size_t>(component_bytes);
-  if (holds_integers(dtype)) {
-    Shape integers(components);
-    load(dtype, storage.data(), component_bytes, integers);
-    return python_list(integers);
-  }
-  std::vector<double> reals(components);
-  load(dtype, storage.data(), component_bytes, reals);
-  Words items;
-  const bool complex = info(dtype).category == Category::complex;
-  for (std::size_t i = 0; i < components; i += complex ? 2 : 1) {
-    items.push_back(complex ? fmt::format("complex({}, {})", python_real(reals[i]), python_real(reals[i + 1]))
-                            : python_real(reals[i]));
-  }
-  return "[" + join(items, ", ") + "]";
-}
-
-std::string hex_of(const std::vector<std::byte>& bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text;
-  text.reserve(2 * bytes.size());
-  for (const std::byte byte : bytes) {
-    text += kDigits[std::to_integer<std::size_t>(byte >> 4)];
-    text += kDigits[std::to_integer<std::size_t>(byte) & 15U];
-  }
+/// `torch.ops.aten.add.Tensor`
+std::string python_operator(const std::string& name) {
+  std::string text = "torch.ops";
+  for (const std::string& part :
+       split(replaced(name, "::", ".") + (name.find('.') == std::string::npos ? ".default" : ""), '.'))
+    text = is_python_keyword(part) ? fmt::format("getattr({}, \"{}\")", text, part) : fmt::format("{}.{}", text, part);
   return text;
 }
 
-std::string dense_tensor(const TensorSpec& spec, std::uint64_t seed, const std::string& device) {
-  const Geometry geometry = geometry_of(spec.shape, spec.layout);
-  std::vector<std::byte> storage(storage_bytes(spec));
-  const Mapping file = spec.fill == Fill::file ? map_file(spec.path) : Mapping();
-  fill_dense(spec, seed, file.bytes(), storage.data());
-  const bool quantized = info(spec.dtype).category == Category::quantized;
-  const std::string dtype = python_dtype(quantized ? info(spec.dtype).stored_as : spec.dtype);
-  std::string text =
-      geometry.storage_elements <= kMaxListedElements
-          ? fmt::format("torch.tensor({}, dtype={})", listed_elements(spec.dtype, storage), dtype)
-          : fmt::format("torch.frombuffer(bytearray.fromhex(\"{}\"), dtype={}).clone()", hex_of(storage), dtype);
-  if (device != "cpu") text += fmt::format(".to(\"{}\")", device);
-  if (quantized)
-    text = fmt::format("torch._make_per_tensor_quantized_tensor({}, {}, {})", text, python_real(spec.scale),
-                       spec.zero_point);
-  if (spec.layout == Layout::contiguous)
-    return spec.shape.size() == 1 ? text : fmt::format("{}.reshape({})", text, python_list(spec.shape));
-  return fmt::format("{}.as_strided({}, {}, {})", text, python_list(spec.shape), python_list(geometry.strides),
-                     geometry.offset);
-}
-
-std::string python_tensor(const TensorSpec& spec, std::uint64_t seed, const std::string& device) {
-  if (!is_sparse(spec.layout)) return dense_tensor(spec, seed, device);
-  Words arguments;
-  for (const TensorSpec& piece : sparse_pieces(spec, seed)) arguments.push_back(dense_tensor(piece, seed, device));
-  arguments.push_back(python_list(spec.shape));
-  if (spec.layout == Layout::csr) return fmt::format("torch.sparse_csr_tensor({})", join(arguments, ", "));
-  return fmt::format("torch.sparse_coo_tensor({})._coalesced_({})", join(arguments, ", "),
-                     spec.coalesced ? "True" : "False");
-}
-
-std::string python_integer(const Value& value, const std::string& type) {
-  const std::int64_t integer = value.number.exact.value_or(0);
-  if (type == "Generator") return fmt::format("torch.Generator().manual_seed({})", integer);
-  if (type == "int" || value.text.empty()) return std::to_string(integer);
-  if (type == "ScalarType") return python_dtype(static_cast<Dtype>(integer));
-  return value.text == "mkldnn" ? "torch._mkldnn" : "torch." + value.text;
-}
+/// What the script does to show the finding, besides making the calls.
+enum class Proof { none, growth, two_fills, changed_input };
 
 class ScriptWriter {
  public:
-  ScriptWriter(const Program& program, std::string device) : program_(program), device_(std::move(device)) {}
+  ScriptWriter(const Program& program, std::string device, Proof proof)
+      : program_(program), device_(std::move(device)), proof_(proof) {}
 
   /// The statements of one pass over the program.
   [[nodiscard]] Words statements() const {
@@ -121,26 +54,31 @@ class ScriptWriter {
       const Parameter& parameter = call.schema.arguments[i];
       const bool by_name = parameter.keyword_only || arguments.size() < i;
       if (call.values[i].kind == Value::Kind::omitted) continue;
+      Unwritten unwritten = Unwritten::none;
+      if (proof_ == Proof::two_fills) unwritten = is_pure_output(call, i) ? Unwritten::all : Unwritten::gaps;
       std::string text =
-          expression(call.values[i], base_type(parameter.type), seed_at(seed_at(program_.seed, step), i));
-      if (text.find("torch.tensor(") != std::string::npos || text.find("torch.frombuffer(") != std::string::npos) {
-        const std::string variable = fmt::format("{}_{}", parameter.name, step);
+          expression(call.values[i], base_type(parameter.type), seed_at(seed_at(program_.seed, step), i), unwritten);
+      bool holds_tensors = false;
+      for_each_tensor(call.values[i], [&](const TensorSpec&) { holds_tensors = true; });
+      if (holds_tensors) {
+        const std::string variable =
+            fmt::format("{}_{}", parameter.name == "result" ? "result_argument" : parameter.name, step);
         lines.push_back(fmt::format("{} = {}", variable, std::exchange(text, variable)));
       }
-      arguments.push_back(by_name ? fmt::format("**{{{}: {}}}", python_string(parameter.name), text) : text);
-      if (by_name && parameter.name != "from" && parameter.name != "lambda")
-        arguments.back() = parameter.name + "=" + text;
+      if (proof_ == Proof::changed_input && !parameter.written && base_type(parameter.type) == "Tensor")
+        lines.push_back(fmt::format("inputs.append(({0}, {1}, contents({1})))", python_string(parameter.name), text));
+      if (proof_ == Proof::two_fills && parameter.written) lines.push_back(fmt::format("outputs.append({})", text));
+      if (by_name)
+        text = is_python_keyword(parameter.name) ? fmt::format("**{{\"{}\": {}}}", parameter.name, text)
+                                                 : fmt::format("{}={}", parameter.name, text);
+      arguments.push_back(text);
     }
-    std::string name =
-        call.schema.name.find('.') == std::string::npos ? call.schema.name + ".default" : call.schema.name;
-    name.replace(name.find("::"), 2, ".");
-    const auto dot = name.rfind('.');
-    name = name.substr(dot + 1) == "from" ? fmt::format("getattr(torch.ops.{}, \"from\")", name.substr(0, dot))
-                                          : "torch.ops." + name;
-    lines.push_back(fmt::format("result_{} = {}({})", step, name, join(arguments, ", ")));
+    lines.push_back(fmt::format("result_{} = {}({})", step, python_operator(call.schema.name), join(arguments, ", ")));
+    if (proof_ == Proof::two_fills) lines.push_back(fmt::format("outputs.append(result_{})", step));
   }
 
-  [[nodiscard]] std::string expression(const Value& value, const std::string& type, std::uint64_t seed) const {
+  [[nodiscard]] std::string expression(const Value& value, const std::string& type, std::uint64_t seed,
+                                       Unwritten unwritten) const {
     switch (value.kind) {
       case Value::Kind::omitted:
       case Value::Kind::none: return "None";
@@ -152,12 +90,13 @@ class ScriptWriter {
       case Value::Kind::string:
         return type == "Device" ? "torch.device(" + python_string(value.text) + ")" : python_string(value.text);
       case Value::Kind::tensor:
-        return python_tensor(value.tensor, seed, device_) + (type == "Storage" ? ".untyped_storage()" : "");
+        return python_tensor(value.tensor, seed, device_, unwritten) + (type == "Storage" ? ".untyped_storage()" : "");
       case Value::Kind::reference: return reference(value);
       case Value::Kind::list: break;
     }
     Words items;
-    for (const Value& item : value.items) items.push_back(expression(item, type, seed_at(seed, items.size())));
+    for (const Value& item : value.items)
+      items.push_back(expression(item, type, seed_at(seed, items.size()), unwritten));
     return "[" + join(items, ", ") + "]";
   }
 
@@ -170,6 +109,7 @@ class ScriptWriter {
 
   const Program& program_;
   std::string device_;
+  Proof proof_;
 };
 
 constexpr const char* kLeakLoop = R"(def resident_bytes():
@@ -189,32 +129,111 @@ for call in range(1, 10001):
             print(f"  and {torch.cuda.memory_allocated()} bytes allocated on the GPU")
 )";
 
+constexpr const char* kLoadLibrary = R"(def load_library(path):
+    try:
+        torch.ops.load_library(path)
+    except OSError:  # it does not link what it uses, so that has to be global
+        for name in ("libc10.so", "libtorch_cpu.so", *torch.ops.loaded_libraries):
+            ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+        torch.ops.load_library(path)
+
+
+)";
+
+constexpr const char* kContents = R"(def contents(value):
+    if isinstance(value, (list, tuple)):
+        return "[" + ", ".join(map(contents, value)) + "]"
+    if not isinstance(value, torch.Tensor):
+        return repr(value)
+    if value.layout != torch.strided:
+        return contents(value._values() if value.is_sparse else value.values())
+    return repr((value.int_repr() if value.is_quantized else value).tolist())
+
+
+)";
+
+/// glibc's cache of small blocks does not fill them, and can be turned off only at start.
+constexpr const char* kWithoutMallocCache = R"(
+if "tcache_count=0" not in os.environ.get("GLIBC_TUNABLES", ""):  # so that malloc fills small blocks too
+    os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"})
+)";
+
+constexpr const char* kTwoFills = R"(seen = []
+for fill in (0x00, 0xFF):
+    ctypes.CDLL(None).mallopt(-6, 0x100 | (fill ^ 0xFF))  # M_PERTURB: malloc fills new memory with this byte
+    outputs = []
+    try:
+        run()
+    except RuntimeError as error:
+        outputs.append(error)
+    seen.append(contents(outputs))
+    print(f"with new memory full of {fill:#04x}: {seen[-1][:2000]}")
+if seen[0] != seen[1]:
+    sys.exit("the output depends on memory that was never written")
+print("the fill changed nothing here; valgrind may show the read")
+)";
+
+constexpr const char* kChangedInputs = R"(
+for name, value, before in inputs:
+    if contents(value) != before:
+        sys.exit(f"the input {name} changed from {before[:2000]} to {contents(value)[:2000]}")
+)";
+
+Proof proof_for(const Result& result) {
+  if (result.probe == "leak") return Proof::growth;
+  const FindingKind kind = result.findings.at(0).kind;
+  if (kind == FindingKind::uninitialized && result.device == "cpu") return Proof::two_fills;
+  return kind == FindingKind::input_modified ? Proof::changed_input : Proof::none;
+}
+
+std::string header(const Result& result, Proof proof) {
+  // Python takes `coding=` in the first two lines for the file's encoding, so those hold none of the user's text.
+  std::string text = "#!/usr/bin/env python3\n# Written by memprobe. It needs only PyTorch.\n";
+  for (const Finding& finding : result.findings)
+    text += printable(fmt::format("# {}: {}", name_of(finding.kind), finding.message)) + "\n";
+  text +=
+      printable(fmt::format("# Found with torch {} by: {}", result.torch, abbreviate(result.reproduce, 1000))) + "\n";
+  if (proof != Proof::none) return text;
+  return text + fmt::format("# A memory fault need not crash a plain run. To see it, run this script under {}.\n",
+                            result.device == "cpu" ? "valgrind"
+                                                   : "compute-sanitizer,\n# with PYTORCH_NO_CUDA_MEMORY_CACHING=1");
+}
+
+std::string imports(const Program& program, const Words& libraries, Proof proof) {
+  std::string text;
+  if (proof == Proof::two_fills || !libraries.empty()) text += "import ctypes\n";
+  if (proof == Proof::two_fills || proof == Proof::growth) text += "import os\n";
+  if (proof == Proof::two_fills || proof == Proof::changed_input) text += "import sys\n";
+  if (proof == Proof::two_fills) text += kWithoutMallocCache;
+  text += "\nimport torch\n\n\n";
+  if (proof == Proof::two_fills || proof == Proof::changed_input) text += kContents;
+  if (!libraries.empty()) text += kLoadLibrary;
+  for (const std::string& library : libraries) text += fmt::format("load_library({})\n", python_string(library));
+  const auto from_torchvision = std::find_if(program.calls.begin(), program.calls.end(), [](const Call& call) {
+    return call.schema.name.starts_with("torchvision::") || call.schema.name.starts_with("image::");
+  });
+  if (from_torchvision == program.calls.end()) return text;
+  if (libraries.empty()) return replaced(text, "import torch\n", "import torch\nimport torchvision  # noqa: F401\n");
+  // The user's library may be a build of torchvision, and then the installed one must stay out.
+  return text +
+         fmt::format("try:\n    {}\nexcept (AttributeError, RuntimeError):\n    import torchvision  # noqa: F401\n",
+                     python_operator(from_torchvision->schema.name));
+}
+
 }  // namespace
 
 std::string format_repro_script(const Program& program, const Result& result, const std::vector<std::string>& libraries,
                                 int threads) {
-  const bool leak = result.probe == "leak";
-  std::string script;
-  for (const Finding& finding : result.findings)
-    script += printable(fmt::format("# {}: {}", name_of(finding.kind), finding.message)) + "\n";
-  script +=
-      printable(fmt::format("# Found with torch {} by: {}", result.torch, abbreviate(result.reproduce, 1000))) + "\n";
-  script +=
-      fmt::format("# A memory fault need not crash a plain run. To see it, run this script under {}.\n",
-                  result.device == "cpu" ? "valgrind" : "compute-sanitizer,\n# with PYTORCH_NO_CUDA_MEMORY_CACHING=1");
-  script += leak ? "import os\n\nimport torch\n" : "import torch\n";
-  const auto uses_torchvision = [](const Call& call) {
-    return call.schema.name.starts_with("torchvision::") || call.schema.name.starts_with("image::");
-  };
-  if (std::any_of(program.calls.begin(), program.calls.end(), uses_torchvision))
-    script += "import torchvision  # noqa: F401\n";
-  script += "\n";
-  for (const std::string& library : libraries)
-    script += fmt::format("torch.ops.load_library({})\n", python_string(library));
-  script += fmt::format("torch.set_num_threads({})\ntorch.manual_seed({})\n\n", threads, program.seed);
-  const Words statements = ScriptWriter(program, result.device).statements();
-  if (leak) return script + "\ndef run():\n    " + join(statements, "\n    ") + "\n\n\n" + kLeakLoop;
-  return script + join(statements, "\n") + fmt::format("\nprint(result_{})\n", program.calls.size() - 1);
+  const Proof proof = proof_for(result);
+  Words statements = ScriptWriter(program, result.device, proof).statements();
+  statements.insert(statements.begin(), fmt::format("torch.manual_seed({})", program.seed));
+  const std::string start =
+      header(result, proof) + imports(program, libraries, proof) + fmt::format("torch.set_num_threads({})\n", threads);
+  if (proof == Proof::growth || proof == Proof::two_fills)
+    return start + "\n\ndef run():\n    " + join(statements, "\n    ") + "\n\n\n" +
+           (proof == Proof::growth ? kLeakLoop : kTwoFills);
+  if (proof == Proof::changed_input) return start + "inputs = []\n" + join(statements, "\n") + "\n" + kChangedInputs;
+  return start + join(statements, "\n") + fmt::format("\nprint(result_{})\n", program.calls.size() - 1);
 }
 
 }  // namespace memprobe

@@ -13,6 +13,8 @@ class Tally {
   explicit Tally(const Report& report) {
     for (const Result& result : report.results) {
       ++counts_.at(static_cast<std::size_t>(result.status));
+      unchecked_under_strict_ +=
+          result.strict && (result.status == Status::skip || result.status == Status::rejected) ? 1 : 0;
       cases_ += result.findings.empty() ? 1 : result.findings[0].count;
     }
   }
@@ -21,10 +23,14 @@ class Tally {
   /// More than the results when a sweep has folded some.
   [[nodiscard]] std::uint64_t cases() const { return cases_; }
 
+  /// The skipped and rejected results that `--strict` does not accept.
+  [[nodiscard]] std::uint64_t unchecked_under_strict() const { return unchecked_under_strict_; }
+
   /// A run in which nothing passed is never green.
   [[nodiscard]] Status status() const {
     if (count(Status::fail) != 0) return Status::fail;
-    return count(Status::error) == 0 && count(Status::pass) != 0 ? Status::pass : Status::error;
+    return count(Status::error) + unchecked_under_strict_ == 0 && count(Status::pass) != 0 ? Status::pass
+                                                                                           : Status::error;
   }
 
   [[nodiscard]] int exit_code() const {
@@ -35,6 +41,7 @@ class Tally {
  private:
   std::array<std::uint64_t, 5> counts_{};
   std::uint64_t cases_ = 0;
+  std::uint64_t unchecked_under_strict_ = 0;
 };
 
 }  // namespace memprobe

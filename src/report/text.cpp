@@ -229,6 +229,14 @@ std::string format_summary(const Report& report) {
     });
   };
   Words context;
+  const auto needs_attention = [](const Result& result) {
+    return result.status == Status::fail ||
+           (result.status == Status::error && result.obstacle != Obstacle::busy_machine);
+  };
+  // deploy/slurm/health-check looks for these words.
+  if (tally.count(Status::error) != 0 && !any_result(needs_attention))
+    context.emplace_back("only because the machine was busy");
+  if (tally.unchecked_under_strict() != 0) context.emplace_back("--strict accepts no skipped or rejected case");
   if (tally.cases() != report.results.size()) context.push_back(fmt::format("folded from {} cases", tally.cases()));
   if (!report.platform.torches.empty()) context.push_back("torch " + join(report.platform.torches, ", "));
   if (used("guard-pages")) context.emplace_back("guard pages");
@@ -242,8 +250,13 @@ std::string format_summary(const Report& report) {
   }
   if (used("guard-bands")) context.emplace_back("guard bands");
   if (used("process-watch") && !used("input-hash")) context.emplace_back("no memory checks");
-  if (any_result([](const Result& result) { return result.probe == "align" && result.device == "cpu"; }))
-    context.push_back("malloc from " + report.platform.malloc);
+  Words mallocs;
+  for (const Result& result : report.results) {
+    if (result.probe == "align" && !result.malloc.empty() &&
+        std::count(mallocs.begin(), mallocs.end(), result.malloc) == 0)
+      mallocs.push_back(result.malloc);
+  }
+  if (!mallocs.empty()) context.push_back("malloc from " + join(mallocs, " and "));
   if (!report.platform.preload.empty()) context.push_back("LD_PRELOAD=" + report.platform.preload);
   return printable(fmt::format("{} in {:.{}f} s{}", join(counts, ", "), report.duration_seconds,
                                report.duration_seconds < 0.1 ? 3 : 1,

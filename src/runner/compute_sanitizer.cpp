@@ -1,16 +1,13 @@
-#include "runner/compute_sanitizer.h"
+// The detectors for a GPU: NVIDIA's compute-sanitizer, and the weaker checks that need no tool.
 
 #include <fmt/format.h>
 
-#include "core/errors.h"
 #include "core/names.h"
-#include "probes/sanitizer_log.h"
-#include "runner/library_cache.h"
+#include "runner/detectors.h"
+#include "runner/sanitizer_task.h"
 
 namespace memprobe {
 namespace {
-
-constexpr std::size_t kMaxLogBytes = std::size_t{64} << 20U;
 
 std::optional<std::string> find_sanitizer(const TorchInstall& torch) {
   Words places{"compute-sanitizer", environment_variable("CUDA_HOME") + "/bin/compute-sanitizer",
@@ -27,12 +24,12 @@ std::optional<std::string> find_sanitizer(const TorchInstall& torch) {
 }
 
 /// Only flags that keep their form from CUDA 11 to 13.
-Words sanitizer_command(const std::string& program, SanitizerTool tool, const std::string& log_path) {
+Words sanitizer_command(const std::string& program, SanitizerTool tool) {
   Words command{program,
                 "--tool",
                 name_of(tool),
                 "--log-file",
-                replaced(log_path, "%", "%%"),
+                fmt::format("{}/{}", kToolFolder, SanitizerTask::kLogName),
                 "--target-processes",
                 "application-only",
                 "--launch-timeout",
@@ -43,88 +40,91 @@ Words sanitizer_command(const std::string& program, SanitizerTool tool, const st
   return command;
 }
 
-bool went_well(const Observation& seen) {
-  const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
-  return seen.ending == Ending::finished && evidence != nullptr && !evidence->device_error;
-}
+class GuardBandDetector : public Detector {
+ public:
+  /// Kernels are loaded on first use. The allowance is for the driver, NVIDIA's libraries and their kernels.
+  explicit GuardBandDetector(std::size_t batch_size = 1)
+      : Detector({.checks = {"guard-bands", "device-errors", "input-hash"},
+                  .slowdown = 12,
+                  .allowance_bytes = 8192 * kMiB,
+                  .slow_to_start = true,
+                  .batch_size = batch_size}) {}
 
-std::string excerpt(const std::string& text) {
-  return trim(text).empty() ? "it wrote nothing" : "it wrote:\n" + abbreviate(trim(text), 2000);
-}
+  void watch_calls(WorkerSpec& spec, TorchEnvironment& /*torch*/) override {
+    spec.setup.guard_bands = true;
+    spec.environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "";
+  }
+
+  /// The allocator keeps no statistics unless it caches.
+  void count_bytes(WorkerSpec& spec, TorchEnvironment& /*torch*/) override {
+    add_guard_heap(spec);
+    spec.environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "";
+  }
+};
+
+class ComputeSanitizer final : public GuardBandDetector {
+ public:
+  explicit ComputeSanitizer(SanitizerTool tool) : GuardBandDetector(64), tool_(tool) {}
+
+  std::unique_ptr<Task> start(std::deque<Attempt>& queue, WorkerSpec spec, TorchEnvironment& torch,
+                              WorkerPool& pool) override {
+    if (queue.front().without_tool) return Detector::start(queue, spec, torch, pool);
+    const SanitizerTool tool = tool_of(queue.front());
+    const auto program = find_sanitizer(torch.install());
+    if (!program) {
+      unusable_[tool] =
+          "compute-sanitizer is not on the PATH, in CUDA_HOME or beside torch; install NVIDIA's "
+          "nvidia-cuda-sanitizer-api or the CUDA Toolkit";
+    }
+    spec.tool = sanitizer_command(program.value_or(""), tool);
+    spec.connects_by_name = true;
+    spec.setup.forks = false;
+    // With caching, tensors share segments and an overrun stays inside one.
+    spec.environment = {
+        {"PYTORCH_NO_CUDA_MEMORY_CACHING", "1"}, {"PYTORCH_CUDA_ALLOC_CONF", ""}, {"PYTORCH_ALLOC_CONF", ""}};
+    std::vector<Attempt> batch;
+    do {
+      batch.push_back(std::move(queue.front()));
+      queue.pop_front();
+    } while (!queue.empty() && can_join(queue.front(), tool));
+    return std::make_unique<SanitizerTask>(std::move(batch), std::move(spec), tool, pool.symbolizer(), unusable_[tool]);
+  }
+
+  /// Where the sanitizer cannot vouch for a case, the weaker checks may still find a fault, but cannot give a pass.
+  [[nodiscard]] std::optional<Attempt> follow_up(const Attempt& first, const Observation& seen,
+                                                 int done) const override {
+    if (done != 0 || !seen.unproven) return std::nullopt;
+    Attempt weaker = first;
+    weaker.without_tool = true;
+    return weaker;
+  }
+
+  void merge(const Attempt& /*follow_up*/, Observation&& more, Observation& seen) const override {
+    more.unproven = {
+        Obstacle::detector_failed,
+        "the weaker checks (guard bands, device errors, the judge) found nothing; give --sanitizer none to accept them "
+        "alone. " +
+            seen.unproven->reason};
+    seen = std::move(more);
+  }
+
+ private:
+  [[nodiscard]] SanitizerTool tool_of(const Attempt& attempt) const { return attempt.planned->tool.value_or(tool_); }
+
+  [[nodiscard]] bool can_join(const Attempt& attempt, SanitizerTool tool) const {
+    return std::holds_alternative<OperatorRequest>(attempt.work) && !attempt.fresh_process && !attempt.without_tool &&
+           tool_of(attempt) == tool;
+  }
+
+  SanitizerTool tool_;
+  std::map<SanitizerTool, std::string> unusable_;
+};
 
 }  // namespace
 
-std::optional<std::vector<ComputeSanitizer::Sanitized>> ComputeSanitizer::run_together(
-    std::span<const Case* const> cases, WorkerSpec spec, const std::string& program) {
-  const SanitizerTool tool = cases[0]->tool.value_or(settings_.tool);
-  const TemporaryFolder folder(temporary_path() / "memprobe-");
-  const std::string log_path = folder.path() / "log";
-  const auto read_log = [&] { return read_file(log_path, kMaxLogBytes).value_or(""); };
-  const auto all_blocked = [&](const std::string& obstacle) {
-    return std::vector<Sanitized>(cases.size(), {std::nullopt, obstacle});
-  };
-  spec.wrapper = sanitizer_command(program, tool, log_path);
-  spec.environment["TMPDIR"] = folder.path();
-
-  std::vector<Sanitized> all;
-  bool finished = true;
-  try {
-    Worker worker(spec, symbolizer_);
-    for (std::size_t i = 0; i < cases.size() && finished; ++i) {
-      auto request = std::get<OperatorRequest>(cases[i]->work);
-      request.trace = cases.size() == 1;
-      all.push_back({worker.run(request, limits_for(*cases[i], settings_)), ""});
-      all.back().seen->sanitizer = "compute-sanitizer:" + name_of(tool);
-      finished = went_well(*all.back().seen);
-    }
-    const bool proved = !finished || std::holds_alternative<ProofRan>(worker.run(ProofRequest{tool}, {}).evidence);
-    worker.close();
-    if (!proved) throw CannotCheck("the kernel that proves it could not be run");
-  } catch (const CannotCheck& error) {
-    return all_blocked(unusable_[tool] = fmt::format("compute-sanitizer could not attach ({}); {}", error.what(),
-                                                     excerpt(read_log())));
-  }
-
-  const std::string text = read_log();
-  const SanitizerLog log = parse_sanitizer_log(text, all[0].seen->output_names);
-  if (finished && log.findings.empty() && (!log.saw_proof || log.never_attached)) {
-    return all_blocked(unusable_[tool] =
-                           "compute-sanitizer did not report the fault that was planted to prove it; " + excerpt(text));
-  }
-  const bool amiss = !finished || !log.findings.empty() || !log.unexplained.empty();
-  if (amiss && cases.size() > 1) return std::nullopt;
-  Observation& first = *all[0].seen;
-  first.device_findings = log.findings;
-  if (log.findings.empty() && finished && !log.unexplained.empty()) {
-    first.evidence = Trouble{"compute-sanitizer's output was not understood, or says that a launch went unchecked; " +
-                             excerpt(log.unexplained)};
-  }
-  if (!amiss && !log.has_summary) return all_blocked("compute-sanitizer ended without its summary; " + excerpt(text));
-  return all;
-}
-
-std::vector<ComputeSanitizer::Sanitized> ComputeSanitizer::run(std::span<const Case* const> cases, WorkerSpec spec,
-                                                               const TorchInstall& torch) {
-  const SanitizerTool tool = cases[0]->tool.value_or(settings_.tool);
-  const auto program = find_sanitizer(torch);
-  if (!program)
-    unusable_[tool] =
-        "compute-sanitizer is not on the PATH, in CUDA_HOME or beside torch; install NVIDIA's "
-        "nvidia-cuda-sanitizer-api or the CUDA Toolkit";
-  if (const auto known = unusable_.find(tool); known != unusable_.end())
-    return {cases.size(), {std::nullopt, known->second}};
-  // With caching, tensors share segments and an overrun stays inside one.
-  spec.environment = {
-      {"PYTORCH_NO_CUDA_MEMORY_CACHING", "1"}, {"PYTORCH_CUDA_ALLOC_CONF", ""}, {"PYTORCH_ALLOC_CONF", ""}};
-  spec.setup.forks = false;
-  spec.setup.guard_bands = false;
-  const bool one_tool =
-      std::all_of(cases.begin(), cases.end(), [&](const Case* planned) { return planned->tool == cases[0]->tool; });
-  if (auto together = one_tool ? run_together(cases, spec, program.value_or("")) : std::nullopt)
-    return std::move(*together);
-  std::vector<Sanitized> all = run(cases.first(cases.size() / 2), spec, torch);
-  for (Sanitized& later : run(cases.subspan(cases.size() / 2), spec, torch)) all.push_back(std::move(later));
-  return all;
+std::unique_ptr<Detector> make_guard_band_detector() { return std::make_unique<GuardBandDetector>(); }
+std::unique_ptr<Detector> make_compute_sanitizer(SanitizerTool tool) {
+  return std::make_unique<ComputeSanitizer>(tool);
 }
 
 }  // namespace memprobe

@@ -7,34 +7,34 @@
 #include "core/errors.h"
 #include "core/numbers.h"
 #include "probes/diagnose.h"
-#include "runner/worker.h"
+#include "runner/worker_handle.h"
 
 namespace memprobe {
 namespace {
 
 std::vector<GpuInfo> ask_driver(Symbolizer& symbolizer) {
-  Worker worker({}, symbolizer);
+  WorkerHandle worker({}, symbolizer);
   const Observation seen = worker.run(ListGpusRequest{}, {.timeout_seconds = 120});
   if (const auto* list = std::get_if<GpuList>(&seen.evidence)) return list->gpus;
-  if (const auto* trouble = std::get_if<Trouble>(&seen.evidence)) throw CannotCheck(trouble->reason);
-  throw CannotCheck(fmt::format("the CUDA driver does not start: the process that loaded it {}{}",
-                                seen.ending == Ending::died ? describe_wait_status(seen.wait_status) : "hung",
-                                last_words(seen.output_tail)));
+  if (const auto* trouble = std::get_if<Trouble>(&seen.evidence)) throw CannotCheck(*trouble);
+  throw CannotCheck("the CUDA driver does not start: the process " + describe_ending(seen, "while it loaded it"));
 }
 
 }  // namespace
 
 Devices find_devices(const Words& asked, Symbolizer& symbolizer) {
   Devices devices;
-  std::string obstacle;
+  std::optional<Trouble> obstacle;
   try {
     if (asked != Words{"cpu"}) devices.visible = ask_driver(symbolizer);
   } catch (const CannotCheck& error) {
-    obstacle = error.what();
+    obstacle = error.trouble();
   }
   const auto add = [&](const Device& device) {
     const auto same = [&](const Device& other) { return other.name == device.name; };
-    if (std::none_of(devices.chosen.begin(), devices.chosen.end(), same)) devices.chosen.push_back(device);
+    const auto known = std::find_if(devices.chosen.begin(), devices.chosen.end(), same);
+    if (known == devices.chosen.end()) return devices.chosen.push_back(device);
+    known->named_by_index = known->named_by_index || device.named_by_index;
   };
   for (const std::string& name : asked) {
     bool found = name == "cpu";
@@ -42,14 +42,13 @@ Devices find_devices(const Words& asked, Symbolizer& symbolizer) {
     for (const GpuInfo& gpu : devices.visible) {
       const std::string own_name = fmt::format("cuda:{}", gpu.index);
       if (name != "cuda" && name != own_name) continue;
-      add({own_name, gpu.index});
+      add({own_name, gpu.index, std::nullopt, name != "cuda"});
       found = true;
     }
-    if (!found)
-      add({name, 0,
-           obstacle.empty() ? fmt::format("there is no {}: the driver sees {}, numbered from 0", name,
-                                          counted(devices.visible.size(), "GPU"))
-                            : obstacle});
+    if (found) continue;
+    const Trouble missing{Obstacle::no_gpu, fmt::format("there is no {}: the driver sees {}, numbered from 0", name,
+                                                        counted(devices.visible.size(), "GPU"))};
+    add({name, 0, obstacle.value_or(missing), name != "cuda"});
   }
   return devices;
 }

@@ -14,7 +14,8 @@ namespace memprobe {
 struct Device {
   std::string name;
   std::optional<int> gpu;
-  std::string obstacle;
+  std::optional<Trouble> obstacle;
+  bool named_by_index = false;
 };
 
 struct Devices {

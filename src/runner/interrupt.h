@@ -1,6 +1,6 @@
 #pragma once
 
-// Ctrl-C, SIGTERM and SIGHUP become an exception in whichever thread waits for a process, so that destructors end
+// Ctrl-C, SIGTERM and SIGHUP become an exception wherever the supervisor waits, so that destructors end
 // every child and remove every temporary file.
 
 #include <exception>
@@ -11,7 +11,7 @@ struct Interrupted : std::exception {
   [[nodiscard]] const char* what() const noexcept override { return "interrupted"; }
 };
 
-/// Call once, before any thread starts. Under nohup, SIGHUP stays ignored.
+/// Call once. Under nohup, SIGHUP stays ignored.
 void catch_interrupts();
 
 /// Becomes readable, and stays so, once a signal has come.

@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
@@ -19,6 +20,9 @@ namespace memprobe {
 namespace {
 
 constexpr double kCompileSeconds = 900;
+
+/// The worker has loaded these before it loads the library, so they are linked by name and with no path.
+constexpr std::array kLinkFlags{"-Wl,--no-as-needed", "-ltorch_cpu", "-lc10"};
 
 class Recipe {
  public:
@@ -40,7 +44,8 @@ class Recipe {
     for (const std::string& input : inputs) identity += map_file(shared_path(input)).text();
     std::string version = torch_.version;
     std::replace(version.begin(), version.end(), '/', '_');
-    return fmt::format("{}-{}-{:016x}.so", name_, version, stable_hash(identity + join(flags(), " ")));
+    return fmt::format("{}-{}-{:016x}.so", name_, version,
+                       stable_hash(identity + join(flags(), " ") + join({kLinkFlags.begin(), kLinkFlags.end()}, " ")));
   }
 
   void compile(const fs::path& output) const {
@@ -64,18 +69,18 @@ class Recipe {
     // The time goes into LibTorch's headers, so all sources form one translation unit.
     for (std::size_t i = 0; i + 1 < sources_.size(); ++i)
       command.insert(command.end(), {"-include", shared_path(sources_[i])});
-    command.insert(command.end(), {shared_path(sources_.back()), "-o", output});
+    command.insert(command.end(), {shared_path(sources_.back()), "-o", output, "-L", torch_.root / "lib"});
+    command.insert(command.end(), kLinkFlags.begin(), kLinkFlags.end());
     const Finished finished = run_to_end(
         {.arguments = command, .environment = {{"TMPDIR", output.parent_path()}, {"LD_PRELOAD", ""}}}, kCompileSeconds);
     if (finished.succeeded) return;
     const auto error = finished.output.rfind('\n', finished.output.find("error"));
     throw CannotCheck(
-        fmt::format("the {} for torch {} did not build: {}", name_, torch_.version,
+        fmt::format("the {} for torch {} in {} did not build: {}", name_, torch_.version, quote(torch_.root.string()),
                     abbreviate(trim(finished.output.substr(error == std::string::npos ? 0 : error)), 1000)));
   }
 
  private:
-  /// No library is linked: the worker has loaded LibTorch before it loads this.
   [[nodiscard]] Words flags() const {
     const Words parts = split(torch_.version, '.');
     const auto number = [&](std::size_t i) { return i < parts.size() ? read_integer(parts[i]).value_or(99) : 99; };

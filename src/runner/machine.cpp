@@ -98,6 +98,12 @@ std::uint64_t free_memory_bytes(const std::string& root) {
   return least;
 }
 
+std::optional<std::uint64_t> small_stack_limit_bytes() {
+  rlimit limit{};
+  return getrlimit(RLIMIT_STACK, &limit) == 0 && limit.rlim_cur < 8 * kMiB ? std::optional(limit.rlim_cur)
+                                                                           : std::nullopt;
+}
+
 std::optional<std::uint64_t> address_space_limit_bytes() {
   rlimit limit{};
   return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? std::optional(limit.rlim_cur)

@@ -48,9 +48,19 @@ std::vector<char*> c_strings(Words& words) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   for (const int number : {SIGINT, SIGTERM, SIGPIPE, SIGCHLD}) std::signal(number, SIG_DFL);
+  // A fault whose signal is blocked kills the process without running its handler.
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
   std::signal(SIGTTOU, SIG_IGN);  // its group is not the terminal's, and may still write there
   const auto count = static_cast<int>(sources.size());
-  for (int& source : sources) source = fcntl(source, F_DUPFD_CLOEXEC, count);
+  for (int& source : sources) {
+    const int output = sources[STDERR_FILENO];
+    source = fcntl(source, F_DUPFD_CLOEXEC, count);
+    if (source >= 0) continue;
+    write_all(output, "there are too many open files; raise ulimit -n\n");
+    _exit(127);
+  }
   for (int target = 0; target < count; ++target) dup2(sources[static_cast<std::size_t>(target)], target);
   execve(program, arguments, environment);
   write_all(STDERR_FILENO, "it could not be executed\n");
@@ -75,6 +85,27 @@ Clock::time_point seconds_from_now(double seconds) {
 
 double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
+void Wakeup::add(const Wakeup& other) {
+  fds.insert(fds.end(), other.fds.begin(), other.fds.end());
+  deadline = std::min(deadline, other.deadline);
+}
+
+void wait_for(const Wakeup& wakeup) {
+  std::vector<pollfd> watched{{interrupt_fd(), POLLIN, 0}};
+  for (const int fd : wakeup.fds) {
+    if (fd >= 0) watched.push_back({fd, POLLIN, 0});
+  }
+  const auto left = std::min(wakeup.deadline, seconds_from_now(60)) - Clock::now();
+  const auto milliseconds = static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(left).count());
+  poll(watched.data(), watched.size(), std::max(milliseconds, 0));
+  throw_if_interrupted();
+}
+
+bool is_readable(int fd) {
+  pollfd watched{fd, POLLIN, 0};
+  return poll(&watched, 1, 0) > 0;
+}
+
 Process::Process(const Command& command) : grace_seconds_(command.grace_seconds) {
   const auto program = find_program(command.arguments.at(0));
   if (!program) throw CannotCheck("there is no program " + quote(command.arguments[0]));
@@ -84,6 +115,7 @@ Process::Process(const Command& command) : grace_seconds_(command.grace_seconds)
   const UniqueFd write_end(ends[1]);
   fcntl(output_.get(), F_SETFL, O_NONBLOCK);
   const UniqueFd nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!nothing) throw CannotCheck(with_errno("cannot open /dev/null", errno));
   const int output = command.output_to_stderr ? STDERR_FILENO : write_end.get();
   std::vector<int> sources{nothing.get(), output, output};
   sources.insert(sources.end(), command.descriptors.begin(), command.descriptors.end());
@@ -94,7 +126,7 @@ Process::Process(const Command& command) : grace_seconds_(command.grace_seconds)
 
   prctl(PR_SET_CHILD_SUBREAPER, 1);  // orphans of the group come here, to be reaped with it
   pid_ = spawn(command, program->c_str(), argument_pointers.data(), environment_pointers.data(), sources);
-  if (pid_ < 0) throw CannotCheck(with_errno("cannot start a process", errno));
+  if (pid_ < 0) throw CannotCheck(Obstacle::busy_machine, with_errno("cannot start a process", errno));
   setpgid(pid_, pid_);
 }
 
@@ -129,26 +161,16 @@ bool Process::read_output() {
   return true;
 }
 
-std::optional<std::size_t> Process::wait_readable(const std::vector<int>& fds, Clock::time_point deadline) {
-  for (;;) {
-    std::vector<pollfd> watched;
-    watched.reserve(fds.size() + 2);
-    for (const int fd : fds) watched.push_back({fd, POLLIN, 0});
-    watched.push_back({interrupt_fd(), POLLIN, 0});
-    watched.push_back({output_.get(), POLLIN, 0});
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
-    poll(watched.data(), watched.size(), static_cast<int>(std::clamp<decltype(left + 0)>(left, 0, 60'000)));
-    throw_if_interrupted();
-    if (watched.back().revents != 0) read_output();
-    for (std::size_t i = 0; i < fds.size(); ++i) {
-      if (watched[i].revents != 0) return i;
-    }
-    if (Clock::now() >= deadline) return std::nullopt;
-  }
+std::optional<int> Process::exit_status() {
+  if (!wait_status_) reap(WNOHANG);
+  return wait_status_;
 }
 
 std::optional<int> Process::wait_exit(Clock::time_point deadline) {
-  while (!wait_status_ && !reap(WNOHANG) && Clock::now() < deadline) wait_readable({}, seconds_from_now(0.002));
+  while (!exit_status() && Clock::now() < deadline) {
+    wait_for({{output_fd()}, seconds_from_now(0.002)});
+    read_output();
+  }
   return wait_status_;
 }
 
@@ -169,8 +191,9 @@ Finished run_to_end(Command command, double timeout_seconds) {
   if (!answer) throw CannotCheck(with_errno("cannot make a file in memory", errno));
   command.descriptors = {answer.get()};
   Process process(command);
-  const bool succeeded = process.wait_exit(seconds_from_now(timeout_seconds)) == 0;
-  return {succeeded, read_file("/proc/self/fd/" + std::to_string(answer.get())).value_or(""), process.take_output()};
+  const auto status = process.wait_exit(seconds_from_now(timeout_seconds));
+  return {status == 0, status, read_file("/proc/self/fd/" + std::to_string(answer.get())).value_or(""),
+          process.take_output()};
 }
 
 std::optional<std::string> find_program(const std::string& name) {

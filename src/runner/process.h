@@ -20,6 +20,26 @@ using Clock = std::chrono::steady_clock;
 Clock::time_point seconds_from_now(double seconds);
 double seconds_since(Clock::time_point start);
 
+/// What something that is under way waits for: one of the descriptors to be readable, or the deadline.
+struct Wakeup {
+  std::vector<int> fds;  ///< negative ones are passed over
+  Clock::time_point deadline = Clock::time_point::max();
+
+  void add(const Wakeup& other);
+};
+
+/// The supervisor's only poll. It may return early. Throws Interrupted.
+void wait_for(const Wakeup& wakeup);
+bool is_readable(int fd);
+
+/// Waits for something that has a `wakeup()`, and an `advance()` that returns a value once it is done.
+template <typename Activity>
+auto wait_until_done(Activity& activity) {
+  for (;; wait_for(activity.wakeup())) {
+    if (auto result = activity.advance()) return *std::move(result);
+  }
+}
+
 struct Command {
   Words arguments;
   std::map<std::string, std::string> environment;  ///< on top of memprobe's own; an empty value unsets
@@ -30,7 +50,7 @@ struct Command {
 };
 
 /// A child in a process group of its own. Destroying it ends and reaps the whole group. The kernel ends the child when
-/// the thread that started it exits.
+/// the supervisor dies.
 class Process {
  public:
   /// Throws CannotCheck when the program cannot be started.
@@ -41,9 +61,13 @@ class Process {
 
   [[nodiscard]] pid_t pid() const { return pid_; }
 
-  /// Waits until one of `fds` is readable, and returns its position; none at the deadline. Meanwhile it drains the
-  /// child's output. Negative descriptors are passed over. Throws Interrupted.
-  std::optional<std::size_t> wait_readable(const std::vector<int>& fds, Clock::time_point deadline);
+  /// Readable when the child has printed something. It blocks unless `read_output` drains that.
+  [[nodiscard]] int output_fd() const { return output_.get(); }
+  /// Says whether there was anything to read.
+  bool read_output();
+
+  /// The wait status, or none while it runs.
+  std::optional<int> exit_status();
   /// The wait status, or none at the deadline. Throws Interrupted.
   std::optional<int> wait_exit(Clock::time_point deadline);
 
@@ -54,8 +78,6 @@ class Process {
 
  private:
   bool reap(int flags);
-  /// Says whether there was anything to read.
-  bool read_output();
 
   pid_t pid_ = 0;
   double grace_seconds_;
@@ -66,7 +88,8 @@ class Process {
 
 struct Finished {
   bool succeeded = false;
-  std::string answer;  ///< what it wrote to descriptor 3
+  std::optional<int> wait_status;  ///< none when it passed the timeout
+  std::string answer;              ///< what it wrote to descriptor 3
   std::string output;
 };
 

@@ -6,14 +6,9 @@
 #include "core/errors.h"
 #include "core/names.h"
 #include "core/shape.h"
-#include "os/channel.h"
-#include "probes/diagnose.h"
-#include "runner/process.h"
 
 namespace memprobe {
 namespace {
-
-constexpr double kImportSeconds = 300;
 
 Json to_json(const BatchNode& node) {
   Json object{{"kind", node.kind}, {"key", node.key}, {"children", Json::array()}};
@@ -38,12 +33,11 @@ BatchView to_view(const Json& node) {
   return view;
 }
 
-/// None for the message that says the pin function is about to be called.
-std::optional<Evidence> to_evidence(const std::string& message) {
+Message decode_reply(std::string_view message) {
   try {
     const Json reply = Json::parse(message);
-    if (reply.contains("started")) return std::nullopt;
-    if (reply.contains("trouble")) return Trouble{reply.at("trouble")};
+    if (reply.contains("started")) return Heartbeat{};
+    if (reply.contains("trouble")) return Trouble{Obstacle::failed, reply.at("trouble")};
     BatchEvidence evidence{to_view(reply.at("before")), to_view(reply.at("after"))};
     if (reply.contains("thrown")) evidence.thrown = reply.at("thrown").get<std::string>();
     return evidence;
@@ -52,42 +46,49 @@ std::optional<Evidence> to_evidence(const std::string& message) {
   }
 }
 
+class BatchTask final : public Task {
+ public:
+  BatchTask(Command command, const BatchRequest& request, const Limits& limits, bool on_gpu, Symbolizer& symbolizer)
+      : on_gpu_(on_gpu) {
+    auto [ours, theirs] = socket_pair(SOCK_STREAM);
+    command.descriptors = {theirs.get()};
+    target_ = {python_.emplace(command).pid(), Channel(std::move(ours)), {}, decode_reply};
+    theirs = {};
+    static_cast<void>(
+        target_.channel.send(to_json(request.batch).dump(-1, ' ', false, Json::error_handler_t::replace)));
+    watch_.emplace(*python_, target_, -1, limits, symbolizer);
+  }
+
+  [[nodiscard]] Wakeup wakeup() const override { return watch_->wakeup(); }
+
+  std::optional<std::vector<Observation>> advance() override {
+    auto seen = watch_->advance();
+    if (!seen) return std::nullopt;
+    seen->wait_status = python_->end();
+    seen->output_tail = python_->take_output();
+    if (auto* batch = std::get_if<BatchEvidence>(&seen->evidence)) batch->really_pinned = on_gpu_;
+    return std::vector{std::move(*seen)};
+  }
+
+ private:
+  bool on_gpu_;
+  std::optional<Process> python_;
+  CaseProcess target_;
+  std::optional<ProcessWatch> watch_;
+};
+
 }  // namespace
 
-Observation run_batch(const BatchRequest& request, const TorchInstall& torch, std::optional<int> gpu,
-                      double timeout_seconds) {
+std::unique_ptr<Task> start_batch(const BatchRequest& request, const Limits& limits, const TorchInstall& torch,
+                                  std::optional<int> gpu, Symbolizer& symbolizer) {
   if (torch.python.empty())
     throw CannotCheck(
+        Obstacle::unsuited_torch,
         "pinning a batch is Python code, and an unpacked LibTorch has no Python; give --torch an environment");
-  auto [ours, theirs] = socket_pair(SOCK_STREAM);
-  Channel channel(std::move(ours));
-  Process python({.arguments = {torch.python, shared_path("worker/pin_batch.py"), request.function,
-                                torch.root.parent_path(), std::to_string(gpu.value_or(-1))},
-                  .descriptors = {theirs.get()}});
-  theirs = {};
-  static_cast<void>(channel.send(to_json(request.batch).dump(-1, ' ', false, Json::error_handler_t::replace)));
-
-  Observation seen;
-  bool started = false;
-  auto deadline = seconds_from_now(kImportSeconds);
-  while (python.wait_readable({channel.fd()}, deadline) && channel.read_available()) {
-    while (const auto message = channel.next()) {
-      if (auto evidence = to_evidence(*message)) {
-        seen.evidence = std::move(*evidence);
-        if (auto* batch = std::get_if<BatchEvidence>(&seen.evidence)) batch->really_pinned = gpu.has_value();
-        return seen;
-      }
-      started = true;
-      deadline = seconds_from_now(timeout_seconds);
-    }
-  }
-  const auto status = python.wait_exit(std::min(deadline, seconds_from_now(10)));
-  seen.ending = status ? Ending::died : Ending::timed_out;
-  seen.wait_status = status.value_or(0);
-  seen.output_tail = python.take_output();
-  if (started) return seen;
-  throw CannotCheck("Python " + (status ? describe_wait_status(*status) : "hung") +
-                    " before it called the pin function" + last_words(seen.output_tail));
+  const Command command{.arguments = {torch.python, shared_path("worker/pin_batch.py"), request.function,
+                                      torch.root.parent_path(), std::to_string(gpu.value_or(-1))}};
+  // Importing torch takes more memory than most batches do, so only the time is limited.
+  return std::make_unique<BatchTask>(command, request, Limits{limits.timeout_seconds}, gpu.has_value(), symbolizer);
 }
 
 }  // namespace memprobe

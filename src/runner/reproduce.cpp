@@ -24,7 +24,8 @@ std::string reproduce_command(const Outcome& outcome, const RunOptions& options,
     if (options.sanitizer == Sanitizer::none || options.sanitizer == Sanitizer::valgrind ||
         options.sanitizer == Sanitizer::asan)
       add("--sanitizer", name_of(options.sanitizer));
-    if (options.tool != SanitizerTool::memcheck) add("--sanitizer", "compute-sanitizer:" + name_of(options.tool));
+    if (options.tool != SanitizerTool::memcheck && result.device != "cpu")
+      add("--sanitizer", "compute-sanitizer:" + name_of(options.tool));
     if (options.threads != 1) add("--threads", std::to_string(options.threads));
     add("--seed", std::to_string(options.seed));
   }

@@ -31,7 +31,10 @@ struct RunOptions {
   std::uint64_t sweep = 0;
   bool shrink = false;
   bool may_install_torch = true;
-  bool in_plan = false;  ///< it is one line of many, and does not speak for the platform
+  bool strict = false;
+  bool names_a_gpu = false;  ///< `--device` has `cuda` or `cuda:N`, and not just `all`
+  Need torch_need = Need::usual;
+  Need gpu_need = Need::usual;  ///< one that is named by its index is never optional
 };
 
 /// Turns a probe's own options into cases for one LibTorch. Throws UsageError.

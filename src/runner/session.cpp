@@ -6,24 +6,28 @@
 #include "core/numbers.h"
 #include "os/loaded_malloc.h"
 #include "probes/verdict.h"
+#include "runner/detectors.h"
 #include "runner/machine.h"
 #include "runner/reproduce.h"
 
 namespace memprobe {
 namespace {
 
-using Benches = std::vector<std::unique_ptr<Bench>>;
+/// One LibTorch on one device, and the workers that run cases on it.
+struct Target {
+  Target(const std::string& path, SharedWorkers& shared, const RunOptions& options, std::optional<int> gpu)
+      : torch_path(path),
+        torch(path, options.libraries, options.may_install_torch, shared.libraries),
+        detector(make_detector(options, gpu.has_value())),
+        runner(torch, *detector, shared, job_count(options), options.threads, gpu) {}
 
-HeapWatch watch_of(Sanitizer sanitizer) {
-  switch (sanitizer) {
-    case Sanitizer::none: return HeapWatch::none;
-    case Sanitizer::valgrind: return HeapWatch::valgrind;
-    case Sanitizer::asan: return HeapWatch::asan;
-    default: return HeapWatch::guard;
-  }
-}
+  std::string torch_path;
+  TorchEnvironment torch;
+  std::unique_ptr<Detector> detector;
+  WorkerRunner runner;
+};
 
-Settings settings_of(const RunOptions& options, std::optional<int> gpu) {
+Settings settings_of(const RunOptions& options, const Device& device) {
   return {.seed = options.seed,
           .max_memory_bytes =
               options.max_memory_bytes ? *options.max_memory_bytes : free_memory_bytes() / 2 / job_count(options),
@@ -31,33 +35,34 @@ Settings settings_of(const RunOptions& options, std::optional<int> gpu) {
           .timeout_seconds = options.timeout_seconds,
           .expect = options.expect,
           .ignore = options.ignore,
-          .gpu = gpu,
+          .gpu = device.gpu,
           .tool = options.tool,
-          .watch = gpu ? HeapWatch::none : watch_of(options.sanitizer)};
+          .torch_need = options.torch_need,
+          .gpu_need = std::max(options.gpu_need, device.named_by_index ? Need::usual : Need::optional)};
 }
 
-Benches benches_for(const RunOptions& options, const Settings& settings, Workshop& workshop) {
-  Benches benches;
+std::deque<Target> targets_for(const RunOptions& options, const Settings& settings, SharedWorkers& shared) {
+  std::deque<Target> targets;
   for (const std::string& path : or_default<std::string>(options.torches, ""))
-    benches.push_back(std::make_unique<Bench>(path, workshop, options, settings));
-  return benches;
+    targets.emplace_back(path, shared, options, settings.gpu);
+  return targets;
 }
 
-Catalog refusing_catalog(const std::string& reason) {
-  return [reason](const std::string&) -> Description { throw CannotCheck(reason); };
+Catalog refusing_catalog(const Trouble& trouble) {
+  return [trouble](const std::string&) -> Description { throw CannotCheck(trouble); };
 }
 
 /// A call that fits the schema of one LibTorch but not another's is an error on that one, not bad usage.
-std::vector<std::vector<Case>> plan_each(const Planner& plan, const Benches& benches, const Settings& settings) {
+std::vector<std::vector<Case>> plan_each(const Planner& plan, std::deque<Target>& targets, const Settings& settings) {
   std::vector<std::vector<Case>> plans;
   Words objections;
-  for (const auto& bench : benches) {
+  for (Target& target : targets) {
     try {
-      plans.push_back(plan(bench->catalog(), settings));
+      plans.push_back(plan([&target](const std::string& name) { return target.runner.describe(name); }, settings));
     } catch (const UsageError& error) {
       objections.emplace_back(error.what());
-      if (objections.size() == benches.size()) throw UsageError(objections[0]);
-      plans.push_back(plan(refusing_catalog(error.what()), settings));
+      if (objections.size() == targets.size()) throw UsageError(objections[0]);
+      plans.push_back(plan(refusing_catalog({Obstacle::cannot_call, error.what()}), settings));
     }
   }
   return plans;
@@ -71,44 +76,47 @@ Session::Session(Observer observer) : observer_(std::move(observer)) {
   report.started_unix_seconds = std::time(nullptr);
   report.started = fmt::format("{:%Y-%m-%dT%H:%M:%SZ}", fmt::gmtime(report.started_unix_seconds));
   report.platform = describe_platform();
+  machine_malloc_ = report.platform.malloc;
   if (report.platform.malloc != "glibc" && !report.platform.preload.empty())
     inherited_malloc_ = loaded_malloc_library();
 }
 
 void Session::run(const Planner& plan, const RunOptions& options) {
-  const Devices devices = find_devices(options.devices, workshop_.symbolizer);
+  const Devices devices = find_devices(options.devices, shared_.symbolizer);
   if (!devices.visible.empty()) run_.report.platform.gpus = devices.visible;
   for (const Device& device : devices.chosen) {
-    const Settings settings = settings_of(options, device.gpu);
-    if (device.obstacle.empty()) {
+    const Settings settings = settings_of(options, device);
+    if (!device.obstacle) {
       run_on(device, plan, options, settings);
       continue;
     }
-    for (Case& planned : plan(refusing_catalog(device.obstacle), settings)) {
-      Result result = not_run(planned, {Status::error, device.obstacle});
+    for (Case& planned : plan(refusing_catalog(*device.obstacle), settings)) {
+      Result result = not_run(planned, *device.obstacle, settings);
       add({std::move(planned), std::move(result)}, device.name, options, "");
     }
   }
 }
 
 void Session::check_calls(const Planner& plan, const RunOptions& options) {
-  const Settings settings = settings_of(options, std::nullopt);
-  plan_each(plan, benches_for(options, settings, workshop_), settings);
+  const Settings settings = settings_of(options, {});
+  auto targets = targets_for(options, settings, shared_);
+  plan_each(plan, targets, settings);
 }
 
 void Session::run_on(const Device& device, const Planner& plan, const RunOptions& options, const Settings& settings) {
-  Benches benches = benches_for(options, settings, workshop_);
-  std::vector<std::vector<Case>> plans = plan_each(plan, benches, settings);
-  for (std::size_t i = 0; i < benches.size(); ++i) {
-    Bench& bench = *benches[i];
-    bench.run(std::move(plans[i]), observer_.progress, [&](Outcome outcome) {
-      const TorchInstall torch = bench.torch();
-      add_to_platform(torch);
-      outcome.result.torch_position = i;
-      if (benches.size() > 1) outcome.result.torch = torch.version;
-      add(std::move(outcome), device.name, options, bench.torch_path());
-    });
-    workshop_.workers.end_children();
+  auto targets = targets_for(options, settings, shared_);
+  std::vector<std::vector<Case>> plans = plan_each(plan, targets, settings);
+  for (std::size_t i = 0; i < targets.size(); ++i) {
+    Target& target = targets[i];
+    Scheduler(target.runner, *target.detector, options, settings)
+        .run(std::move(plans[i]), observer_.progress, [&](Outcome outcome) {
+          const TorchInstall torch = target.torch.found();
+          add_to_platform(torch);
+          outcome.result.torch_position = i;
+          if (targets.size() > 1) outcome.result.torch = torch.version;
+          add(std::move(outcome), device.name, options, target.torch_path);
+        });
+    target.runner.finish();
   }
 }
 
@@ -126,8 +134,13 @@ void Session::add(Outcome outcome, const std::string& device, const RunOptions& 
   result.id = case_id(outcome.planned, device);
   if (options.torches.size() > 1) result.id += "@" + (result.torch.empty() ? "no-torch" : result.torch);
   result.reproduce = reproduce_command(outcome, options, torch_path, inherited_malloc_);
-  if (!options.in_plan && result.probe == "align" && !result.malloc.empty())
-    run_.report.platform.malloc = malloc_name(result.malloc);
+  result.strict = options.strict;
+  if (result.probe == "align" && device == "cpu" && !result.obstacle) {
+    // The platform has room for one malloc, so with several it keeps the machine's, and each result names its own.
+    result.malloc = result.malloc.empty() ? machine_malloc_ : malloc_name(result.malloc);
+    mallocs_.insert(result.malloc);
+    run_.report.platform.malloc = mallocs_.size() == 1 ? result.malloc : machine_malloc_;
+  }
   if (!run_.first_failure && result.status == Status::fail && program_of(outcome.planned.work) != nullptr)
     run_.first_failure = outcome;
   keep(std::move(result));
@@ -135,41 +148,62 @@ void Session::add(Outcome outcome, const std::string& device, const RunOptions& 
 
 void Session::keep(Result result) {
   if (const int uses = ++id_uses_[result.id]; uses > 1) result.id += fmt::format("#{}", uses);
-  observer_.adjust(result);
+
   run_.report.results.push_back(std::move(result));
   observer_.added(run_.report);
 }
 
-void Session::add_requirement(const std::string& name, const std::string& obstacle) {
+void Session::add_requirement(const std::string& name, const std::optional<Trouble>& obstacle, const Words& options) {
+  Words words{"memprobe", "check", "--level", "quick", "--require", name};
+  words.insert(words.end(), options.begin(), options.end());
   keep({.id = "check/cpu/require=" + name,
         .probe = "check",
         .device = "cpu",
         .title = "require " + name,
-        .status = obstacle.empty() ? Status::pass : Status::error,
-        .reason = obstacle,
+        .status = obstacle ? Status::error : Status::pass,
+        .obstacle = obstacle ? std::optional(obstacle->obstacle) : std::nullopt,
+        .reason = obstacle ? obstacle->reason : "",
         .params = {{"require", name}},
         .detectors = {"inventory"},
-        .reproduce = "memprobe check --level quick --require " + name});
+        .reproduce = shell_command(words)});
 }
 
 void Session::require_torch(const RunOptions& options) {
-  std::string obstacle;
+  std::optional<Trouble> obstacle;
   try {
-    for (const std::string& path : or_default<std::string>(options.torches, ""))
-      add_to_platform(TorchEnvironment(path, {}, true, workshop_.libraries).install());
+    for (const std::string& path : or_default<std::string>(options.torches, "")) {
+      TorchEnvironment torch(path, {}, true, shared_.libraries);
+      add_to_platform(torch.install());
+      WorkerHandle(torch.bare_worker_spec(), shared_.symbolizer)
+          .malloc_library();  // it answers once LibTorch has loaded
+    }
   } catch (const CannotCheck& error) {
-    obstacle = error.what();
+    obstacle = error.trouble();
   }
-  add_requirement("torch", obstacle);
+  Words named;
+  for (const std::string& path : options.torches) named.insert(named.end(), {"--torch", path});
+  add_requirement("torch", obstacle, named);
 }
 
 void Session::require_gpus(std::size_t count) {
-  const Devices devices = find_devices({"cuda"}, workshop_.symbolizer);
+  const Devices devices = find_devices({"cuda"}, shared_.symbolizer);
   run_.report.platform.gpus = devices.visible;
-  std::string obstacle = devices.chosen.at(0).obstacle;
-  if (obstacle.empty() && devices.visible.size() < count)
-    obstacle = fmt::format("the driver sees {}, and {} are required", counted(devices.visible.size(), "GPU"), count);
-  add_requirement(fmt::format("cuda:{}", count), obstacle);
+  std::optional<Trouble> obstacle = devices.chosen.at(0).obstacle;
+  if (!obstacle && devices.visible.size() < count)
+    obstacle = {Obstacle::no_gpu,
+                fmt::format("the driver sees {}, and {} are required", counted(devices.visible.size(), "GPU"), count)};
+  add_requirement(fmt::format("cuda:{}", count), obstacle, {});
+}
+
+void Session::add_unmatched_pattern(const std::string& pattern, const std::string& reason) {
+  keep({.id = "check/cpu/only=" + pattern,
+        .probe = "check",
+        .device = "cpu",
+        .title = "only " + pattern,
+        .obstacle = Obstacle::failed,
+        .reason = reason,
+        .params = {{"only", pattern}},
+        .reproduce = "memprobe check --list"});
 }
 
 Run Session::finish() {
@@ -181,8 +215,9 @@ std::size_t count_cases(const Planner& plan, const RunOptions& options) {
   std::size_t count = 0;
   for (const std::string& device : options.devices) {
     const auto index = static_cast<int>(read_integer(device.substr(device.find(':') + 1)).value_or(0));
-    count +=
-        plan(refusing_catalog(""), settings_of(options, device == "cpu" ? std::nullopt : std::optional(index))).size();
+    count += plan(refusing_catalog({}),
+                  settings_of(options, {device, device == "cpu" ? std::nullopt : std::optional(index)}))
+                 .size();
   }
   return count;
 }

@@ -5,16 +5,15 @@
 #include <memory>
 #include <optional>
 
-#include "runner/bench.h"
 #include "runner/devices.h"
+#include "runner/scheduler.h"
+#include "runner/worker_runner.h"
 
 namespace memprobe {
 
-/// Each is called from one thread at a time.
 struct Observer {
   Progress progress = [](std::size_t, std::size_t) {};
-  /// May change a result before it is kept.
-  std::function<void(Result&)> adjust = [](Result&) {};
+
   /// Hears of each result once it is the last of the report.
   std::function<void(const Report&)> added = [](const Report&) {};
 };
@@ -37,21 +36,25 @@ class Session {
   /// These add a result that is an `error` unless the machine has what they ask for.
   void require_torch(const RunOptions& options);
   void require_gpus(std::size_t count);
+  /// Adds an `error` for an `--only` pattern that matches no case.
+  void add_unmatched_pattern(const std::string& pattern, const std::string& reason);
 
   Run finish();
 
  private:
   void run_on(const Device& device, const Planner& plan, const RunOptions& options, const Settings& settings);
   void add(Outcome outcome, const std::string& device, const RunOptions& options, const std::string& torch_path);
-  void add_requirement(const std::string& name, const std::string& obstacle);
+  void add_requirement(const std::string& name, const std::optional<Trouble>& obstacle, const Words& options);
   void add_to_platform(const TorchInstall& torch);
   void keep(Result result);
 
   Observer observer_;
   Clock::time_point started_ = Clock::now();
-  Workshop workshop_;
+  SharedWorkers shared_;
   Run run_;
   std::string inherited_malloc_;
+  std::string machine_malloc_;
+  std::set<std::string> mallocs_;  ///< those that `align` has checked
   std::map<std::string, int> id_uses_;
 };
 

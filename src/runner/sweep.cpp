@@ -6,6 +6,7 @@
 
 #include "core/numbers.h"
 #include "probes/cause.h"
+#include "probes/verdict.h"
 #include "runner/process.h"
 
 namespace memprobe {
@@ -18,16 +19,15 @@ constexpr double kShrinkSeconds = 20;
 
 bool is_hang(const Result& result) { return !result.findings.empty() && result.findings[0].kind == FindingKind::hang; }
 
-void limit_variation(Case& variation, const Outcome& original, const Settings& settings) {
-  variation.optional = true;
+void limit_variation(Case& variation, const Outcome& original, const Settings& settings, SweepPace pace) {
+  variation.origin = Origin::variation;
   if (Program* program = program_of(variation.work)) {
     program->max_memory_bytes = std::min(
         settings.max_memory_bytes, std::max(kLeastMemoryBytes, saturating_multiply(original.planned.memory_bytes, 64)));
   }
   const double tight = 1 + 100 * original.result.metrics.value("call_seconds", 0.0) +
                        static_cast<double>(variation.memory_bytes) / (16 * kMiB);
-  // A GPU and valgrind both take long over a kernel's first call.
-  if (!settings.gpu && settings.watch != HeapWatch::valgrind && tight < timeout_seconds(variation, settings))
+  if (!pace.slow_first_call && tight < timeout_seconds(variation, settings, pace.slowdown))
     variation.timeout_seconds = tight;
 }
 
@@ -45,15 +45,14 @@ std::string causes_of(const Result& result) {
 
 class Variations {
  public:
-  Variations(const Outcomes& originals, std::size_t count, const Settings& settings)
-      : settings_(settings), random_(settings.seed), left_(count) {
+  Variations(const Outcomes& originals, std::size_t count, const Settings& settings, SweepPace pace)
+      : settings_(settings), pace_(pace), random_(settings.seed), left_(count) {
     for (const Outcome& original : originals) {
       is_new(original.planned);
       if (original.planned.vary && original.result.status != Status::error) seeds_.push_back(&original);
     }
     const bool has_thresholds = !seeds_.empty() && seeds_[0]->planned.thresholds;
     for (Case& threshold : has_thresholds ? seeds_[0]->planned.thresholds() : std::vector<Case>()) {
-      threshold.optional = true;
       if (is_new(threshold)) thresholds_.push_back(std::move(threshold));
     }
     most_draws_ = seeds_.empty() ? 0 : kDrawsPerCase * (count + thresholds_.size());
@@ -65,7 +64,7 @@ class Variations {
       const Outcome& original = *seeds_[draws_++ % seeds_.size()];
       Case variation = original.planned.vary(random_);
       if (!is_new(variation)) continue;
-      limit_variation(variation, original, settings_);
+      limit_variation(variation, original, settings_, pace_);
       --left_;
       return variation;
     }
@@ -76,6 +75,7 @@ class Variations {
   bool is_new(const Case& planned) { return seen_.insert(stable_hash(shell_command(planned.words))).second; }
 
   const Settings& settings_;
+  SweepPace pace_;
   Random random_;
   std::size_t left_;
   std::vector<const Outcome*> seeds_;
@@ -88,22 +88,23 @@ class Variations {
 
 }  // namespace
 
-CaseSource variations(const Outcomes& originals, std::size_t count, const Settings& settings) {
-  return Variations(originals, count, settings);
+CaseSource variations(const Outcomes& originals, std::size_t count, const Settings& settings, SweepPace pace) {
+  return Variations(originals, count, settings, pace);
 }
 
-void settle_slow_cases(Outcomes& outcomes, const RunCase& run) {
+void settle_slow_cases(Outcomes& outcomes, const RunCase& run, const Settings& settings) {
   int retries = kPatientRetries;
   for (auto& [planned, result] : outcomes) {
-    if (!planned.optional || !planned.timeout_seconds || !is_hang(result)) continue;
+    if (planned.origin != Origin::variation || !planned.timeout_seconds || !is_hang(result)) continue;
     planned.timeout_seconds.reset();
     if (retries-- > 0) {
       result = run(planned);
       if (is_hang(result)) retries = 0;
     } else {
-      result.findings.clear();
-      result.status = Status::skip;
-      result.reason = "it takes far longer than the case that was given, and the sweep did not wait for it";
+      result = not_run(planned,
+                       {Obstacle::over_budget,
+                        "it takes far longer than the case that was given, and the sweep did not wait for it"},
+                       settings);
     }
   }
 }
@@ -125,7 +126,7 @@ void fold_findings(Outcomes& outcomes) {
   outcomes = std::move(kept);
 }
 
-void shrink(Outcome& outcome, const RunCase& run, const Settings& settings) {
+void shrink(Outcome& outcome, const RunCase& run, const Settings& settings, SweepPace pace) {
   // Each try at a hang costs a whole timeout, and a smaller case that ends says little.
   if (outcome.result.findings.empty() || !outcome.planned.smaller || is_hang(outcome.result)) return;
   const std::string cause = cause_of(outcome.result.findings[0]);
@@ -137,7 +138,7 @@ void shrink(Outcome& outcome, const RunCase& run, const Settings& settings) {
     improved = false;
     for (Case& candidate : outcome.planned.smaller()) {
       if (improved || Clock::now() > deadline || !tried.insert(candidate.words).second) continue;
-      limit_variation(candidate, outcome, settings);
+      limit_variation(candidate, outcome, settings, pace);
       Result result = run(candidate);
       improved = with_cause(result, cause) != nullptr;
       if (improved) outcome = {std::move(candidate), std::move(result)};

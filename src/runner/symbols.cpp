@@ -145,7 +145,6 @@ Symbolizer::Symbolizer() { unsetenv("DEBUGINFOD_URLS"); }
 Symbolizer::~Symbolizer() = default;
 
 Stack Symbolizer::name(std::span<const std::uint64_t> addresses, const MemoryMap& map) {
-  const std::scoped_lock lock(mutex_);
   Stack stack;
   bool in_memprobe = false;
   for (const std::uint64_t address : addresses) {

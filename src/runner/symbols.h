@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
+
 #include <span>
 #include <string>
 #include <vector>
@@ -36,7 +36,7 @@ class MemoryMap {
   std::vector<Region> regions_;
 };
 
-/// Gives names to code addresses, from the full symbol table and any debug information. Thread-safe.
+/// Gives names to code addresses, from the full symbol table and any debug information.
 class Symbolizer {
  public:
   Symbolizer();
@@ -48,7 +48,6 @@ class Symbolizer {
  private:
   class Module;
 
-  std::mutex mutex_;
   std::map<std::string, std::unique_ptr<Module>> modules_;
 };
 

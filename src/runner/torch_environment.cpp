@@ -4,51 +4,45 @@
 
 #include "core/errors.h"
 #include "runner/elf_needs.h"
-#include "runner/second_opinions.h"
 
 namespace memprobe {
+namespace {
+
+constexpr const char* kSelftestNamespace = "memprobe_selftest";
+
+}  // namespace
 
 TorchEnvironment::TorchEnvironment(std::string path, Words user_libraries, bool may_install, LibraryCache& cache)
     : path_(std::move(path)), user_libraries_(std::move(user_libraries)), may_install_(may_install), cache_(cache) {}
 
-TorchInstall TorchEnvironment::install(bool may_install) {
-  const std::scoped_lock lock(mutex_);
-  return find(may_install);
-}
-
-TorchInstall TorchEnvironment::found() {
-  const std::scoped_lock lock(mutex_);
-  return install_.value_or(TorchInstall{});
-}
-
 void TorchEnvironment::require_cuda() {
-  const TorchInstall torch = install();
+  const TorchInstall& torch = install();
   if (torch.library("libtorch_cuda.so").empty()) {
-    throw CannotCheck(kNoCuda + std::string("in LibTorch: torch ") + torch.version +
-                      " is a CPU-only build; give --torch one that was built for CUDA");
+    throw CannotCheck(Obstacle::no_gpu, "no CUDA in LibTorch: torch " + torch.version +
+                                            " is a CPU-only build; give --torch one that was built for CUDA");
   }
 }
 
-const TorchInstall& TorchEnvironment::find(bool may_install) {
+const TorchInstall& TorchEnvironment::install(bool may_install) {
   if (install_) return *install_;
-  if (!failure_.empty()) throw CannotCheck(failure_);
+  if (failure_) throw CannotCheck(*failure_);
   try {
     install_ = path_.empty() ? find_default_torch() : find_torch_at(path_);
     if (!install_ && may_install && may_install_) install_ = set_up_default_torch();
     if (!install_)
-      throw CannotCheck(kNoTorch +
-                        std::string("python3 cannot import torch; name one with --torch PATH or MEMPROBE_TORCH"));
+      throw CannotCheck(Obstacle::no_torch,
+                        "no LibTorch: python3 cannot import torch; name one with --torch PATH or MEMPROBE_TORCH");
   } catch (const CannotCheck& error) {
     // A case that may not install says nothing about a later one that may.
-    if (may_install || !path_.empty()) failure_ = error.what();
+    if (may_install || !path_.empty()) failure_ = error.trouble();
     throw;
   }
   return *install_;
 }
 
 void TorchEnvironment::load() {
-  const TorchInstall& torch = find(true);
-  if (!failure_.empty()) throw CannotCheck(failure_);
+  const TorchInstall& torch = install();
+  if (failure_) throw CannotCheck(*failure_);
   if (!adapter_.empty()) return;
   std::string context;
   try {
@@ -57,8 +51,8 @@ void TorchEnvironment::load() {
     context.clear();
     adapter_ = cache_.get(TorchLibrary::adapter, torch);
   } catch (const CannotCheck& error) {
-    failure_ = context + error.what();
-    throw CannotCheck(failure_);
+    failure_ = {error.trouble().obstacle, context + error.what()};
+    throw CannotCheck(*failure_);
   }
 }
 
@@ -71,18 +65,13 @@ void TorchEnvironment::add_library(const std::string& path, bool from_user) {
     throw CannotCheck("cannot load " + quote(path) + ": " + error.what());
   }
   linked_.insert(needs.libraries.begin(), needs.libraries.end());
-  load_orders_.clear();
-  extensions_.push_back({path, from_user, needs.calls_asan});
+  specs_.clear();
+  extensions_.push_back({path, from_user, needs.calls_asan, needs.registers_kernels});
 }
 
-Words TorchEnvironment::libraries_of_namespace(const std::string& name, HeapWatch watch) {
-  if (name == "memprobe_selftest") {
-    Words libraries{
-        cache_.get(watch == HeapWatch::asan ? TorchLibrary::asan_selftest : TorchLibrary::selftest, *install_)};
-    const fs::path kernels = helper_path("libmemprobe-planted-kernels.so");
-    if (!install_->library("libtorch_cuda.so").empty() && fs::exists(kernels)) libraries.push_back(kernels);
-    return libraries;
-  }
+Words TorchEnvironment::libraries_of_namespace(const std::string& name, bool with_asan) {
+  if (name == kSelftestNamespace)
+    return {cache_.get(with_asan ? TorchLibrary::asan_selftest : TorchLibrary::selftest, *install_)};
   if (name != "torchvision" && name != "image") return {};
   const std::string stem = name == "image" ? "image" : "_C";
   Words found;
@@ -93,15 +82,17 @@ Words TorchEnvironment::libraries_of_namespace(const std::string& name, HeapWatc
   }
   if (const fs::path built = install_->library("libtorchvision.so"); found.empty() && !built.empty())
     found.push_back(built);
+  if (found.empty() && !install_->torchvision.empty())
+    throw CannotCheck(Obstacle::broken_torch, "the torchvision in " + quote(install_->torchvision.string()) +
+                                                  " is broken: it has no " + stem + ".so");
   if (found.empty())
-    throw CannotCheck(kNoTorchvision + std::string("torchvision is not installed with torch ") + install_->version +
-                      "; install it, or --load its library");
+    throw CannotCheck(Obstacle::no_torch, "no torchvision: torchvision is not installed with torch " +
+                                              install_->version + "; install it, or --load its library");
   std::sort(found.begin(), found.end());
   return found;
 }
 
-void TorchEnvironment::include_library_for(const std::string& operator_name, HeapWatch watch) {
-  const std::scoped_lock lock(mutex_);
+void TorchEnvironment::include_library_for(const std::string& operator_name, bool with_asan) {
   load();
   std::string name = operator_name.substr(0, operator_name.find("::"));
   // With a mistyped "torchvision", its operators should be among the near matches.
@@ -109,34 +100,53 @@ void TorchEnvironment::include_library_for(const std::string& operator_name, Hea
       !near_matches(name, {"torchvision"}, 1).empty())
     name = "torchvision";
   if (namespaces_.contains(name)) return;
-  for (const std::string& library : libraries_of_namespace(name, watch)) add_library(library, false);
+  for (const std::string& library : libraries_of_namespace(name, with_asan)) add_library(library, false);
   namespaces_.insert(name);
 }
 
-std::string TorchEnvironment::asan_runtime() {
-  const std::scoped_lock lock(mutex_);
-  if (asan_runtime_.empty()) asan_runtime_ = find_asan_runtime({linked_.begin(), linked_.end()});
-  return asan_runtime_;
-}
-
-WorkerSetup TorchEnvironment::worker_setup(int threads, HeapWatch watch, std::optional<int> gpu) {
+WorkerSpec TorchEnvironment::worker_spec(int threads, std::optional<int> gpu) {
   if (gpu) require_cuda();
-  const std::scoped_lock lock(mutex_);
   load();
-  Words& libraries = load_orders_[gpu.has_value()];
-  if (libraries.empty()) libraries = load_order(gpu.has_value());
-  return {libraries, adapter_, extensions_, threads, watch, gpu.value_or(-1)};
+  auto [entry, is_new] = specs_.try_emplace(gpu.has_value());
+  if (is_new) {
+    entry->second = bare_worker_spec();
+    entry->second.setup.libraries = load_order(gpu.has_value());
+    entry->second.setup.adapter = adapter_;
+    entry->second.setup.extensions = extensions_;
+  }
+  WorkerSpec spec = entry->second;
+  spec.setup.threads = threads;
+  spec.setup.gpu = gpu.value_or(-1);
+  return spec;
 }
 
-Words TorchEnvironment::load_order(bool with_cuda) const {
-  Words libraries{install_->library("libc10.so"), install_->library("libtorch_cpu.so"), libpython_};
-  if (with_cuda) libraries.push_back(install_->library("libtorch_cuda.so"));
+WorkerSpec TorchEnvironment::bare_worker_spec() {
+  const TorchInstall& torch = install();
+  return {.setup = {.libraries = load_order(false), .torch_version = torch.version},
+          .cxx_runtime = torch.cxx_runtime()};
+}
+
+/// As in Python, only the interpreter and what libtorch_global_deps.so links are global.
+std::vector<Library> TorchEnvironment::load_order(bool with_cuda) const {
+  std::vector<Library> libraries;
+  const auto add = [&, all_global = !environment_variable("TORCH_USE_RTLD_GLOBAL").empty()](const std::string& path,
+                                                                                            bool global = false) {
+    if (!path.empty()) libraries.push_back({path, global || all_global});
+  };
+  // In some CUDA builds that is gigabytes of NVIDIA's libraries, which LibTorch's own CPU kernels do without.
+  if (with_cuda || has_user_libraries() || install_->cuda_version.empty())
+    add(install_->library("libtorch_global_deps.so"), true);
+  add(libpython_, true);
+  add(install_->library("libc10.so"));
+  add(install_->library("libtorch_cpu.so"));
+  if (with_cuda) add(install_->library("libtorch_cuda.so"));
   for (const std::string& name : linked_) {
     const bool stand_in = name == "libtorch_python.so" && libpython_.empty();
-    libraries.push_back(stand_in ? helper_path("libmemprobe-python-stand-in.so") : install_->library(name));
+    add(stand_in ? helper_path("libmemprobe-python-stand-in.so") : install_->library(name));
   }
-
-  std::erase(libraries, "");
+  // The selftest's operators look for its kernels among the global symbols.
+  const fs::path kernels = helper_path("libmemprobe-planted-kernels.so");
+  if (with_cuda && namespaces_.contains(kSelftestNamespace) && fs::exists(kernels)) add(kernels, true);
   return libraries;
 }
 

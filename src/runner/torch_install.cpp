@@ -63,8 +63,18 @@ std::string python_beside(const fs::path& package) {
   return "python3";
 }
 
+void require_libraries(const fs::path& root) {
+  for (const char* name : {"lib/libtorch_cpu.so", "lib/libc10.so"}) {
+    if (!is_there(root / name))
+      throw CannotCheck(Obstacle::broken_torch, "the PyTorch in " + quote(root.string()) + " is broken: it has no " +
+                                                    name + "; install it again, or name another with --torch PATH");
+  }
+}
+
 std::optional<TorchInstall> from_folder(const fs::path& root) {
-  if (!is_there(root / "lib/libtorch_cpu.so")) return std::nullopt;
+  if (!is_there(root / "lib/libtorch_cpu.so") && !is_there(root / "lib/libc10.so") && !is_there(root / "utils/data"))
+    return std::nullopt;
+  require_libraries(root);
   TorchInstall torch{.root = root, .version = read_version(root), .cuda_version = python_constant(root, "cuda")};
   if (is_there(root / "version.py")) {
     torch.python = python_beside(root);
@@ -76,10 +86,17 @@ std::optional<TorchInstall> from_folder(const fs::path& root) {
 std::optional<TorchInstall> from_python(const std::string& python) {
   const Finished finished = run_to_end({.arguments = {python, "-c", kFindPackages}}, kPythonSeconds);
   const Words folders = split(finished.answer, '\n');
-  if (!finished.succeeded || folders.size() < 2 || folders[0].empty()) return std::nullopt;
+  if (!finished.succeeded) {
+    throw CannotCheck(Obstacle::broken_torch,
+                      quote(python) + " is broken: it " +
+                          (finished.wait_status ? describe_wait_status(*finished.wait_status) : "hung") +
+                          " when it was asked where torch is" + last_words(finished.output));
+  }
+  if (folders.size() < 2 || folders[0].empty()) return std::nullopt;
+  require_libraries(absolute_path(folders[0]));
   auto torch = from_folder(absolute_path(folders[0]));
-  if (torch) torch->python = python;
-  if (torch) torch->torchvision = folders[1];
+  torch->python = python;
+  torch->torchvision = folders[1];
   return torch;
 }
 
@@ -88,7 +105,8 @@ std::optional<TorchInstall> from_prefix(const fs::path& prefix) {
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator(prefix / "lib", ignored)) {
     if (entry.is_symlink(ignored) || !entry.path().filename().string().starts_with("python3")) continue;
-    if (auto torch = from_folder(entry.path() / "site-packages/torch")) found.push_back(std::move(*torch));
+    const fs::path root = entry.path() / "site-packages/torch";
+    if (is_there(root / "lib/libtorch_cpu.so")) found.push_back(*from_folder(root));
   }
   // Starting Python takes longer, but it knows which of several it uses, and what a venv inherits.
   const auto python = find_program(prefix / "bin/python3");
@@ -119,12 +137,22 @@ fs::path TorchInstall::library(const std::string& name) const {
   return fs::canonical(root / "lib" / name, ignored);
 }
 
+fs::path TorchInstall::cxx_runtime() const {
+  std::error_code ignored;
+  const fs::path interpreter = fs::canonical(find_program(python).value_or(""), ignored);
+  for (const fs::path& folder : {interpreter.parent_path().parent_path() / "lib", library("libc10.so").parent_path()}) {
+    if (folder.is_absolute() && is_there(folder / "libstdc++.so.6")) return folder / "libstdc++.so.6";
+  }
+  return {};
+}
+
 TorchInstall find_torch_at(const std::string& path) {
   if (auto torch = look_at(path)) return *torch;
   const bool missing = !is_there(path) && !find_program(path);
   throw CannotCheck(
+      Obstacle::unsuited_torch,
       "--torch " + quote(path) + (missing ? " does not exist" : " holds no LibTorch") +
-      "; give a venv or conda prefix, a Python executable, a torch package folder or an unpacked LibTorch");
+          "; give a venv or conda prefix, a Python executable, a torch package folder or an unpacked LibTorch");
 }
 
 std::optional<TorchInstall> find_default_torch() {
@@ -142,7 +170,8 @@ std::optional<TorchInstall> set_up_default_torch() {
   if (setup.empty()) return std::nullopt;
   const Finished finished = run_to_end({.arguments = {setup}, .output_to_stderr = true, .grace_seconds = 20}, 1e9);
   if (auto torch = finished.succeeded ? find_default_torch() : std::nullopt) return *torch;
-  throw CannotCheck(kNoTorch + std::string("installing one failed, as stderr shows; name your own with --torch PATH"));
+  throw CannotCheck(
+      "there is no LibTorch, and installing one failed, as stderr shows; name your own with --torch PATH");
 }
 
 std::string find_libpython(const TorchInstall& torch) {

@@ -6,25 +6,30 @@
 
 namespace memprobe {
 
-Worker& WorkerPool::get(const WorkerSpec& spec) {
+WorkerHandle& WorkerPool::get(const WorkerSpec& spec) {
   constexpr std::size_t kMaxWorkers = 4;
   auto slot = std::find_if(slots_.begin(), slots_.end(), [&](const Slot& other) { return other.spec == spec; });
-  if (slot == slots_.end()) slot = slots_.insert(slots_.end(), {spec});
+  if (slot == slots_.end()) {
+    slot = slots_.emplace(slots_.end());
+    slot->spec = spec;
+  }
   slots_.splice(slots_.begin(), slots_, slot);
   if (slots_.size() > kMaxWorkers) slots_.pop_back();
-  try {
-    if (slot->failure.empty() && (!slot->worker || !slot->worker->alive()))
-      slot->worker = std::make_unique<Worker>(spec, symbolizer_);
-  } catch (const CannotCheck& error) {
-    slot->failure = error.what();
-  }
-  if (!slot->failure.empty()) throw CannotCheck(slot->failure);
-  return *slot->worker;
+  std::optional<WorkerHandle>& worker = slot->worker;
+  if (const auto failure = worker ? worker->start_failure() : std::nullopt;
+      failure && failure->obstacle != Obstacle::busy_machine)
+    throw CannotCheck(*failure);
+  if (!worker || !worker->alive()) worker.emplace(spec, symbolizer_);
+  return *worker;
 }
 
-void WorkerPool::end_children() {
-  for (const Slot& slot : slots_) {
-    if (slot.worker) slot.worker->end_child();
+void WorkerPool::drop_latest_child() {
+  if (!slots_.empty() && slots_.front().worker) slots_.front().worker->drop_child();
+}
+
+void WorkerPool::drop_children() {
+  for (Slot& slot : slots_) {
+    if (slot.worker) slot.worker->drop_child();
   }
 }
 

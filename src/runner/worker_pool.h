@@ -2,26 +2,27 @@
 
 #include <list>
 
-#include "runner/worker.h"
+#include "runner/worker_handle.h"
 
 namespace memprobe {
 
-/// The last few workers that were asked for, since each takes long to start. It belongs to the thread that uses it.
+/// The last few workers that one job asked for, since each takes long to start.
 class WorkerPool {
  public:
   explicit WorkerPool(Symbolizer& symbolizer) : symbolizer_(symbolizer) {}
 
-  /// Starts the worker unless it lives. Throws CannotCheck, and at once for a spec that has failed before.
-  Worker& get(const WorkerSpec& spec);
+  /// Starts the worker unless it lives. Throws CannotCheck, and at once for a spec that has failed for good.
+  WorkerHandle& get(const WorkerSpec& spec);
+  /// Ends the child of the worker that was asked for last.
+  void drop_latest_child();
   /// Leaves nothing of the cases that have run.
-  void end_children();
+  void drop_children();
   [[nodiscard]] Symbolizer& symbolizer() const { return symbolizer_; }
 
  private:
   struct Slot {
     WorkerSpec spec;
-    std::unique_ptr<Worker> worker;
-    std::string failure;
+    std::optional<WorkerHandle> worker;
   };
 
   Symbolizer& symbolizer_;

@@ -1,7 +1,7 @@
 add_executable(memprobe-worker
   allocators.cpp asan_heap.cpp checked_run.cpp detector_proof.cpp device_usage.cpp execution.cpp fault_handler.cpp
   gpu_memory.cpp input_watch.cpp leak_run.cpp leak_sites.cpp libtorch.cpp loading.cpp main.cpp page_lock.cpp
-  piece_bytes.cpp process_usage.cpp valgrind_heap.cpp)
+  piece_bytes.cpp process_usage.cpp thread_limit.cpp valgrind_heap.cpp)
 target_link_libraries(memprobe-worker PRIVATE memprobe_os memprobe_reference)
 target_include_directories(memprobe-worker SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})
 # A LibTorch may need a newer C++ runtime than the system's, so the worker keeps its own to itself.

@@ -27,7 +27,8 @@ constexpr std::size_t kMaxKnownBlocks = 20'000;
 template <typename Function>
 Function* asan_function(const char* name) {
   void* found = dlsym(RTLD_DEFAULT, name);
-  if (found == nullptr) throw CannotCheck(std::string("ASan's runtime was not preloaded: there is no ") + name);
+  if (found == nullptr)
+    throw CannotCheck(Obstacle::detector_failed, std::string("ASan's runtime was not preloaded: there is no ") + name);
   return reinterpret_cast<Function*>(found);
 }
 

@@ -26,7 +26,8 @@ void* driver_library() {
   static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
   if (library != nullptr) return library;
   const char* why = dlerror();
-  throw CannotCheck(fmt::format("{}driver: {}; install NVIDIA's driver, or start the container with its GPUs", kNoCuda,
+  throw CannotCheck(Obstacle::no_gpu,
+                    fmt::format("no CUDA driver: {}; install NVIDIA's driver, or start the container with its GPUs",
                                 why == nullptr ? "libcuda.so.1 does not load" : why));
 }
 
@@ -60,10 +61,10 @@ std::string Outcome::text() const {
 int initialise() {
   const Outcome started = MEMPROBE_CU(cuInit, 0U);
   if (started.code == CUDA_ERROR_STUB_LIBRARY) {
-    throw CannotCheck(
-        kNoCuda + std::string("driver: ") +
-        "libcuda.so.1 is the CUDA Toolkit's stub, not a driver; take its stubs folder out of LD_LIBRARY_PATH, and "
-        "install NVIDIA's driver");
+    throw CannotCheck(Obstacle::no_gpu,
+                      "no CUDA driver: libcuda.so.1 is the CUDA Toolkit's stub, not a driver; take its stubs folder "
+                      "out of LD_LIBRARY_PATH, and "
+                      "install NVIDIA's driver");
   }
   if (!started.ok() && started.code != CUDA_ERROR_NO_DEVICE)
     throw CannotCheck("the CUDA driver does not start: " + started.text());
@@ -71,8 +72,8 @@ int initialise() {
   if (started.ok()) MEMPROBE_CU(cuDeviceGetCount, &count).check();
   if (count > 0) return count;
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  throw CannotCheck(kNoCuda + std::string("device: the driver sees no GPU") +
-                    (visible == nullptr ? "" : " with CUDA_VISIBLE_DEVICES=" + quote(visible)));
+  throw CannotCheck(Obstacle::no_gpu, std::string("no CUDA device: the driver sees no GPU") +
+                                          (visible == nullptr ? "" : " with CUDA_VISIBLE_DEVICES=" + quote(visible)));
 }
 
 CUdevice device_at(int index) {

@@ -1,10 +1,9 @@
 #include "worker/detector_proof.h"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 
 #include "core/errors.h"
+#include "os/cxx_runtime.h"
 #include "worker/asan_heap.h"
 #include "worker/fault_handler.h"
 #include "worker/valgrind_heap.h"
@@ -20,8 +19,8 @@ template <typename Inspect, typename AfterFree>
 void for_each_source(const Context& context, Inspect inspect, AfterFree after_free) {
   for (const auto& [source, allocate, release] :
        {std::array{"malloc", "malloc", "free"}, std::array{"operator new", "_Znwm", "_ZdlPv"}}) {
-    const auto allocate_function = reinterpret_cast<void* (*)(std::size_t)>(dlsym(RTLD_DEFAULT, allocate));
-    const auto release_function = reinterpret_cast<void (*)(void*)>(dlsym(RTLD_DEFAULT, release));
+    const auto allocate_function = reinterpret_cast<void* (*)(std::size_t)>(runtime_symbol(allocate));
+    const auto release_function = reinterpret_cast<void (*)(void*)>(runtime_symbol(release));
     context.heap->operator_runs(true);
     void* block = allocate_function(kBlockBytes);
     context.heap->operator_runs(false);
@@ -36,7 +35,9 @@ void for_each_source(const Context& context, Inspect inspect, AfterFree after_fr
 }
 
 void require(bool worked, const char* what, const char* source) {
-  if (!worked) throw CannotCheck(std::string("the detector is not working: it missed ") + what + " from " + source);
+  if (!worked)
+    throw CannotCheck(Obstacle::detector_failed,
+                      std::string("the detector is not working: it missed ") + what + " from " + source);
 }
 
 }  // namespace
@@ -47,7 +48,8 @@ void prove_heap_watch(const Context& context) {
     caught = context.watch == HeapWatch::asan ? asan_catches_read : valgrind_catches_read;
   for (const Placement placement : {Placement::against_next_page, Placement::against_previous_page}) {
     if (!context.heap->begin_run({.placement = placement})) {
-      throw CannotCheck("the guard heap could not reserve 64 MiB of address space; raise ulimit -v");
+      throw CannotCheck(Obstacle::detector_failed,
+                        "the guard heap could not reserve 64 MiB of address space; raise ulimit -v");
     }
     const std::ptrdiff_t outside = placement == Placement::against_next_page ? std::ptrdiff_t{kBlockBytes} : -1;
     for_each_source(

@@ -26,6 +26,7 @@ DeviceUsage::DeviceUsage(const Context& context) : context_(context) {
   before_ = read_now();
   if (with - without < kProofBytes || before_.allocated != without) {
     throw CannotCheck(
+        Obstacle::detector_failed,
         "the detector is not working: LibTorch's CUDA allocator does not report its bytes; use its native backend");
   }
 }

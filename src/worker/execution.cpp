@@ -11,6 +11,7 @@
 #include "core/tensor_data.h"
 #include "os/files.h"
 #include "worker/piece_bytes.h"
+#include "worker/thread_limit.h"
 
 namespace memprobe {
 namespace {
@@ -32,21 +33,13 @@ class ArgumentScope {
   const HeapApi* heap_;
 };
 
-/// An `out=` tensor without values of its own keeps the heap's fill, so that what the operator leaves unwritten shows.
-bool is_pure_output(const Call& call, std::size_t index) {
-  const Parameter& parameter = call.schema.arguments[index];
-  const Value& value = call.values[index];
-  return parameter.written && parameter.keyword_only && !call.schema.returns.empty() &&
-         call.schema.returns[0].written && value.kind == Value::Kind::tensor && value.tensor.fill == Fill::random &&
-         !is_sparse(value.tensor.layout);
-}
-
 /// The helpers are gone before the operator starts. Where no thread can be had, their shares are filled here.
 void fill_on_every_core(const TensorSpec& spec, std::uint64_t seed, std::span<const std::byte> file,
                         std::byte* storage) {
   constexpr std::uint64_t kBytesPerShare = 16 * kMiB;
   const std::uint64_t worth_it = storage_bytes(spec) / kBytesPerShare;
   const int count = worth_it < 2 ? 1 : static_cast<int>(std::min<std::uint64_t>({worth_it, usable_cores(), 8}));
+  const ThreadsAreOptional optional;
   std::vector<std::future<void>> helpers;
   for (int index = 1; index < count; ++index) {
     helpers.push_back(std::async(std::launch::async | std::launch::deferred, [&, index] {
@@ -55,13 +48,6 @@ void fill_on_every_core(const TensorSpec& spec, std::uint64_t seed, std::span<co
   }
   fill_dense(spec, seed, file, storage, {0, count});
   for (auto& helper : helpers) helper.get();
-}
-
-/// LibTorch turns the errors of the runtime and of NVIDIA's libraries into ordinary exceptions.
-bool is_device_error(const Thrown& thrown) {
-  const auto says = [&](const char* words) { return thrown.message.find(words) != std::string::npos; };
-  return !thrown.out_of_memory && (says("CUDA error") || says("CUDA driver error") ||
-                                   says("_STATUS_EXECUTION_FAILED") || says("_STATUS_INTERNAL_ERROR"));
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include <cstdlib>
 
 #include "os/capture_stack.h"
+#include "os/files.h"
 
 namespace memprobe {
 namespace {
@@ -77,9 +78,33 @@ Access access_of([[maybe_unused]] const ucontext_t& context) {
 #endif
 }
 
-/// Sends the record, unless it repeats an earlier one, and says whether the thread may go on.
+/// A fault this near the stack pointer is on the page that ends the stack.
+bool is_near_stack_pointer([[maybe_unused]] std::uintptr_t address, [[maybe_unused]] const ucontext_t& context) {
+  [[maybe_unused]] constexpr std::uintptr_t kReachBytes = 65'536;
+#if defined(__x86_64__)
+  return address - static_cast<std::uintptr_t>(context.uc_mcontext.gregs[REG_RSP]) + kReachBytes < 2 * kReachBytes;
+#elif defined(__aarch64__)
+  return address - context.uc_mcontext.sp + kReachBytes < 2 * kReachBytes;
+#else
+  return false;
+#endif
+}
+
+/// The supervisor's answer says that it has the record.
+bool deliver(const FaultRecord& record) {
+  char answer = 0;
+  if (TEMP_FAILURE_RETRY(send(state.socket, &record, sizeof record, MSG_NOSIGNAL)) == sizeof record &&
+      TEMP_FAILURE_RETRY(recv(state.socket, &answer, 1, 0)) == 1)
+    return true;
+  write_all(STDERR_FILENO, "memprobe: a fault could not be described, as the socket for it was closed\n");
+  return false;
+}
+
+/// Sends the record, unless it repeats an earlier one, and says whether the thread may go on. It never goes on past a
+/// fault that nobody has heard of.
 bool report(FaultRecord& record, bool from_signal) {
-  if (getpid() != state.pid) return false;  // a process that the operator forked
+  // How a process that the operator forked ends is the operator's business; a bad access in it is ours.
+  if (getpid() != state.pid && record.block.serial == 0) return false;
   while (state.busy.test_and_set()) sched_yield();
   const Reported key{record.kind, record.access, record.block.serial};
   auto* const known_end = state.reported.begin() + state.reported_count;
@@ -92,9 +117,7 @@ bool report(FaultRecord& record, bool from_signal) {
   if (!known || record.last) {
     if (state.guard != nullptr) record.refused_bytes = state.guard->heap.refused_bytes();
     faults([&] { capture_stack(record.stack, from_signal); });  // a smashed stack gives as many frames as it can
-    char answer = 0;
-    if (send(state.socket, &record, sizeof record, MSG_NOSIGNAL) > 0)
-      TEMP_FAILURE_RETRY(recv(state.socket, &answer, 1, 0));
+    if (!deliver(record)) record.last = true;
   }
   state.busy.clear();
   return !record.last;
@@ -109,7 +132,9 @@ void on_signal(int number, siginfo_t* details, void* context) {
     record.has_address = true;
     record.address = reinterpret_cast<std::uintptr_t>(details->si_addr);
     record.access = access_of(*static_cast<ucontext_t*>(context));
+    record.stack_overflow = is_near_stack_pointer(record.address, *static_cast<ucontext_t*>(context));
   }
+  record.from_outside = details->si_code <= 0 && details->si_pid != getpid();
   if (state.guard != nullptr && record.kind == FaultKind::signal) {
     if (const std::uintptr_t freed = state.guard->address_being_freed()) {
       record.kind = FaultKind::invalid_free;

@@ -76,7 +76,8 @@ GpuPinEvidence pin_for_gpu(const Context& context, const LockRequest& request) {
   const std::span<std::byte> pages = ordinary.bytes();
   if (pages.empty()) throw CannotCheck(with_errno("cannot map the pages to pin", errno));
   if (gpu.is_page_locked(pages.data()))
-    throw CannotCheck("the detector is not working: the driver calls ordinary memory page-locked");
+    throw CannotCheck(Obstacle::detector_failed,
+                      "the detector is not working: the driver calls ordinary memory page-locked");
 
   if (request.method == PinMethod::torch) {
     const auto [tensor, storage] = context.torch->allocate(request.size_bytes, adapter::kPinnedHost);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/shape.h"
 #include "worker/piece_bytes.h"
 
 namespace memprobe {
@@ -22,7 +23,40 @@ std::uint64_t storage_key(const Piece& piece) {
   return piece.gpu_address != 0 ? piece.gpu_address : reinterpret_cast<std::uintptr_t>(piece.storage);
 }
 
+/// From the first element to the end of the last, as offsets into the storage.
+std::pair<std::int64_t, std::int64_t> byte_range(const Piece& piece) {
+  const TensorView& view = piece.view;
+  if (piece.opaque || element_count(view.sizes) == 0) return {};
+  std::int64_t elements = 1;
+  for (std::size_t d = 0; d < view.sizes.size(); ++d) elements += (view.sizes[d] - 1) * view.strides[d];
+  const std::int64_t start = view.data - piece.storage;
+  return {start, start + elements * static_cast<std::int64_t>(piece.element_bytes)};
+}
+
+bool share_bytes(const Piece& a, const Piece& b) {
+  const auto [a_start, a_end] = byte_range(a);
+  const auto [b_start, b_end] = byte_range(b);
+  return storage_key(a) == storage_key(b) && std::max(a_start, b_start) < std::min(a_end, b_end);
+}
+
 }  // namespace
+
+std::optional<Overlap> find_overlap(const Context& context, const Call& call, const std::vector<Handle>& arguments) {
+  std::vector<Piece> outputs;
+  std::vector<Piece> inputs;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const Parameter& parameter = call.schema.arguments[i];
+    if (!holds_a_reference(call.values[i])) continue;
+    for (Piece& piece : context.torch->pieces(arguments[i], parameter.name))
+      (parameter.written ? outputs : inputs).push_back(std::move(piece));
+  }
+  for (const Piece& output : outputs) {
+    for (const Piece& input : inputs) {
+      if (share_bytes(output, input)) return Overlap{output.name, input.name};
+    }
+  }
+  return std::nullopt;
+}
 
 InputWatch::InputWatch(const Context& context, const Call& call, const std::vector<Handle>& arguments)
     : context_(context), call_(call), arguments_(arguments), watched_(arguments.size()) {

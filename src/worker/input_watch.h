@@ -29,4 +29,7 @@ class InputWatch {
   std::vector<std::vector<Watched>> watched_;  ///< by argument and piece
 };
 
+/// A written argument that shares bytes with an input, which only an earlier step's result can.
+std::optional<Overlap> find_overlap(const Context& context, const Call& call, const std::vector<Handle>& arguments);
+
 }  // namespace memprobe

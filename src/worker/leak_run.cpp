@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <ctime>
 
 #include "core/errors.h"
 #include "core/growth.h"
@@ -21,6 +22,8 @@ constexpr std::uint64_t kLeastCalls = 8;
 /// Growth that lasts this long is taken for a leak: oneDNN's caches hold 1,024 entries, and level off soon after.
 constexpr std::uint64_t kPatientCalls = 4'096;
 constexpr double kPatientSeconds = 10;
+/// An operator that sleeps uses no CPU either, so the allowance for a busy machine has an end.
+constexpr double kMostSlowdown = 10;
 /// Cheap calls get longer to level off.
 constexpr std::uint64_t kMostCalls = 65'536;
 constexpr double kCheapSeconds = 0.3;
@@ -49,8 +52,8 @@ class LeakRun {
       measure_call();
       if (evidence_.device_error) return evidence_;
     }
-    const double asked_seconds = seconds();
-    while (!all_level() && !must_stop() && is_worth_another_call(seconds() - asked_seconds)) {
+    const double asked_seconds = working_seconds();
+    while (!all_level() && !must_stop() && is_worth_another_call(working_seconds() - asked_seconds)) {
       const std::uint64_t target = evidence_.calls + evidence_.calls / 4;
       while (evidence_.calls < target && !must_stop()) measure_call();
     }
@@ -72,6 +75,13 @@ class LeakRun {
   using Clock = std::chrono::steady_clock;
 
   [[nodiscard]] double seconds() const { return std::chrono::duration<double>(Clock::now() - started_).count(); }
+
+  /// A cache that is cut off while it fills looks like a leak, so a run that gets little of the CPU is given longer.
+  [[nodiscard]] double working_seconds() const {
+    const double cpu_seconds = static_cast<double>(std::clock() - cpu_started_) / CLOCKS_PER_SEC;
+    const double passed = seconds();
+    return std::clamp(cpu_seconds, passed / kMostSlowdown, passed);
+  }
 
   [[nodiscard]] Usage read_usage() const {
     Usage usage = meter_.read();
@@ -136,7 +146,7 @@ class LeakRun {
         std::min(kMostGrowthBytes, static_cast<std::int64_t>(request_.program.max_memory_bytes / 2));
     const auto& spans = heap_.series().spans;
     const std::int64_t heap_growth_bytes = spans.back().high - spans[1].high;
-    return (request_.limit_seconds != 0 && seconds() > request_.limit_seconds) ||
+    return (request_.limit_seconds != 0 && working_seconds() > request_.limit_seconds) ||
            (evidence_.thrown && evidence_.thrown->out_of_memory) || heap_growth_bytes > most_bytes ||
            (device_ && device_->has_grown_by(kMostGrowthBytes)) ||
            (usage_.mapped_bytes - warm_.mapped_bytes > most_bytes &&
@@ -167,6 +177,7 @@ class LeakRun {
   const LeakRequest& request_;
   const UsageMeter meter_;
   const Clock::time_point started_ = Clock::now();
+  const std::clock_t cpu_started_ = std::clock();
   std::int64_t most_handles_ = 0;
   LeakEvidence evidence_;
   std::optional<DeviceUsage> device_;

@@ -5,6 +5,12 @@
 
 namespace memprobe {
 
+bool is_device_error(const Thrown& thrown) {
+  const auto says = [&](const char* words) { return thrown.message.find(words) != std::string::npos; };
+  return !thrown.out_of_memory && (says("CUDA error") || says("CUDA driver error") ||
+                                   says("_STATUS_EXECUTION_FAILED") || says("_STATUS_INTERNAL_ERROR"));
+}
+
 Thrown LibTorch::last_failure() const {
   const char* message = nullptr;
   const bool out_of_memory = api_.last_failure(&message) == adapter::Status::out_of_memory;
@@ -15,9 +21,11 @@ Thrown LibTorch::last_failure() const {
 
 void LibTorch::fail() const {
   const Thrown failure = last_failure();
-  throw CannotCheck(failure.out_of_memory
-                        ? "there is not enough memory for the inputs (" + failure.message + "); see --max-memory"
-                        : "LibTorch could not make or read a value: " + failure.message);
+  if (failure.out_of_memory)
+    throw CannotCheck(Obstacle::over_budget,
+                      "there is not enough memory for the inputs (" + failure.message + "); see --max-memory");
+  throw CannotCheck(is_device_error(failure) ? Obstacle::failed : Obstacle::cannot_call,
+                    "LibTorch could not make or read a value: " + failure.message);
 }
 
 Handle LibTorch::own(adapter::Value* value) const {
@@ -25,14 +33,16 @@ Handle LibTorch::own(adapter::Value* value) const {
   return {value, api_.release};
 }
 
+Words LibTorch::operator_names() const {
+  Words names;
+  api_.list_operators([](void* found, const char* name) { static_cast<Words*>(found)->emplace_back(name); }, &names);
+  return names;
+}
+
 Description LibTorch::describe(const std::string& name) const {
   Description description;
   const adapter::Operator* op = api_.find_operator(name.c_str());
-  if (op == nullptr) {
-    api_.list_operators([](void* names, const char* known) { static_cast<Words*>(names)->emplace_back(known); },
-                        &description.known_names);
-    return description;
-  }
+  if (op == nullptr) return {.known_names = operator_names()};
   Schema& schema = description.schema.emplace();
   schema.name = name;
   const auto add = [](void* context, const adapter::Parameter& found) {

@@ -36,6 +36,7 @@ class LibTorch {
   [[nodiscard]] Handle own(adapter::Value* value) const;
   [[nodiscard]] Handle no_value() const { return {nullptr, api_.release}; }
 
+  [[nodiscard]] std::vector<std::string> operator_names() const;
   [[nodiscard]] Description describe(const std::string& name) const;
   /// A contiguous tensor of bytes, and its address.
   [[nodiscard]] std::pair<Handle, void*> allocate(std::size_t size_bytes, int device = adapter::kHost) const;
@@ -52,6 +53,9 @@ class LibTorch {
 
   const adapter::Api& api_;
 };
+
+/// LibTorch turns the errors of the CUDA runtime and of NVIDIA's libraries into ordinary exceptions.
+bool is_device_error(const Thrown& thrown);
 
 std::vector<adapter::Value*> raw_values(const std::vector<Handle>& handles);
 

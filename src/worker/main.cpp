@@ -25,6 +25,7 @@
 #include "worker/leak_run.h"
 #include "worker/loading.h"
 #include "worker/page_lock.h"
+#include "worker/thread_limit.h"
 
 namespace memprobe {
 namespace {
@@ -34,47 +35,58 @@ class Server {
  public:
   Server(Context context, const Loaded& loaded) : context_(std::move(context)), loaded_(loaded), setup_(loaded.setup) {}
 
-  Message answer(const Request& request) {
-    if (setup_.gpu >= 0 && !std::holds_alternative<DescribeRequest>(request)) start_gpu();
+  /// Starting is no case's fault, so a heartbeat starts the case's clock once that is done.
+  Evidence answer(const Request& request) {
+    if (!std::holds_alternative<DescribeRequest>(request)) {
+      if (setup_.gpu >= 0 && !gpu_) start_gpu();
+      if (std::holds_alternative<OperatorRequest>(request) && context_.heap != nullptr && !heap_proven_) {
+        prove_heap_watch(context_);
+        heap_proven_ = true;
+      }
+      context_.send(Heartbeat{});
+    }
     return std::visit(*this, request);
   }
 
-  Message operator()(const AlignRequest& request) const {
+  Evidence operator()(const AlignRequest& request) const {
     return gpu_ ? sample_gpu_allocator(context_, request) : sample_allocator(context_, request);
   }
-  Message operator()(const LockRequest& request) const {
-    return gpu_ ? Message(pin_for_gpu(context_, request)) : lock_pages(request);
+  Evidence operator()(const LockRequest& request) const {
+    return gpu_ ? Evidence(pin_for_gpu(context_, request)) : lock_pages(request);
   }
-  Message operator()(const ListGpusRequest& /*request*/) const { return list_gpus(); }
-  Message operator()(const ProofRequest& request) const {
+  Evidence operator()(const ListGpusRequest& /*request*/) const { return list_gpus(); }
+  Evidence operator()(const ProofRequest& request) const {
     gpu_->run_proof_kernel(request.tool);
     return ProofRan{};
   }
-  Message operator()(const DescribeRequest& request) const { return context_.torch->describe(request.name); }
-  Message operator()(const LeakRequest& request) const {
+  Evidence operator()(const DescribeRequest& request) const {
+    Description description = context_.torch->describe(request.name);
+    description.user_operators = loaded_.user_operators;
+    description.idle_libraries = loaded_.idle_libraries();
+    return description;
+  }
+  Evidence operator()(const LeakRequest& request) const {
     Context counting = context_;
     counting.counts_threads = true;
     return run_leak(counting, request);
   }
-  Message operator()(const OperatorRequest& request) {
+  Evidence operator()(const OperatorRequest& request) const {
     loaded_.require_watched(request.program);
-    if (context_.heap != nullptr && !heap_proven_) prove_heap_watch(context_);
-    heap_proven_ = true;
     return run_checked(context_, request);
   }
 
  private:
-  /// Making a context takes seconds that are no case's fault, so the heartbeat starts the case's clock.
   void start_gpu() {
     constexpr std::size_t kBandBytes = 4096;
-    if (!gpu_) {
-      auto gpu = open_gpu(setup_.gpu);
+    auto gpu = open_gpu(setup_.gpu);
+    try {
       if (context_.torch != nullptr) static_cast<void>(context_.torch->allocate(1, setup_.gpu));
-      gpu_ = std::move(gpu);
-      context_.gpu = gpu_.get();
-      context_.band_bytes = setup_.guard_bands ? kBandBytes : 0;
+    } catch (const CannotCheck& error) {
+      throw CannotCheck(Obstacle::failed, error.what());  // whatever the reason, it is not the case's input
     }
-    context_.send(Heartbeat{});
+    gpu_ = std::move(gpu);
+    context_.gpu = gpu_.get();
+    context_.band_bytes = setup_.guard_bands ? kBandBytes : 0;
   }
 
   Context context_;
@@ -83,6 +95,18 @@ class Server {
   std::unique_ptr<Gpu> gpu_;
   bool heap_proven_ = false;
 };
+
+Trouble trouble_in_flight() {
+  try {
+    throw;
+  } catch (const CannotCheck& error) {
+    return error.trouble();
+  } catch (const std::bad_alloc&) {
+    return {Obstacle::over_budget, "the worker ran out of memory"};
+  } catch (const std::exception& error) {
+    return {Obstacle::failed, error.what()};
+  }
+}
 
 [[noreturn]] void serve(const Loaded& loaded, ChildSockets sockets) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -93,15 +117,14 @@ class Server {
                         [&, self = getpid()](const Message& message) {
                           if (getpid() != self || !channel.send(encode(message))) _exit(EXIT_FAILURE);
                         }};
+  on_refused_thread(context.send);
   if (torch) torch->api().set_threads(loaded.setup.threads);
   Server server(context, loaded);
   while (const auto bytes = channel.receive()) {
     try {
       context.send(server.answer(decode_request(*bytes)));
-    } catch (const std::bad_alloc&) {
-      context.send(Trouble{"the worker ran out of memory"});
-    } catch (const std::exception& error) {
-      context.send(Trouble{error.what()});
+    } catch (const std::exception&) {
+      context.send(trouble_in_flight());
     }
   }
   _exit(EXIT_SUCCESS);
@@ -119,7 +142,7 @@ void fork_children(const Loaded& loaded, Channel& control) {
   while (auto sockets = control.receive_sockets()) {
     if (!loaded.setup.forks && control.send(encode(ChildStarted{getpid()}))) serve(loaded, std::move(*sockets));
     const pid_t child = fork();
-    if (child < 0) throw CannotCheck(with_errno("cannot fork", errno));
+    if (child < 0) throw CannotCheck(Obstacle::busy_machine, with_errno("cannot fork", errno));
     if (child == 0) {
       control = {};
       serve(loaded, std::move(*sockets));
@@ -142,12 +165,14 @@ int run(const char* socket_name) {
   }
   make_expendable();
   unsetenv("LD_PRELOAD");  // programs that an operator starts are not under test
+  const auto tell = [&](const Trouble& trouble) { static_cast<void>(control.send(encode(trouble))); };
+  on_refused_thread(tell);
   try {
     const Loaded loaded = load(decode_setup(control.receive().value_or("")));
     if (control.send(encode(Ready{loaded_malloc_library()}))) fork_children(loaded, control);
     return EXIT_SUCCESS;
-  } catch (const std::exception& error) {
-    static_cast<void>(control.send(encode(Trouble{error.what()})));
+  } catch (const std::exception&) {
+    tell(trouble_in_flight());
     return EXIT_FAILURE;
   }
 }

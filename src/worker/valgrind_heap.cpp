@@ -35,7 +35,8 @@ const HeapApi& start_valgrind_heap() {
   report_errors(false);
   const std::unique_ptr<void, decltype(&std::free)> unset(std::malloc(1), std::free);
   if (undefined_bits({static_cast<const char*>(unset.get()), 1}) != "\xff")
-    throw CannotCheck("the detector is not working: valgrind's memcheck does not track this process's heap");
+    throw CannotCheck(Obstacle::detector_failed,
+                      "the detector is not working: valgrind's memcheck does not track this process's heap");
   return api;
 }
 
@@ -61,7 +62,8 @@ std::string undefined_bits(std::string_view bytes) {
 namespace memprobe {
 
 const HeapApi& start_valgrind_heap() {
-  throw CannotCheck("this memprobe was built without valgrind's headers; install valgrind, and build it afresh");
+  throw CannotCheck(Obstacle::detector_failed,
+                    "this memprobe was built without valgrind's headers; install valgrind, and build it afresh");
 }
 
 bool valgrind_catches_read(const void* /*address*/) { return false; }

@@ -7,10 +7,10 @@ namespace memprobe {
 namespace {
 
 [[noreturn]] void refuse() {
-  throw CannotCheck(
-      kNoCuda + std::string("support: ") +
-      "this memprobe was built without CUDA's headers, so it cannot use a CUDA driver; configure it again with "
-      "-DMEMPROBE_CUDA_INCLUDE=FOLDER");
+  throw CannotCheck(Obstacle::no_gpu,
+                    "no CUDA support: this memprobe was built without CUDA's headers, so it cannot use a CUDA driver; "
+                    "configure it again with "
+                    "-DMEMPROBE_CUDA_INCLUDE=FOLDER");
 }
 
 }  // namespace

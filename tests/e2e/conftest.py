@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT
+from support import BINARY, BUILD, ROOT
 
 DESCRIBE_TORCH = """
 import json, os, sysconfig, torch
@@ -60,11 +60,11 @@ def torch_facts(python):
 def build_operators(torch_facts):
     """Compiles a source of custom operators, once for all test files."""
 
-    def build(source, *libraries):
+    def build(source, *libraries, link=True):
         root = Path(torch_facts["root"])
         flags = ["-std=c++20", "-g", "-O0", "-shared", "-fPIC", f"-D_GLIBCXX_USE_CXX11_ABI={torch_facts['abi']}"]
         flags += [f"-I{root}/include", f"-I{torch_facts['python_headers']}", source, f"-L{root}/lib"]
-        flags += ["-Wl,--no-as-needed", "-lc10", "-ltorch_cpu", *libraries]
+        flags += ["-Wl,--no-as-needed", "-lc10", "-ltorch_cpu", *libraries] if link else []
         digest = hashlib.sha256(source.read_bytes() + repr(flags).encode()).hexdigest()[:12]
         library = BUILD / f"{source.stem}-{digest}.so"
         with open(f"{library}.lock", "w") as lock:
@@ -81,3 +81,16 @@ def build_operators(torch_facts):
 def faulty(build_operators):
     """The words that load tests/fixtures/faulty_operators.cpp."""
     return "--load", build_operators(ROOT / "tests/fixtures/faulty_operators.cpp")
+
+
+@pytest.fixture
+def bare_node(tmp_path):
+    """An installation with no LibTorch to be found, and no GPU."""
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "libexec/memprobe").mkdir(parents=True)
+    (tmp_path / "bin/memprobe").write_bytes(BINARY.read_bytes())
+    (tmp_path / "bin/memprobe").chmod(0o755)
+    for helper in (BINARY.parents[1] / "libexec/memprobe").glob("*memprobe-*"):
+        (tmp_path / "libexec/memprobe" / helper.name).symlink_to(helper)
+    env = {"MEMPROBE_TORCH": "", "PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    return {"binary": tmp_path / "bin/memprobe", "env": env}

@@ -3,8 +3,10 @@
 import collections
 import json
 import os
+import resource
 import shlex
 import subprocess
+import time
 from pathlib import Path
 
 import jsonschema
@@ -62,13 +64,16 @@ def usage_error(line, *more, **options):
     return finished.stderr
 
 
+def report_from_shell(command):
+    env = {**os.environ, "PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
+    finished = subprocess.run(command + " --json", shell=True, capture_output=True, text=True, env=env, cwd="/")
+    assert finished.stdout, finished.stderr
+    return checked(finished.stdout, finished.returncode)
+
+
 def again(one):
     """Gives a result's `reproduce` line to a real shell."""
-    env = {**os.environ, "PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
-    finished = subprocess.run(
-        one["reproduce"] + " --json", shell=True, capture_output=True, text=True, env=env, cwd="/"
-    )
-    (only,) = checked(finished.stdout, finished.returncode)["results"]
+    (only,) = report_from_shell(one["reproduce"])["results"]
     return only
 
 
@@ -80,3 +85,15 @@ def fixture_line(marker):
 
 def lines_in_fixture(stack):
     return [frame["line"] for frame in stack if frame.get("file", "").endswith("faulty_operators.cpp")]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def limited(which, most):
+    """The options of `run` that set a resource limit."""
+    return {"preexec_fn": lambda: resource.setrlimit(which, (most, most))}

@@ -1,20 +1,12 @@
+import socket
+
 import pytest
-from support import BINARY, checked, outcome, outcomes, report, result, run, usage_error
+from support import checked, outcome, outcomes, report, result, run, usage_error
 
 PLAN = "# bring-up\nmemprobe align --size 8 \\\n\t--allocator malloc  # small\n\npin --size '4 KiB'\n"
 
 
-@pytest.fixture
-def bare_node(tmp_path):
-    """An installation with no LibTorch to be found, and no GPU."""
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "libexec/memprobe").mkdir(parents=True)
-    (tmp_path / "bin/memprobe").write_bytes(BINARY.read_bytes())
-    (tmp_path / "bin/memprobe").chmod(0o755)
-    for helper in (BINARY.parents[1] / "libexec/memprobe").glob("*memprobe-*"):
-        (tmp_path / "libexec/memprobe" / helper.name).symlink_to(helper)
-    env = {"MEMPROBE_TORCH": "", "PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
-    return {"binary": tmp_path / "bin/memprobe", "env": env}
+
 
 
 def test_quick_opens_with_the_selftest_and_covers_all_five_probes(python):
@@ -100,3 +92,65 @@ def test_a_reproduce_line_can_be_pasted_and_ids_stay_unique(python):
 def test_common_options_hold_for_lines_that_lack_their_own():
     parsed = report("check - --max-memory 1", input="pin --size 4k\npin --size 8k --max-memory 1M\n")
     assert [one["status"] for one in parsed["results"]] == ["error", "pass"]
+
+
+def test_repeated_options_keep_their_order():
+    assert result("check - --max-memory 1 --max-memory 1M", input="pin --size 4k")["status"] == "pass"
+    assert result("check - --max-memory 1M --max-memory 1", input="pin --size 4k")["status"] == "error"
+
+
+@pytest.mark.parametrize("name", ["-", "/dev/stdin"])
+def test_a_plan_can_come_through_a_socket(name):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(b"pin --size 4k\n")
+        ours.shutdown(socket.SHUT_WR)
+        assert result("check", name, stdin=theirs)["status"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("options", "line", "expected"),
+    [
+        ("--device cpu,cuda:0", "", "error"),
+        ("--device cpu,cuda", "", "error"),
+        ("--device all,cuda:0", "", "error"),
+        ("", "--device cpu,cuda:0", "error"),
+        ("--device all", "", "pass"),
+        ("", "--device cpu,cuda", "pass"),
+        ("", "--device all", "pass"),
+        ("--strict", "--device all", "error"),
+    ],
+)
+def test_a_gpu_is_required_when_it_is_named(bare_node, options, line, expected):
+    assert report(f"check - {options}", input=f"align --size 2 {line}", **bare_node)["status"] == expected
+
+
+def test_strict_makes_a_rejected_or_skipped_line_fail_the_build_unless_there_is_a_finding(python):
+    def exit_code(options, *lines):
+        return run(f"check - {options}", input="\n".join(["pin --size 4k", *lines])).returncode
+
+    rejected, skipped = "op aten::topk f32:4 5", "align --allocator device"
+    assert [exit_code("", rejected, skipped), exit_code("--strict")] == [0, 0]
+    assert [exit_code("--strict", rejected), exit_code("--strict", skipped)] == [3, 3]
+    assert exit_code("", rejected + " --strict") == 3
+    assert exit_code("--strict", rejected + " --expect rejected") == 0
+    assert exit_code("--strict", rejected, "align --malloc jemalloc") == 1
+
+
+def test_an_only_pattern_that_matches_nothing_is_a_warning_and_under_strict_an_error():
+    line = "check --device cpu --only 'pin/cpu/size*' --only tpok"
+    finished = run(line)
+    assert finished.returncode == 0
+    assert "warning: --only 'tpok' matches no" in finished.stderr
+    assert report(line + " --strict")["status"] == "error"
+    assert run(line + " --strict --list").returncode == 3
+
+
+def test_a_line_under_another_malloc_is_reported_as_that_ones():
+    other, usual = "align --allocator malloc --malloc jemalloc\n", "align --allocator malloc\n"
+    assert report("check -", input=other)["platform"]["malloc"].startswith("libjemalloc")
+    assert "glibc" not in run("check -", input=other).stdout
+    assert [one["malloc"][:11] for one in report("check -", input=other + usual)["results"]] == ["libjemalloc", "glibc"]
+    metrics = run("check - --format prometheus", input=other + usual).stdout
+    assert 'memprobe_min_alignment_bytes{device="cpu",allocator="malloc"} 16' in metrics
+    assert 'allocator="malloc",malloc="libjemalloc.so.2"} 8' in metrics

@@ -35,6 +35,12 @@ from support import checked, outcomes, report, run, usage_error
         ("align --max-memory lots", "--max-memory"),
         ("align --expect trouble", "rejected"),
         ("align --ignore trouble", "--ignore"),
+        ("topk --shape 256x100,000", "thousands separator"),
+        ("topk --shape 100,000", "thousands separator"),
+        ("topk --k 1,000", "thousands separator"),
+        ("pin --size 1,048,576", "thousands separator"),
+        ("align --size 1,024KiB", "thousands separator"),
+        ("pin --batch f32:1,000", "thousands separator"),
         ("topk --shape 2x-3", "--shape"),
         ("topk --shape 9999999999x9999999999", "--shape"),
         ("topk --shape 2x3 --k 4", "--k"),
@@ -114,3 +120,16 @@ def test_a_report_that_cannot_be_written_goes_to_stdout_and_is_not_green():
     assert finished.returncode == 3
     assert json.loads(finished.stdout)["results"]
     assert "No space" in finished.stderr
+
+
+def test_three_digit_items_are_still_a_list():
+    results = report("align --allocator malloc --size 64,128,256,0x100,0064,100")["results"]
+    assert [one["params"]["size_bytes"] for one in results] == [64, 128, 256, 100]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_output_keeps_the_mode_of_the_file_that_it_replaces(tmp_path, mode):
+    (tmp_path / "report").touch()
+    (tmp_path / "report").chmod(mode)
+    assert run("align --output report", cwd=tmp_path, umask=0o022).returncode == 0
+    assert stat.S_IMODE((tmp_path / "report").stat().st_mode) == mode

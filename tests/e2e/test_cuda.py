@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from conftest import from_environment
-from support import BUILD, ROOT, checked, outcome, outcomes, report, result, run, usage_error
+from support import BUILD, ROOT, again, checked, outcome, outcomes, report, result, run, usage_error
 
 NO_TORCH = {"MEMPROBE_TORCH": "/nonexistent"}
 
@@ -119,8 +119,8 @@ def test_align_on_libtorchs_allocator(gpu, mode, expected):
         ("", ["pass"] * 3),
         ("unpinned", ["not-pinned"] * 3),
         ("corrupt", ["wrong-result"] * 3),
-        ("refuse", ["not-pinned", "not-pinned", "skip"]),
-        ("all_pinned", ["error", "error", "skip"]),
+        ("refuse", ["not-pinned", "not-pinned", "error"]),
+        ("all_pinned", ["error"] * 3),
     ],
 )
 def test_pin_by_allocation_registration_and_libtorch(gpu, mode, expected):
@@ -275,3 +275,9 @@ def test_gpu_check_prints_one_report_and_is_not_green_without_a_gpu(tmp_path):
     assert finished.returncode == 3
     assert "0 passed, 0 failed" in finished.stdout
     assert checked((tmp_path / "selftest.json").read_text(), 3)["counts"]["error"] > 0
+
+
+def test_the_cpu_line_of_a_run_on_all_devices_runs_again(gpu):
+    results = report("topk --k 1 --device all --sanitizer compute-sanitizer:initcheck", env=gpu)["results"]
+    assert ["initcheck" in one["reproduce"] for one in results] == [False, True]
+    assert again(results[0])["status"] == "pass"

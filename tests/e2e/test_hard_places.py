@@ -4,13 +4,12 @@ import resource
 import subprocess
 
 import pytest
-from support import outcome, result, run, usage_error
+from support import limited, outcome, result, run, usage_error
 
 GIB = 1 << 30
 
 
-def limited(which, most):
-    return {"preexec_fn": lambda: resource.setrlimit(which, (most, most))}
+
 
 
 def test_among_200_000_live_blocks_faults_are_still_found(faulty):

@@ -2,8 +2,11 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
 from support import BUILD, outcome, report, result, run
 
 NO_COMPILER = {"CXX": "/nonexistent"}
@@ -53,3 +56,37 @@ def test_a_prepared_installation_moves_and_needs_no_compiler_or_cache(python, tm
     assert run("prepare", binary=first / "bin/memprobe").returncode == 0
     first.rename(moved)
     assert outcome(result("topk --k 1", binary=moved / "bin/memprobe", env=bare)) == "pass"
+
+
+def python3_that(tmp_path, script):
+    (tmp_path / "python3").write_text(f"#!/bin/sh\n{script}\n")
+    (tmp_path / "python3").chmod(0o755)
+    return {"MEMPROBE_TORCH": "", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+
+
+@pytest.mark.parametrize("damage", ["no library", "cut library", "python aborts"])
+def test_a_broken_pytorch_is_an_error_that_names_it_and_no_other_stands_in(python, torch_facts, tmp_path, damage):
+    package, root = tmp_path / "torch", Path(torch_facts["root"])
+    (package / "lib").mkdir(parents=True)
+    for name in ("__init__.py", "version.py", "include", "lib/libc10.so"):
+        (package / name).symlink_to(root / name)
+    if damage == "cut library":
+        (package / "lib/libtorch_cpu.so").write_bytes(b"\x7fELF")
+    script = "kill -ABRT $$" if damage == "python aborts" else f'PYTHONPATH={tmp_path} exec {sys.executable} "$@"'
+    env = python3_that(tmp_path, script)
+    for line in ("check --level quick --only topk", "check --only align --require torch", "pin"):
+        parsed = report(line, env=env)
+        assert parsed["status"] == "error", line
+        assert all(str(tmp_path) in one["reason"] for one in parsed["results"] if one["status"] == "error"), parsed
+
+
+def test_an_environments_own_cxx_runtime_wins_over_the_one_that_a_preload_brings(python, torch_facts, faulty, tmp_path):
+    """conda's Python finds the libstdc++ of its prefix first, even for a preloaded library."""
+    for folder in ("bin", "lib"):
+        (tmp_path / folder).mkdir()
+    runtime = subprocess.check_output(["c++", "-print-file-name=libstdc++.so.6"], text=True).strip()
+    shutil.copy(runtime, tmp_path / "lib")
+    python3_that(tmp_path / "bin", f'exec {python} "$@"')
+    line = "op faulty::run f32:1 throw_cxx_runtime --torch"
+    one = result(line, tmp_path / "bin/python3", *faulty, env={"LD_PRELOAD": "libjemalloc.so.2"})
+    assert one["reason"] == str(tmp_path / "lib/libstdc++.so.6")

@@ -1,6 +1,6 @@
 import numpy
 import pytest
-from support import ROOT, again, fixture_line, lines_in_fixture, outcome, result, run, usage_error
+from support import BUILD, ROOT, again, fixture_line, lines_in_fixture, outcome, result, run, usage_error
 
 pytestmark = pytest.mark.usefixtures("python")
 
@@ -15,6 +15,8 @@ pytestmark = pytest.mark.usefixtures("python")
         ("write_before", "out-of-bounds-write", "result", -4),
         ("scratch_past", "out-of-bounds-read", "scratch", 16),
         ("thread_past", "out-of-bounds-read", "x", 20),
+        ("fork_and_read_past", "out-of-bounds-read", "x", 20),
+        ("needs_alignment_and_reads_padding", "out-of-bounds-read", "x", 20),
         ("use_after_free", "use-after-free", "scratch", 4),
         ("overrun_then_throw", "out-of-bounds-write", "scratch", 5),
         ("modify", "input-modified", "x", 8),
@@ -176,3 +178,62 @@ def test_a_file_that_is_no_usable_npy_says_why(tmp_path):
     (tmp_path / "cut.npy").write_bytes((tmp_path / "cut.npy").read_bytes()[:200])
     for name, why in {"text.npy": "dtype", "many.npz": "zip", "cut.npy": "cut short", "gone.npy": "No such"}.items():
         assert why in usage_error(f"op aten::neg @{name}", cwd=tmp_path)
+
+
+def test_a_wild_index_is_not_blamed_on_a_freed_block_nearby(faulty):
+    (finding,) = result("op faulty::run f32:5 read_beside_freed", *faulty)["findings"]
+    assert finding["kind"] == "out-of-bounds-read"
+    assert not {"buffer", "allocation_stack", "free_stack"} & set(finding)
+
+
+def test_a_fault_that_cannot_be_sent_is_not_stepped_over(faulty):
+    (finding,) = result("op faulty::run f32:5 close_sockets_and_read_past", *faulty)["findings"]
+    assert "could not be described" in finding["message"]
+
+
+def test_a_crash_that_does_not_come_back_is_still_a_finding(faulty, tmp_path):
+    (tmp_path / "once").touch()
+    one = result("op faulty::run f32:5 abort_once", *faulty, env={"FAULTY_MARKER": str(tmp_path / "once")})
+    assert outcome(one) == "crash"
+    assert "intermittent" in one["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("steps", "noted"),
+    [
+        ("aten::clone f32:4x4 --then aten::mm.out %0 %0 %0", True),
+        ("aten::clone f32:4x4 --then aten::t %0 --then aten::mm.out f32:4x4 %1 %0", True),
+        ("aten::clone f32:4x4 --then aten::mm.out %0 %0 f32:4x4", False),
+        ("aten::split.Tensor f32:4x2 2 --then aten::mm.out %0.0 %0.0 %0.1", False),
+    ],
+)
+def test_an_out_that_overlaps_an_input_is_noted(steps, noted):
+    assert any("out is written and overlaps the input" in note for note in result("op " + steps)["notes"]) == noted
+
+
+def test_a_bare_name_beside_a_library_is_not_quietly_libtorchs(faulty):
+    idle = "--load", BUILD / "tests/libno_operators.so"
+    one = result("op diff f32:4", *idle)
+    assert one["status"] == "error"
+    assert "libno_operators.so' registers no operator" in one["reason"]
+    assert "registers no operator" in usage_error("op mine::diff f32:4", *idle)
+    assert "registers no operator" in result("op aten::diff f32:4", *idle)["notes"][0]
+    assert "faulty::diff or aten::diff" in usage_error("op diff f32:4", *faulty)
+    assert result("op aten::diff f32:4", *faulty, *idle)["notes"] == []
+
+
+def test_a_library_calls_its_own_functions_as_it_does_under_python(faulty, build_operators):
+    assert outcome(result("op faulty::run f32:1 own_symbol", *faulty)) == "pass"
+    unlinked = "--load", build_operators(ROOT / "docs/window_sum.cpp", link=False)
+    steps = "op demo::window_sum f32:4 2 --then faulty::run %0 own_symbol"
+    assert outcome(result(steps, *unlinked, *faulty)) == "pass"
+    assert outcome(result(steps, *faulty, env={"TORCH_USE_RTLD_GLOBAL": "1"}, *unlinked)) == "rejected"
+
+
+def test_a_library_for_another_pytorch_is_told_so():
+    assert "built for another PyTorch" in result("op mine::diff f32:2 --load", BUILD / "tests/libother_torch.so")["reason"]
+
+
+def test_a_thousands_separator_in_an_argument_is_refused():
+    for arguments in ("f32:4 [1,000]", "f32:1,000 [2]", "f32:2=1,000 [2]"):
+        assert "thousands separator" in usage_error("op aten::repeat " + arguments)

@@ -1,6 +1,5 @@
 """Calls made from public bug reports, and valid look-alikes, each with what a LibTorch release does with it."""
 
-import functools
 import os
 
 import pytest
@@ -16,32 +15,36 @@ def rows():
         if line and not line.startswith("#"):
             name, _report, recorded, command = (field.strip() for field in line.split("|"))
             each = recorded.split() if " " in recorded else [recorded] * len(RELEASES)
-            yield pytest.param(command, {r: SHORT_NAMES.get(each[i], each[i]) for i, r in enumerate(RELEASES)}, id=name)
+            yield name, command, {r: SHORT_NAMES.get(word, word) for r, word in zip(RELEASES, each) if word != "-"}
 
 
-@functools.lru_cache
-def release_of(torch):
-    return ".".join(report("topk --k 1 --torch", torch)["platform"]["torch"].split(".")[:2])
+def cases_for(variable):
+    """The rows that have an outcome on the LibTorch that the variable names. A later release gets the valid calls."""
+    torch = os.environ.get(variable)
+    if not torch:
+        return [pytest.param(None, None, None, marks=pytest.mark.skip(reason=f"needs {variable}; scripts/test sets it"))]
+    version = report("check --only 'pin/cpu/size*' --require torch --torch", torch)["platform"]["torch"]
+    release = ".".join(version.split(".")[:2])
+    cases = []
+    for name, command, recorded in rows():
+        always_valid = set(recorded.values()) == {"pass"} and RELEASES[-1] in recorded
+        expected = recorded.get(release, "pass" if always_valid and release not in RELEASES else None)
+        cases += [pytest.param(torch, command, expected, id=name)] if expected else []
+    return cases
 
 
-def check(command, recorded, torch):
-    release = release_of(torch)
-    expected = recorded.get(release)
-    if expected is None and set(recorded.values()) != {"pass"}:
-        pytest.skip(f"nothing is recorded for torch {release}")
-    if expected == "-":
-        return  # another row has the call in this release's schema
+def check(torch, command, expected):
     # `+=` faults on its read, and a wild address may or may not land near a block.
-    accepted = {expected or "pass"} | (OUT_OF_BOUNDS if expected in {*OUT_OF_BOUNDS, "crash"} else set())
+    accepted = {expected} | (OUT_OF_BOUNDS if expected in {*OUT_OF_BOUNDS, "crash"} else set())
     one = result(command + (" --timeout 1" if expected == "hang" else ""), "--torch", torch)
     assert outcome(one) in accepted, one
 
 
-@pytest.mark.parametrize(("command", "recorded"), rows())
-def test_current_release(python, command, recorded):
-    check(command, recorded, os.environ["MEMPROBE_TORCH"])
+@pytest.mark.parametrize(("torch", "command", "expected"), cases_for("MEMPROBE_TORCH"))
+def test_current_release(torch, command, expected):
+    check(torch, command, expected)
 
 
-@pytest.mark.parametrize(("command", "recorded"), rows())
-def test_old_release(old_torch, command, recorded):
-    check(command, recorded, old_torch)
+@pytest.mark.parametrize(("torch", "command", "expected"), cases_for("MEMPROBE_TEST_OLD_TORCH"))
+def test_old_release(torch, command, expected):
+    check(torch, command, expected)

@@ -3,11 +3,11 @@
 import os
 import signal
 import subprocess
-import time
+
 from pathlib import Path
 
 import pytest
-from support import BINARY, outcome, result, run
+from support import BINARY, outcome, result, run, wait_until
 
 pytestmark = pytest.mark.usefixtures("python")
 
@@ -41,11 +41,7 @@ def test_a_message_with_control_bytes_and_invalid_utf8_stays_text(faulty):
     assert r"bad \xff\x1b[31m input" in run("op faulty::run f32:4 throw", *faulty).stdout
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+
 
 
 def is_running(pid):

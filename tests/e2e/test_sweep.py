@@ -1,7 +1,5 @@
-import subprocess
-
 import pytest
-from support import again, outcome, outcomes, report, result, run
+from support import again, outcome, outcomes, report, result
 
 pytestmark = pytest.mark.usefixtures("python")
 
@@ -49,28 +47,6 @@ def test_index_values_are_varied():
     assert outcomes(report(line + " --sweep 300")) & {"out-of-bounds-read", "out-of-bounds-write"}
 
 
-def test_the_script_hands_the_operator_the_same_values_and_strides(faulty, python, tmp_path):
-    tensors = "f32:2x3,f16:3x5:transposed,c64:4:strided,i64:2x2:expanded=0..99,qu8:3:scale0.05:zero9,bool:7:offset"
-    tensors += ",f64:4x4:sparse:nnz5:uncoalesced,f32:4x4:csr:nnz3,bf16:70x70,f32:scalar"
-    one = result(f"op faulty::show [{tensors}] --seed 5 --repro", tmp_path / "bug.py", *faulty)
-    seen = one["findings"][0]["message"].split("last output was: ")[1].split()[-10:]
-    assert subprocess.run([python, tmp_path / "bug.py"], capture_output=True, text=True).stderr.split()[-10:] == seen
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "roialign --shape 1x1x8x8 --dtype qu8 --expect crash",
-        "leak --iterations 10 --expect leak",
-        "op aten::randn.generator [2] generator=1 dtype=f64 device=cpu --then aten::topk %0 1 sorted=false"
-        " --then aten::clone %1.1 memory_format=contiguous_format --expect crash",
-    ],
-)
-def test_the_script_runs(python, tmp_path, line):
-    assert run(line, "--repro", tmp_path / "bug.py").returncode == 1
-    subprocess.run([python, tmp_path / "bug.py"], check=True)
-
-
-def test_no_script_is_written_without_a_finding(tmp_path):
-    assert "not written" in run("topk --k 1 --repro", tmp_path / "bug.py").stderr
-    assert not list(tmp_path.iterdir())
+@pytest.mark.parametrize("seed", range(8))
+def test_jobs_may_look_up_operators_in_the_middle_of_a_sweep(seed):
+    assert report(f"roialign --shape 1x3x16x16 --sweep 20 --jobs 4 --seed {seed}")["counts"]["pass"] == 20

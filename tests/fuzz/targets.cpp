@@ -111,8 +111,7 @@ void npy(const std::string& bytes) {
 void plan(const std::string& bytes) {
   for (const PlanLine& line : accepted(parse_plan, bytes, std::string("plan")).value_or(std::vector<PlanLine>())) {
     const std::string printed = "memprobe " + shell_command(line.words);
-    // Quotes can put together a no-break space or a byte order mark, which a plan reads as a blank.
-    if (printed.find("\xc2\xa0") != std::string::npos || printed.find("\xef\xbb\xbf") != std::string::npos) continue;
+
     require(parse_plan(printed, "plan").at(0).words == line.words, "it reads back as other words: " + printed);
   }
 }
@@ -122,7 +121,7 @@ void reports(const std::string& bytes) {
   require(write_all(file.get(), bytes), "cannot write");
   const std::string path = "/proc/self/fd/" + std::to_string(file.get());
   for (const std::string& baseline : {std::string(), path}) {
-    if (const auto comparison = accepted(compare_reports, Words{path}, baseline))
+    if (const auto comparison = accepted(compare_reports, Words{path}, CompareOptions{baseline}))
       require(!(format_comparison_text(*comparison) + format_comparison_json(*comparison)).empty(), "it says nothing");
   }
 }

@@ -20,6 +20,21 @@ std::string message_of(const std::string& log) {
   return diagnose(Fault{parse_valgrind_log(log).faults.at(0)}, "").message;
 }
 
+TEST(ValgrindLog, ABranchInLibTorchOnItsCallersStackIsNoFault) {
+  const auto faults = [](const std::string& user, const std::string& origin) {
+    const auto stack = [](const std::string& object) {
+      return "<stack><frame><ip>0x1</ip><obj>/lib/" + object + "</obj></frame></stack>";
+    };
+    return parse_valgrind_log("<error><kind>UninitCondition</kind>" + stack(user) +
+                              "<auxwhat>Uninitialised value was created by a " + origin + " allocation</auxwhat>" +
+                              stack("mine.so") + "</error>")
+        .faults.size();
+  };
+  EXPECT_EQ(faults("libtorch_cpu.so", "stack"), 0U);
+  EXPECT_EQ(faults("libtorch_cpu.so", "heap"), 1U);
+  EXPECT_EQ(faults("mine.so", "stack"), 1U);
+}
+
 TEST(ValgrindLog, GivesTheGuardHeapsWording) {
   EXPECT_EQ(message_of(xml_error("InvalidRead", "Address 0x5404 is 4 bytes after a block of size 1,024 alloc'd")),
             "read 4 bytes past the end of a scratch buffer (1024 bytes)");

@@ -10,6 +10,7 @@
 #include "probes/align.h"
 #include "probes/cause.h"
 #include "probes/diagnose.h"
+#include "probes/obstacles.h"
 #include "report/tally.h"
 
 namespace memprobe {
@@ -25,8 +26,9 @@ Fault access(Access how, std::int64_t offset, std::array<char, 62> name = {"inpu
            .block = {.serial = serial, .address = kAddress, .size_bytes = 256, .tensor = true, .name = name}}};
 }
 
-Result verdict(const Observation& seen, const Settings& settings = {}, Origin origin = Origin::user) {
-  return judge({.work = OperatorRequest{}, .origin = origin}, seen, settings);
+Result verdict(const Observation& seen, const Settings& settings = {}, Origin origin = Origin::user,
+               bool known_valid = false) {
+  return judge({.work = OperatorRequest{}, .origin = origin, .known_valid = known_valid}, seen, settings);
 }
 
 TEST(Diagnose, ReadPastEndNamesTheInputAndTheDistance) {
@@ -68,9 +70,62 @@ TEST(Verdict, ExitIsACrashAndSigkillIsAnError) {
 TEST(Verdict, WhatAnExceptionMeansDependsOnWhoChoseTheInput) {
   const Observation seen{.evidence = OperatorEvidence{.thrown = Thrown{"no"}}};
   EXPECT_EQ(verdict(seen).status, Status::rejected);
-  EXPECT_EQ(verdict(seen, {}, Origin::preset).status, Status::error);
-  EXPECT_EQ(verdict(seen, {}, Origin::preset_default).status, Status::skip);
+  EXPECT_EQ(verdict(seen, {}, Origin::user, true).status, Status::error);
+  EXPECT_EQ(verdict(seen, {}, Origin::default_set, true).status, Status::skip);
   EXPECT_EQ(verdict({.evidence = OperatorEvidence{.thrown = Thrown{"no", true}}}).status, Status::error);
+}
+
+TEST(Verdict, NoEvidenceIsNoPass) {
+  EXPECT_EQ(verdict({}).status, Status::error);
+  EXPECT_EQ(verdict({.ending = Ending::stopped}, {}, Origin::variation).status, Status::error);
+  EXPECT_EQ(verdict({.unproven = Trouble{}, .evidence = OperatorEvidence{}}).status, Status::error);
+}
+
+TEST(Verdict, WhatTheMachineDidIsNoFinding) {
+  const Fault sent{{.signal = SIGSEGV, .from_outside = true, .last = true}};
+  const Fault cpu_limit{{.kind = FaultKind::stuck, .signal = SIGXCPU, .last = true}};
+  for (const Observation& seen : {Observation{.ending = Ending::starved},
+                                  {.ending = Ending::died, .wait_status = SIGTERM},
+                                  {.ending = Ending::died, .wait_status = SIGSEGV, .faults = {sent}},
+                                  {.ending = Ending::died, .wait_status = SIGXCPU, .faults = {cpu_limit}}}) {
+    const Result result = verdict(seen, {}, Origin::variation);
+    EXPECT_EQ(result.status, Status::error) << result.reason;
+    EXPECT_EQ(result.obstacle, Obstacle::busy_machine);
+  }
+  EXPECT_EQ(verdict({.ending = Ending::timed_out, .began = false}).status, Status::error);
+}
+
+TEST(Obstacles, AVariationIsSkippedOnlyOverItsBudgetOrWhereItDoesNotApply) {
+  using enum Obstacle;
+  for (const Obstacle obstacle : {over_budget, misuse, not_applicable, unsupported, cannot_call})
+    EXPECT_EQ(status_for(obstacle, Origin::variation, {}), Status::skip);
+  for (const Obstacle obstacle :
+       {failed, busy_machine, detector_failed, not_repeatable, broken_torch, no_torch, no_gpu})
+    EXPECT_EQ(status_for(obstacle, Origin::variation, {}), Status::error);
+}
+
+TEST(Obstacles, WhatIsAbsentMayBeOptionalAndWhatIsBrokenNever) {
+  const Settings optional{.torch_need = Need::optional, .gpu_need = Need::optional};
+  EXPECT_EQ(status_for(Obstacle::no_torch, Origin::user, optional), Status::skip);
+  EXPECT_EQ(status_for(Obstacle::no_gpu, Origin::user, optional), Status::skip);
+  EXPECT_EQ(status_for(Obstacle::broken_torch, Origin::extra, optional), Status::error);
+  EXPECT_EQ(status_for(Obstacle::no_torch, Origin::extra, {}), Status::skip);
+  EXPECT_EQ(status_for(Obstacle::no_torch, Origin::extra, {.torch_need = Need::required}), Status::error);
+}
+
+TEST(Diagnose, AnAccessThatMissesAFreedBlockIsNotAboutThatBlock) {
+  const auto near_freed = [](std::int64_t offset) {
+    Fault fault = access(Access::read, offset);
+    fault.record.block.freed = true;
+    fault.freed_at = {{"release"}};
+    return diagnose(fault, "");
+  };
+  EXPECT_EQ(near_freed(255).kind, FindingKind::use_after_free);
+  for (const std::int64_t offset : {-4096, 1 << 20}) {
+    EXPECT_EQ(near_freed(offset).kind, FindingKind::out_of_bounds_read);
+    EXPECT_FALSE(near_freed(offset).buffer);
+    EXPECT_TRUE(near_freed(offset).freed_at.empty());
+  }
 }
 
 TEST(Verdict, AnExpectationNeverTurnsAnErrorGreen) {
@@ -112,6 +167,8 @@ TEST(ExitCode, IsZeroOnlyWhenSomethingPassedAndNothingIsWrong) {
   EXPECT_EQ(code({Status::pass, Status::error}), 3);
   EXPECT_EQ(code({Status::skip, Status::rejected}), 3);
   EXPECT_EQ(code({}), 3);
+  const Report strict{.results = {{.status = Status::pass}, {.status = Status::rejected, .strict = true}}};
+  EXPECT_EQ(Tally(strict).exit_code(), 3);
 }
 
 }  // namespace
