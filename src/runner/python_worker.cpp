@@ -37,6 +37,7 @@ Message decode_reply(std::string_view message) {
   try {
     const Json reply = Json::parse(message);
     if (reply.contains("started")) return Heartbeat{};
+    if (reply.contains("broken_torch")) return Trouble{Obstacle::broken_torch, reply.at("broken_torch")};
     if (reply.contains("trouble")) return Trouble{Obstacle::failed, reply.at("trouble")};
     BatchEvidence evidence{to_view(reply.at("before")), to_view(reply.at("after"))};
     if (reply.contains("thrown")) evidence.thrown = reply.at("thrown").get<std::string>();

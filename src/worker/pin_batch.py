@@ -186,11 +186,13 @@ def needs_a_gpu(error: Exception) -> bool:
 def check(function_name: str, packages: str, gpu: int, request: dict[str, Any]) -> dict[str, Any]:
     if os.path.realpath(packages) not in map(os.path.realpath, sys.path):
         sys.path.insert(0, packages)
-    step = "import torch"
     try:
         torch = importlib.import_module("torch")
+    except Exception as error:
+        return {"broken_torch": f"the PyTorch in {packages} is broken: it cannot be imported: {explain(error)}"}
+    step = f"pin memory for cuda:{gpu} with torch {torch.__version__}" if gpu >= 0 else "use torch"
+    try:
         if gpu >= 0:
-            step = f"pin memory for cuda:{gpu} with torch {torch.__version__}"
             torch.cuda.set_device(gpu)
             if torch.ones(1).is_pinned() or not torch.ones(1).pin_memory().is_pinned():
                 raise RuntimeError("is_pinned() does not tell pinned from ordinary memory")
