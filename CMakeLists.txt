@@ -19,9 +19,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The time of a build, and of clang-tidy, goes into library headers. A layer's files share them as one translation unit,
-# so names in anonymous namespaces must differ within a folder.
+# so names in anonymous namespaces must differ within a layer.
 option(CMAKE_UNITY_BUILD "Compile a layer's files together" ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 # Designated initialisers leave out the members that keep their defaults.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers $<$<BOOL:${MEMPROBE_WERROR}>:-Werror>)
 
@@ -69,6 +68,19 @@ function(memprobe_share folder)
   endforeach()
 endfunction()
 
+# Sets `variable` to the sources under these folders. Each folder is one translation unit.
+function(memprobe_sources variable)
+  set(all)
+  foreach(folder ${ARGN})
+    get_filename_component(path ${folder} ABSOLUTE)
+    get_filename_component(name ${path} NAME)
+    file(GLOB_RECURSE found CONFIGURE_DEPENDS ${path}/*.cpp)
+    set_source_files_properties(${found} PROPERTIES UNITY_GROUP ${name})
+    list(APPEND all ${found})
+  endforeach()
+  set(${variable} ${all} PARENT_SCOPE)
+endfunction()
+
 # The supervisor mostly waits for workers, so its layers are compiled for a short first build.
 function(memprobe_supervisor_layer target)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
@@ -77,9 +89,11 @@ endfunction()
 add_library(memprobe_headers INTERFACE)
 target_include_directories(memprobe_headers INTERFACE include src)
 
-foreach(layer core os guard reference worker torch selftest probes runner fleet report cli)
-  add_subdirectory(src/${layer})
+foreach(folder common target/guard target/adapter target/worker target/python target/planted supervisor)
+  add_subdirectory(src/${folder})
 endforeach()
+
+set_target_properties(memprobe_common memprobe_reference memprobe-worker memprobe_supervisor PROPERTIES UNITY_BUILD_MODE GROUP)
 
 include(cmake/packaging.cmake)
 

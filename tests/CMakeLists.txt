@@ -3,7 +3,7 @@ find_package(rapidcheck REQUIRED)
 set(MEMPROBE_TEST_PYTHON python3 CACHE STRING "A Python that has pytest, jsonschema and numpy")
 
 add_library(memprobe_fuzz_targets OBJECT fuzz/targets.cpp)
-target_link_libraries(memprobe_fuzz_targets PUBLIC memprobe_cli)
+target_link_libraries(memprobe_fuzz_targets PUBLIC memprobe_supervisor)
 if(MEMPROBE_SANITIZE MATCHES fuzzer)
   add_executable(memprobe_fuzz fuzz/libfuzzer_main.cpp)
   target_link_libraries(memprobe_fuzz PRIVATE memprobe_fuzz_targets)
@@ -12,16 +12,15 @@ else()
   target_compile_options(memprobe_fuzz_targets PRIVATE -O0)
 endif()
 
-add_executable(memprobe_tests
-  core/arguments_test.cpp core/data_test.cpp core/literal_properties_test.cpp fuzz/corpus_test.cpp guard/heap_test.cpp
-  probes/sanitizer_log_test.cpp probes/valgrind_log_test.cpp probes/verdict_test.cpp reference/reference_test.cpp
-  runner/runner_test.cpp runner/scheduler_test.cpp)
+memprobe_sources(sources common target supervisor)
+add_executable(memprobe_tests ${sources} fuzz/corpus_test.cpp)
+set_target_properties(memprobe_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(memprobe_tests PRIVATE
   memprobe_fuzz_targets memprobe_reference GTest::gmock_main rapidcheck)
 if(MEMPROBE_SANITIZE)
   # The library that serves malloc cannot be instrumented, but this copy of its heap can.
   get_target_property(heap_sources memprobe_guard_heap SOURCES)
-  list(TRANSFORM heap_sources PREPEND ${PROJECT_SOURCE_DIR}/src/guard/)
+  list(TRANSFORM heap_sources PREPEND ${PROJECT_SOURCE_DIR}/src/target/guard/)
   target_sources(memprobe_tests PRIVATE ${heap_sources})
   set_source_files_properties(${heap_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 else()

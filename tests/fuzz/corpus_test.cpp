@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "os/files.h"
+#include "common/base/files.h"
 #include "targets.h"
 
 namespace memprobe::fuzz {

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "os/files.h"
+#include "common/base/files.h"
 #include "targets.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

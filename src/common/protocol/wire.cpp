@@ -1,0 +1,157 @@
+#include "common/protocol/wire.h"
+
+#include <nlohmann/json.hpp>
+
+#include <tuple>
+#include <type_traits>
+
+#include "common/base/errors.h"
+
+namespace memprobe {
+namespace {
+
+using nlohmann::json;
+
+template <typename T, template <typename...> class Template>
+constexpr bool kIs = false;
+template <template <typename...> class Template, typename... Arguments>
+constexpr bool kIs<Template<Arguments...>, Template> = true;
+
+template <typename T>
+constexpr bool kIsPlain = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, std::string>;
+
+// Lists the members of a struct. It is a structured binding, so a member that is left out is a compile error.
+#define MEMPROBE_MEMBERS(Type, ...)                     \
+  template <typename T>                                 \
+  requires std::is_same_v<std::remove_const_t<T>, Type> \
+  auto members(T& object) {                             \
+    auto& [__VA_ARGS__] = object;                       \
+    return std::tie(__VA_ARGS__);                       \
+  }
+
+MEMPROBE_MEMBERS(Number, real, imag, exact)
+MEMPROBE_MEMBERS(TensorSpec, dtype, shape, layout, fill, values, scale, zero_point, nnz, coalesced, path, file_offset,
+                 column_major, swapped)
+MEMPROBE_MEMBERS(Parameter, name, type, fixed_length, has_default, written, keyword_only)
+MEMPROBE_MEMBERS(Schema, name, text, arguments, returns)
+MEMPROBE_MEMBERS(Value, kind, number, text, tensor, items, step, output)
+MEMPROBE_MEMBERS(Call, schema, values)
+MEMPROBE_MEMBERS(Extension, path, from_user, instrumented, registers_kernels)
+MEMPROBE_MEMBERS(Library, path, global)
+MEMPROBE_MEMBERS(WorkerSetup, libraries, torch_version, adapter, extensions, threads, watch, gpu, guard_bands, forks)
+MEMPROBE_MEMBERS(AlignRequest, allocator, size, alignment, samples, file, offset)
+MEMPROBE_MEMBERS(LockRequest, size, method)
+MEMPROBE_MEMBERS(ProofRequest, tool)
+MEMPROBE_MEMBERS(DescribeRequest, name)
+MEMPROBE_MEMBERS(TopkCheck, k, dim, largest, sorted)
+MEMPROBE_MEMBERS(RoiAlignCheck, shape, height, width, scale, ratio, aligned, backward, zero_point, box_scale, box_zero)
+MEMPROBE_MEMBERS(OutputIndex, step, output)
+MEMPROBE_MEMBERS(Program, calls, seed, max_memory)
+MEMPROBE_MEMBERS(OperatorRequest, program, topk, roi_align, may_be_unset, alignment, vary_padding, trace, squeeze,
+                 spared)
+MEMPROBE_MEMBERS(LeakRequest, program, iterations, tolerance, budget, limit)
+MEMPROBE_MEMBERS(Ready, malloc_library)
+MEMPROBE_MEMBERS(Trouble, obstacle, reason)
+MEMPROBE_MEMBERS(ChildStarted, pid)
+MEMPROBE_MEMBERS(ChildEnded, wait_status)
+MEMPROBE_MEMBERS(OutputBlock, serial, name)
+MEMPROBE_MEMBERS(AlignEvidence, samples, misaligned, min_alignment, overrun, first_wrong_byte, refusal, unsupported)
+MEMPROBE_MEMBERS(GpuInfo, index, name, uuid, memory, driver, driver_cuda)
+MEMPROBE_MEMBERS(GpuList, gpus)
+MEMPROBE_MEMBERS(GpuPinEvidence, refusal, pinned, still_pinned, first_wrong_byte)
+MEMPROBE_MEMBERS(LockEvidence, rounded, locked, resident, still_locked, limit, error)
+MEMPROBE_MEMBERS(Description, schema, known_names, user_operators, idle_libraries)
+MEMPROBE_MEMBERS(Thrown, message, out_of_memory)
+MEMPROBE_MEMBERS(BufferDamage, name, size, offset, elements, total_elements, never_written)
+MEMPROBE_MEMBERS(Mismatch, buffer, what)
+MEMPROBE_MEMBERS(Overlap, output, input)
+MEMPROBE_MEMBERS(BatchView, kind, type, type_id, key, content, pinned, children)
+MEMPROBE_MEMBERS(BatchEvidence, before, after, thrown, really_pinned)
+MEMPROBE_MEMBERS(OperatorEvidence, thrown, device_error, overrun, modified, unset, padding_read, overlap, mismatch,
+                 fill_decides, placement_decides, nondeterministic, opaque, guarded, canary, reused, refused, slack,
+                 seconds, needs_fresh)
+MEMPROBE_MEMBERS(Span, low, high)
+MEMPROBE_MEMBERS(Series, spans, calls_per_span)
+MEMPROBE_MEMBERS(LeakSite, stack, argument, bytes, blocks, tensor)
+MEMPROBE_MEMBERS(DeviceLeakEvidence, allocated, cached, driver, ours)
+MEMPROBE_MEMBERS(LeakEvidence, device_error, device, calls, throwing, thrown, heap, mapped, descriptors, threads, rss,
+                 sites, retained, newest, refused)
+
+template <typename T>
+json pack(const T& value) {
+  if constexpr (kIsPlain<T>) {
+    return value;
+  } else if constexpr (kIs<T, std::optional>) {
+    return value ? pack(*value) : json();
+  } else if constexpr (kIs<T, std::variant>) {
+    return json::array({value.index(), std::visit([](const auto& held) { return pack(held); }, value)});
+  } else {
+    json array = json::array();
+    if constexpr (kIs<T, std::vector>) {
+      for (const auto& item : value) array.push_back(pack(item));
+    } else if constexpr (!std::is_empty_v<T>) {
+      std::apply([&](const auto&... member) { (array.push_back(pack(member)), ...); }, members(value));
+    }
+    return array;
+  }
+}
+
+template <typename T>
+void unpack(const json& packed, T& value);
+
+template <std::size_t kIndex = 0, typename Variant>
+void unpack_alternative(const json& packed, Variant& value) {
+  if constexpr (kIndex == std::variant_size_v<Variant>) {
+    throw CannotCheck("a message of an unknown kind arrived");
+  } else if (packed.at(0).get<std::size_t>() == kIndex) {
+    unpack(packed.at(1), value.template emplace<kIndex>());
+  } else {
+    unpack_alternative<kIndex + 1>(packed, value);
+  }
+}
+
+template <typename T>
+void unpack(const json& packed, T& value) {
+  if constexpr (kIsPlain<T>) {
+    packed.get_to(value);
+  } else if constexpr (kIs<T, std::optional>) {
+    if (!packed.is_null()) unpack(packed, value.emplace());
+  } else if constexpr (kIs<T, std::variant>) {
+    unpack_alternative(packed, value);
+  } else if constexpr (kIs<T, std::vector>) {
+    for (const json& item : packed) unpack(item, value.emplace_back());
+  } else if constexpr (!std::is_empty_v<T>) {
+    std::size_t next = 0;
+    std::apply([&](auto&... member) { (unpack(packed.at(next++), member), ...); }, members(value));
+  }
+}
+
+template <typename T>
+std::string to_bytes(const T& value) {
+  std::string bytes;
+  json::to_msgpack(pack(value), bytes);
+  return bytes;
+}
+
+template <typename T>
+T from_bytes(std::string_view bytes) {
+  try {
+    T value;
+    unpack(json::from_msgpack(bytes.begin(), bytes.end()), value);
+    return value;
+  } catch (const json::exception& error) {
+    throw CannotCheck(std::string("a message between memprobe and its worker was damaged: ") + error.what());
+  }
+}
+
+}  // namespace
+
+std::string encode(const WorkerSetup& setup) { return to_bytes(setup); }
+std::string encode(const Request& request) { return to_bytes(request); }
+std::string encode(const Message& message) { return to_bytes(message); }
+
+WorkerSetup decode_setup(std::string_view bytes) { return from_bytes<WorkerSetup>(bytes); }
+Request decode_request(std::string_view bytes) { return from_bytes<Request>(bytes); }
+Message decode_message(std::string_view bytes) { return from_bytes<Message>(bytes); }
+
+}  // namespace memprobe

@@ -1,0 +1,148 @@
+#include "supervisor/cli/check.h"
+
+#include <fmt/format.h>
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "common/base/errors.h"
+#include "common/base/files.h"
+#include "common/base/plan_text.h"
+#include "supervisor/cli/command_line.h"
+#include "supervisor/cli/planning.h"
+#include "supervisor/cli/suites.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::size_t kMaxPlanCases = 1'000'000;
+
+/// The options given to `check` hold for each line that does not give its own.
+Words with_defaults(const Words& own, const Words& defaults) {
+  Words words;
+  for (const std::string& option : defaults) {
+    const std::string name = option.substr(0, option.find('='));
+    const bool overridden = std::any_of(
+        own.begin(), own.end(), [&](const std::string& word) { return word == name || word.starts_with(name + "="); });
+    const bool adds_up = name == "--load" || name == "--ignore";
+    const bool for_selftest = std::find(own.begin(), own.end(), "selftest") != own.end();
+    if ((adds_up || !overridden) && !(for_selftest && (name == "--ignore" || name == "--expect")))
+      words.push_back(option);
+  }
+  words.insert(words.end(), own.begin(), own.end());
+  return words;
+}
+
+Invocation parse_line(const Words& words, const Words& defaults) {
+  auto parsed = parse_command_line(with_defaults(words, defaults));
+  auto* invocation = std::get_if<Invocation>(&parsed);
+  if (invocation == nullptr || !runs_cases(invocation->subcommand))
+    throw UsageError("a plan holds only align, leak, topk, roialign, pin, op and selftest");
+  if (!invocation->output.empty() || !invocation->repro.empty())
+    throw UsageError("a plan gives one report, so --output and --repro do not go on its lines");
+  return std::move(*invocation);
+}
+
+std::string matches_nothing(const std::string& pattern) {
+  return "--only " + quote(pattern) + " matches no probe and no case's id; --list shows the lines";
+}
+
+template <typename Work>
+auto at_place(const std::string& place, Work work) {
+  try {
+    return work();
+  } catch (const UsageError& error) {
+    throw UsageError(place + ": " + error.what());
+  }
+}
+
+}  // namespace
+
+Checklist::Checklist(const Invocation& check) : check_(check) {
+  const Words& defaults = check.common_words;
+  const bool chose_device = std::any_of(defaults.begin(), defaults.end(),
+                                        [](const std::string& word) { return word.starts_with("--device="); });
+  if (check.operands.empty())
+    add_plan("the suite", suite_plan(check.check.level.value_or(Level::standard), !chose_device));
+  for (const std::string& path : check.operands) {
+    const auto bytes = read_input(path, kMaxPlanBytes + 1);
+    if (!bytes) throw UsageError(with_errno("cannot read the plan " + quote(path), errno));
+    add_plan(path == "-" ? "stdin" : path, *bytes);
+  }
+  if (lines_.empty())
+    throw UsageError(check.check.only.empty() ? "the plan has no command in it"
+                                              : "--only matches no probe and no case's id; --list shows the suite");
+}
+
+void Checklist::add_plan(const std::string& name, const std::string& bytes) {
+  for (const PlanLine& written : parse_plan(bytes, name)) {
+    Line line{fmt::format("{}:{}", name, written.number), written.words};
+    const std::size_t cases = at_place(line.place, [&] {
+      line.invocation = parse_line(written.words, check_.common_words);
+      const std::size_t count = count_cases(planner_of(line), line.invocation.run);
+      cases_ += count == 0 ? 0 : std::max<std::size_t>(count, line.invocation.run.sweep);
+      if (cases_ > kMaxPlanCases)
+        throw UsageError(fmt::format("the lines up to here give {} cases, and the limit is {}", cases_, kMaxPlanCases));
+      return count;
+    });
+    RunOptions& run = line.invocation.run;
+    run.may_install_torch = false;
+    run.torch_need = check_.check.requires_torch ? Need::required : Need::optional;
+    run.gpu_need = check_.run.names_a_gpu ? Need::usual : Need::optional;
+    if (check_.check.required_gpus > 0) run.gpu_need = Need::required;
+    if (cases != 0) lines_.push_back(std::move(line));
+  }
+}
+
+Planner Checklist::planner_of(const Line& line) const {
+  return [this, &line](const Catalog& catalog, const Settings& settings) {
+    std::vector<Case> cases = planner_for(line.invocation)(catalog, settings);
+    const auto is_wanted = [&](const Case& planned) {
+      const std::string id = case_id(planned, settings.gpu ? fmt::format("cuda:{}", *settings.gpu) : "cpu");
+      bool wanted = false;
+      for (const std::string& glob : check_.check.only) {
+        if (fnmatch(glob.c_str(), id.c_str(), 0) != 0 && fnmatch(glob.c_str(), planned.probe.c_str(), 0) != 0) continue;
+        matched_patterns_.insert(glob);
+        wanted = true;
+      }
+      return wanted;
+    };
+    if (!check_.check.only.empty()) std::erase_if(cases, std::not_fn(is_wanted));
+    return cases;
+  };
+}
+
+std::string Checklist::as_plan() const {
+  std::string plan;
+  for (const Line& line : lines_) plan += shell_command(line.words) + "\n";
+  return plan;
+}
+
+Words Checklist::unmatched_patterns() const {
+  Words patterns = check_.check.only;
+  std::erase_if(patterns, [&](const std::string& pattern) { return matched_patterns_.contains(pattern); });
+  return patterns;
+}
+
+Words Checklist::warnings() const {
+  Words warnings = unmatched_patterns();
+  std::transform(warnings.begin(), warnings.end(), warnings.begin(), matches_nothing);
+  return warnings;
+}
+
+Report Checklist::run(const Observer& observer) const {
+  Session session(observer);
+  // A mistake on a late line must not cost the results of the early ones.
+  for (const Line& line : lines_) {
+    if (!line.invocation.steps.empty())
+      at_place(line.place, [&] { session.check_calls(planner_of(line), line.invocation.run); });
+  }
+  if (check_.check.requires_torch) session.require_torch(check_.run);
+  if (check_.check.required_gpus > 0) session.require_gpus(check_.check.required_gpus);
+  for (const Line& line : lines_) at_place(line.place, [&] { session.run(planner_of(line), line.invocation.run); });
+  for (const std::string& pattern : check_.run.strict ? unmatched_patterns() : Words())
+    session.add_unmatched_pattern(pattern, matches_nothing(pattern));
+  return session.finish().report;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,219 @@
+#include "supervisor/cli/command_line.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+#include <CLI/CLI.hpp>
+
+#include "common/base/errors.h"
+#include "common/base/files.h"
+
+namespace memprobe {
+namespace {
+
+void add_option(CLI::App& app, const Option& option, const std::string& group) {
+  const auto apply = [&option](const std::string& text) {
+    try {
+      option.apply(text);
+    } catch (const UsageError& error) {
+      throw UsageError(option.name + ": " + error.what());
+    }
+  };
+  if (option.value_name.empty()) {
+    app.add_flag_callback(
+           option.name, [apply] { apply(""); }, option.help)
+        ->disable_flag_override()
+        ->group(group);
+    return;
+  }
+  const auto apply_each = [apply](const CLI::results_t& texts) {
+    std::for_each(texts.begin(), texts.end(), apply);
+    return true;
+  };
+  app.add_option(option.name, apply_each, option.help)
+      ->type_name(option.value_name)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->group(group);
+}
+
+std::string did_you_mean(const std::string& word, const Words& known) {
+  const Words near = near_matches(word, known, 3);
+  return near.empty() ? "" : "; did you mean " + join(near, " or ") + "?";
+}
+
+/// Sorts the words before CLI11 sees them. CLI11 splits `[0,1]`, drops `[]` and takes `-inf` for an option, so operator
+/// arguments go round it, and each option is joined to its value.
+class WordSorter {
+ public:
+  WordSorter(const std::vector<Option>& common, const std::vector<Subcommand>& commands)
+      : common_(common), commands_(commands) {}
+
+  void sort(const Words& words) {
+    bool options_ended = false;
+    for (auto word = words.begin(); word != words.end(); ++word) {
+      if (options_ended || !is_option(*word)) {
+        take_operand(*word);
+      } else if (*word == "--") {
+        options_ended = true;
+      } else if (*word == "--then" && command_ != nullptr && command_->operands == Operands::calls) {
+        steps_.resize(std::max<std::size_t>(steps_.size(), 1) + 1);
+      } else {
+        take_option(word, words.end());
+      }
+    }
+  }
+
+  [[nodiscard]] const Subcommand* command() const { return command_; }
+  [[nodiscard]] const Words& for_cli11() const { return for_cli11_; }
+  [[nodiscard]] const Words& operands() const { return operands_; }
+  [[nodiscard]] Words common_words() const {
+    Words words;
+    for (const std::string& word : for_cli11_) {
+      const std::string name = word.substr(0, word.find('='));
+      const bool is_common =
+          std::any_of(common_.begin(), common_.end(), [&](const Option& option) { return option.name == name; });
+      if (is_common && name != "--format" && name != "--json" && name != "--output") words.push_back(word);
+    }
+    return words;
+  }
+  [[nodiscard]] const Steps& steps() const { return steps_; }
+
+ private:
+  static bool is_option(const std::string& word) { return word.starts_with("--") || word == "-h"; }
+
+  void take_option(Words::const_iterator& word, Words::const_iterator end) {
+    const auto equals = word->find('=');
+    last_option_ = word->substr(0, equals);
+    if (*word == "-h" || *word == "--help" || *word == "--version") return for_cli11_.push_back(*word);
+    const Option& option = find_option(last_option_);
+    if (option.value_name.empty()) return for_cli11_.push_back(*word);
+    const bool follows = equals == std::string::npos && word + 1 != end && !(word + 1)->starts_with("--");
+    const std::string value = follows ? *++word : word->substr(std::min(equals, word->size() - 1) + 1);
+    if (value.empty())
+      throw UsageError(fmt::format("{} needs a value, {}: {}", option.name, option.value_name, option.help));
+    for_cli11_.push_back(option.name + "=" + value);
+  }
+
+  [[nodiscard]] const Option& find_option(const std::string& name) const {
+    Words known;
+    for (const auto* options : {command_ != nullptr ? &command_->options : &common_, &common_}) {
+      for (const Option& option : *options) {
+        if (option.name == name) return option;
+        known.push_back(option.name);
+      }
+    }
+    if (command_ == nullptr)
+      throw UsageError(fmt::format("{} is not a common option, and a subcommand's own go after it{}", quote(name),
+                                   did_you_mean(name, known)));
+    throw UsageError(fmt::format("{} has no option {}{}", command_->name, quote(name), did_you_mean(name, known)));
+  }
+
+  void take_operand(const std::string& word) {
+    if (command_ == nullptr) return take_subcommand(word);
+    if (last_option_ == "--box") return for_cli11_.push_back("--box=" + word);
+    if (command_->operands == Operands::words) return operands_.push_back(word);
+    if (command_->operands == Operands::none)
+      throw UsageError(fmt::format("{} takes options only, and {} is none", command_->name, quote(word)));
+    if (steps_.empty()) steps_.emplace_back();
+    steps_.back().push_back(word);
+  }
+
+  void take_subcommand(const std::string& word) {
+    Words names;
+    for (const Subcommand& command : commands_) {
+      if (command.name == word) command_ = &command;
+      names.push_back(command.name);
+    }
+    if (command_ == nullptr)
+      throw UsageError(fmt::format("{} is not one of the subcommands {}{}", quote(word), join(names, ", "),
+                                   did_you_mean(word, names)));
+    for_cli11_.push_back(word);
+  }
+
+  const std::vector<Option>& common_;
+  const std::vector<Subcommand>& commands_;
+  const Subcommand* command_ = nullptr;
+  std::string last_option_;
+  Words for_cli11_;
+  Words operands_;
+  Steps steps_;
+};
+
+void check_operands(const Invocation& invocation) {
+  const std::string& name = invocation.subcommand;
+  const Words& operands = invocation.operands;
+  if (name == "check" && invocation.check.level && !operands.empty())
+    throw UsageError("--level chooses the built-in suite, and a plan replaces that");
+  if (name == "compare" && operands.empty() && isatty(STDIN_FILENO) != 0)
+    throw UsageError("compare needs reports: files, folders, or - for stdin");
+  if (name == "compare" && invocation.format > Format::json) throw UsageError("--format of compare is text or json");
+  if (name == "manual" && operands.size() != 1) throw UsageError("manual takes one of man, bash, zsh, fish");
+}
+
+void complete(Invocation& invocation) {
+  const std::string& name = invocation.subcommand;
+  if (name == "op" && invocation.steps.empty())
+    throw UsageError("op needs an operator and its arguments, such as: memprobe op aten::topk f32:2x8 3");
+  for (const Words& step : invocation.steps) {
+    if (step.empty()) throw UsageError("--then stands between two calls: OP ARG... --then OP ARG...");
+  }
+  const bool calls_operators = name == "op" || name == "leak" || name == "topk" || name == "roialign";
+  RunOptions& run = invocation.run;
+  for (const auto& [option, given] :
+       {std::pair{"--sweep", run.sweep != 0}, {"--shrink", run.shrink}, {"--repro", !invocation.repro.empty()}}) {
+    if (given && !calls_operators)
+      throw UsageError(fmt::format("{} is for topk, roialign, leak and op, not {}", option, name));
+  }
+  if (name == "selftest" && (run.expect || !run.ignore.empty()))
+    throw UsageError("--expect and --ignore are not for selftest, whose cases have their own expectations");
+  invocation.leak.steps = invocation.steps;
+  if (run.devices.empty()) run.devices = {"cpu"};
+  if (run.sanitizer >= Sanitizer::guard && run.sanitizer <= Sanitizer::asan && run.devices != Words{"cpu"})
+    throw UsageError("--sanitizer " + name_of(run.sanitizer) +
+                     " watches the CPU only; auto picks one for each --device");
+  if (run.sanitizer == Sanitizer::compute_sanitizer && run.devices == Words{"cpu"})
+    throw UsageError("--sanitizer compute-sanitizer needs --device cuda");
+  const std::string inherited = environment_variable("MEMPROBE_TORCH");
+  if (run.torches.empty() && !inherited.empty()) run.torches = {torch_path(inherited)};
+}
+
+}  // namespace
+
+std::variant<Invocation, Reply> parse_command_line(const Words& words) {
+  Invocation invocation;
+  const std::vector<Option> common = common_options(invocation);
+  const std::vector<Subcommand> commands = subcommands(invocation);
+  WordSorter sorter(common, commands);
+  sorter.sort(words);
+
+  CLI::App app("Tells whether memory behaves on this machine and this PyTorch.", "memprobe");
+  app.set_version_flag("--version", "memprobe " MEMPROBE_VERSION);
+  app.footer(std::string("Examples:\n  memprobe check\n  memprobe topk --help\n\nExit codes: ") + kExitCodes);
+  app.get_formatter()->column_width(30);
+  app.require_subcommand(0, 1);
+  for (const Option& option : common) add_option(app, option, "Common options");
+  for (const Subcommand& command : commands) {
+    CLI::App* sub = app.add_subcommand(command.name, command.description)->footer(command.epilogue)->fallthrough();
+    if (&command != sorter.command()) continue;  // setting up every option would take a millisecond
+    for (const Option& option : command.options) add_option(*sub, option, "Options");
+    for (const Option& option : common) add_option(*sub, option, "Common options");
+  }
+  try {
+    app.parse(Words(sorter.for_cli11().rbegin(), sorter.for_cli11().rend()));
+  } catch (const CLI::CallForHelp&) {
+    return Reply{app.help()};
+  } catch (const CLI::CallForVersion& version) {
+    return Reply{std::string(version.what()) + "\n"};
+  } catch (const CLI::ParseError& error) {
+    throw UsageError(error.what());
+  }
+  if (app.get_subcommands().empty()) throw UsageError("a subcommand is needed\n\n" + app.help());
+  invocation.subcommand = app.get_subcommands()[0]->get_name();
+  invocation.steps = sorter.steps();
+  invocation.operands = sorter.operands();
+  invocation.common_words = sorter.common_words();
+  check_operands(invocation);
+  complete(invocation);
+  return invocation;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <variant>
+
+#include "supervisor/cli/options.h"
+
+namespace memprobe {
+
+/// The answer to `--help` or `--version`.
+struct Reply {
+  std::string text;
+};
+
+/// `words` leaves out the program's name. Throws UsageError.
+std::variant<Invocation, Reply> parse_command_line(const Words& words);
+
+}  // namespace memprobe

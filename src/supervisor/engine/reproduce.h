@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "supervisor/verdict/run_options.h"
+
+namespace memprobe {
+
+/// A shell command that runs the case alone, with every option that could change its outcome.
+/// `torch` is the user's `--torch`, if any; `malloc` is the preloaded allocator that served it, if any.
+std::string reproduce_command(const Outcome& outcome, const RunOptions& options, const std::string& torch,
+                              const std::string& malloc);
+
+}  // namespace memprobe

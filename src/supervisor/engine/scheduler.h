@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+
+#include "supervisor/engine/case_runner.h"
+#include "supervisor/engine/sweep.h"
+#include "supervisor/engine/trial.h"
+
+namespace memprobe {
+
+/// Hears how many of how many cases are done.
+using Progress = std::function<void(std::size_t done, std::size_t total)>;
+
+/// How many workers the options ask for.
+unsigned job_count(const RunOptions& options);
+
+/// Keeps a runner's lanes busy with the cases of one probe, and then with those of its sweep.
+class Scheduler {
+ public:
+  using Sink = std::function<void(Outcome)>;
+
+  Scheduler(CaseRunner& runner, const Detector& detector, const RunOptions& options, const Settings& settings)
+      : runner_(runner), detector_(detector), options_(options), settings_(settings) {}
+
+  /// Gives `sink` the outcomes in the cases' order: each as it ends, or all at the end of a sweep.
+  void run(std::vector<Case> cases, const Progress& progress, const Sink& sink);
+
+ private:
+  struct Lane {
+    std::size_t index = 0;  ///< of its case among the outcomes
+    std::optional<Trial> trial;
+  };
+
+  /// Appends an outcome for each of the source's cases. `finished` hears how many at the front are complete.
+  void run_all(const CaseSource& source, Outcomes& outcomes, const std::function<void(std::size_t)>& finished);
+  Result run_one(const Case& planned);
+  /// Starts the trial's next attempt, or else stores its verdict and frees the lane.
+  void go_on(std::size_t number, Lane& lane, Outcomes& outcomes);
+
+  CaseRunner& runner_;
+  const Detector& detector_;
+  const RunOptions& options_;
+  const Settings& settings_;
+};
+
+}  // namespace memprobe

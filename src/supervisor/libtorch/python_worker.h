@@ -1,0 +1,13 @@
+#pragma once
+
+#include "supervisor/libtorch/torch_install.h"
+#include "supervisor/process/task.h"
+
+namespace memprobe {
+
+/// Sends the batch through the pin function in the install's own Python. The timeout starts once its imports are done.
+/// Throws CannotCheck.
+std::unique_ptr<Task> start_batch(const BatchRequest& request, const Limits& limits, const TorchInstall& torch,
+                                  std::optional<int> gpu, Symbolizer& symbolizer);
+
+}  // namespace memprobe

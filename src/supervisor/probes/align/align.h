@@ -1,0 +1,23 @@
+#pragma once
+
+#include "supervisor/verdict/case.h"
+
+namespace memprobe {
+
+struct AlignOptions {
+  std::vector<std::int64_t> sizes;
+  std::vector<std::int64_t> alignments;
+  std::vector<Allocator> allocators;
+  std::optional<std::uint64_t> samples;
+  std::string malloc;
+  std::string file;
+  std::uint64_t file_bytes = 0;
+  std::optional<std::uint64_t> offset_bytes;
+};
+
+std::vector<Case> plan_align(const AlignOptions& options, const Settings& settings);
+
+/// Fails when any block missed the alignment; reports how far aligning it up would overrun.
+void judge_align(const AlignRequest& asked, const AlignEvidence& seen, Result& result);
+
+}  // namespace memprobe

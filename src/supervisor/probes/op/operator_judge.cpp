@@ -1,0 +1,119 @@
+#include "supervisor/probes/op/operator_judge.h"
+
+#include <fmt/format.h>
+
+#include "supervisor/probes/op/exemptions.h"
+#include "supervisor/verdict/diagnose.h"
+
+namespace memprobe {
+namespace {
+
+Finding finding_on(const BufferDamage& damage, FindingKind kind, std::string message) {
+  Buffer buffer{damage.name, damage.size_bytes};
+  if (damage.elements != 0) buffer.offset_bytes = damage.offset_bytes;
+  return {.kind = kind, .message = std::move(message), .buffer = buffer};
+}
+
+Finding modified_input(const BufferDamage& damage) {
+  const std::string what = damage.elements == 0
+                               ? "the shape or storage of " + damage.name
+                               : fmt::format("{} of {}, from byte {} on,", counted(damage.elements, "element"),
+                                             damage.name, damage.offset_bytes);
+  return finding_on(damage, FindingKind::input_modified,
+                    what + " changed, though the schema does not mark it as written");
+}
+
+Finding unset_output(const BufferDamage& damage) {
+  if (damage.elements == 0) {
+    return finding_on(damage, FindingKind::uninitialized,
+                      fmt::format("the shape of {} depends on memory that was never written", damage.name));
+  }
+  const bool one = damage.elements == 1;
+  const std::string how = damage.never_written
+                              ? fmt::format("{} never written", one ? "was" : "were")
+                              : fmt::format("{} on memory that was never written", one ? "depends" : "depend");
+  return finding_on(damage, FindingKind::uninitialized,
+                    fmt::format("{} of the {} of {} {}, from byte {} on", damage.elements,
+                                counted(damage.total_elements, "element"), damage.name, how, damage.offset_bytes));
+}
+
+Finding read_of_padding(const BufferDamage& damage) {
+  constexpr const char* kHow = "the output changes with the bytes that lie there";
+  if (damage.name.empty())
+    return {.kind = FindingKind::out_of_bounds_read, .message = fmt::format("read past the end of a tensor; {}", kHow)};
+  Finding finding = finding_on(damage, FindingKind::out_of_bounds_read, "");
+  finding.message = fmt::format("read past the end of {}; {}", describe_buffer(*finding.buffer), kHow);
+  return finding;
+}
+
+void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words& notes) {
+  if (seen.canary_blocks != 0) {
+    notes.push_back(fmt::format("{} had canaries only, as the guard pages ran out: a read outside them goes unseen",
+                                counted(seen.canary_blocks, "block")));
+  }
+  if (seen.reused_slots != 0) {
+    notes.push_back(
+        fmt::format("{} freed blocks were reused within the call: a late use of them goes unseen", seen.reused_slots));
+  }
+  if (seen.nondeterministic)
+    notes.emplace_back(
+        "the output differs between identical runs, so only elements that were never written could be found");
+  if (seen.overlap) {
+    notes.push_back(fmt::format(
+        "{} is written and overlaps the input {}, so the result may be wrong unless the operator works element by "
+        "element; its values were not checked for that",
+        seen.overlap->output, seen.overlap->input));
+  }
+  if (seen.opaque_output)
+    notes.emplace_back("an output's bytes cannot be reached, so it was not checked for unset memory");
+  if (!asked.may_be_unset.empty())
+    notes.emplace_back("this operator may leave output unset by design, so that output was not checked");
+}
+
+}  // namespace
+
+void judge_operator(const OperatorRequest& asked, const Observation& seen, Result& result) {
+  result.detectors = seen.detectors;
+  result.detectors.emplace_back("process-watch");
+  if (asked.topk || asked.roi_align) result.detectors.emplace_back("reference");
+  const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
+  if (evidence == nullptr) return;
+
+  result.status = Status::pass;
+  result.metrics = {{"call_seconds", evidence->call_seconds},
+                    {"guarded_blocks", evidence->guarded_blocks},
+                    {"canary_only_blocks", evidence->canary_blocks}};
+  add_notes(asked, *evidence, result.notes);
+  if (seen.failed_squeeze != Squeeze::none) {
+    result.notes.push_back(fmt::format(
+        "it counts on the alignment of {}, so a read between the end of one and the next aligned address goes unseen",
+        seen.failed_squeeze == Squeeze::plain_blocks ? "malloc's blocks" : "the blocks that it allocates aligned"));
+  }
+  if (evidence->device_error)
+    result.findings.push_back({.kind = FindingKind::device_error, .message = *evidence->device_error});
+  if (evidence->padding_read) result.findings.push_back(read_of_padding(*evidence->padding_read));
+  for (const BufferDamage& damage : evidence->overrun_inputs) {
+    result.findings.push_back(finding_on(damage, FindingKind::out_of_bounds_write, ""));
+    result.findings.back().message =
+        fmt::format("wrote {}; a guard band showed it afterwards", position_in(*result.findings.back().buffer));
+  }
+  for (const BufferDamage& damage : evidence->modified_inputs) {
+    if (!is_written_by_design(asked.program.calls, damage.name)) result.findings.push_back(modified_input(damage));
+  }
+  for (const BufferDamage& damage : evidence->unset_outputs) result.findings.push_back(unset_output(damage));
+  if (evidence->fill_decides_throw) {
+    result.findings.push_back({.kind = FindingKind::uninitialized,
+                               .message = "whether it throws depends on memory that was never written: " +
+                                          evidence->thrown.value_or(Thrown{}).message});
+  }
+  if (const auto& mismatch = evidence->mismatch) {
+    result.findings.push_back(
+        {.kind = FindingKind::wrong_result, .message = mismatch->what, .buffer = Buffer{mismatch->buffer}});
+  }
+  if (evidence->thrown) {
+    result.status = Status::rejected;
+    result.reason = evidence->thrown->message;
+  }
+}
+
+}  // namespace memprobe

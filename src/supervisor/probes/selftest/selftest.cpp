@@ -1,0 +1,128 @@
+#include "supervisor/probes/selftest/selftest.h"
+
+#include "common/base/names.h"
+#include "common/tensor/batch_literal.h"
+#include "supervisor/probes/align/align.h"
+#include "supervisor/probes/leak/leak.h"
+#include "supervisor/probes/op/op.h"
+#include "supervisor/probes/pin/pin.h"
+
+namespace memprobe {
+namespace {
+
+constexpr double kHangSeconds = 0.5;
+
+struct Planted {
+  std::string name;
+  FindingKind kind;
+  std::function<Case(bool planted)> make;
+};
+
+Words call_of(const std::string& name, Words arguments, bool planted) {
+  arguments.insert(arguments.begin(), "memprobe_selftest::" + name);
+  arguments.emplace_back(planted ? "true" : "false");
+  return arguments;
+}
+
+std::vector<Planted> planted_faults(const PlantedFiles& files, const Catalog& catalog, const Settings& settings) {
+  const auto op = [&](const std::string& name, const Words& arguments) {
+    return [=](bool planted) { return plan_op({call_of(name, arguments, planted)}, catalog, {}, settings); };
+  };
+  const auto loop = [&](const std::string& name, const Words& arguments) {
+    return [=](bool planted) {
+      return plan_leak({.steps = {call_of(name, arguments, planted)}}, catalog, {}, settings).at(0);
+    };
+  };
+  const auto pin = [&](const std::string& faulty, const std::string& batch) {
+    return [=](bool planted) {
+      return batch_case(parse_batch(batch), files.pin_functions + ":" + (planted ? faulty : "pin_correctly"));
+    };
+  };
+  const auto align = [=](bool planted) {
+    return plan_align({.sizes = {2},
+                       .alignments = {16},
+                       .allocators = {Allocator::malloc},
+                       .malloc = planted ? files.misaligning_malloc : files.aligning_malloc},
+                      settings)
+        .at(0);
+  };
+  const auto wrong_topk = [make = op("topk", {"f32:4x16", "3"})](bool planted) {
+    Case planned = make(planted);
+    if (auto* request = std::get_if<OperatorRequest>(&planned.work)) request->topk = TopkCheck{3, -1, true, true};
+    return planned;
+  };
+  const auto spin = [make = op("spin", {"f32:4"})](bool planted) {
+    Case planned = make(planted);
+    if (planted) planned.timeout_seconds = kHangSeconds;
+    return planned;
+  };
+  const auto kernel = [&](const std::string& name, SanitizerTool tool) {
+    return [=, make = op("cuda_kernel", {"f32:5", name})](bool planted) {
+      Case planned = make(planted);
+      planned.tool = tool;
+      return planned;
+    };
+  };
+  using enum FindingKind;
+  const Planted sparse_add{"leak-sparse-add-result", leak, loop("sparse_add", {"f32:8x8", "f32:8x8:sparse:nnz4"})};
+  const Planted lost_namedtuple{"pin-namedtuple", structure_changed,
+                                pin("forget_to_return", "namedtuple(f32:2x3,list(i64:4,str))")};
+  const Planted unpinned_leaf{"unpinned-leaf", not_pinned, pin("skip_dicts", "list(f32:2,dict(ids=i64:4))")};
+  const Planted written_input{"write-to-input", input_modified, op("negate", {"f32:8"})};
+  const Planted wrong{"wrong-topk", wrong_result, wrong_topk};
+  if (settings.gpu) {
+    return {{"topk-surplus-blocks", out_of_bounds_read, kernel("surplus_blocks", SanitizerTool::memcheck)},
+            {"write-past-end", out_of_bounds_write, kernel("write_past_end", SanitizerTool::memcheck)},
+            {"trap", device_error, kernel("trap", SanitizerTool::memcheck)},
+            {"read-unset", uninitialized, kernel("read_unset", SanitizerTool::initcheck)},
+            {"missing-barrier", race, kernel("missing_barrier", SanitizerTool::racecheck)},
+            written_input,
+            wrong,
+            sparse_add,
+            lost_namedtuple,
+            unpinned_leaf};
+  }
+  return {
+      {"align-small-block", misaligned, align},
+      sparse_add,
+      {"topk-surplus-blocks", out_of_bounds_read, op("row_max_in_grid", {"f32:5x8"})},
+      {"roialign-freed-copy", use_after_free, op("sum_of_copy", {"f32:1x3x4x4:channels_last"})},
+      lost_namedtuple,
+      {"read-before-start", out_of_bounds_read, op("differences", {"f32:7"})},
+      {"write-past-end", out_of_bounds_write, op("fill_ones", {"f32:7"})},
+      {"write-into-slack", out_of_bounds_write, op("count_in_scratch", {"f32:3"})},
+      {"read-from-slack", out_of_bounds_read, op("read_from_scratch", {"f32:3"})},
+      {"double-free", invalid_free, op("free_scratch", {"f32:4"})},
+      {"half-written-output", uninitialized, op("copy", {"f32:8"})},
+      written_input,
+      wrong,
+      {"leak-8-bytes", leak, loop("take_eight_bytes", {"f32:4"})},
+      unpinned_leaf,
+      {"null-pointer", crash, op("read_through_pointer", {"f32:4"})},
+      {"endless-loop", hang, spin},
+  };
+}
+
+}  // namespace
+
+std::vector<Case> plan_selftest(const PlantedFiles& files, bool quick, const Catalog& catalog,
+                                const Settings& settings) {
+  std::vector<Case> cases;
+  for (const Planted& fault : planted_faults(files, catalog, settings)) {
+    for (const bool planted : {true, false}) {
+      Case planned = fault.make(planted);
+      if (quick && (fault.kind == FindingKind::hang || std::holds_alternative<BatchRequest>(planned.work))) continue;
+      planned.probe = "selftest";
+      planned.name = fault.name + (planted ? "/planted" : "/clean");
+      planned.title = fault.name + (planted ? ", planted" : ", clean twin");
+      planned.words.clear();
+      planned.params = {{"fault", fault.name}, {"kind", name_of(fault.kind)}, {"planted", planted}};
+      planned.known_valid = true;
+      if (planted) planned.expect = Expectation{fault.kind};
+      cases.push_back(std::move(planned));
+    }
+  }
+  return cases;
+}
+
+}  // namespace memprobe

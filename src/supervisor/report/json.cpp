@@ -1,0 +1,114 @@
+#include "supervisor/report/json.h"
+
+#include "common/base/names.h"
+#include "supervisor/report/tally.h"
+
+namespace memprobe {
+namespace {
+
+constexpr int kSchemaVersion = 1;
+
+Json json_of(const Stack& stack) {
+  Json frames = Json::array();
+  for (const Frame& frame : stack) {
+    Json& entry = frames.emplace_back(Json{{"function", frame.function}, {"module", frame.module}});
+    if (frame.file.empty()) continue;
+    entry["file"] = frame.file;
+    entry["line"] = frame.line;
+  }
+  return frames;
+}
+
+Json json_of(const std::vector<Finding>& findings) {
+  Json all = Json::array();
+  for (const Finding& finding : findings) {
+    Json& entry =
+        all.emplace_back(Json{{"kind", name_of(finding.kind)}, {"message", finding.message}, {"count", finding.count}});
+    if (const auto& buffer = finding.buffer) {
+      entry["buffer"]["name"] = buffer->name;
+      if (buffer->size_bytes) entry["buffer"]["size_bytes"] = *buffer->size_bytes;
+      if (buffer->offset_bytes) entry["buffer"]["offset_bytes"] = *buffer->offset_bytes;
+    }
+    entry["stack"] = json_of(finding.stack);
+    if (!finding.allocated_at.empty()) entry["allocation_stack"] = json_of(finding.allocated_at);
+    if (!finding.freed_at.empty()) entry["free_stack"] = json_of(finding.freed_at);
+  }
+  return all;
+}
+
+Json json_of(const Result& result) {
+  Json entry{{"id", result.id}, {"probe", result.probe}, {"device", result.device}, {"status", name_of(result.status)}};
+  if (result.obstacle) entry["obstacle"] = name_of(*result.obstacle);
+  if (!result.reason.empty()) entry["reason"] = result.reason;
+  if (!result.torch.empty()) entry["torch"] = result.torch;
+  if (!result.malloc.empty()) entry["malloc"] = result.malloc;
+  entry["params"] = result.params;
+  entry["metrics"] = result.metrics;
+  entry["detectors"] = result.detectors;
+  entry["findings"] = json_of(result.findings);
+  entry["expected_findings"] = json_of(result.expected_findings);
+  entry["notes"] = result.notes;
+  entry["reproduce"] = result.reproduce;
+  return entry;
+}
+
+Json json_of(const Platform& platform) {
+  Json entry{{"host", platform.host},     {"arch", platform.arch},
+             {"kernel", platform.kernel}, {"libc", platform.libc},
+             {"malloc", platform.malloc}, {"page_bytes", platform.page_bytes},
+             {"cpu", platform.cpu},       {"torch", platform.torches.empty() ? Json() : Json(platform.torches[0])},
+             {"gpus", Json::array()}};
+  for (const GpuInfo& gpu : platform.gpus) {
+    entry["gpus"].push_back({{"index", gpu.index},
+                             {"name", gpu.name},
+                             {"uuid", gpu.uuid},
+                             {"memory_bytes", gpu.memory_bytes},
+                             {"driver", gpu.driver},
+                             {"driver_cuda", gpu.driver_cuda},
+                             {"runtime", platform.cuda_runtime.empty() ? Json() : Json(platform.cuda_runtime)}});
+  }
+  if (!platform.preload.empty()) entry["ld_preload"] = platform.preload;
+  return entry;
+}
+
+}  // namespace
+
+std::string format_json_line(const Report& report, const Result& result) {
+  Json line{{"schema", kSchemaVersion},
+            {"host", report.platform.host},
+            {"started", report.started},
+            {"version", report.version}};
+  line.update(json_of(result));
+  line["platform"] = json_of(report.platform);
+  return line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string format_json_lines(const Report& report) {
+  std::string lines;
+  for (const Result& result : report.results) lines += format_json_line(report, result);
+  return lines;
+}
+
+std::string format_json(const Report& report) {
+  const Tally tally(report);
+  Json root{{"schema", kSchemaVersion},
+            {"version", report.version},
+            {"started", report.started},
+            {"duration_seconds", report.duration_seconds},
+            {"platform", json_of(report.platform)},
+            {"status", name_of(tally.status())}};
+  for (std::size_t i = 0; i < status_names().size(); ++i)
+    root["counts"][status_names()[i]] = tally.count(static_cast<Status>(i));
+  root["cases"] = tally.cases();
+  // The results are written one at a time: as a tree, all of a large sweep would take several times the text.
+  const auto dump = [](const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace); };
+  std::string text = dump(root);
+  text.replace(text.size() - 2, 2, ",\n  \"results\": [");
+  for (const Result& result : report.results) {
+    if (&result != &report.results.front()) text += ',';
+    text += replaced("\n" + dump(json_of(result)), "\n", "\n    ");
+  }
+  return std::move(text += report.results.empty() ? "]\n}\n" : "\n  ]\n}\n");
+}
+
+}  // namespace memprobe

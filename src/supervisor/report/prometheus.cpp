@@ -1,0 +1,96 @@
+#include "supervisor/report/prometheus.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "common/base/names.h"
+#include "common/base/text.h"
+#include "supervisor/report/tally.h"
+
+namespace memprobe {
+namespace {
+
+using Labels = std::vector<std::pair<const char*, std::string>>;
+
+class Gauge {
+ public:
+  Gauge(const char* name, const char* help) : name_(name), help_(help) {}
+
+  void add(const Labels& labels, double amount) { samples_[key_of(labels)] += amount; }
+
+  void keep_least(const Labels& labels, double value) {
+    double& kept = samples_.try_emplace(key_of(labels), value).first->second;
+    kept = std::min(kept, value);
+  }
+
+  [[nodiscard]] std::string text() const {
+    std::string lines =
+        samples_.empty() ? "" : fmt::format("# HELP memprobe_{0} {1}\n# TYPE memprobe_{0} gauge\n", name_, help_);
+    for (const auto& [labels, value] : samples_) lines += fmt::format("memprobe_{}{} {}\n", name_, labels, value);
+    return lines;
+  }
+
+ private:
+  static std::string key_of(const Labels& labels) {
+    Words pairs;
+    for (const auto& [name, value] : labels) {
+      const std::string escaped = replaced(replaced(printable(value), "\\", "\\\\"), "\"", "\\\"");
+      pairs.push_back(fmt::format("{}=\"{}\"", name, escaped));
+    }
+    return pairs.empty() ? "" : "{" + join(pairs, ",") + "}";
+  }
+
+  const char* name_;
+  const char* help_;
+  std::map<std::string, double> samples_;
+};
+
+std::optional<double> metric_of(const Result& result, const char* name) {
+  const auto found = result.metrics.find(name);
+  return found != result.metrics.end() && found->is_number() ? std::optional(found->get<double>()) : std::nullopt;
+}
+
+}  // namespace
+
+std::string format_prometheus(const Report& report) {
+  Gauge info("info", "The versions that the last run used.");
+  Gauge success("success", "1 if the last run passed, and 0 after a finding or when it could not check.");
+  Gauge last_run("last_run_timestamp_seconds", "When the last run started.");
+  Gauge duration("duration_seconds", "How long the last run took.");
+  Gauge results("results", "Cases of the last run, by status.");
+  Gauge findings("findings", "Findings of the last run, by kind.");
+  Gauge alignment("min_alignment_bytes", "The least alignment that an allocator gave.");
+  Gauge leaked("leaked_bytes", "What the leak cases leaked in all.");
+  Gauge memlock("memlock_limit_bytes", "RLIMIT_MEMLOCK, where there is a limit.");
+
+  info.add(
+      {{"version", report.version}, {"torch", join(report.platform.torches, ",")}, {"malloc", report.platform.malloc}},
+      1);
+  success.add({}, Tally(report).status() == Status::pass ? 1 : 0);
+  last_run.add({}, static_cast<double>(report.started_unix_seconds));
+  duration.add({}, report.duration_seconds);
+  for (const Result& result : report.results) {
+    for (const std::string& status : status_names()) {
+      results.add({{"probe", result.probe}, {"device", result.device}, {"status", status}},
+                  status == name_of(result.status) ? 1 : 0);
+    }
+    for (const Finding& finding : result.findings)
+      findings.add({{"probe", result.probe}, {"device", result.device}, {"kind", name_of(finding.kind)}}, 1);
+    if (result.probe == "selftest") continue;  // its faults are planted
+    if (const auto bytes = metric_of(result, "min_alignment_bytes"); bytes > 0) {
+      Labels labels{{"device", result.device}, {"allocator", result.params.value("allocator", "")}};
+      if (!result.malloc.empty() && result.malloc != report.platform.malloc)
+        labels.emplace_back("malloc", result.malloc);
+      alignment.keep_least(labels, *bytes);
+    }
+    if (const auto bytes = metric_of(result, "leaked_bytes")) leaked.add({{"device", result.device}}, *bytes);
+    if (const auto bytes = metric_of(result, "memlock_limit_bytes")) memlock.keep_least({}, *bytes);
+  }
+  std::string text;
+  for (const Gauge* gauge : {&info, &success, &last_run, &duration, &results, &findings, &alignment, &leaked, &memlock})
+    text += gauge->text();
+  return text;
+}
+
+}  // namespace memprobe

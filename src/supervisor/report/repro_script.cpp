@@ -1,0 +1,239 @@
+#include "supervisor/report/repro_script.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/tensor/bind.h"
+
+#include "common/base/names.h"
+
+#include "common/tensor/tensor_data.h"
+#include "supervisor/report/python_literals.h"
+
+namespace memprobe {
+namespace {
+
+bool is_python_keyword(const std::string& name) {
+  static const Words keywords = split(
+      "and as assert async await break class continue def del elif else except finally for from global if import "
+      "in is lambda nonlocal not or pass raise return try while with yield None True False",
+      ' ');
+  return std::find(keywords.begin(), keywords.end(), name) != keywords.end();
+}
+
+/// `torch.ops.aten.add.Tensor`
+std::string python_operator(const std::string& name) {
+  std::string text = "torch.ops";
+  for (const std::string& part :
+       split(replaced(name, "::", ".") + (name.find('.') == std::string::npos ? ".default" : ""), '.'))
+    text = is_python_keyword(part) ? fmt::format("getattr({}, \"{}\")", text, part) : fmt::format("{}.{}", text, part);
+  return text;
+}
+
+/// What the script does to show the finding, besides making the calls.
+enum class Proof { none, growth, two_fills, changed_input };
+
+class ScriptWriter {
+ public:
+  ScriptWriter(const Program& program, std::string device, Proof proof)
+      : program_(program), device_(std::move(device)), proof_(proof) {}
+
+  /// The statements of one pass over the program.
+  [[nodiscard]] Words statements() const {
+    Words lines;
+    for (std::size_t step = 0; step < program_.calls.size(); ++step) add_call(step, lines);
+    return lines;
+  }
+
+ private:
+  void add_call(std::size_t step, Words& lines) const {
+    const Call& call = program_.calls[step];
+    Words arguments;
+    for (std::size_t i = 0; i < call.values.size(); ++i) {
+      const Parameter& parameter = call.schema.arguments[i];
+      const bool by_name = parameter.keyword_only || arguments.size() < i;
+      if (call.values[i].kind == Value::Kind::omitted) continue;
+      Unwritten unwritten = Unwritten::none;
+      if (proof_ == Proof::two_fills) unwritten = is_pure_output(call, i) ? Unwritten::all : Unwritten::gaps;
+      std::string text =
+          expression(call.values[i], base_type(parameter.type), seed_at(seed_at(program_.seed, step), i), unwritten);
+      bool holds_tensors = false;
+      for_each_tensor(call.values[i], [&](const TensorSpec&) { holds_tensors = true; });
+      if (holds_tensors) {
+        const std::string variable =
+            fmt::format("{}_{}", parameter.name == "result" ? "result_argument" : parameter.name, step);
+        lines.push_back(fmt::format("{} = {}", variable, std::exchange(text, variable)));
+      }
+      if (proof_ == Proof::changed_input && !parameter.written && base_type(parameter.type) == "Tensor")
+        lines.push_back(fmt::format("inputs.append(({0}, {1}, contents({1})))", python_string(parameter.name), text));
+      if (proof_ == Proof::two_fills && parameter.written) lines.push_back(fmt::format("outputs.append({})", text));
+      if (by_name)
+        text = is_python_keyword(parameter.name) ? fmt::format("**{{\"{}\": {}}}", parameter.name, text)
+                                                 : fmt::format("{}={}", parameter.name, text);
+      arguments.push_back(text);
+    }
+    lines.push_back(fmt::format("result_{} = {}({})", step, python_operator(call.schema.name), join(arguments, ", ")));
+    if (proof_ == Proof::two_fills) lines.push_back(fmt::format("outputs.append(result_{})", step));
+  }
+
+  [[nodiscard]] std::string expression(const Value& value, const std::string& type, std::uint64_t seed,
+                                       Unwritten unwritten) const {
+    switch (value.kind) {
+      case Value::Kind::omitted:
+      case Value::Kind::none: return "None";
+      case Value::Kind::boolean: return value.number.real != 0 ? "True" : "False";
+      case Value::Kind::integer: return python_integer(value, type);
+      case Value::Kind::real: return python_real(value.number.real);
+      case Value::Kind::complex:
+        return fmt::format("complex({}, {})", python_real(value.number.real), python_real(value.number.imag));
+      case Value::Kind::string:
+        return type == "Device" ? "torch.device(" + python_string(value.text) + ")" : python_string(value.text);
+      case Value::Kind::tensor:
+        return python_tensor(value.tensor, seed, device_, unwritten) + (type == "Storage" ? ".untyped_storage()" : "");
+      case Value::Kind::reference: return reference(value);
+      case Value::Kind::list: break;
+    }
+    Words items;
+    for (const Value& item : value.items)
+      items.push_back(expression(item, type, seed_at(seed, items.size()), unwritten));
+    return "[" + join(items, ", ") + "]";
+  }
+
+  [[nodiscard]] std::string reference(const Value& value) const {
+    const auto& returns = program_.calls[static_cast<std::size_t>(value.step)].schema.returns;
+    const bool indexed = returns.size() > 1 || (value.output >= 0 && returns[0].type.ends_with("[]"));
+    return indexed ? fmt::format("result_{}[{}]", value.step, std::max(value.output, 0))
+                   : fmt::format("result_{}", value.step);
+  }
+
+  const Program& program_;
+  std::string device_;
+  Proof proof_;
+};
+
+constexpr const char* kLeakLoop = R"(def resident_bytes():
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+for call in range(1, 10001):
+    try:
+        run()
+    except RuntimeError as error:  # error paths leak too
+        if call == 1:
+            print(error)
+    if call % 1000 == 0:
+        print(f"after {call} calls: {resident_bytes()} bytes resident")
+        if torch.cuda.is_initialized():
+            print(f"  and {torch.cuda.memory_allocated()} bytes allocated on the GPU")
+)";
+
+constexpr const char* kLoadLibrary = R"(def load_library(path):
+    try:
+        torch.ops.load_library(path)
+    except OSError:  # it does not link what it uses, so that has to be global
+        for name in ("libc10.so", "libtorch_cpu.so", *torch.ops.loaded_libraries):
+            ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
+        torch.ops.load_library(path)
+
+
+)";
+
+constexpr const char* kContents = R"(def contents(value):
+    if isinstance(value, (list, tuple)):
+        return "[" + ", ".join(map(contents, value)) + "]"
+    if not isinstance(value, torch.Tensor):
+        return repr(value)
+    if value.layout != torch.strided:
+        return contents(value._values() if value.is_sparse else value.values())
+    return repr((value.int_repr() if value.is_quantized else value).tolist())
+
+
+)";
+
+/// glibc's cache of small blocks does not fill them, and can be turned off only at start.
+constexpr const char* kWithoutMallocCache = R"(
+if "tcache_count=0" not in os.environ.get("GLIBC_TUNABLES", ""):  # so that malloc fills small blocks too
+    os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"})
+)";
+
+constexpr const char* kTwoFills = R"(seen = []
+for fill in (0x00, 0xFF):
+    ctypes.CDLL(None).mallopt(-6, 0x100 | (fill ^ 0xFF))  # M_PERTURB: malloc fills new memory with this byte
+    outputs = []
+    try:
+        run()
+    except RuntimeError as error:
+        outputs.append(error)
+    seen.append(contents(outputs))
+    print(f"with new memory full of {fill:#04x}: {seen[-1][:2000]}")
+if seen[0] != seen[1]:
+    sys.exit("the output depends on memory that was never written")
+print("the fill changed nothing here; valgrind may show the read")
+)";
+
+constexpr const char* kChangedInputs = R"(
+for name, value, before in inputs:
+    if contents(value) != before:
+        sys.exit(f"the input {name} changed from {before[:2000]} to {contents(value)[:2000]}")
+)";
+
+Proof proof_for(const Result& result) {
+  if (result.probe == "leak") return Proof::growth;
+  const FindingKind kind = result.findings.at(0).kind;
+  if (kind == FindingKind::uninitialized && result.device == "cpu") return Proof::two_fills;
+  return kind == FindingKind::input_modified ? Proof::changed_input : Proof::none;
+}
+
+std::string header(const Result& result, Proof proof) {
+  // Python takes `coding=` in the first two lines for the file's encoding, so those hold none of the user's text.
+  std::string text = "#!/usr/bin/env python3\n# Written by memprobe. It needs only PyTorch.\n";
+  for (const Finding& finding : result.findings)
+    text += printable(fmt::format("# {}: {}", name_of(finding.kind), finding.message)) + "\n";
+  text +=
+      printable(fmt::format("# Found with torch {} by: {}", result.torch, abbreviate(result.reproduce, 1000))) + "\n";
+  if (proof != Proof::none) return text;
+  return text + fmt::format("# A memory fault need not crash a plain run. To see it, run this script under {}.\n",
+                            result.device == "cpu" ? "valgrind"
+                                                   : "compute-sanitizer,\n# with PYTORCH_NO_CUDA_MEMORY_CACHING=1");
+}
+
+std::string imports(const Program& program, const Words& libraries, Proof proof) {
+  std::string text;
+  if (proof == Proof::two_fills || !libraries.empty()) text += "import ctypes\n";
+  if (proof == Proof::two_fills || proof == Proof::growth) text += "import os\n";
+  if (proof == Proof::two_fills || proof == Proof::changed_input) text += "import sys\n";
+  if (proof == Proof::two_fills) text += kWithoutMallocCache;
+  text += "\nimport torch\n\n\n";
+  if (proof == Proof::two_fills || proof == Proof::changed_input) text += kContents;
+  if (!libraries.empty()) text += kLoadLibrary;
+  for (const std::string& library : libraries) text += fmt::format("load_library({})\n", python_string(library));
+  const auto from_torchvision = std::find_if(program.calls.begin(), program.calls.end(), [](const Call& call) {
+    return call.schema.name.starts_with("torchvision::") || call.schema.name.starts_with("image::");
+  });
+  if (from_torchvision == program.calls.end()) return text;
+  if (libraries.empty()) return replaced(text, "import torch\n", "import torch\nimport torchvision  # noqa: F401\n");
+  // The user's library may be a build of torchvision, and then the installed one must stay out.
+  return text +
+         fmt::format("try:\n    {}\nexcept (AttributeError, RuntimeError):\n    import torchvision  # noqa: F401\n",
+                     python_operator(from_torchvision->schema.name));
+}
+
+}  // namespace
+
+std::string format_repro_script(const Program& program, const Result& result, const std::vector<std::string>& libraries,
+                                int threads) {
+  const Proof proof = proof_for(result);
+  Words statements = ScriptWriter(program, result.device, proof).statements();
+  statements.insert(statements.begin(), fmt::format("torch.manual_seed({})", program.seed));
+  const std::string start =
+      header(result, proof) + imports(program, libraries, proof) + fmt::format("torch.set_num_threads({})\n", threads);
+  if (proof == Proof::growth || proof == Proof::two_fills)
+    return start + "\n\ndef run():\n    " + join(statements, "\n    ") + "\n\n\n" +
+           (proof == Proof::growth ? kLeakLoop : kTwoFills);
+  if (proof == Proof::changed_input) return start + "inputs = []\n" + join(statements, "\n") + "\n" + kChangedInputs;
+  return start + join(statements, "\n") + fmt::format("\nprint(result_{})\n", program.calls.size() - 1);
+}
+
+}  // namespace memprobe

@@ -1,0 +1,281 @@
+#include "supervisor/report/text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <sstream>
+
+#include "common/base/names.h"
+#include "common/base/text.h"
+#include "supervisor/report/tally.h"
+#include "supervisor/verdict/cause.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::size_t kMaxTableRows = 50;
+constexpr std::size_t kMaxReasons = 3;
+constexpr std::size_t kMaxTitleLength = 90;
+constexpr std::size_t kWidth = 110;
+
+using Results = std::vector<const Result*>;
+
+std::string label_of(Status status) {
+  std::string label = name_of(status);
+  if (status == Status::fail || status == Status::error)
+    std::transform(label.begin(), label.end(), label.begin(), ::toupper);
+  return label;
+}
+
+std::string title_of(const Result& result) { return printable(abbreviate(result.title, kMaxTitleLength)); }
+
+class Page {
+ public:
+  explicit Page(const Report& report) : several_torches_(report.platform.torches.size() > 1) {}
+
+  [[nodiscard]] const std::string& text() const { return text_; }
+
+  void line(const std::string& content) {
+    text_ += printable(content.substr(0, content.find_last_not_of(' ') + 1)) + "\n";
+  }
+
+  void gap() {
+    if (!text_.empty() && !text_.ends_with("\n\n")) text_ += "\n";
+  }
+
+  /// Lines up the cells of each column.
+  void table(const std::vector<Words>& rows) {
+    std::vector<std::size_t> widths;
+    for (const Words& row : rows) {
+      widths.resize(std::max(widths.size(), row.size()));
+      for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    }
+    for (const Words& row : rows) {
+      std::string content;
+      for (std::size_t i = 0; i < row.size(); ++i) content += fmt::format("{:{}}", row[i], widths[i] + 2);
+      line(content);
+    }
+  }
+
+  void passes(const Results& results) {
+    std::vector<Words> rows;
+    if (results.size() > kMaxTableRows) {
+      std::map<std::pair<std::string, std::string>, std::size_t> counts;
+      for (const Result* result : results) ++counts[{result->probe, result->device}];
+      for (const auto& [where, count] : counts)
+        rows.push_back({"pass", where.first, where.second, counted(count, "case")});
+      return table(rows);
+    }
+    Words notes;
+    for (const Result* result : results) {
+      std::string summary = result->summary;
+      if (!result->expected_findings.empty())
+        summary = "found " + name_of(result->expected_findings[0].kind) + ", as expected";
+      if (!result->reason.empty()) summary = "rejected, as expected";
+      rows.push_back({"pass", result->probe, result->device, title_of(*result), summary});
+      for (const std::string& note : result->notes) {
+        if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(note);
+      }
+    }
+    table(rows);
+    for (const std::string& note : notes) paragraph("note: " + note);
+  }
+
+  /// Results that were not checked for one reason share an entry.
+  void unchecked(const Results& results) {
+    std::vector<Results> groups;
+    std::map<std::string, std::size_t> group_of;
+    for (const Result* result : results) {
+      std::string key = result->reason;
+      std::erase_if(key, [](char c) { return c >= '0' && c <= '9'; });
+      const auto [entry, is_new] = group_of.try_emplace(key + result->torch, groups.size());
+      if (is_new) groups.emplace_back();
+      groups[entry->second].push_back(result);
+    }
+    std::stable_sort(groups.begin(), groups.end(),
+                     [](const Results& a, const Results& b) { return a.size() > b.size(); });
+    std::size_t shown = 0;
+    for (std::size_t i = 0; i < groups.size() && (i < kMaxReasons || results[0]->status == Status::error); ++i) {
+      gap();
+      heading(*groups[i][0], groups[i].size() > 1 ? fmt::format(", and {} more like it", groups[i].size() - 1) : "");
+      paragraph(groups[i][0]->reason);
+      shown += groups[i].size();
+    }
+    if (shown == results.size()) return;
+    gap();
+    line(fmt::format("{}  {} more, for other reasons; --json lists them", label_of(results[0]->status),
+                     results.size() - shown));
+  }
+
+  void failure(const Result& result) {
+    gap();
+    heading(result, "");
+    for (const Finding& finding : result.findings) {
+      const std::string count = finding.count > 1 ? fmt::format(" [{} cases]", finding.count) : "";
+      paragraph(name_of(finding.kind) + ": " + finding.message + count);
+      stack(finding.kind == FindingKind::leak ? "allocated in" : "in", finding.stack, 4);
+      stack("allocated in", finding.allocated_at, 2);
+      stack("freed in", finding.freed_at, 2);
+    }
+    for (const std::string& note : result.notes) paragraph("note: " + note);
+    line("  again: " + result.reproduce);
+  }
+
+ private:
+  void heading(const Result& result, const std::string& suffix) {
+    const std::string torch = several_torches_ && !result.torch.empty() ? "  (torch " + result.torch + ")" : "";
+    line(fmt::format("{}  {}  {}  {}{}{}", label_of(result.status), result.probe, result.device, title_of(result),
+                     suffix, torch));
+  }
+
+  /// Wraps at spaces, with a hanging indent.
+  void paragraph(const std::string& content) {
+    std::string current = " ";
+    for (const std::string& given_line : split(content, '\n')) {
+      for (const std::string& word : split(given_line, ' ')) {
+        if (current.size() > 4 && current.size() + word.size() >= kWidth) line(std::exchange(current, "   "));
+        current += " " + word;
+      }
+      if (!trim(current).empty()) line(current);
+      current = "   ";
+    }
+  }
+
+  /// The frames that say where: no dispatcher, and of the library frames on top only the one that was called.
+  void stack(std::string verb, const Stack& frames, std::size_t most) {
+    Stack shown;
+    const auto own = std::find_if(frames.begin(), frames.end(), [](const Frame& frame) {
+      return !is_library_frame(frame) && !is_dispatcher_frame(frame);
+    });
+    if (own != frames.begin() && verb == "in" && !is_dispatcher_frame(*std::prev(own)))
+      shown.push_back(*std::prev(own));
+    for (auto frame = own; frame != frames.end() && shown.size() < most; ++frame) {
+      if (!is_dispatcher_frame(*frame) && !is_library_frame(*frame)) shown.push_back(*frame);
+    }
+    for (const Frame& frame : shown) {
+      const std::string where = frame.file.empty() ? frame.module : fmt::format("{}:{}", frame.file, frame.line);
+      line(fmt::format("    {} {}  ({})", std::exchange(verb, "  from"), frame.function, where));
+    }
+  }
+
+  bool several_torches_;
+  std::string text_;
+};
+
+std::string outcome_of(const Result& result) {
+  return result.findings.empty() ? name_of(result.status) : name_of(result.findings[0].kind);
+}
+
+/// One row a case and one column a LibTorch, to show where a bug came or went.
+std::vector<Words> version_table(const Report& report) {
+  Words header{"case"};
+  std::vector<Words> rows;
+  std::map<std::string, std::size_t> row_of;
+  for (const Result& result : report.results) {
+    const std::size_t column = result.torch_position + 1;
+    header.resize(std::max(header.size(), column + 1), "no torch");
+    if (!result.torch.empty()) header[column] = result.torch;
+    const auto [entry, is_new] = row_of.try_emplace(result.id.substr(0, result.id.rfind('@')), rows.size());
+    if (is_new) rows.push_back({title_of(result) + (result.device == "cpu" ? "" : " on " + result.device)});
+    rows[entry->second].resize(column + 1, "-");
+    rows[entry->second][column] = outcome_of(result);
+  }
+  for (Words& row : rows) row.resize(header.size(), "-");
+  const auto is_quiet = [](const Words& row) {
+    return std::all_of(row.begin() + 1, row.end(),
+                       [](const std::string& cell) { return cell == "-" || find_choice(cell, status_names()); });
+  };
+  if (rows.size() > kMaxTableRows) std::erase_if(rows, is_quiet);
+  if (!rows.empty()) rows.insert(rows.begin(), header);
+  return rows;
+}
+
+}  // namespace
+
+std::string with_colour(const std::string& text) {
+  static const std::map<std::string, const char*> colours{{"pass", "32"},    {"most", "32"},    {"FAIL", "1;31"},
+                                                          {"ODD", "1;31"},   {"ERROR", "1;33"}, {"skip", "2"},
+                                                          {"rejected", "33"}};
+  std::string coloured;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) {
+    const auto colour = colours.find(line.substr(0, line.find("  ")));
+    if (colour != colours.end())
+      line.replace(0, colour->first.size(), fmt::format("\033[{}m{}\033[0m", colour->second, colour->first));
+    coloured += line + "\n";
+  }
+  return coloured;
+}
+
+std::string format_summary(const Report& report) {
+  const Tally tally(report);
+  Words counts;
+  for (const auto& [status, word] : {std::pair{Status::fail, "failed"},
+                                     {Status::error, "not checked"},
+                                     {Status::pass, "passed"},
+                                     {Status::rejected, "rejected"},
+                                     {Status::skip, "skipped"}}) {
+    if (tally.count(status) != 0) counts.push_back(fmt::format("{} {}", tally.count(status), word));
+  }
+  if (tally.count(Status::pass) + tally.count(Status::fail) + tally.count(Status::error) == 0)
+    counts.emplace_back("nothing passed");
+  const auto any_result = [&](auto predicate) {
+    return std::any_of(report.results.begin(), report.results.end(), predicate);
+  };
+  const auto used = [&](const char* detector) {
+    return any_result([&](const Result& result) {
+      return std::count(result.detectors.begin(), result.detectors.end(), detector) != 0;
+    });
+  };
+  Words context;
+  const auto needs_attention = [](const Result& result) {
+    return result.status == Status::fail ||
+           (result.status == Status::error && result.obstacle != Obstacle::busy_machine);
+  };
+  // deploy/slurm/health-check looks for these words.
+  if (tally.count(Status::error) != 0 && !any_result(needs_attention))
+    context.emplace_back("only because the machine was busy");
+  if (tally.unchecked_under_strict() != 0) context.emplace_back("--strict accepts no skipped or rejected case");
+  if (tally.cases() != report.results.size()) context.push_back(fmt::format("folded from {} cases", tally.cases()));
+  if (!report.platform.torches.empty()) context.push_back("torch " + join(report.platform.torches, ", "));
+  if (used("guard-pages")) context.emplace_back("guard pages");
+  if (used("valgrind")) context.emplace_back("valgrind");
+  if (used("asan")) context.emplace_back("ASan");
+  for (const GpuInfo& gpu : report.platform.gpus) {
+    if (std::count(context.begin(), context.end(), gpu.name) == 0) context.push_back(gpu.name);
+  }
+  for (const std::string& tool : sanitizer_tool_names()) {
+    if (used(("compute-sanitizer:" + tool).c_str())) context.push_back("compute-sanitizer " + tool);
+  }
+  if (used("guard-bands")) context.emplace_back("guard bands");
+  if (used("process-watch") && !used("input-hash")) context.emplace_back("no memory checks");
+  Words mallocs;
+  for (const Result& result : report.results) {
+    if (result.probe == "align" && !result.malloc.empty() &&
+        std::count(mallocs.begin(), mallocs.end(), result.malloc) == 0)
+      mallocs.push_back(result.malloc);
+  }
+  if (!mallocs.empty()) context.push_back("malloc from " + join(mallocs, " and "));
+  if (!report.platform.preload.empty()) context.push_back("LD_PRELOAD=" + report.platform.preload);
+  return printable(fmt::format("{} in {:.{}f} s{}", join(counts, ", "), report.duration_seconds,
+                               report.duration_seconds < 0.1 ? 3 : 1,
+                               context.empty() ? "" : " (" + join(context, ", ") + ")"));
+}
+
+std::string format_text(const Report& report) {
+  std::map<Status, Results> by_status;
+  for (const Result& result : report.results) by_status[result.status].push_back(&result);
+  const bool compares = std::any_of(report.results.begin(), report.results.end(),
+                                    [](const Result& result) { return result.torch_position > 0; });
+  Page page(report);
+  if (!compares) page.passes(by_status[Status::pass]);
+  for (const Status status : {Status::skip, Status::rejected, Status::error}) page.unchecked(by_status[status]);
+  for (const Result* result : by_status[Status::fail]) page.failure(*result);
+  page.gap();
+  if (compares) page.table(version_table(report));
+  page.gap();
+  return page.text() + format_summary(report) + "\n";
+}
+
+}  // namespace memprobe

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/base/random.h"
+#include "common/base/text.h"
+#include "memprobe/evidence.h"
+#include "memprobe/report.h"
+#include "memprobe/request.h"
+
+namespace memprobe {
+
+inline constexpr std::size_t kMaxCases = 100'000;
+
+/// What `--expect` names.
+struct Expectation {
+  std::optional<FindingKind> kind;  ///< none stands for `rejected`
+};
+
+struct IgnoreRule {
+  FindingKind kind = FindingKind::crash;
+  std::string buffer;  ///< empty for any
+};
+
+/// How much the user wants a LibTorch or a GPU to be there.
+enum class Need {
+  optional,  ///< `check` uses it if the machine has it
+  usual,     ///< the cases that the user asked for need it
+  required,  ///< `--require` names it
+};
+
+/// The common options that shape cases and their verdicts.
+struct Settings {
+  std::uint64_t seed = 0;
+  std::uint64_t max_memory_bytes = UINT64_MAX;
+  std::uint64_t page_bytes = 4096;
+  std::optional<double> timeout_seconds;
+  std::optional<Expectation> expect;
+  std::vector<IgnoreRule> ignore;
+  std::optional<int> gpu;  ///< none on the CPU
+  SanitizerTool tool = SanitizerTool::memcheck;
+  Need torch_need = Need::usual;
+  Need gpu_need = Need::usual;
+};
+
+struct BatchRequest {
+  BatchNode batch;
+  std::string function;  ///< `MODULE:FUNCTION` or `FILE.py:FUNCTION`
+};
+
+/// What to ask of a worker, or the reason why the case cannot run.
+using Work = std::variant<Trouble, AlignRequest, LockRequest, BatchRequest, OperatorRequest, LeakRequest>;
+
+/// Who asked for a case.
+enum class Origin {
+  user,         ///< the command line names it
+  default_set,  ///< the command line names its probe
+  extra,        ///< the probe adds it where the machine has what it needs
+  variation,    ///< a sweep or a shrink made it
+};
+
+struct Case {
+  std::string probe;
+  std::string name;  ///< the end of its id; made from `words` when empty
+  std::string title;
+  Words words;  ///< the probe's own part of a command line that runs this case alone
+  Json params = Json::object();
+  Work work;
+  Origin origin = Origin::user;
+  bool known_valid = false;        ///< so a refusal tells of the build, and is not `rejected`
+  std::uint64_t memory_bytes = 0;  ///< known to be needed before it starts
+  std::optional<double> timeout_seconds;
+  std::string malloc;  ///< the allocator to preload: a name or a path
+  std::optional<Expectation> expect;
+  std::optional<SanitizerTool> tool;  ///< in place of the user's
+  Words notes;
+
+  /// For a sweep: an edge case near this one, and the cases one step smaller, boldest first.
+  std::function<Case(Random&)> vary;
+  std::function<std::vector<Case>()> smaller;
+  /// Cases that a sweep adds whatever their size, since they lie where the device's kernels change.
+  std::function<std::vector<Case>()> thresholds;
+};
+
+/// Looks an operator up in the LibTorch under test. Throws CannotCheck when there is none to ask.
+using Catalog = std::function<Description(const std::string& name)>;
+
+/// The operator calls of a case, or null.
+const Program* program_of(const Work& work);
+Program* program_of(Work& work);
+
+/// Stable across runs and hosts: `topk/cpu/shape=8x64,k=4`.
+std::string case_id(const Case& planned, const std::string& device);
+
+/// The case's own timeout, else the user's, else one that grows with its size and the detector's `slowdown`.
+double timeout_seconds(const Case& planned, const Settings& settings, double slowdown);
+
+bool needs_torch(const Work& work);
+
+/// Throws a UsageError when lists of these lengths multiply into too many cases.
+void limit_cases(std::initializer_list<std::size_t> list_lengths);
+
+/// Combinations that make no sense are skips. Throws a UsageError when no other is left.
+void require_a_runnable_case(const std::vector<Case>& cases);
+
+template <typename T>
+std::vector<T> or_default(const std::vector<T>& given, T fallback) {
+  return given.empty() ? std::vector<T>{std::move(fallback)} : given;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,64 @@
+#include "supervisor/verdict/cause.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <string_view>
+
+#include "common/base/names.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::size_t kTopFrames = 2;
+
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
+  return std::any_of(prefixes.begin(), prefixes.end(),
+                     [&](std::string_view prefix) { return text.starts_with(prefix); });
+}
+
+std::string without_template_arguments(std::string_view function) {
+  std::string name;
+  int depth = 0;
+  for (const char c : function) {
+    if (c == '<') ++depth;
+    if (depth == 0) name += c;
+    if (c == '>' && depth > 0) --depth;
+  }
+  return name;
+}
+
+}  // namespace
+
+bool is_dispatcher_frame(const Frame& frame) {
+  return starts_with_any(frame.function, {"c10::impl::", "c10::Dispatcher", "c10::KernelFunction", "c10::BoxedKernel",
+                                          "c10::OperatorHandle", "c10::TypedOperatorHandle", "c10::callUnboxed",
+                                          "c10::detail::", "c10::guts::", "c10::function_ref",
+                                          "at::_ops::", "at::wrapper_", "at::redispatch::", "at::native::DispatchStub",
+                                          "torch::autograd::", "torch::ADInplaceOrView::", "torch::TraceType::",
+                                          "torch::stable::detail::", "StableIValueBoxedKernel"}) ||
+         frame.file.find("ATen/core/boxing/") != std::string::npos ||
+         frame.file.find("ATen/core/dispatch/") != std::string::npos;
+}
+
+bool is_library_frame(const Frame& frame) {
+  return starts_with_any(frame.module, {"libc.so", "libc-", "libm.so", "libstdc++", "libgcc_s", "libgomp", "libomp",
+                                        "libiomp", "ld-linux", "libc10.so", "libcuda"}) ||
+         starts_with_any(frame.function, {"std::", "__gnu_cxx::", "c10::", "at::detail::empty_", "at::native::empty",
+                                          "at::empty", "at::Tensor::", "at::TensorBase::", "at::vec::"}) ||
+         frame.file.find("/include/c++/") != std::string::npos;
+}
+
+std::string cause_of(const Finding& finding) {
+  std::string cause = name_of(finding.kind);
+  // A hung call is caught at a different spot each time.
+  if (finding.kind == FindingKind::hang) return cause;
+  std::size_t frames = 0;
+  for (const Frame& frame : finding.stack) {
+    if (is_dispatcher_frame(frame) || is_library_frame(frame)) continue;
+    cause += " " + (frame.function.starts_with("0x") ? frame.module : without_template_arguments(frame.function));
+    if (++frames == kTopFrames) break;
+  }
+  return frames == 0 && finding.buffer ? cause + " " + finding.buffer->name : cause;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,216 @@
+#include "supervisor/verdict/diagnose.h"
+
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+
+#include "common/base/text.h"
+
+namespace memprobe {
+namespace {
+
+std::string signal_name(int number) {
+  static const std::map<int, std::string> names{
+      {SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGILL, "SIGILL"},   {SIGABRT, "SIGABRT"},
+      {SIGTRAP, "SIGTRAP"}, {SIGKILL, "SIGKILL"}, {SIGTERM, "SIGTERM"}, {SIGPIPE, "SIGPIPE"}, {SIGINT, "SIGINT"},
+      {SIGHUP, "SIGHUP"},   {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}};
+  const auto found = names.find(number);
+  return found != names.end() ? found->second : fmt::format("signal {}", number);
+}
+
+Buffer buffer_of(const FaultRecord& record, const std::string& output_name) {
+  const BlockRecord& block = record.block;
+  std::string name(block.name.data(), strnlen(block.name.data(), block.name.size()));
+  if (name.empty()) name = output_name;
+  if (name.empty()) name = block.tensor ? "temporary" : "scratch";
+  return {name, block.size_bytes, static_cast<std::int64_t>(record.address - block.address)};
+}
+
+std::string describe_signal(const FaultRecord& record) {
+  std::string text = signal_name(record.signal);
+  if (record.signal == SIGFPE) text += " (an integer division by zero, or its overflow)";
+  if (record.stack_overflow) return text + ": the stack overflowed";
+  if (!record.has_address) return text;
+  const char* verb = record.access == Access::write ? "writing" : "reading";
+  const char* where = record.address < 4096 ? "through a null pointer" : "which is in no block";
+  return fmt::format("{} {} address {:#x}, {}", text, verb, record.address, where);
+}
+
+void explain_invalid_free(const FaultRecord& record, Finding& finding) {
+  finding.kind = FindingKind::invalid_free;
+  if (!finding.buffer) {
+    finding.message = fmt::format("freed {:#x}, which is not a live block of the heap", record.address);
+  } else if (record.kind == FaultKind::mismatched_free) {
+    finding.message = fmt::format("freed {} the wrong way: malloc goes with free, new with delete, new[] with delete[]",
+                                  describe_buffer(*finding.buffer));
+  } else if (finding.buffer->offset_bytes == 0 && record.block.freed) {
+    finding.message = fmt::format("freed {} a second time", describe_buffer(*finding.buffer));
+  } else {
+    finding.message = fmt::format("freed an address {}", position_in(*finding.buffer));
+  }
+}
+
+/// A wild index has to land somewhere, and a freed block that it misses has nothing to do with it.
+bool is_only_near_freed_block(const FaultRecord& record) {
+  const bool is_access = record.kind == FaultKind::guard_page || record.kind == FaultKind::access;
+  return is_access && record.block.freed &&
+         record.address - record.block.address >= std::max<std::uint64_t>(record.block.size_bytes, 1);
+}
+
+/// Whether another record tells the same story better: a guard page gives the instruction where a canary cannot, and
+/// the write of a `+=` adds nothing to its read.
+bool is_redundant(const FaultRecord& record, const std::vector<Fault>& faults) {
+  return std::any_of(faults.begin(), faults.end(), [&](const Fault& fault) {
+    const FaultRecord& other = fault.record;
+    if (other.kind != FaultKind::guard_page) return false;
+    if (record.kind == FaultKind::canary) {
+      return other.access == Access::write && other.block.size_bytes == record.block.size_bytes &&
+             other.block.name == record.block.name;
+    }
+    return record.kind == FaultKind::guard_page && record.access == Access::write && other.access == Access::read &&
+           other.block.serial == record.block.serial && other.address == record.address;
+  });
+}
+
+void add_ending(const Observation& seen, std::vector<Finding>& findings) {
+  const bool explained = !seen.faults.empty() && seen.faults.back().record.last;
+  const FaultKind last_kind = explained ? seen.faults.back().record.kind : FaultKind::signal;
+  if (seen.ending == Ending::timed_out) {
+    if (last_kind != FaultKind::stuck) findings.push_back({.kind = FindingKind::hang});
+    findings.back().message =
+        fmt::format("still running after {:.3g} s; if it is only slow, raise --timeout", seen.limits.timeout_seconds);
+  }
+  if (seen.ending != Ending::died) return;
+  if (!explained)
+    findings.push_back(
+        {.kind = FindingKind::crash, .message = "the process " + describe_wait_status(seen.wait_status)});
+  if (last_kind == FaultKind::exit)
+    findings.back().message = "exit() was called: the process " + describe_wait_status(seen.wait_status);
+  if (findings.back().kind == FindingKind::crash || last_kind == FaultKind::invalid_free)
+    findings.back().message += last_words(seen.output_tail);
+}
+
+}  // namespace
+
+std::string describe_buffer(const Buffer& buffer) {
+  std::string name = buffer.name;
+  if (name == "temporary") name = "a temporary tensor";
+  if (name == "scratch") name = "a scratch buffer";
+  if (const auto colon = name.find(':'); colon != std::string::npos)
+    name = fmt::format("the {} variable {}", name.substr(0, colon), name.substr(colon + 1));
+  return fmt::format("{} ({})", name, counted(buffer.size_bytes.value_or(0), "byte"));
+}
+
+std::string position_in(const Buffer& buffer) {
+  const std::int64_t offset = buffer.offset_bytes.value_or(0);
+  const auto size = static_cast<std::int64_t>(buffer.size_bytes.value_or(0));
+  const auto bytes = [](std::int64_t count) { return counted(static_cast<std::uint64_t>(count), "byte"); };
+  if (offset < 0) return fmt::format("{} before the start of {}", bytes(-offset), describe_buffer(buffer));
+  if (offset >= size) return fmt::format("{} past the end of {}", bytes(offset - size), describe_buffer(buffer));
+  return fmt::format("{} into {}", bytes(offset), describe_buffer(buffer));
+}
+
+Finding diagnose(const Fault& fault, const std::string& output_name) {
+  const FaultRecord& record = fault.record;
+  if (is_only_near_freed_block(record)) {
+    Fault wild{record, fault.stack};
+    wild.record.block = {};
+    return diagnose(wild, "");
+  }
+  Finding finding{.stack = fault.stack, .allocated_at = fault.allocated_at, .freed_at = fault.freed_at};
+  if (record.block.serial != 0) finding.buffer = buffer_of(record, output_name);
+  const bool wrote = record.access == Access::write;
+  switch (record.kind) {
+    case FaultKind::guard_page:
+    case FaultKind::access:
+      finding.kind = wrote ? FindingKind::out_of_bounds_write : FindingKind::out_of_bounds_read;
+      finding.message =
+          fmt::format("{} {}", wrote ? "wrote" : "read",
+                      finding.buffer ? position_in(*finding.buffer)
+                                     : fmt::format("address {:#x}, which is in no block", record.address));
+      if (record.block.freed) {
+        finding.kind = FindingKind::use_after_free;
+        finding.message += " after it was freed";
+      }
+      break;
+    case FaultKind::canary:
+      finding.kind = FindingKind::out_of_bounds_write;
+      finding.message =
+          fmt::format("wrote {}; a canary showed it afterwards", position_in(finding.buffer.value_or(Buffer{})));
+      break;
+    case FaultKind::invalid_free:
+    case FaultKind::mismatched_free: explain_invalid_free(record, finding); break;
+    case FaultKind::unset_use:
+      finding.kind = FindingKind::uninitialized;
+      finding.message = "a branch, an address or a system call depends on memory that was never written";
+      break;
+    case FaultKind::overlap:
+      finding.kind = FindingKind::wrong_result;
+      finding.message = "copied between ranges that overlap, which has no defined result";
+      break;
+    case FaultKind::stuck: finding.kind = FindingKind::hang; break;
+    case FaultKind::exit: finding.message = "exit() was called"; break;
+    case FaultKind::signal: finding.message = describe_signal(record); break;
+  }
+  return finding;
+}
+
+std::vector<Finding> diagnose(const Observation& seen) {
+  std::vector<Finding> findings;
+  for (const Fault& fault : seen.faults) {
+    const auto output = seen.output_names.find(fault.record.block.serial);
+    Finding finding = diagnose(fault, output == seen.output_names.end() ? "" : output->second);
+    const bool repeated = std::any_of(findings.begin(), findings.end(), [&](const Finding& earlier) {
+      if (earlier.kind != finding.kind) return false;
+      return fault.record.kind == FaultKind::unset_use ||
+             (earlier.buffer && finding.buffer && earlier.buffer->name == finding.buffer->name);
+    });
+    if (!repeated && !is_redundant(fault.record, seen.faults)) findings.push_back(std::move(finding));
+  }
+  add_ending(seen, findings);
+  // After a fault on the GPU, LibTorch aborts at the next tensor that it frees.
+  if (seen.on_gpu && !findings.empty() && findings.back().kind == FindingKind::crash &&
+      seen.output_tail.find("CUDA error") != std::string::npos) {
+    findings.back().kind = FindingKind::device_error;
+  }
+  return findings;
+}
+
+std::string describe_wait_status(int wait_status) {
+  if (WIFSIGNALED(wait_status)) return "was killed by " + signal_name(WTERMSIG(wait_status));
+  return fmt::format("exited with status {}", WEXITSTATUS(wait_status));
+}
+
+std::string describe_ending(const Observation& seen, std::string_view when) {
+  return fmt::format("{} {}{}", seen.ending == Ending::died ? describe_wait_status(seen.wait_status) : "hung", when,
+                     last_words(seen.output_tail));
+}
+
+std::optional<Trouble> ended_from_outside(int wait_status) {
+  static const std::map<int, const char*> causes{
+      {SIGKILL, "as happens when the machine or its cgroup runs out of memory"},
+      {SIGXCPU, "for passing ulimit -t"},
+      {SIGXFSZ, "for passing ulimit -f"},
+      {SIGTERM, "from outside"},
+      {SIGINT, "from outside"},
+      {SIGHUP, "from outside"},
+      {SIGQUIT, "from outside"},
+      {SIGUSR1, "from outside"},
+      {SIGUSR2, "from outside"}};
+  const auto cause = WIFSIGNALED(wait_status) ? causes.find(WTERMSIG(wait_status)) : causes.end();
+  if (cause == causes.end()) return std::nullopt;
+  return Trouble{Obstacle::busy_machine,
+                 fmt::format("the worker {}, {}", describe_wait_status(wait_status), cause->second)};
+}
+
+std::string last_words(const std::string& output_tail) {
+  Words lines = split(trim(output_tail), '\n');
+  if (lines.size() > 3) lines.erase(lines.begin(), lines.end() - 3);
+  for (std::string& line : lines) line = abbreviate(line, 300);
+  return lines.back().empty() ? "" : "; its last output was: " + join(lines, " | ");
+}
+
+}  // namespace memprobe

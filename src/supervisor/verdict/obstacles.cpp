@@ -1,0 +1,96 @@
+#include "supervisor/verdict/obstacles.h"
+
+#include <fmt/format.h>
+
+#include "common/base/numbers.h"
+#include "supervisor/verdict/diagnose.h"
+
+namespace memprobe {
+namespace {
+
+Trouble too_much_memory(std::uint64_t refused_bytes, const Limits& limits) {
+  const std::string what = refused_bytes == 0
+                               ? "it ran out of memory"
+                               : fmt::format("an allocation of {} was refused", describe_size(refused_bytes));
+  return {Obstacle::over_budget, fmt::format("{}; --max-memory is {}", what, describe_size(limits.max_memory_bytes))};
+}
+
+/// Why the process ended early, if the case is not to blame for that.
+std::optional<Trouble> obstacle_in_ending(const Observation& seen) {
+  if (seen.ending == Ending::over_memory)
+    return Trouble{Obstacle::over_budget,
+                   "it was stopped for using more than --max-memory, " + describe_size(seen.limits.max_memory_bytes)};
+  if (seen.ending == Ending::starved)
+    return Trouble{
+        Obstacle::busy_machine,
+        fmt::format("the worker was suspended or starved of CPU for most of {:.0f} s, so it could neither finish nor "
+                    "be called a hang",
+                    seen.seconds)};
+  if (!seen.faults.empty() && seen.faults[0].record.kind == FaultKind::signal &&
+      seen.faults[0].record.refused_bytes != 0) {
+    Trouble trouble = too_much_memory(seen.faults[0].record.refused_bytes, seen.limits);
+    trouble.reason += ", and the process crashed after it";
+    return trouble;
+  }
+  if (auto trouble = seen.ending == Ending::died ? ended_from_outside(seen.wait_status) : std::nullopt) return trouble;
+  if (!seen.began) return Trouble{Obstacle::failed, "the worker " + describe_ending(seen, "before the case began")};
+  if (seen.ending != Ending::died) return std::nullopt;
+  if (!seen.faults.empty() && seen.faults.back().record.from_outside)
+    return Trouble{Obstacle::busy_machine,
+                   "the worker " + describe_wait_status(seen.wait_status) + ", which another process sent"};
+  if (!seen.machine_limit) return std::nullopt;
+  return Trouble{seen.machine_limit->obstacle, seen.machine_limit->reason + last_words(seen.output_tail)};
+}
+
+/// Why the operator threw, if that is no refusal of its input.
+template <typename CallEvidence>
+std::optional<Trouble> obstacle_in_call(const Observation& seen) {
+  const auto* evidence = std::get_if<CallEvidence>(&seen.evidence);
+  if (evidence == nullptr) return std::nullopt;
+  if (evidence->device_error.value_or("").find("no kernel image") != std::string::npos)
+    return Trouble{Obstacle::failed, "this LibTorch or library was not built for the GPU: " + *evidence->device_error};
+  if (!evidence->thrown) return std::nullopt;
+  const auto& [message, out_of_memory] = *evidence->thrown;
+  if (seen.on_gpu && out_of_memory)
+    return Trouble{Obstacle::over_budget, "the GPU or the host ran out of memory: " + message};
+  if (out_of_memory || evidence->refused_bytes != 0) return too_much_memory(evidence->refused_bytes, seen.limits);
+  if (!message.ends_with(seen.on_gpu ? "from the 'CUDA' backend." : "from the 'CPU' backend.") ||
+      message.find("'aten::") != std::string::npos)
+    return std::nullopt;
+  return Trouble{Obstacle::cannot_call,
+                 message + " No loaded library has that kernel; one written in Python or Triton is out of reach"};
+}
+
+}  // namespace
+
+std::optional<Trouble> obstacle_in(const Observation& seen) {
+  if (const auto* trouble = std::get_if<Trouble>(&seen.evidence)) return *trouble;
+  if (auto trouble = obstacle_in_ending(seen)) return trouble;
+  if (auto trouble = obstacle_in_call<OperatorEvidence>(seen)) return trouble;
+  return obstacle_in_call<LeakEvidence>(seen);
+}
+
+Status status_for(Obstacle obstacle, Origin origin, const Settings& settings) {
+  const auto skip_if = [](bool excused) { return excused ? Status::skip : Status::error; };
+  const auto may_lack = [&](Need need) {
+    return need == Need::optional || (need == Need::usual && origin == Origin::extra);
+  };
+  switch (obstacle) {
+    case Obstacle::misuse:
+    case Obstacle::not_applicable: return Status::skip;
+    case Obstacle::no_torch: return skip_if(may_lack(settings.torch_need));
+    case Obstacle::no_gpu: return skip_if(may_lack(settings.gpu_need));
+    case Obstacle::unsuited_torch: return skip_if(origin == Origin::extra && settings.torch_need != Need::required);
+    case Obstacle::unsupported: return skip_if(origin != Origin::user);
+    case Obstacle::cannot_call: return skip_if(origin == Origin::variation);
+    case Obstacle::over_budget: return skip_if(origin == Origin::variation || origin == Origin::extra);
+    case Obstacle::failed:
+    case Obstacle::broken_torch:
+    case Obstacle::busy_machine:
+    case Obstacle::detector_failed:
+    case Obstacle::not_repeatable: break;
+  }
+  return Status::error;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,197 @@
+#include "target/guard/guarded_heap.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "common/base/capture_stack.h"
+
+namespace memprobe::guard {
+namespace {
+
+constexpr std::size_t kPaddingBytes = 64;
+
+/// Unwinding costs microseconds a block, so a run that allocates without end stops tracing.
+constexpr std::uint64_t kMaxTracedBlocks = 20'000;
+
+}  // namespace
+
+bool GuardedHeap::begin_run(const GuardRun& run) {
+  const Lock lock(mutex_);
+  run_ = run;
+  stats_ = {};
+  ++run_number_;
+  first_serial_of_run_ = serial_ + 1;
+  return arena_.reserve();
+}
+
+GuardStats GuardedHeap::end_run() {
+  const Lock lock(mutex_);
+  for (const Slot& slot : arena_) {
+    if (slot.block.freed || slot.block.serial == 0) continue;
+    // Thousands of blocks can outlive their runs, so only their nearest canaries are read again and again.
+    check_canary(slot.run == run_number_ ? slot.slack : slot.slack.within(kPaddingBytes), slot.block);
+    stats_.surviving_squeezed_blocks += slot.block.squeezed_bytes != 0 ? 1 : 0;
+  }
+  padded_.for_each([&](std::uintptr_t, const PaddedBlock& padded) { check_canary(padded); });
+  stats_.reused_slots = arena_.end_quarantine();
+  stats_.surviving_blocks = live_blocks_ + padded_.size();
+  return stats_;
+}
+
+bool GuardedHeap::tracing() const { return run_.trace && serial_ + 1 - first_serial_of_run_ < kMaxTracedBlocks; }
+
+void* GuardedHeap::allocate(Allocation allocation, const char* name) {
+  BlockRecord block{.size_bytes = allocation.size_bytes, .tensor = allocation.tensor};
+  if (name != nullptr) std::strncpy(block.name.data(), name, block.name.size() - 1);
+  if (name == nullptr && tracing()) capture_stack(block.allocated_at);
+
+  const Lock lock(mutex_);
+  if (allocation.size_bytes > run_.max_live_bytes - std::min(live_bytes_, run_.max_live_bytes)) return nullptr;
+  if (allocation.tensor) allocation.alignment_bytes = run_.tensor_alignment_bytes;
+  const unsigned char fill = allocation.zeroed ? 0 : run_.fill;
+  const bool over_budget = live_blocks_ >= kMaxLiveBlocks || stats_.guarded_blocks >= kMaxBlocksPerRun;
+  const bool padded_only = over_budget && allocation.size_bytes <= kSmallBytes;
+  Allocation placed = allocation;
+  block.squeezed_bytes = allocation.tensor || padded_only ? 0 : squeeze(placed);
+  const bool marked = takes_mark(allocation);
+  const unsigned char canary = marked ? run_.mark.byte : canary_byte(run_.placement);
+  Slot* slot = padded_only ? nullptr : arena_.place(placed, run_.placement, fill, canary);
+  if (slot == nullptr) return allocate_padded(allocation, fill);
+
+  block.serial = ++serial_;
+  block.address = slot->slack.block_begin;
+  if (marked) stats_.marked_tensor = block;
+  slot->block = block;
+  slot->family = allocation.family;
+  slot->caller = allocation.caller;
+  slot->run = run_number_;
+  ++stats_.guarded_blocks;
+  ++live_blocks_;
+  live_bytes_ += block.size_bytes;
+  return bytes_at(block.address);
+}
+
+bool GuardedHeap::takes_mark(const Allocation& allocation) {
+  if (!allocation.tensor || allocation.size_bytes % allocation.alignment_bytes == 0) return false;
+  const int position = stats_.padded_tensors++;
+  return run_.mark.byte != 0 && (run_.mark.tensor < 0 || run_.mark.tensor == position);
+}
+
+std::uint32_t GuardedHeap::squeeze(Allocation& allocation) {
+  const auto slack = static_cast<std::uint32_t>((0 - allocation.size_bytes) % allocation.alignment_bytes);
+  if (slack == 0) return 0;
+  const Squeeze needed =
+      allocation.alignment_bytes > kMallocAlignment ? Squeeze::aligned_blocks_too : Squeeze::plain_blocks;
+  stats_.slack_needs = std::max(stats_.slack_needs, needed);
+  if (run_.squeeze < needed) return 0;
+  allocation.alignment_bytes = 1;
+  return slack;
+}
+
+void* GuardedHeap::allocate_padded(const Allocation& allocation, unsigned char fill) {
+  const std::size_t before = std::max(allocation.alignment_bytes, kPaddingBytes);
+  if (allocation.size_bytes > PTRDIFF_MAX || before > PTRDIFF_MAX / 2) return nullptr;
+  const std::size_t total = before + allocation.size_bytes + kPaddingBytes;
+  void* base = platform_allocate(
+      {.size_bytes = total, .alignment_bytes = allocation.tensor ? before : allocation.alignment_bytes});
+  if (base == nullptr) return nullptr;
+  const std::uintptr_t address = address_of(base) + before;
+  const Slack slack{address_of(base), address, address + allocation.size_bytes, address_of(base) + total,
+                    canary_byte(run_.placement)};
+  if (!padded_.insert(address, {slack, ++serial_, allocation.tensor})) {
+    platform_free(base);
+    return nullptr;
+  }
+  has_padded_ = true;
+  slack.paint();
+  ++stats_.canary_blocks;
+  live_bytes_ += allocation.size_bytes;
+  return std::memset(bytes_at(address), fill, allocation.size_bytes);
+}
+
+bool GuardedHeap::release(void* block, Family family, const void* caller) {
+  const std::uintptr_t address = address_of(block);
+  if (arena_.contains(address)) {
+    release_guarded(address, family, caller);
+    return true;
+  }
+  if (!has_padded_) return false;
+  const Lock lock(mutex_);
+  const PaddedBlock* padded = padded_.find(address);
+  if (padded == nullptr) return false;
+  check_canary(*padded);
+  live_bytes_ -= padded->slack.block_end - address;
+  platform_free(bytes_at(padded->slack.begin));
+  padded_.erase(address);
+  return true;
+}
+
+/// A library with a private C++ runtime turns its `new` and `delete` into malloc and free, so a block that crosses from
+/// one library to another may mix those. It takes the loader's lock, and so runs outside ours.
+void GuardedHeap::check_family(const Slot& slot, Family family, const void* caller) const {
+  if (slot.family == family || slot.block.tensor || on_fault_ == nullptr) return;
+  const bool both_new = slot.family != Family::malloc && family != Family::malloc;
+  if (both_new || library_at(slot.caller) == library_at(caller))
+    on_fault_(FaultKind::mismatched_free, slot.block.address, slot.block);
+}
+
+void GuardedHeap::release_guarded(std::uintptr_t address, Family family, const void* caller) {
+  RawStack stack;
+  if (tracing()) capture_stack(stack);
+  Slot* slot = arena_.slot_at(address);
+  if (slot != nullptr && !slot->block.freed && slot->block.address == address) check_family(*slot, family, caller);
+  const Lock lock(mutex_);
+  if (slot == nullptr || slot->block.freed || slot->block.address != address) {
+    if (on_fault_ != nullptr)
+      on_fault_(FaultKind::invalid_free, address, slot == nullptr ? BlockRecord{} : slot->block);
+    return;
+  }
+  check_canary(slot->slack, slot->block);
+  slot->block.freed = true;
+  slot->block.freed_at = stack;
+  slot->run = run_number_;
+  --live_blocks_;
+  live_bytes_ -= slot->block.size_bytes;
+  const bool is_argument = slot->block.name[0] != 0;
+  arena_.retire(*slot, is_argument);
+}
+
+std::optional<std::size_t> GuardedHeap::size_of(void* block) {
+  const std::uintptr_t address = address_of(block);
+  if (arena_.contains(address)) {
+    const Slot* slot = arena_.slot_at(address);
+    return slot != nullptr && !slot->block.freed && slot->block.address == address ? slot->block.size_bytes : 0;
+  }
+  if (!has_padded_) return std::nullopt;
+  const Lock lock(mutex_);
+  const PaddedBlock* padded = padded_.find(address);
+  return padded == nullptr ? std::nullopt : std::optional(padded->slack.block_end - address);
+}
+
+bool GuardedHeap::find_block(std::uintptr_t address, BlockRecord& record) const {
+  const Slot* slot = arena_.slot_at(address);
+  if (slot == nullptr || slot->block.serial == 0) return false;
+  // A block that an earlier run freed explains a pointer into it, but not one that merely lands nearby.
+  const bool inside = address - slot->block.address < slot->block.size_bytes;
+  if (slot->block.freed && slot->run != run_number_ && !inside) return false;
+  record = slot->block;
+  return true;
+}
+
+void GuardedHeap::check_canary(const Slack& slack, const BlockRecord& block) const {
+  const std::uintptr_t damage = slack.damage();
+  if (damage == 0) return;
+  slack.paint();
+  if (on_fault_ != nullptr) on_fault_(FaultKind::canary, damage, block);
+}
+
+void GuardedHeap::check_canary(const PaddedBlock& padded) const {
+  const Slack& slack = padded.slack;
+  if (slack.damage() == 0) return;
+  check_canary(slack, {.serial = padded.serial,
+                       .address = slack.block_begin,
+                       .size_bytes = slack.block_end - slack.block_begin,
+                       .tensor = padded.tensor});
+}
+
+}  // namespace memprobe::guard

@@ -1,0 +1,17 @@
+#pragma once
+
+// Sends each allocation to the guarded heap or the platform. Blocks go back by their address, whatever the mode.
+
+#include <cstddef>
+
+#include "target/guard/platform.h"
+
+namespace memprobe::guard {
+
+/// These set errno as malloc does.
+void* allocate(const Allocation& allocation);
+void* reallocate(void* block, std::size_t size_bytes, const void* caller);
+void release(void* block, Family family, const void* caller);
+std::size_t usable_size(void* block);
+
+}  // namespace memprobe::guard

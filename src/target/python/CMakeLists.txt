@@ -1,0 +1,1 @@
+memprobe_share(python pin_batch.py)

@@ -1,0 +1,26 @@
+memprobe_sources(sources reference)
+add_library(memprobe_reference STATIC ${sources})
+target_link_libraries(memprobe_reference PUBLIC memprobe_common)
+target_compile_options(memprobe_reference PRIVATE -O3)
+
+memprobe_sources(sources .)
+list(FILTER sources EXCLUDE REGEX "/reference/[^/]*$|/cuda/(cuda_gpu|without_cuda).cpp$")
+add_executable(memprobe-worker ${sources})
+target_link_libraries(memprobe-worker PRIVATE memprobe_reference)
+target_include_directories(memprobe-worker SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})
+# A LibTorch may need a newer C++ runtime than the system's, so the worker keeps its own to itself.
+target_link_options(memprobe-worker PRIVATE ${MEMPROBE_PRIVATE_RUNTIME})
+memprobe_helper(memprobe-worker)
+
+find_path(MEMPROBE_CUDA_INCLUDE cuda.h HINTS ENV CUDA_HOME /usr/local/cuda ${MEMPROBE_CUDA_WHEEL} PATH_SUFFIXES include
+  DOC "The folder of cuda.h, from the CUDA Toolkit or NVIDIA's nvidia-cuda-runtime wheel")
+if(MEMPROBE_CUDA_INCLUDE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS cuda/proof_kernels.ptx)
+  file(READ cuda/proof_kernels.ptx ptx)
+  file(CONFIGURE OUTPUT proof_kernels.h CONTENT "inline constexpr const char* kProofKernels = R\"ptx(@ptx@)ptx\";\n" @ONLY)
+  target_sources(memprobe-worker PRIVATE cuda/cuda_gpu.cpp)
+  target_include_directories(memprobe-worker SYSTEM PRIVATE ${MEMPROBE_CUDA_INCLUDE} ${CMAKE_CURRENT_BINARY_DIR})
+else()
+  message(STATUS "cuda.h was not found, so --device cuda will be an error; set MEMPROBE_CUDA_INCLUDE")
+  target_sources(memprobe-worker PRIVATE cuda/without_cuda.cpp)
+endif()

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+
+#include "memprobe/evidence.h"
+#include "memprobe/guard.h"
+#include "target/worker/cuda/gpu.h"
+#include "target/worker/libtorch.h"
+
+namespace memprobe {
+
+/// What a child has at hand to run a case.
+struct Context {
+  HeapWatch watch = HeapWatch::none;
+  const HeapApi* heap = nullptr;    ///< null when nothing watches
+  const GuardApi* guard = nullptr;  ///< null without the guard heap
+  const LibTorch* torch = nullptr;  ///< null for work that needs none
+  std::function<void(const Message&)> send;
+  Gpu* gpu = nullptr;           ///< null on the CPU
+  std::size_t band_bytes = 0;   ///< on each side of an input on the GPU
+  bool counts_threads = false;  ///< so memprobe must start none of its own
+
+  [[nodiscard]] int device() const { return gpu != nullptr ? gpu->index() : adapter::kHost; }
+};
+
+}  // namespace memprobe

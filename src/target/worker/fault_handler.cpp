@@ -1,0 +1,194 @@
+#include "target/worker/fault_handler.h"
+
+#include <sched.h>
+#include <sys/socket.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <csetjmp>
+#include <csignal>
+#include <cstdlib>
+
+#include "common/base/capture_stack.h"
+#include "common/base/files.h"
+
+namespace memprobe {
+namespace {
+
+/// Distinct faults to report before giving up on the call.
+constexpr std::size_t kMaxReported = 32;
+
+struct Reported {
+  FaultKind kind;
+  Access access;
+  std::uint64_t serial;
+
+  bool operator==(const Reported&) const = default;
+};
+
+// A signal handler has no argument that could carry this state.
+struct State {
+  int socket = -1;
+  pid_t pid = 0;
+  const GuardApi* guard = nullptr;
+  std::atomic_flag busy;
+  std::array<Reported, kMaxReported> reported{};
+  std::atomic<std::size_t> reported_count = 0;
+};
+State state;
+
+/// While set, a fault on this thread jumps here and is not reported.
+thread_local sigjmp_buf* escape = nullptr;
+
+/// Runs `work`, and says whether it faulted.
+template <typename Work>
+bool faults(Work work) {
+  sigjmp_buf here;
+  if (sigsetjmp(here, 1) != 0) {
+    escape = nullptr;
+    return true;
+  }
+  escape = &here;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  work();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  escape = nullptr;
+  return false;
+}
+
+Access access_of([[maybe_unused]] const ucontext_t& context) {
+#if defined(__x86_64__)
+  constexpr greg_t kPageFault = 14;
+  if (context.uc_mcontext.gregs[REG_TRAPNO] != kPageFault) return Access::unknown;
+  return (context.uc_mcontext.gregs[REG_ERR] & 2) != 0 ? Access::write : Access::read;
+#elif defined(__aarch64__)
+  // The kernel appends records to the context; the exception syndrome is one of them.
+  const auto* record = reinterpret_cast<const _aarch64_ctx*>(context.uc_mcontext.__reserved);
+  for (; record->magic != 0;
+       record = reinterpret_cast<const _aarch64_ctx*>(reinterpret_cast<const char*>(record) + record->size)) {
+    if (record->magic != ESR_MAGIC) continue;
+    return (reinterpret_cast<const esr_context*>(record)->esr & (1U << 6U)) != 0 ? Access::write : Access::read;
+  }
+  return Access::unknown;
+#else
+  return Access::unknown;
+#endif
+}
+
+/// A fault this near the stack pointer is on the page that ends the stack.
+bool is_near_stack_pointer([[maybe_unused]] std::uintptr_t address, [[maybe_unused]] const ucontext_t& context) {
+  [[maybe_unused]] constexpr std::uintptr_t kReachBytes = 65'536;
+#if defined(__x86_64__)
+  return address - static_cast<std::uintptr_t>(context.uc_mcontext.gregs[REG_RSP]) + kReachBytes < 2 * kReachBytes;
+#elif defined(__aarch64__)
+  return address - context.uc_mcontext.sp + kReachBytes < 2 * kReachBytes;
+#else
+  return false;
+#endif
+}
+
+/// The supervisor's answer says that it has the record.
+bool deliver(const FaultRecord& record) {
+  char answer = 0;
+  if (TEMP_FAILURE_RETRY(send(state.socket, &record, sizeof record, MSG_NOSIGNAL)) == sizeof record &&
+      TEMP_FAILURE_RETRY(recv(state.socket, &answer, 1, 0)) == 1)
+    return true;
+  write_all(STDERR_FILENO, "memprobe: a fault could not be described, as the socket for it was closed\n");
+  return false;
+}
+
+/// Sends the record, unless it repeats an earlier one, and says whether the thread may go on. It never goes on past a
+/// fault that nobody has heard of.
+bool report(FaultRecord& record, bool from_signal) {
+  // How a process that the operator forked ends is the operator's business; a bad access in it is ours.
+  if (getpid() != state.pid && record.block.serial == 0) return false;
+  while (state.busy.test_and_set()) sched_yield();
+  const Reported key{record.kind, record.access, record.block.serial};
+  auto* const known_end = state.reported.begin() + state.reported_count;
+  const bool known = std::find(state.reported.begin(), known_end, key) != known_end;
+  if (record.kind == FaultKind::guard_page) {
+    record.last = !state.guard->open_page(record.address, record.access != Access::read);
+  }
+  record.last = record.last || (!known && state.reported_count == kMaxReported);
+  if (!known && !record.last) state.reported[state.reported_count++] = key;
+  if (!known || record.last) {
+    if (state.guard != nullptr) record.refused_bytes = state.guard->heap.refused_bytes();
+    faults([&] { capture_stack(record.stack, from_signal); });  // a smashed stack gives as many frames as it can
+    if (!deliver(record)) record.last = true;
+  }
+  state.busy.clear();
+  return !record.last;
+}
+
+void on_signal(int number, siginfo_t* details, void* context) {
+  if (escape != nullptr && number != kStuckSignal) siglongjmp(*escape, 1);
+  const int saved_errno = errno;
+  FaultRecord record{
+      .kind = number == kStuckSignal ? FaultKind::stuck : FaultKind::signal, .signal = number, .last = true};
+  if ((number == SIGSEGV || number == SIGBUS) && details->si_code > 0 && details->si_code != SI_KERNEL) {
+    record.has_address = true;
+    record.address = reinterpret_cast<std::uintptr_t>(details->si_addr);
+    record.access = access_of(*static_cast<ucontext_t*>(context));
+    record.stack_overflow = is_near_stack_pointer(record.address, *static_cast<ucontext_t*>(context));
+  }
+  record.from_outside = details->si_code <= 0 && details->si_pid != getpid();
+  if (state.guard != nullptr && record.kind == FaultKind::signal) {
+    if (const std::uintptr_t freed = state.guard->address_being_freed()) {
+      record.kind = FaultKind::invalid_free;
+      record.address = freed;
+    } else if (record.has_address && state.guard->find_block(record.address, record.block)) {
+      record.kind = FaultKind::guard_page;
+    }
+  }
+  if (!report(record, true)) {
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+  }
+  errno = saved_errno;
+}
+
+void on_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& block) {
+  FaultRecord record{.kind = kind, .has_address = true, .address = address, .block = block};
+  if (!report(record, false)) _exit(EXIT_FAILURE);
+}
+
+/// The worker itself leaves through _exit, so only the code under test gets here.
+void on_exit() {
+  FaultRecord record{.kind = FaultKind::exit, .last = true};
+  report(record, false);
+}
+
+}  // namespace
+
+void install_fault_handler(int fault_socket, const GuardApi* guard) {
+  state.socket = fault_socket;
+  state.pid = getpid();
+  state.guard = guard;
+  if (guard != nullptr) guard->set_fault_handler(on_heap_fault);
+
+  static std::array<char, std::size_t{256} << 10U> handler_stack;  // its own, so that a stack overflow is reported too
+  const stack_t stack{.ss_sp = handler_stack.data(), .ss_flags = 0, .ss_size = handler_stack.size()};
+  sigaltstack(&stack, nullptr);
+  struct sigaction action {};
+  action.sa_sigaction = on_signal;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;
+  for (const int number : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP, kStuckSignal}) {
+    sigaction(number, &action, nullptr);
+  }
+  std::atexit(on_exit);
+}
+
+void report_last_fault(FaultRecord record) {
+  record.last = true;
+  report(record, false);
+  _exit(EXIT_FAILURE);
+}
+
+bool read_faults(const void* address) {
+  return faults([address] { static_cast<void>(*static_cast<const volatile char*>(address)); });
+}
+
+}  // namespace memprobe

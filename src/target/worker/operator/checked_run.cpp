@@ -1,0 +1,256 @@
+#include "target/worker/operator/checked_run.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "common/base/errors.h"
+#include "target/worker/heaps/valgrind_heap.h"
+#include "target/worker/operator/execution.h"
+#include "target/worker/operator/input_watch.h"
+#include "target/worker/operator/piece_bytes.h"
+#include "target/worker/reference/roi_align.h"
+#include "target/worker/reference/topk.h"
+
+namespace memprobe {
+namespace {
+
+/// NaN as a float of any width, which no arithmetic absorbs, and -1 as an integer.
+constexpr unsigned char kFill = 0xff;
+
+/// With more survivors than this, later cases would run short of guard pages.
+constexpr std::uint64_t kMaxSurvivingBlocks = 6'000;
+
+/// Beside an aligned tensor: NaN or -1, and then a large number, for code that drops one of them as `max` does.
+constexpr std::array<unsigned char, 2> kPaddingMarks{0xff, 0x7e};
+/// Each costs a run. Inputs are made first, so they are among them.
+constexpr int kMaxTensorsToTell = 32;
+
+/// How many runs must follow a change of fill or padding before it counts as the cause of a difference.
+constexpr unsigned kRunsToConfirm = 16;
+
+enum class Outputs { discard, keep };
+
+/// What one run gave, in a form that can be compared with another's.
+struct RunOutcome {
+  bool threw = false;
+  std::vector<std::uint64_t> digests;
+  std::vector<Snapshot> snapshots;
+  GuardStats stats;
+
+  bool operator==(const RunOutcome& other) const { return threw == other.threw && digests == other.digests; }
+};
+
+class CheckedRun {
+ public:
+  CheckedRun(const Context& context, const OperatorRequest& request) : context_(context), request_(request) {}
+
+  OperatorEvidence run() {
+    const RunOutcome first = run_once({});
+    const bool fills = context_.watch == HeapWatch::guard || context_.watch == HeapWatch::asan;
+    if (!fills || faults_only_ || (evidence_.thrown && evidence_.thrown->out_of_memory)) return evidence_;
+    const RunOutcome second = run_once({.placement = Placement::against_previous_page, .fill = kFill});
+    if (first != second) confirm_difference();
+    evidence_.placement_decides_throw = first.threw != second.threw && !evidence_.fill_decides_throw;
+    if (request_.vary_padding && !evidence_.nondeterministic) look_into_padding(first);
+    return evidence_;
+  }
+
+ private:
+  /// Addresses and hidden state move results too, so only a difference that follows the fill alone counts. The fills
+  /// take turns in Thue-Morse order, which no counter inside an operator keeps step with.
+  void confirm_difference() {
+    const RunOutcome zeroed = run_once({}, Outputs::keep);
+    const RunOutcome filled = run_once({.fill = kFill}, Outputs::keep);
+    if (zeroed == filled) return;
+    const auto unset = [&](bool only_unwritten) {
+      std::vector<BufferDamage> found;
+      for (std::size_t i = 0; i < std::min(zeroed.snapshots.size(), filled.snapshots.size()); ++i) {
+        if (zeroed.digests[i] == filled.digests[i]) continue;
+        if (auto damage = locate_unset(zeroed.snapshots[i], filled.snapshots[i], kFill, only_unwritten))
+          found.push_back(*damage);
+      }
+      return found;
+    };
+    // An element that holds the fill itself needs little proof; one that merely differs could be a race's doing.
+    const std::vector<BufferDamage> unwritten = unset(true);
+    const unsigned runs = unwritten.empty() ? kRunsToConfirm : 4;
+    for (unsigned run = 2; run < runs && !evidence_.nondeterministic; ++run) {
+      const bool with_fill = std::popcount(run) % 2 == 1;
+      evidence_.nondeterministic =
+          run_once(with_fill ? GuardRun{.fill = kFill} : GuardRun{}) != (with_fill ? filled : zeroed);
+    }
+    evidence_.unset_outputs = evidence_.nondeterministic ? unwritten : unset(false);
+    evidence_.fill_decides_throw = !evidence_.nondeterministic && zeroed.threw != filled.threw;
+    // Noise can hit the two fills by chance in an element as narrow as a byte, but hardly in most of them.
+    if (evidence_.nondeterministic) {
+      std::erase_if(evidence_.unset_outputs, [](const BufferDamage& damage) {
+        return damage.size_bytes < 4 * damage.total_elements && 64 * damage.elements < damage.total_elements + 192;
+      });
+    }
+  }
+
+  /// No guard page sees a read between an aligned tensor's end and the next aligned address, but its effect shows.
+  void look_into_padding(const RunOutcome& usual) {
+    for (const unsigned char byte : kPaddingMarks) {
+      const RunOutcome marked = run_once({.mark = {byte}});
+      if (marked == usual) continue;
+      for (unsigned run = 2; run < kRunsToConfirm && !evidence_.nondeterministic; ++run) {
+        const bool with_mark = std::popcount(run) % 2 == 1;
+        evidence_.nondeterministic =
+            run_once(with_mark ? GuardRun{.mark = {byte}} : GuardRun{}) != (with_mark ? marked : usual);
+      }
+      if (!evidence_.nondeterministic) evidence_.padding_read = tensor_read_past(byte, usual);
+      return;
+    }
+  }
+
+  /// The first tensor whose padding alone changes the outcome. It has no name when there is none.
+  BufferDamage tensor_read_past(unsigned char byte, const RunOutcome& usual) {
+    for (int tensor = 0; tensor < std::min(usual.stats.padded_tensors, kMaxTensorsToTell); ++tensor) {
+      const RunOutcome marked = run_once({.mark = {byte, tensor}});
+      if (marked == usual) continue;
+      const BlockRecord& block = marked.stats.marked_tensor;
+      return {block.name[0] != 0 ? block.name.data() : "temporary", block.size_bytes,
+              static_cast<std::int64_t>(block.size_bytes), 1};
+    }
+    return {};
+  }
+
+  /// `run` gives the placement, fill and mark; the request gives the rest.
+  RunOutcome run_once(GuardRun run, Outputs outputs = Outputs::discard) {
+    if (runs_ != 0) context_.send(Heartbeat{});
+    const HeapApi* heap = context_.heap;
+    const Program& program = request_.program;
+    run.trace = request_.trace;
+    run.tensor_alignment_bytes = request_.tensor_alignment_bytes;
+    run.max_live_bytes = program.max_memory_bytes;
+    run.squeeze = request_.squeeze;
+    run.spared_serial = request_.spared_serial;
+    if (heap != nullptr) heap->begin_run(run);
+    RunOutcome outcome;
+    std::optional<Execution> execution(std::in_place, context_, program, program.seed);
+    for (std::size_t step = 0; step < program.calls.size() && !outcome.threw; ++step)
+      run_step(*execution, step, outputs, outcome);
+    if (runs_++ == 0 || execution->call_seconds() < evidence_.call_seconds)
+      evidence_.call_seconds = execution->call_seconds();
+    // An operator that freed a tensor's storage shows only when the tensor goes.
+    if (context_.watch == HeapWatch::valgrind) heap->operator_runs(true);
+    execution.reset();
+    if (context_.watch == HeapWatch::valgrind) heap->operator_runs(false);
+    if (heap == nullptr) return outcome;
+    outcome.stats = heap->end_run();
+    add_stats(outcome.stats, heap->refused_bytes());
+    return outcome;
+  }
+
+  void add_stats(const GuardStats& stats, std::uint64_t refused_bytes) {
+    evidence_.guarded_blocks = std::max(evidence_.guarded_blocks, stats.guarded_blocks);
+    evidence_.canary_blocks = std::max(evidence_.canary_blocks, stats.canary_blocks);
+    evidence_.reused_slots = std::max(evidence_.reused_slots, stats.reused_slots);
+    evidence_.refused_bytes = std::max(evidence_.refused_bytes, refused_bytes);
+    evidence_.slack_needs = stats.slack_needs;
+    evidence_.needs_fresh_process =
+        stats.surviving_blocks > kMaxSurvivingBlocks || stats.surviving_squeezed_blocks != 0;
+  }
+
+  void run_step(Execution& execution, std::size_t step, Outputs outputs, RunOutcome& outcome) {
+    const Schema& schema = request_.program.calls[step].schema;
+    const std::vector<Handle>& arguments = execution.prepare();
+    std::optional<InputWatch> inputs;
+    if (!faults_only_) inputs.emplace(context_, request_.program.calls[step], arguments);
+    const bool named_by_address = context_.gpu != nullptr || context_.watch == HeapWatch::valgrind;
+    for (std::size_t i = 0; named_by_address && request_.trace && i < arguments.size(); ++i)
+      name_blocks(context_.torch->pieces(arguments[i], schema.arguments[i].name));
+    if (!evidence_.overlap) evidence_.overlap = find_overlap(context_, request_.program.calls[step], arguments);
+    auto thrown = execution.invoke();
+    evidence_.device_error = execution.device_error();
+    for (std::size_t i = 0; i < schema.returns.size() && !thrown && request_.trace; ++i)
+      name_blocks(execution.output(i));
+    outcome.threw = thrown || evidence_.device_error;
+    if (evidence_.device_error) return;
+    if (thrown && !evidence_.thrown) evidence_.thrown = std::move(thrown);
+    if (faults_only_) return;
+
+    const std::size_t digests_before = outcome.digests.size();
+    const auto record = [&](const std::vector<Piece>& pieces, std::size_t index) {
+      if (!may_be_unset(step, index)) record_outputs(pieces, outputs, outcome);
+    };
+    for (std::size_t i = 0; i < schema.returns.size() && !outcome.threw; ++i) record(execution.output(i), i);
+    const bool returns_what_it_writes = !schema.returns.empty() && schema.returns[0].written;
+    for (std::size_t i = 0; i < arguments.size() && !outcome.threw && !returns_what_it_writes; ++i) {
+      if (schema.arguments[i].written) record(context_.torch->pieces(arguments[i], schema.arguments[i].name), 0);
+    }
+    inputs->check(execution, evidence_);
+    if (!outcome.threw && outcome.digests.size() > digests_before && outcome.digests != judged_digests_) {
+      judged_digests_ = outcome.digests;
+      judge(execution, arguments);
+    }
+  }
+
+  void record_outputs(const std::vector<Piece>& pieces, Outputs outputs, RunOutcome& outcome) {
+    for (const Piece& piece : fetched(context_, pieces)) {
+      evidence_.opaque_output = evidence_.opaque_output || piece.opaque;
+      outcome.digests.push_back(element_digest(piece));
+      if (outputs == Outputs::keep) outcome.snapshots.push_back(take_snapshot(piece));
+      if (context_.watch == HeapWatch::valgrind) find_undefined_elements(piece);
+    }
+  }
+
+  /// valgrind knows each unset bit, so one run tells what two fills would have given.
+  void find_undefined_elements(const Piece& piece) {
+    Snapshot zeroed = take_snapshot(piece);
+    const std::string unset = undefined_bits(zeroed.bytes);
+    if (unset.find_first_not_of('\0') == std::string::npos) return;
+    Snapshot filled = zeroed;
+    for (std::size_t i = 0; i < unset.size(); ++i) {
+      zeroed.bytes[i] = static_cast<char>(zeroed.bytes[i] & ~unset[i]);
+      filled.bytes[i] = static_cast<char>(filled.bytes[i] | unset[i]);
+    }
+    if (auto damage = locate_unset(zeroed, filled, kFill, false)) {
+      damage->never_written = false;  // valgrind does not tell unset bits from those computed from them
+      evidence_.unset_outputs.push_back(*damage);
+    }
+  }
+
+  [[nodiscard]] bool may_be_unset(std::size_t step, std::size_t output) const {
+    return std::any_of(request_.may_be_unset.begin(), request_.may_be_unset.end(), [&](const OutputIndex& index) {
+      return static_cast<std::size_t>(index.step) == step && static_cast<std::size_t>(index.output) == output;
+    });
+  }
+
+  void name_blocks(const std::vector<Piece>& pieces) const {
+    for (const Piece& piece : pieces) {
+      const std::uint64_t serial =
+          context_.heap != nullptr ? context_.heap->serial_of(piece.storage) : piece.gpu_address;
+      if (serial != 0) context_.send(OutputBlock{serial, piece.name});
+    }
+  }
+
+  void judge(const Execution& execution, const std::vector<Handle>& arguments) {
+    if (evidence_.mismatch || (!request_.topk && !request_.roi_align)) return;
+    const auto only = [&](const std::vector<Piece>& pieces) {
+      if (pieces.size() != 1 || pieces[0].opaque) throw CannotCheck("the reference can judge only dense tensors");
+      return fetched(context_, pieces)[0];
+    };
+    const Piece source = only(context_.torch->pieces(arguments[0], ""));
+    const Piece output = only(execution.output(0));
+    const Piece other = only(request_.topk ? execution.output(1) : context_.torch->pieces(arguments[1], ""));
+    evidence_.mismatch = request_.topk ? check_topk(*request_.topk, source.view, output.view, other.view)
+                                       : check_roi_align(*request_.roi_align, source.view, other.view, output.view);
+  }
+
+  const Context& context_;
+  const OperatorRequest& request_;
+  const bool faults_only_ = request_.squeeze != Squeeze::none || request_.spared_serial != 0;
+  OperatorEvidence evidence_;
+  std::vector<std::uint64_t> judged_digests_;
+  unsigned runs_ = 0;
+};
+
+}  // namespace
+
+OperatorEvidence run_checked(const Context& context, const OperatorRequest& request) {
+  return CheckedRun(context, request).run();
+}
+
+}  // namespace memprobe

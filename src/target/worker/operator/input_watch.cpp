@@ -1,0 +1,107 @@
+#include "target/worker/operator/input_watch.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/tensor/shape.h"
+#include "target/worker/operator/piece_bytes.h"
+
+namespace memprobe {
+namespace {
+
+bool holds_a_reference(const Value& value) {
+  return value.kind == Value::Kind::reference || std::any_of(value.items.begin(), value.items.end(), holds_a_reference);
+}
+
+void add_once(std::vector<BufferDamage>& list, BufferDamage damage, const std::string& name) {
+  damage.name = name;
+  if (std::none_of(list.begin(), list.end(), [&](const BufferDamage& known) { return known.name == name; }))
+    list.push_back(std::move(damage));
+}
+
+std::uint64_t storage_key(const Piece& piece) {
+  return piece.gpu_address != 0 ? piece.gpu_address : reinterpret_cast<std::uintptr_t>(piece.storage);
+}
+
+/// From the first element to the end of the last, as offsets into the storage.
+std::pair<std::int64_t, std::int64_t> byte_range(const Piece& piece) {
+  const TensorView& view = piece.view;
+  if (piece.opaque || element_count(view.sizes) == 0) return {};
+  std::int64_t elements = 1;
+  for (std::size_t d = 0; d < view.sizes.size(); ++d) elements += (view.sizes[d] - 1) * view.strides[d];
+  const std::int64_t start = view.data - piece.storage;
+  return {start, start + elements * static_cast<std::int64_t>(piece.element_bytes)};
+}
+
+bool share_bytes(const Piece& a, const Piece& b) {
+  const auto [a_start, a_end] = byte_range(a);
+  const auto [b_start, b_end] = byte_range(b);
+  return storage_key(a) == storage_key(b) && std::max(a_start, b_start) < std::min(a_end, b_end);
+}
+
+}  // namespace
+
+std::optional<Overlap> find_overlap(const Context& context, const Call& call, const std::vector<Handle>& arguments) {
+  std::vector<Piece> outputs;
+  std::vector<Piece> inputs;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const Parameter& parameter = call.schema.arguments[i];
+    if (!holds_a_reference(call.values[i])) continue;
+    for (Piece& piece : context.torch->pieces(arguments[i], parameter.name))
+      (parameter.written ? outputs : inputs).push_back(std::move(piece));
+  }
+  for (const Piece& output : outputs) {
+    for (const Piece& input : inputs) {
+      if (share_bytes(output, input)) return Overlap{output.name, input.name};
+    }
+  }
+  return std::nullopt;
+}
+
+InputWatch::InputWatch(const Context& context, const Call& call, const std::vector<Handle>& arguments)
+    : context_(context), call_(call), arguments_(arguments), watched_(arguments.size()) {
+  if (context.heap == nullptr && context.gpu == nullptr) return;
+  std::set<std::uint64_t> writable;  // a view of a written argument may change too
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (!call.schema.arguments[i].written) continue;
+    for (const Piece& piece : context.torch->pieces(arguments[i], "")) writable.insert(storage_key(piece));
+  }
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (!call.schema.arguments[i].type.starts_with("Tensor")) continue;
+    for (Piece& piece : read(arguments[i], i)) {
+      Watched& watched = watched_[i].emplace_back(Watched{piece});
+      watched.form.copy.reset();
+      strip_bands(piece, watched.form, band_bytes(i));
+      if (!piece.opaque && !writable.contains(storage_key(piece))) watched.digest = storage_digest(piece);
+    }
+  }
+}
+
+std::vector<Piece> InputWatch::read(const Handle& value, std::size_t argument) const {
+  return fetched(context_, context_.torch->pieces(value, call_.schema.arguments[argument].name));
+}
+
+/// An earlier step's output was allocated by LibTorch, without bands.
+std::size_t InputWatch::band_bytes(std::size_t argument) const {
+  return holds_a_reference(call_.values[argument]) ? 0 : context_.band_bytes;
+}
+
+void InputWatch::check(const Execution& execution, OperatorEvidence& evidence) const {
+  for (std::size_t i = 0; i < watched_.size(); ++i) {
+    std::vector<Piece> now = watched_[i].empty() ? std::vector<Piece>() : read(arguments_[i], i);
+    now.resize(watched_[i].size());
+    for (std::size_t p = 0; p < now.size(); ++p) {
+      const auto& [form, digest] = watched_[i][p];
+      const std::size_t bands = now[p].gpu_address == form.gpu_address ? band_bytes(i) : 0;
+      if (const auto overrun = strip_bands(now[p], form, bands)) add_once(evidence.overrun_inputs, *overrun, form.name);
+      if (!digest || storage_digest(now[p]) == *digest) continue;
+      const Handle original = execution.remake_argument(i);
+      std::vector<Piece> before = read(original, i);
+      before.resize(now.size());
+      strip_bands(before[p], form, band_bytes(i));
+      add_once(evidence.modified_inputs, locate_change(now[p], before[p]), form.name);
+    }
+  }
+}
+
+}  // namespace memprobe

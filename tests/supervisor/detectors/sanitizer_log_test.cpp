@@ -1,0 +1,137 @@
+// The logs are written for these tests, in the layouts that NVIDIA's manuals give for each CUDA version.
+
+#include "supervisor/detectors/compute_sanitizer/sanitizer_log.h"
+
+#include <gmock/gmock.h>
+
+#include "common/base/text.h"
+
+namespace memprobe {
+namespace {
+
+using testing::HasSubstr;
+
+std::string log_of(const Words& lines) {
+  return "========= COMPUTE-SANITIZER\n========= " + join(lines, "\n========= ") + "\n";
+}
+
+SanitizerLog parse(const Words& lines) { return parse_sanitizer_log(log_of(lines), {{0x7f0000000000, "self"}}); }
+
+Words cuda11() {
+  return {"Invalid __global__ read of size 4 bytes",
+          "    at 0x1a0 in /src/gather.cu:41:void ops::gather<float>(T1 const *, int)",
+          "    by thread (3,0,0) in block (1,2,0)",
+          "    Address 0x7f0000000640 is out of bounds",
+          "    and is 1 bytes after the nearest allocation at 0x7f0000000000 of size 1600 bytes",
+          "    Saved host backtrace up to driver entry point at kernel launch time",
+          "    Host Frame:ops::launch(at::Tensor const&) [0x21c5d]",
+          "               in /lib/libops.so",
+          "",
+          "ERROR SUMMARY: 1 error"};
+}
+
+Words cuda12() {
+  return {"Invalid __global__ read of size 4 bytes",
+          "    at void ops::gather<float>(const T1 *, int)+0x1a0 in /src/gather.cu:41",
+          "    by thread (3,0,0) in block (1,2,0)",
+          "    Address 0x7f0000000640 is out of bounds",
+          "    and is 1 bytes after the nearest allocation at 0x7f0000000000 of size 1,600 bytes",
+          "    Saved host backtrace up to driver entry point at kernel launch time",
+          "    Host Frame:ops::launch(at::Tensor const&) [0x21c5d]",
+          "               in /lib/libops.so",
+          "",
+          "ERROR SUMMARY: 1 error"};
+}
+
+Words cuda13() {
+  return {"Invalid __global__ read of size 4 bytes",
+          "    at void ops::<unnamed>::gather<float>(const T1 *, int)+0x1a0 in /src/gather.cu:41",
+          "    by thread (3,0,0) in block (1,2,0)",
+          "    Access to 0x7f0000000640 is out of bounds",
+          "    and is 1 bytes after the nearest allocation at 0x7f0000000000 of size 1,600 bytes",
+          "    Saved host backtrace up to driver entry point at kernel launch time",
+          "        Host Frame: ops::launch(at::Tensor const&) in launch.cu:9 [0x21c5d] in libops.so",
+          "        Host Frame: main [0x11] in memprobe-worker",
+          "",
+          "Target application returned an error",
+          "ERROR SUMMARY: 1 error"};
+}
+
+TEST(SanitizerLog, EveryLayoutGivesTheKernelTheThreadAndTheArgument) {
+  for (const Words& lines : {cuda11(), cuda12(), cuda13()}) {
+    const SanitizerLog log = parse(lines);
+    ASSERT_EQ(log.findings.size(), 1U);
+    const Finding& finding = log.findings[0];
+    EXPECT_EQ(finding.kind, FindingKind::out_of_bounds_read);
+    EXPECT_EQ(finding.message,
+              "Invalid __global__ read of size 4 bytes, 0 bytes past the end of self (1600 bytes), by thread (3,0,0) "
+              "in block (1,2,0)");
+    ASSERT_EQ(finding.stack.size(), 2U);
+    EXPECT_EQ(finding.stack[0].function, "ops::gather<float>");
+    EXPECT_EQ(finding.stack[0].file, "/src/gather.cu");
+    EXPECT_EQ(finding.stack[0].line, 41);
+    EXPECT_EQ(finding.stack[1].function + " " + finding.stack[1].module, "ops::launch libops.so");
+    EXPECT_TRUE(log.has_summary && log.unexplained.empty() && !log.saw_proof);
+  }
+}
+
+TEST(SanitizerLog, OneThatIsCutShortAnywhereNeverLooksClean) {
+  for (const Words& lines : {cuda11(), cuda12(), cuda13()}) {
+    const std::string whole = log_of(lines);
+    for (std::size_t length = 0; length < whole.size(); ++length) {
+      const SanitizerLog log = parse_sanitizer_log(whole.substr(0, length), {});
+      EXPECT_TRUE(!log.has_summary || !log.findings.empty()) << length;
+      EXPECT_TRUE(length < 70 || log.findings.size() == 1) << length;
+    }
+  }
+}
+
+TEST(SanitizerLog, EachKindOfRecordHasItsFinding) {
+  const std::vector<std::pair<Words, FindingKind>> records{
+      {{"Invalid __shared__ write of size 8 bytes", "    at k()+0x10"}, FindingKind::out_of_bounds_write},
+      {{"Invalid __global__ write of size 4 bytes", "    at 0x50 in k()", "    Address 0x7f0000000001 is misaligned"},
+       FindingKind::misaligned},
+      {{"Uninitialized __global__ memory read of size 4 bytes", "    at k(int *)+0x70", "    Address 0x10"},
+       FindingKind::uninitialized},
+      {{"Error: Race reported between Write access at k(int *)+0x90 in a.cu:4",
+        "    and Read access at k(int *)+0xa0 in a.cu:5 [8 hazards]"},
+       FindingKind::race},
+      {{"Warning: Potential RAW hazard detected at __shared__ 0x8 in block (0,0,0) :",
+        "    Write Thread (3,0,0) at k()+0x90"},
+       FindingKind::race},
+      {{"Barrier error detected. Divergent thread(s) in warp", "    at k()+0xf0 in a.cu:9"}, FindingKind::race},
+      {{"Malloc/Free error encountered : Double free", "    at k()+0x1"}, FindingKind::invalid_free},
+      {{"Trace/breakpoint trap", "    at k()+0x20", "    by thread (0,0,0) in block (0,0,0)"},
+       FindingKind::device_error}};
+  for (const auto& [lines, kind] : records) {
+    const SanitizerLog log = parse(lines);
+    ASSERT_EQ(log.findings.size(), 1U) << lines[0];
+    EXPECT_EQ(log.findings[0].kind, kind) << lines[0];
+    EXPECT_EQ(log.findings[0].stack.at(0).function, "k") << lines[0];
+  }
+}
+
+TEST(SanitizerLog, ThreadsWithOneCauseFoldAndAnotherKernelDoesNot) {
+  Words lines;
+  for (int thread = 0; thread < 3000; ++thread) {
+    lines.insert(lines.end(), {"Invalid __global__ read of size 4 bytes",
+                               thread == 7 ? "    at other()+0x8" : "    at k()+0x10", ""});
+  }
+  const SanitizerLog log = parse(lines);
+  ASSERT_EQ(log.findings.size(), 2U);
+  EXPECT_THAT(log.findings[0].message, HasSubstr("2998 more reports"));
+}
+
+TEST(SanitizerLog, TheProofIsNoFindingButMustAccountForTheSummary) {
+  const Words proof{"Invalid __global__ write of size 4 bytes", "    at memprobe_proof_memcheck+0x30", ""};
+  const auto with = [&](const std::string& last) { return parse({proof[0], proof[1], proof[2], last}); };
+  const SanitizerLog clean = with("ERROR SUMMARY: 1 error");
+  EXPECT_TRUE(clean.saw_proof && clean.has_summary && clean.findings.empty() && clean.unexplained.empty());
+  EXPECT_TRUE(with("RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)").has_summary);
+  EXPECT_THAT(with("ERROR SUMMARY: 5 errors").unexplained, HasSubstr("5 errors"));
+  EXPECT_THAT(with("Internal Sanitizer Error: a launch was not tracked").unexplained, HasSubstr("not tracked"));
+  EXPECT_TRUE(parse({"Target application terminated before first instrumented API call"}).never_attached);
+}
+
+}  // namespace
+}  // namespace memprobe
