@@ -23,6 +23,8 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 option(CMAKE_UNITY_BUILD "Compile a layer's files together" ON)
 # Designated initialisers leave out the members that keep their defaults.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers $<$<BOOL:${MEMPROBE_WERROR}>:-Werror>)
+# GCC 12 warns of an overflow that cannot happen, in the part of fmt 9 that parses a fill character.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
 
 if(MEMPROBE_SANITIZE)
   add_compile_options(-g1 -ffile-prefix-map=${PROJECT_BINARY_DIR}=.
@@ -44,7 +46,17 @@ find_library(MEMPROBE_PUGIXML libpugixml.a)
 if(NOT MEMPROBE_PUGIXML)
   set(MEMPROBE_PUGIXML pugixml::pugixml)
 endif()
+# A build that is carried to another host must start there, and many hosts have no libdw.
 pkg_check_modules(libdw REQUIRED libdw libelf)
+set(MEMPROBE_LIBDW)
+foreach(name ${libdw_STATIC_LIBRARIES})
+  find_library(MEMPROBE_STATIC_${name} lib${name}.a HINTS ${libdw_LIBRARY_DIRS})
+  if(MEMPROBE_STATIC_${name} AND NOT name MATCHES "^(c|m|dl|pthread)$")
+    list(APPEND MEMPROBE_LIBDW ${MEMPROBE_STATIC_${name}})
+  else()
+    list(APPEND MEMPROBE_LIBDW ${name})
+  endif()
+endforeach()
 pkg_check_modules(xxhash REQUIRED libxxhash)
 
 # The build tree has the layout of an installed one: memprobe finds its helpers relative to itself.
@@ -81,12 +93,16 @@ function(memprobe_sources variable)
   set(${variable} ${all} PARENT_SCOPE)
 endfunction()
 
-# The supervisor mostly waits for workers, so its layers are compiled for a short first build.
-function(memprobe_supervisor_layer target)
-  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Og>)
-endfunction()
+
+file(GLOB_RECURSE layered CONFIGURE_DEPENDS src/*.h src/*.cpp include/*.h)
+add_custom_command(OUTPUT layers.checked
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${PROJECT_SOURCE_DIR}/cmake/check_layers.cmake
+  COMMAND ${CMAKE_COMMAND} -E touch layers.checked
+  DEPENDS ${layered} cmake/check_layers.cmake VERBATIM)
+add_custom_target(memprobe_layers DEPENDS layers.checked)
 
 add_library(memprobe_headers INTERFACE)
+add_dependencies(memprobe_headers memprobe_layers)
 target_include_directories(memprobe_headers INTERFACE include src)
 
 foreach(folder common target/guard target/adapter target/worker target/python target/planted supervisor)

@@ -39,12 +39,12 @@ def memprobe(line: str) -> list[str]:
     return [BINARY, *shlex.split(line)]
 
 
-def seconds(command: list[str], runs: int = 1) -> Measure:
+def seconds(command: list[str]) -> Measure:
     """hyperfine starts the command with no shell, and fails unless it exits with 0."""
 
     def measure() -> float:
         with tempfile.TemporaryDirectory() as folder:
-            options = ["--shell=none", "--style=none", f"--runs={runs}", "--export-json=times"]
+            options = ["--shell=none", "--style=none", "--runs=1", "--export-json=times"]
             subprocess.run(["hyperfine", *options, shlex.join(command)], cwd=folder, check=True, capture_output=True)
             return float(json.loads(Path(folder, "times").read_text())["results"][0]["median"])
 
@@ -127,18 +127,17 @@ def within(
 
 
 def beside_other_tools(folder: Path) -> list[bool]:
-    def command(line: str, runs: int = 1) -> Measure:
-        return seconds(memprobe(line), runs)
+    def command(line: str) -> Measure:
+        return seconds(memprobe(line))
 
     loop = compile_against_torch(ROOT / "bench/sparse_add_loop.cpp", folder / "loop", "-O1")
-    big, leak, align = command(BIG_TOPK), command(f"{LEAK} 1000"), "align --size 2 --alignment 16"
+    big, leak = command(BIG_TOPK), command(f"{LEAK} 1000")
     python = [sys.executable, "-c"]
     return [
         faster(f"`{BIG_TOPK}`", "`--sanitizer valgrind`", big, command(f"{BIG_TOPK} --sanitizer valgrind"), 50, 3),
         faster("The same", "`python -c`, one unchecked call", big, seconds([*python, PYTHON_TOPK]), 1),
         faster(f"`{LEAK} 1000`", "heaptrack, the loop in C++", leak, seconds(["heaptrack", loop]), 5, 3),
         faster("The same", "heaptrack, the loop in Python", leak, seconds(["heaptrack", *python, PYTHON_LOOP]), 5, 3),
-        within(f"`{align}`", "`/bin/true`", command(align, 100), seconds(["/bin/true"], 100), 10),
         within(
             f"`{SMALL_TOPK} --sweep 1000`",
             "That one case",

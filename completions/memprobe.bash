@@ -2,7 +2,7 @@
 # Made by `memprobe manual bash`.
 _memprobe() {
   local current=${COMP_WORDS[COMP_CWORD]} option=${COMP_WORDS[COMP_CWORD - 1]} command='' word listed='' files=0
-  local commands='align leak topk roialign pin op selftest check compare prepare manual' words='--help --device --torch --load --sanitizer --format --json --output --sweep --shrink --repro --expect --ignore --seed --threads --jobs --timeout --max-memory'
+  local commands='align leak topk roialign pin op selftest check compare prepare manual' words='--help --device --torch --load --sanitizer --format --json --output --sweep --shrink --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     [[ -z $command && " $commands " == *" $word "* ]] && command=$word
   done
@@ -45,6 +45,7 @@ _memprobe() {
     check:--require) words='torch cuda' files=0 ;;
     check:--only) words='' files=0 ;;
     compare:--baseline) words='' files=1 ;;
+    compare:--hosts) words='' files=0 ;;
     *:--device) words='cpu cuda all' files=0 ;;
     *:--torch) words='' files=1 ;;
     *:--load) words='' files=1 ;;
@@ -68,7 +69,7 @@ _memprobe() {
     op:*) words+=' ' files=1 ;;
     selftest:*) words+=' --quick' files=0 ;;
     check:*) words+=' --level --require --list --only' files=1 ;;
-    compare:*) words+=' --baseline' files=1 ;;
+    compare:*) words+=' --baseline --hosts' files=1 ;;
     prepare:*) words+=' ' files=0 ;;
     manual:*) words+=' ' files=1 ;;
     *) words+=" --version $commands" ;;

@@ -12,10 +12,11 @@ complete -c memprobe -l shrink -d 'Shrink each finding to the smallest case that
 complete -c memprobe -l repro -rF -d 'Write a stand-alone PyTorch script for the first finding'
 complete -c memprobe -l expect -x -a 'misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang rejected' -d 'Count that kind of finding, or \'rejected\', as a pass, and any other outcome as a fail'
 complete -c memprobe -l ignore -x -a 'misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang unexpected' -d 'Accept a known finding and keep checking the rest; may repeat'
+complete -c memprobe -l strict -d 'Exit with 3 when a case is skipped or rejected; for compare, with 1 when all hosts share a failure'
 complete -c memprobe -l seed -x -d 'The same seed gives the same inputs (default 0)'
 complete -c memprobe -l threads -x -d 'Threads for the kernels (default 1)'
 complete -c memprobe -l jobs -x -d 'Workers that run cases side by side (default 1; for a large sweep, one a core, up to 8)'
-complete -c memprobe -l timeout -x -d 'When a call counts as a hang (default 10, and 1 more for each 2 MiB of the case)'
+complete -c memprobe -l timeout -x -d 'When a call counts as a hang (default 10, and 1 more for each 2 MiB of the case); time in which the machine does not let it run is left out'
 complete -c memprobe -l max-memory -x -d 'The most that a case may use (default: half of what the machine or cgroup has free)'
 complete -c memprobe -n 'not __fish_seen_subcommand_from align leak topk roialign pin op selftest check compare prepare manual' -a align -d 'Check that allocators return blocks as aligned as you assume'
 complete -c memprobe -n '__fish_seen_subcommand_from align' -l size -x -d 'Block sizes, such as 2,4,1KiB or 1..64 (default 2, or the rest of --file)'
@@ -73,6 +74,7 @@ complete -c memprobe -n '__fish_seen_subcommand_from check' -l only -x -d 'Keep 
 complete -c memprobe -n '__fish_seen_subcommand_from check' -F
 complete -c memprobe -n 'not __fish_seen_subcommand_from align leak topk roialign pin op selftest check compare prepare manual' -a compare -d 'Group hosts whose reports agree, and show the odd ones'
 complete -c memprobe -n '__fish_seen_subcommand_from compare' -l baseline -rF -d 'Show what is new, fixed and missing since this report'
+complete -c memprobe -n '__fish_seen_subcommand_from compare' -l hosts -x -d 'How many hosts, or which, must have reported; a missing one is exit code 3'
 complete -c memprobe -n '__fish_seen_subcommand_from compare' -F
 complete -c memprobe -n 'not __fish_seen_subcommand_from align leak topk roialign pin op selftest check compare prepare manual' -a prepare -d 'Build the adapter for --torch into this installation, for nodes that have no compiler'
 complete -c memprobe -n 'not __fish_seen_subcommand_from align leak topk roialign pin op selftest check compare prepare manual' -a manual -d 'Print the man page, or the completions for bash, zsh or fish'

@@ -41,6 +41,9 @@ foreach(double lying_mlock few_threads)
   target_link_libraries(${double} PRIVATE ${CMAKE_DL_LIBS})
 endforeach()
 
+add_executable(carrier fixtures/carrier.cpp)
+target_link_libraries(carrier PRIVATE memprobe_headers ${CMAKE_DL_LIBS})
+
 # Libraries to --load that need no LibTorch headers: one that registers nothing, and one that lacks a symbol of PyTorch.
 add_library(no_operators MODULE fixtures/stranger.cpp)
 add_library(other_torch MODULE fixtures/stranger.cpp)

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "memprobe/call.h"
+#include "memprobe/finding.h"
 #include "memprobe/gpu_info.h"
 #include "memprobe/guard.h"
 #include "memprobe/obstacle.h"
@@ -32,9 +33,17 @@ struct ChildEnded {
 struct Heartbeat {};
 
 /// Says which block is which output or argument, so that a fault on it can name it.
-struct OutputBlock {
+struct NamedBlock {
   std::uint64_t serial = 0;  ///< on a GPU and under valgrind, its address
   std::string name;
+  BufferRole role = BufferRole::other;
+  std::uint64_t element_bytes = 0;
+  int step = -1;  ///< of a chain: the one that it is an argument or output of
+};
+
+/// In a chain, says which step the faults that follow belong to: -1 once the last is over.
+struct StepStarted {
+  int step = -1;
 };
 
 struct AlignEvidence {
@@ -90,6 +99,7 @@ struct BufferDamage {
   std::uint64_t elements = 0;  ///< how many are affected; 0 when it is the shape that changed
   std::uint64_t total_elements = 0;
   bool never_written = false;  ///< they hold the heap's fill, as opposed to something computed from it
+  int step = -1;               ///< of a chain
 };
 
 struct Mismatch {
@@ -193,6 +203,6 @@ using Evidence = std::variant<std::monostate, Trouble, AlignEvidence, LockEviden
                               LeakEvidence, Description, GpuList, ProofRan, GpuPinEvidence>;
 
 /// All that a worker sends: news of itself and of the case that it runs, and then the answer.
-using Message = std::variant<Ready, ChildStarted, ChildEnded, Heartbeat, OutputBlock, Evidence>;
+using Message = std::variant<Ready, ChildStarted, ChildEnded, Heartbeat, NamedBlock, StepStarted, Evidence>;
 
 }  // namespace memprobe

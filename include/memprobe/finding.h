@@ -37,10 +37,16 @@ struct Frame {
 
 using Stack = std::vector<Frame>;
 
+enum class BufferRole { other, input, output };
+
 struct Buffer {
   std::string name;
   std::optional<std::uint64_t> size_bytes;
   std::optional<std::int64_t> offset_bytes;  ///< from the buffer's start; negative before it
+  // The rest only serves the wording of a message.
+  BufferRole role = BufferRole::other;
+  std::uint64_t element_bytes = 0;  ///< 0 when unknown
+  int step = -1;                    ///< of a chain, when the buffer belongs to another step than the fault
 };
 
 struct Finding {
@@ -50,7 +56,10 @@ struct Finding {
   Stack stack;
   Stack allocated_at;
   Stack freed_at;
-  std::uint64_t count = 1;  ///< how many cases of a sweep showed it
+  int step = -1;              ///< of a chain, when that is known
+  std::string operator_name;  ///< of that step
+  std::string advice;         ///< the end of the message, where other findings may share it
+  std::uint64_t count = 1;    ///< how many cases of a sweep showed it
 };
 
 }  // namespace memprobe

@@ -1,6 +1,6 @@
 #pragma once
 
-// The interface of the preloaded guard heap. The worker finds it with dlsym(kGuardSymbol).
+// The interface of the preloaded guard heap. A program that carries it finds it with dlsym(kGuardSymbol).
 
 #include <cstddef>
 #include <cstdint>
@@ -72,19 +72,28 @@ struct HeapApi {
   std::uint64_t (*serial_of)(const void* block);
 };
 
+/// One way to get a block and to give it back.
+struct BlockSource {
+  const char* name = nullptr;
+  void* (*allocate)(void* context, std::size_t size_bytes) = nullptr;
+  void (*release)(void* context, void* block) = nullptr;
+  void* context = nullptr;
+};
+
+/// How a detector failed its proof.
+struct ProofFailure {
+  const char* what = nullptr;    ///< null when it caught every planted fault
+  const char* source = nullptr;  ///< of the block, if there was one
+};
+
 struct GuardApi {
   HeapApi heap;
-  /// `handler` hears of overwritten canaries and bad frees, on the thread that found them. It may return.
-  void (*set_fault_handler)(void (*handler)(FaultKind, std::uintptr_t address, const BlockRecord&));
+  /// Installs the fault handler. It sends each fault to the socket as a FaultRecord, and waits for one byte in answer.
+  void (*report_faults_to)(int socket);
+  /// Plants faults in blocks from malloc, `operator new` and `tensors`, which may be null. They are not reported.
+  ProofFailure (*prove)(const BlockSource* tensors);
   /// While on, the tables that newly loaded libraries allocate for themselves are guarded.
   void (*guard_loading)(bool on);
-
-  /// The block that `address` is in or nearest to. Signal-safe.
-  bool (*find_block)(std::uintptr_t address, BlockRecord&);
-  /// Opens a closed page until the run ends, so that the access can be retried. Signal-safe.
-  bool (*open_page)(std::uintptr_t address, bool writable);
-  /// The address that this thread is giving back to the platform's allocator right now, or 0. Signal-safe.
-  std::uintptr_t (*address_being_freed)();
 
   /// From here on, for the rest of the process, every allocation and free is counted.
   void (*begin_ledger)(std::uint64_t max_live_bytes);

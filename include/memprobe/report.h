@@ -24,7 +24,8 @@ struct Result {
   Status status = Status::error;
   std::optional<Obstacle> obstacle;  ///< of a `skip` or an `error`
   std::string reason;
-  bool strict = false;  ///< if it is skipped or rejected, the run is not green
+  bool strict = false;   ///< if it is skipped or rejected, the run is not green
+  bool planted = false;  ///< its faults are memprobe's own, so its figures say nothing of the machine
   std::string torch;
   std::string malloc;              ///< of `align`: the library that served it
   std::size_t torch_position = 0;  ///< which of several --torch it ran on
@@ -32,6 +33,7 @@ struct Result {
   Json metrics = Json::object();
   std::string summary;  ///< the metrics in a few words, for people
   std::vector<std::string> detectors;
+  std::string detector_summary;  ///< for people
   std::vector<Finding> findings;
   std::vector<Finding> expected_findings;
   std::vector<std::string> notes;

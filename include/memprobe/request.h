@@ -13,8 +13,8 @@
 
 namespace memprobe {
 
-/// Who watches the CPU's heap.
-enum class HeapWatch { none, guard, valgrind, asan };
+/// What `--sanitizer` chooses. A worker is told the one that watches its CPU heap.
+enum class Sanitizer { automatic, guard, valgrind, asan, compute_sanitizer, none };
 
 /// A library of operators that is not LibTorch's.
 struct Extension {
@@ -39,7 +39,7 @@ struct WorkerSetup {
   std::string adapter;  ///< empty for work that needs no LibTorch
   std::vector<Extension> extensions;
   int threads = 1;
-  HeapWatch watch = HeapWatch::none;
+  Sanitizer watch = Sanitizer::none;
   int gpu = -1;              ///< the one to run cases on, if any
   bool guard_bands = false;  ///< around inputs on the GPU
   /// False makes the worker its own only child: for a tool that follows one process, or when it has nothing to load.

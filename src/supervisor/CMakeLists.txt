@@ -2,16 +2,14 @@ memprobe_sources(sources verdict process libtorch explore detectors probes engin
 list(FILTER sources EXCLUDE REGEX "/cli/main.cpp$")
 add_library(memprobe_supervisor STATIC ${sources})
 target_link_libraries(memprobe_supervisor PUBLIC memprobe_common nlohmann_json::nlohmann_json
-  PRIVATE CLI11::CLI11 ${MEMPROBE_PUGIXML} Threads::Threads)
+  PRIVATE CLI11::CLI11 ${MEMPROBE_PUGIXML} ${MEMPROBE_LIBDW} Threads::Threads)
 target_include_directories(memprobe_supervisor SYSTEM PRIVATE ${libdw_INCLUDE_DIRS})
 target_compile_definitions(memprobe_supervisor PUBLIC MEMPROBE_VERSION="${PROJECT_VERSION}"
   PRIVATE MEMPROBE_LIBEXEC="${MEMPROBE_LIBEXEC}" MEMPROBE_SHARE="${MEMPROBE_SHARE}")
-memprobe_supervisor_layer(memprobe_supervisor)
 
 add_executable(memprobe cli/main.cpp)
 target_link_libraries(memprobe PRIVATE memprobe_supervisor)
 target_link_options(memprobe PRIVATE ${MEMPROBE_PRIVATE_RUNTIME} LINKER:--as-needed)
-memprobe_supervisor_layer(memprobe)
 set_target_properties(memprobe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 get_property(helpers GLOBAL PROPERTY MEMPROBE_HELPERS)
 add_dependencies(memprobe ${helpers})

@@ -60,7 +60,10 @@ def test_a_starved_call_is_no_hang_and_a_starved_endless_loop_still_is(faulty, t
         hogs = [subprocess.Popen(["sh", "-c", "while :; do :; done"], **one_core) for _ in range(5)]
         try:
             assert outcome(result_of(process)) == "pass"
-            assert outcome(result("op faulty::run f32:4 spin --timeout 0.2 --sanitizer none", *faulty, **one_core)) == "hang"
+            assert (
+                outcome(result("op faulty::run f32:4 spin --timeout 0.2 --sanitizer none", *faulty, **one_core))
+                == "hang"
+            )
         finally:
             for hog in hogs:
                 hog.kill()

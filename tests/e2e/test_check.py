@@ -6,9 +6,6 @@ from support import checked, outcome, outcomes, report, result, run, usage_error
 PLAN = "# bring-up\nmemprobe align --size 8 \\\n\t--allocator malloc  # small\n\npin --size '4 KiB'\n"
 
 
-
-
-
 def test_quick_opens_with_the_selftest_and_covers_all_five_probes(python):
     parsed = report("check --level quick --require torch")
     passed = [one for one in parsed["results"] if one["status"] == "pass"]

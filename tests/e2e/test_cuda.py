@@ -258,7 +258,8 @@ def test_the_planted_and_proof_kernels_compile():
     if not shutil.which("ptxas"):
         pytest.skip("needs the CUDA Toolkit")
     subprocess.run(
-        ["ptxas", "-arch=sm_90", "-Werror", ROOT / "src/target/worker/cuda/proof_kernels.ptx", "-o", os.devnull], check=True
+        ["ptxas", "-arch=sm_90", "-Werror", ROOT / "src/target/worker/cuda/proof_kernels.ptx", "-o", os.devnull],
+        check=True,
     )
     assert ctypes.CDLL(BUILD / "libexec/memprobe/libmemprobe-planted-kernels.so").memprobe_launch_planted
 

@@ -9,9 +9,6 @@ from support import limited, outcome, result, run, usage_error
 GIB = 1 << 30
 
 
-
-
-
 def test_among_200_000_live_blocks_faults_are_still_found(faulty):
     scratch = result("op faulty::run f32:4 many_blocks_and_scratch_overrun", *faulty)["findings"][0]
     assert scratch["kind"] == "out-of-bounds-write"

@@ -55,7 +55,7 @@ def test_a_use_after_free_has_three_stacks_with_lines(faulty):
 
 def test_text_names_the_kernel_and_hides_the_dispatcher(faulty):
     text = run("op faulty::run f32:5 read_past", *faulty).stdout
-    assert "read 0 bytes past the end of x (20 bytes)" in text
+    assert "read the first byte past the end of the input x (20 bytes): element 5" in text
     assert f"faulty_operators.cpp:{fixture_line('read line')})" in text
     assert "c10::" not in text
 
@@ -227,11 +227,13 @@ def test_a_library_calls_its_own_functions_as_it_does_under_python(faulty, build
     unlinked = "--load", build_operators(ROOT / "docs/window_sum.cpp", link=False)
     steps = "op demo::window_sum f32:4 2 --then faulty::run %0 own_symbol"
     assert outcome(result(steps, *unlinked, *faulty)) == "pass"
-    assert outcome(result(steps, *faulty, env={"TORCH_USE_RTLD_GLOBAL": "1"}, *unlinked)) == "rejected"
+    assert outcome(result(steps, *faulty, *unlinked, env={"TORCH_USE_RTLD_GLOBAL": "1"})) == "rejected"
 
 
 def test_a_library_for_another_pytorch_is_told_so():
-    assert "built for another PyTorch" in result("op mine::diff f32:2 --load", BUILD / "tests/libother_torch.so")["reason"]
+    assert (
+        "built for another PyTorch" in result("op mine::diff f32:2 --load", BUILD / "tests/libother_torch.so")["reason"]
+    )
 
 
 def test_a_thousands_separator_in_an_argument_is_refused():

@@ -22,7 +22,9 @@ def cases_for(variable):
     """The rows that have an outcome on the LibTorch that the variable names. A later release gets the valid calls."""
     torch = os.environ.get(variable)
     if not torch:
-        return [pytest.param(None, None, None, marks=pytest.mark.skip(reason=f"needs {variable}; scripts/test sets it"))]
+        return [
+            pytest.param(None, None, None, marks=pytest.mark.skip(reason=f"needs {variable}; scripts/test sets it"))
+        ]
     version = report("check --only 'pin/cpu/size*' --require torch --torch", torch)["platform"]["torch"]
     release = ".".join(version.split(".")[:2])
     cases = []

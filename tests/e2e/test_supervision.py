@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-
 from pathlib import Path
 
 import pytest
@@ -39,9 +38,6 @@ def test_the_report_is_whole(faulty, how, expected, said):
 def test_a_message_with_control_bytes_and_invalid_utf8_stays_text(faulty):
     assert result("op faulty::run f32:4 throw", *faulty)["reason"] == "bad \ufffd\x1b[31m input"
     assert r"bad \xff\x1b[31m input" in run("op faulty::run f32:4 throw", *faulty).stdout
-
-
-
 
 
 def is_running(pid):

@@ -128,7 +128,7 @@ void reports(const std::string& bytes) {
 
 void valgrind_log(const std::string& text) {
   for (const FaultRecord& record : parse_valgrind_log(text).faults)
-    require(!diagnose(Fault{record}, "").message.empty(), "a fault has no message");
+    require(!diagnose(Fault{record}, {}).message.empty(), "a fault has no message");
 }
 
 }  // namespace

@@ -57,8 +57,7 @@ Value parse_dtype_value(std::string_view text) {
 }
 
 Value parse_bool(std::string_view text) {
-  const std::size_t index = parse_choice(text, {"false", "true", "0", "1"});
-  return {.kind = Kind::boolean, .number = Number::of_integer(static_cast<std::int64_t>(index % 2))};
+  return boolean_value(parse_choice(text, {"false", "true", "0", "1"}) % 2 == 1);
 }
 
 Value parse_scalar(std::string_view text) {
@@ -290,6 +289,8 @@ Words format_calls(const std::vector<Call>& calls) {
   }
   return words;
 }
+
+Value boolean_value(bool boolean) { return {.kind = Kind::boolean, .number = Number::of_integer(boolean ? 1 : 0)}; }
 
 Value tensor_value(TensorSpec spec) { return {.kind = Kind::tensor, .tensor = std::move(spec)}; }
 

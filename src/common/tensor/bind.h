@@ -33,6 +33,7 @@ std::string format_value(const Value& value);
 Words format_calls(const std::vector<Call>& calls);
 
 Value tensor_value(TensorSpec spec);
+Value boolean_value(bool boolean);
 Value integer_value(std::int64_t integer);
 
 }  // namespace memprobe

@@ -9,7 +9,6 @@
 #include "common/base/files.h"
 #include "common/base/plan_text.h"
 #include "supervisor/cli/command_line.h"
-#include "supervisor/cli/planning.h"
 #include "supervisor/cli/suites.h"
 
 namespace memprobe {
@@ -19,14 +18,17 @@ constexpr std::size_t kMaxPlanCases = 1'000'000;
 
 /// The options given to `check` hold for each line that does not give its own.
 Words with_defaults(const Words& own, const Words& defaults) {
+  const bool has_own_expectations = std::any_of(probes().begin(), probes().end(), [&](const Probe& probe) {
+    return probe.traits.plants_faults && std::find(own.begin(), own.end(), probe.name) != own.end();
+  });
   Words words;
   for (const std::string& option : defaults) {
     const std::string name = option.substr(0, option.find('='));
     const bool overridden = std::any_of(
         own.begin(), own.end(), [&](const std::string& word) { return word == name || word.starts_with(name + "="); });
     const bool adds_up = name == "--load" || name == "--ignore";
-    const bool for_selftest = std::find(own.begin(), own.end(), "selftest") != own.end();
-    if ((adds_up || !overridden) && !(for_selftest && (name == "--ignore" || name == "--expect")))
+
+    if ((adds_up || !overridden) && !(has_own_expectations && (name == "--ignore" || name == "--expect")))
       words.push_back(option);
   }
   words.insert(words.end(), own.begin(), own.end());
@@ -36,8 +38,7 @@ Words with_defaults(const Words& own, const Words& defaults) {
 Invocation parse_line(const Words& words, const Words& defaults) {
   auto parsed = parse_command_line(with_defaults(words, defaults));
   auto* invocation = std::get_if<Invocation>(&parsed);
-  if (invocation == nullptr || !runs_cases(invocation->subcommand))
-    throw UsageError("a plan holds only align, leak, topk, roialign, pin, op and selftest");
+  if (invocation == nullptr || invocation->probe == nullptr) throw UsageError("a plan holds only " + probe_names());
   if (!invocation->output.empty() || !invocation->repro.empty())
     throw UsageError("a plan gives one report, so --output and --repro do not go on its lines");
   return std::move(*invocation);
@@ -45,6 +46,17 @@ Invocation parse_line(const Words& words, const Words& defaults) {
 
 std::string matches_nothing(const std::string& pattern) {
   return "--only " + quote(pattern) + " matches no probe and no case's id; --list shows the lines";
+}
+
+Result unmatched_result(const std::string& pattern) {
+  return {.id = "check/cpu/only=" + pattern,
+          .probe = "check",
+          .device = "cpu",
+          .title = "only " + pattern,
+          .obstacle = Obstacle::failed,
+          .reason = matches_nothing(pattern),
+          .params = {{"only", pattern}},
+          .reproduce = "memprobe check --list"};
 }
 
 template <typename Work>
@@ -77,31 +89,39 @@ Checklist::Checklist(const Invocation& check) : check_(check) {
 void Checklist::add_plan(const std::string& name, const std::string& bytes) {
   for (const PlanLine& written : parse_plan(bytes, name)) {
     Line line{fmt::format("{}:{}", name, written.number), written.words};
-    const std::size_t cases = at_place(line.place, [&] {
-      line.invocation = parse_line(written.words, check_.common_words);
-      const std::size_t count = count_cases(planner_of(line), line.invocation.run);
-      cases_ += count == 0 ? 0 : std::max<std::size_t>(count, line.invocation.run.sweep);
-      if (cases_ > kMaxPlanCases)
-        throw UsageError(fmt::format("the lines up to here give {} cases, and the limit is {}", cases_, kMaxPlanCases));
-      return count;
-    });
-    RunOptions& run = line.invocation.run;
-    run.may_install_torch = false;
-    run.torch_need = check_.check.requires_torch ? Need::required : Need::optional;
-    run.gpu_need = check_.run.names_a_gpu ? Need::usual : Need::optional;
-    if (check_.check.required_gpus > 0) run.gpu_need = Need::required;
-    if (cases != 0) lines_.push_back(std::move(line));
+    line.invocation = at_place(line.place, [&] { return parse_line(written.words, check_.common_words); });
+    Settings& settings = line.invocation.settings;
+    settings.may_install_torch = false;
+    settings.torch_need = check_.check.requires_torch ? Need::required : Need::optional;
+    settings.gpu_need = check_.settings.names_a_gpu ? Need::usual : Need::optional;
+    if (check_.check.required_gpus > 0) settings.gpu_need = Need::required;
+    // Choosing and listing lines must not need a LibTorch, so they go by a count that binds no call.
+    if (check_.check.list || !check_.check.only.empty()) {
+      const std::size_t count = at_place(line.place, [&] { return count_cases(planner_of(line), settings); });
+      if (count == 0) continue;
+      add_to_total(count, line, listed_cases_);
+    }
+    lines_.push_back(std::move(line));
   }
+}
+
+void Checklist::add_to_total(std::size_t count, const Line& line, std::size_t& total) {
+  total += std::max<std::size_t>(count, line.invocation.settings.sweep);
+  if (total > kMaxPlanCases)
+    throw UsageError(
+        fmt::format("{}: the lines up to here give {} cases, and the limit is {}", line.place, total, kMaxPlanCases));
 }
 
 Planner Checklist::planner_of(const Line& line) const {
   return [this, &line](const Catalog& catalog, const Settings& settings) {
-    std::vector<Case> cases = planner_for(line.invocation)(catalog, settings);
+    std::vector<Case> cases = line.invocation.planner(catalog, settings);
+    const std::string& probe = line.invocation.probe->name;
     const auto is_wanted = [&](const Case& planned) {
-      const std::string id = case_id(planned, settings.gpu ? fmt::format("cuda:{}", *settings.gpu) : "cpu");
+      const std::string id =
+          case_id(probe, planned.label, settings.gpu ? fmt::format("cuda:{}", *settings.gpu) : "cpu");
       bool wanted = false;
       for (const std::string& glob : check_.check.only) {
-        if (fnmatch(glob.c_str(), id.c_str(), 0) != 0 && fnmatch(glob.c_str(), planned.probe.c_str(), 0) != 0) continue;
+        if (fnmatch(glob.c_str(), id.c_str(), 0) != 0 && fnmatch(glob.c_str(), probe.c_str(), 0) != 0) continue;
         matched_patterns_.insert(glob);
         wanted = true;
       }
@@ -132,16 +152,21 @@ Words Checklist::warnings() const {
 
 Report Checklist::run(const Observer& observer) const {
   Session session(observer);
+  std::vector<Result> requirements;
+  if (check_.check.requires_torch) requirements.push_back(session.require_torch(check_.settings));
+  if (check_.check.required_gpus > 0) requirements.push_back(session.require_gpus(check_.check.required_gpus));
   // A mistake on a late line must not cost the results of the early ones.
+  std::vector<Plan> plans;
+  std::size_t total = 0;
   for (const Line& line : lines_) {
-    if (!line.invocation.steps.empty())
-      at_place(line.place, [&] { session.check_calls(planner_of(line), line.invocation.run); });
+    plans.push_back(at_place(
+        line.place, [&] { return session.plan(*line.invocation.probe, planner_of(line), line.invocation.settings); }));
+    add_to_total(plans.back().case_count(), line, total);
   }
-  if (check_.check.requires_torch) session.require_torch(check_.run);
-  if (check_.check.required_gpus > 0) session.require_gpus(check_.check.required_gpus);
-  for (const Line& line : lines_) at_place(line.place, [&] { session.run(planner_of(line), line.invocation.run); });
-  for (const std::string& pattern : check_.run.strict ? unmatched_patterns() : Words())
-    session.add_unmatched_pattern(pattern, matches_nothing(pattern));
+  for (Result& result : requirements) session.add(std::move(result));
+  for (Plan& plan : plans) session.run(std::move(plan));
+  for (const std::string& pattern : check_.settings.strict ? unmatched_patterns() : Words())
+    session.add(unmatched_result(pattern));
   return session.finish().report;
 }
 

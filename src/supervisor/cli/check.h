@@ -19,7 +19,7 @@ class Checklist {
   [[nodiscard]] Words warnings() const;
 
   [[nodiscard]] std::string as_plan() const;
-  /// First binds every operator call, so that a bad one too stops the run before it starts.
+  /// Plans every line first, so that a bad one stops the run before it starts.
   [[nodiscard]] Report run(const Observer& observer) const;
 
  private:
@@ -30,12 +30,14 @@ class Checklist {
   };
 
   void add_plan(const std::string& name, const std::string& bytes);
+  /// Throws a UsageError when the line takes the total over the limit.
+  static void add_to_total(std::size_t count, const Line& line, std::size_t& total);
   [[nodiscard]] Planner planner_of(const Line& line) const;
   [[nodiscard]] Words unmatched_patterns() const;
 
   const Invocation& check_;
   std::vector<Line> lines_;
-  std::size_t cases_ = 0;
+  std::size_t listed_cases_ = 0;
   mutable std::set<std::string> matched_patterns_;
 };
 

@@ -1,11 +1,11 @@
 #include "supervisor/cli/command_line.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 #include <CLI/CLI.hpp>
 
 #include "common/base/errors.h"
 #include "common/base/files.h"
+#include "supervisor/detectors/table.h"
 
 namespace memprobe {
 namespace {
@@ -44,8 +44,8 @@ std::string did_you_mean(const std::string& word, const Words& known) {
 /// arguments go round it, and each option is joined to its value.
 class WordSorter {
  public:
-  WordSorter(const std::vector<Option>& common, const std::vector<Subcommand>& commands)
-      : common_(common), commands_(commands) {}
+  WordSorter(const std::vector<Option>& common, const std::vector<Choice>& choices)
+      : common_(common), choices_(choices) {}
 
   void sort(const Words& words) {
     bool options_ended = false;
@@ -54,7 +54,7 @@ class WordSorter {
         take_operand(*word);
       } else if (*word == "--") {
         options_ended = true;
-      } else if (*word == "--then" && command_ != nullptr && command_->operands == Operands::calls) {
+      } else if (*word == "--then" && command_ != nullptr && command_->take_calls) {
         steps_.resize(std::max<std::size_t>(steps_.size(), 1) + 1);
       } else {
         take_option(word, words.end());
@@ -62,7 +62,7 @@ class WordSorter {
     }
   }
 
-  [[nodiscard]] const Subcommand* command() const { return command_; }
+  [[nodiscard]] const Choice* choice() const { return choice_; }
   [[nodiscard]] const Words& for_cli11() const { return for_cli11_; }
   [[nodiscard]] const Words& operands() const { return operands_; }
   [[nodiscard]] Words common_words() const {
@@ -82,9 +82,10 @@ class WordSorter {
 
   void take_option(Words::const_iterator& word, Words::const_iterator end) {
     const auto equals = word->find('=');
-    last_option_ = word->substr(0, equals);
+    last_option_ = nullptr;
     if (*word == "-h" || *word == "--help" || *word == "--version") return for_cli11_.push_back(*word);
-    const Option& option = find_option(last_option_);
+    const Option& option = find_option(word->substr(0, equals));
+    last_option_ = &option;
     if (option.value_name.empty()) return for_cli11_.push_back(*word);
     const bool follows = equals == std::string::npos && word + 1 != end && !(word + 1)->starts_with("--");
     const std::string value = follows ? *++word : word->substr(std::min(equals, word->size() - 1) + 1);
@@ -109,9 +110,10 @@ class WordSorter {
 
   void take_operand(const std::string& word) {
     if (command_ == nullptr) return take_subcommand(word);
-    if (last_option_ == "--box") return for_cli11_.push_back("--box=" + word);
-    if (command_->operands == Operands::words) return operands_.push_back(word);
-    if (command_->operands == Operands::none)
+    if (last_option_ != nullptr && last_option_->takes_more)
+      return for_cli11_.push_back(last_option_->name + "=" + word);
+    if (command_->take_words) return operands_.push_back(word);
+    if (!command_->take_calls)
       throw UsageError(fmt::format("{} takes options only, and {} is none", command_->name, quote(word)));
     if (steps_.empty()) steps_.emplace_back();
     steps_.back().push_back(word);
@@ -119,9 +121,12 @@ class WordSorter {
 
   void take_subcommand(const std::string& word) {
     Words names;
-    for (const Subcommand& command : commands_) {
-      if (command.name == word) command_ = &command;
-      names.push_back(command.name);
+    for (const Choice& choice : choices_) {
+      if (choice.command.name == word) {
+        choice_ = &choice;
+        command_ = &choice.command;
+      }
+      names.push_back(choice.command.name);
     }
     if (command_ == nullptr)
       throw UsageError(fmt::format("{} is not one of the subcommands {}{}", quote(word), join(names, ", "),
@@ -130,50 +135,39 @@ class WordSorter {
   }
 
   const std::vector<Option>& common_;
-  const std::vector<Subcommand>& commands_;
+  const std::vector<Choice>& choices_;
+  const Choice* choice_ = nullptr;
   const Subcommand* command_ = nullptr;
-  std::string last_option_;
+  const Option* last_option_ = nullptr;
   Words for_cli11_;
   Words operands_;
   Steps steps_;
 };
 
-void check_operands(const Invocation& invocation) {
-  const std::string& name = invocation.subcommand;
-  const Words& operands = invocation.operands;
-  if (name == "check" && invocation.check.level && !operands.empty())
-    throw UsageError("--level chooses the built-in suite, and a plan replaces that");
-  if (name == "compare" && operands.empty() && isatty(STDIN_FILENO) != 0)
-    throw UsageError("compare needs reports: files, folders, or - for stdin");
-  if (name == "compare" && invocation.format > Format::json) throw UsageError("--format of compare is text or json");
-  if (name == "manual" && operands.size() != 1) throw UsageError("manual takes one of man, bash, zsh, fish");
-}
-
-void complete(Invocation& invocation) {
-  const std::string& name = invocation.subcommand;
-  if (name == "op" && invocation.steps.empty())
-    throw UsageError("op needs an operator and its arguments, such as: memprobe op aten::topk f32:2x8 3");
-  for (const Words& step : invocation.steps) {
+void take_operands(const WordSorter& sorter, const Subcommand& command) {
+  for (const Words& step : sorter.steps()) {
     if (step.empty()) throw UsageError("--then stands between two calls: OP ARG... --then OP ARG...");
   }
-  const bool calls_operators = name == "op" || name == "leak" || name == "topk" || name == "roialign";
-  RunOptions& run = invocation.run;
-  for (const auto& [option, given] :
-       {std::pair{"--sweep", run.sweep != 0}, {"--shrink", run.shrink}, {"--repro", !invocation.repro.empty()}}) {
-    if (given && !calls_operators)
-      throw UsageError(fmt::format("{} is for topk, roialign, leak and op, not {}", option, name));
+  if (command.take_calls) command.take_calls(sorter.steps());
+  if (command.take_words) command.take_words(sorter.operands());
+}
+
+/// Refuses the common options that the subcommand has no use for, and fills in the defaults.
+void complete(Invocation& invocation, const std::string& name) {
+  const ProbeTraits traits = invocation.probe != nullptr ? invocation.probe->traits : ProbeTraits{};
+  Settings& settings = invocation.settings;
+  for (const auto& [option, given] : {std::pair{"--sweep", settings.sweep != 0},
+                                      {"--shrink", settings.shrink},
+                                      {"--repro", !invocation.repro.empty()}}) {
+    if (given && !traits.sweeps)
+      throw UsageError(fmt::format("{} is for {}, not {}", option, probe_names(&ProbeTraits::sweeps), name));
   }
-  if (name == "selftest" && (run.expect || !run.ignore.empty()))
-    throw UsageError("--expect and --ignore are not for selftest, whose cases have their own expectations");
-  invocation.leak.steps = invocation.steps;
-  if (run.devices.empty()) run.devices = {"cpu"};
-  if (run.sanitizer >= Sanitizer::guard && run.sanitizer <= Sanitizer::asan && run.devices != Words{"cpu"})
-    throw UsageError("--sanitizer " + name_of(run.sanitizer) +
-                     " watches the CPU only; auto picks one for each --device");
-  if (run.sanitizer == Sanitizer::compute_sanitizer && run.devices == Words{"cpu"})
-    throw UsageError("--sanitizer compute-sanitizer needs --device cuda");
+  if (traits.plants_faults && (settings.expect || !settings.ignore.empty()))
+    throw UsageError("--expect and --ignore are not for " + name + ", whose cases have their own expectations");
+  if (settings.devices.empty()) settings.devices = {"cpu"};
+  check_sanitizer_fits_devices(settings);
   const std::string inherited = environment_variable("MEMPROBE_TORCH");
-  if (run.torches.empty() && !inherited.empty()) run.torches = {torch_path(inherited)};
+  if (settings.torches.empty() && !inherited.empty()) settings.torches = {torch_path(inherited)};
 }
 
 }  // namespace
@@ -181,8 +175,8 @@ void complete(Invocation& invocation) {
 std::variant<Invocation, Reply> parse_command_line(const Words& words) {
   Invocation invocation;
   const std::vector<Option> common = common_options(invocation);
-  const std::vector<Subcommand> commands = subcommands(invocation);
-  WordSorter sorter(common, commands);
+  const std::vector<Choice> choices = subcommands(invocation);
+  WordSorter sorter(common, choices);
   sorter.sort(words);
 
   CLI::App app("Tells whether memory behaves on this machine and this PyTorch.", "memprobe");
@@ -191,9 +185,10 @@ std::variant<Invocation, Reply> parse_command_line(const Words& words) {
   app.get_formatter()->column_width(30);
   app.require_subcommand(0, 1);
   for (const Option& option : common) add_option(app, option, "Common options");
-  for (const Subcommand& command : commands) {
+  for (const Choice& choice : choices) {
+    const Subcommand& command = choice.command;
     CLI::App* sub = app.add_subcommand(command.name, command.description)->footer(command.epilogue)->fallthrough();
-    if (&command != sorter.command()) continue;  // setting up every option would take a millisecond
+    if (&choice != sorter.choice()) continue;  // setting up every option would take a millisecond
     for (const Option& option : command.options) add_option(*sub, option, "Options");
     for (const Option& option : common) add_option(*sub, option, "Common options");
   }
@@ -206,13 +201,14 @@ std::variant<Invocation, Reply> parse_command_line(const Words& words) {
   } catch (const CLI::ParseError& error) {
     throw UsageError(error.what());
   }
-  if (app.get_subcommands().empty()) throw UsageError("a subcommand is needed\n\n" + app.help());
-  invocation.subcommand = app.get_subcommands()[0]->get_name();
-  invocation.steps = sorter.steps();
-  invocation.operands = sorter.operands();
+  const Choice* choice = sorter.choice();
+  if (choice == nullptr) throw UsageError("a subcommand is needed\n\n" + app.help());
+  invocation.action = choice->action;
+  invocation.probe = choice->probe;
+  invocation.planner = choice->planner;
   invocation.common_words = sorter.common_words();
-  check_operands(invocation);
-  complete(invocation);
+  take_operands(sorter, choice->command);
+  complete(invocation, choice->command.name);
   return invocation;
 }
 

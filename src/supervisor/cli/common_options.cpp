@@ -4,6 +4,7 @@
 #include "common/base/names.h"
 #include "common/base/numbers.h"
 #include "supervisor/cli/options.h"
+#include "supervisor/detectors/table.h"
 #include "supervisor/process/installation.h"
 
 namespace memprobe {
@@ -11,8 +12,8 @@ namespace {
 
 constexpr std::int64_t kMaxParallel = 1024;
 
-void add_devices(const std::string& text, RunOptions& run) {
-  Words& devices = run.devices;
+void add_devices(const std::string& text, Settings& settings) {
+  Words& devices = settings.devices;
   for (std::string device : split(lowercase(text), ',')) {
     const auto index = device.starts_with("cuda:") ? read_integer(device.substr(5)) : std::nullopt;
     if (index && *index >= 0) {
@@ -20,20 +21,11 @@ void add_devices(const std::string& text, RunOptions& run) {
     } else if (device != "cpu" && device != "cuda" && device != "all") {
       throw UsageError(quote(device) + " is not one of cpu, cuda, cuda:N, all");
     }
-    run.names_a_gpu = run.names_a_gpu || device.starts_with("cuda");
+    settings.names_a_gpu = settings.names_a_gpu || device.starts_with("cuda");
     for (const std::string& each : device == "all" ? Words{"cpu", "cuda"} : Words{device}) {
       if (std::find(devices.begin(), devices.end(), each) == devices.end()) devices.push_back(each);
     }
   }
-}
-
-void set_sanitizer(const std::string& text, RunOptions& run) {
-  const auto colon = text.find(':');
-  run.sanitizer = static_cast<Sanitizer>(parse_choice(text.substr(0, colon), sanitizer_names()));
-  if (colon != std::string::npos && run.sanitizer != Sanitizer::compute_sanitizer)
-    throw UsageError("only compute-sanitizer takes a tool after ':'");
-  run.tool = static_cast<SanitizerTool>(
-      colon == std::string::npos ? 0 : parse_choice(text.substr(colon + 1), sanitizer_tool_names()));
 }
 
 Words format_names() { return {"text", "json", "jsonl", "junit", "prometheus"}; }
@@ -78,54 +70,53 @@ std::string torch_path(const std::string& text) {
 }
 
 std::vector<Option> common_options(Invocation& target) {
-  using Text = const std::string&;
-  RunOptions& run = target.run;
+  Settings& settings = target.settings;
   return {
       {"--device",
        "LIST",
        "Where to run: cpu (default), cuda for every visible GPU, cuda:N, or all",
-       [&](Text text) { add_devices(text, run); },
+       [&](Text text) { add_devices(text, settings); },
        {"cpu", "cuda", "all"}},
       {"--torch", "PATH",
        "A venv or conda prefix, Python, torch package folder or unpacked LibTorch; repeat to compare (env "
        "MEMPROBE_TORCH)",
-       [&](Text text) { run.torches.push_back(torch_path(text)); }},
+       [&](Text text) { settings.torches.push_back(torch_path(text)); }},
       {"--load", "LIB", "A shared library of custom operators; may repeat",
-       [&](Text text) { run.libraries.push_back(absolute_path(text)); }},
+       [&](Text text) { settings.libraries.push_back(absolute_path(text)); }},
       {"--sanitizer", "NAME",
        "auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU. Or "
        "valgrind, asan (for a --load library built with it), none",
-       [&](Text text) { set_sanitizer(text, run); }, sanitizer_names()},
+       [&](Text text) { set_sanitizer(text, settings); }, sanitizer_names()},
       {"--format", "NAME", "text (default), json, jsonl, junit or prometheus",
        [&](Text text) { target.format = static_cast<Format>(parse_choice(text, format_names())); }, format_names()},
       {"--json", "", "Short for --format json", [&](Text) { target.format = Format::json; }},
       {"--output", "FILE", "Write the report there instead of to stdout",
        [&](Text text) { target.output = text == "-" ? "" : text; }},
       {"--sweep", "N", "Run N cases, the given one and edge cases around it; fold and shrink the findings",
-       [&](Text text) { run.sweep = parse_count(text, 1, kMaxCases); }},
+       [&](Text text) { settings.sweep = parse_count(text, 1, kMaxCases); }},
       {"--shrink", "", "Shrink each finding to the smallest case that shows it, as --sweep does",
-       [&](Text) { run.shrink = true; }},
+       [&](Text) { settings.shrink = true; }},
       {"--repro", "FILE.py", "Write a stand-alone PyTorch script for the first finding",
        [&](Text text) { target.repro = text; }},
       {"--expect", "KIND", "Count that kind of finding, or 'rejected', as a pass, and any other outcome as a fail",
-       [&](Text text) { run.expect = parse_expectation(text); }, expectation_names()},
+       [&](Text text) { settings.expect = parse_expectation(text); }, expectation_names()},
       {"--ignore", "KIND[:BUFFER]", "Accept a known finding and keep checking the rest; may repeat",
-       [&](Text text) { add_ignore_rules(text, run.ignore); }, finding_kind_names()},
+       [&](Text text) { add_ignore_rules(text, settings.ignore); }, finding_kind_names()},
       {"--strict", "",
        "Exit with 3 when a case is skipped or rejected; for compare, with 1 when all hosts share a failure",
-       [&](Text) { run.strict = true; }},
+       [&](Text) { settings.strict = true; }},
       {"--seed", "N", "The same seed gives the same inputs (default 0)",
-       [&](Text text) { run.seed = parse_count(text, 0, INT64_MAX); }},
+       [&](Text text) { settings.seed = parse_count(text, 0, INT64_MAX); }},
       {"--threads", "N", "Threads for the kernels (default 1)",
-       [&](Text text) { run.threads = static_cast<int>(parse_count(text, 1, kMaxParallel)); }},
+       [&](Text text) { settings.threads = static_cast<int>(parse_count(text, 1, kMaxParallel)); }},
       {"--jobs", "N", "Workers that run cases side by side (default 1; for a large sweep, one a core, up to 8)",
-       [&](Text text) { run.jobs = static_cast<unsigned>(parse_count(text, 1, kMaxParallel)); }},
+       [&](Text text) { settings.jobs = static_cast<unsigned>(parse_count(text, 1, kMaxParallel)); }},
       {"--timeout", "SECONDS",
        "When a call counts as a hang (default 10, and 1 more for each 2 MiB of the case); time in which the machine "
        "does not let it run is left out",
-       [&](Text text) { run.timeout_seconds = parse_positive_real(text); }},
+       [&](Text text) { settings.timeout_seconds = parse_positive_real(text); }},
       {"--max-memory", "SIZE", "The most that a case may use (default: half of what the machine or cgroup has free)",
-       [&](Text text) { run.max_memory_bytes = parse_memory_limit(text); }},
+       [&](Text text) { settings.given_max_memory_bytes = parse_memory_limit(text); }},
   };
 }
 

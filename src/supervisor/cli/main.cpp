@@ -10,7 +10,6 @@
 #include "supervisor/cli/command_line.h"
 #include "supervisor/cli/manuals.h"
 #include "supervisor/cli/output_file.h"
-#include "supervisor/cli/planning.h"
 #include "supervisor/cli/progress_line.h"
 #include "supervisor/engine/session.h"
 #include "supervisor/libtorch/library_cache.h"
@@ -39,10 +38,10 @@ void tell(const std::string& message) {
   write_all(STDERR_FILENO, text);
 }
 
-int prepare(const RunOptions& options) {
-  if (options.torches.empty()) throw UsageError("prepare needs --torch PATH");
+int prepare(const Settings& settings) {
+  if (settings.torches.empty()) throw UsageError("prepare needs --torch PATH");
   catch_interrupts();
-  for (const std::string& path : options.torches) {
+  for (const std::string& path : settings.torches) {
     const TorchInstall torch = find_torch_at(path);
     for (const TorchLibrary library : {TorchLibrary::adapter, TorchLibrary::selftest})
       LibraryCache::install(library, torch);
@@ -91,14 +90,14 @@ class Destination {
 
 void write_repro(const Run& run, const Invocation& invocation, const OutputFile& file) {
   if (!run.first_failure) return tell("nothing was found, so " + quote(invocation.repro) + " was not written");
-  const auto& [planned, result] = *run.first_failure;
-  file.write(format_repro_script(*program_of(planned.work), result, invocation.run.libraries, invocation.run.threads));
+  const auto& [program, result] = *run.first_failure;
+  file.write(format_repro_script(program, result, invocation.settings.libraries, invocation.settings.threads));
 }
 
 int compare(const Invocation& invocation) {
   const Destination destination(invocation);
   CompareOptions options = invocation.compare;
-  options.strict = invocation.run.strict;
+  options.strict = invocation.settings.strict;
   const Comparison comparison = compare_reports(or_default<std::string>(invocation.operands, "-"), options);
   destination.deliver(invocation.format == Format::json ? format_comparison_json(comparison)
                                                         : format_comparison_text(comparison));
@@ -116,23 +115,23 @@ Run run_cases(const Invocation& invocation, const std::optional<Checklist>& chec
   }
   if (checklist) return {checklist->run(observer)};
   Session session(observer);
-  session.run(planner_for(invocation), invocation.run);
+  session.run(session.plan(*invocation.probe, invocation.planner, invocation.settings));
   return session.finish();
 }
 
 int execute(const Invocation& invocation) {
-  if (invocation.subcommand == "prepare") return prepare(invocation.run);
-  if (invocation.subcommand == "compare") return compare(invocation);
+  if (invocation.action == Action::prepare) return prepare(invocation.settings);
+  if (invocation.action == Action::compare) return compare(invocation);
   const Destination destination(invocation);
   std::optional<OutputFile> repro;
   std::optional<Checklist> checklist;
   if (!invocation.repro.empty()) repro.emplace("--repro", invocation.repro);
-  if (invocation.subcommand == "check") checklist.emplace(invocation);
+  if (invocation.action == Action::check) checklist.emplace(invocation);
   const Words warnings = checklist ? checklist->warnings() : Words();
   for (const std::string& warning : warnings) tell("warning: " + warning);
-  if (invocation.subcommand == "manual" || invocation.check.list) {
+  if (invocation.action == Action::manual || invocation.check.list) {
     destination.deliver(checklist ? checklist->as_plan() : generate_manual(invocation.operands[0]));
-    return invocation.run.strict && !warnings.empty() ? kExitNotChecked : 0;
+    return invocation.settings.strict && !warnings.empty() ? kExitNotChecked : 0;
   }
 
   catch_interrupts();

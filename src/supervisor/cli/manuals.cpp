@@ -11,11 +11,11 @@ namespace {
 struct Definition {
   Invocation unused;
   std::vector<Option> common = common_options(unused);
-  std::vector<Subcommand> commands = subcommands(unused);
+  std::vector<Choice> choices = subcommands(unused);
 
   [[nodiscard]] std::string command_names() const {
     Words names;
-    for (const Subcommand& command : commands) names.push_back(command.name);
+    for (const Choice& choice : choices) names.push_back(choice.command.name);
     return join(names, " ");
   }
 };
@@ -66,7 +66,8 @@ std::string man_page(const Definition& definition) {
           "memprobe runs the real allocators and LibTorch kernels, and reports misalignment, leaked bytes and memory "
           "faults.") +
       ".SH COMMON OPTIONS\n" + roff_options(definition.common) + ".SH SUBCOMMANDS\n";
-  for (const Subcommand& command : definition.commands) {
+  for (const Choice& choice : definition.choices) {
+    const Subcommand& command = choice.command;
     page += ".SS " + command.name + "\n" + roff_paragraph(command.description + ".") + roff_options(command.options) +
             ".PP\n.nf\n";
     for (const std::string& line : split(command.epilogue, '\n')) page += roff(line) + "\n";
@@ -98,10 +99,11 @@ std::string option_names(const std::vector<Option>& options) {
 std::string bash_completion(const Definition& definition) {
   std::string values;
   std::string options;
-  for (const Subcommand& command : definition.commands) {
+  for (const Choice& choice : definition.choices) {
+    const Subcommand& command = choice.command;
     values += bash_values(command.options, command.name);
     options += fmt::format("    {}:*) words+=' {}' files={} ;;\n", command.name, option_names(command.options),
-                           command.operands == Operands::none ? 0 : 1);
+                           !command.takes_operands() ? 0 : 1);
   }
   return fmt::format(R"(# shellcheck shell=bash
 # Made by `memprobe manual bash`.
@@ -149,10 +151,11 @@ std::string zsh_options(const std::vector<Option>& options) {
 std::string zsh_completion(const Definition& definition) {
   std::string listing;
   std::string cases;
-  for (const Subcommand& command : definition.commands) {
+  for (const Choice& choice : definition.choices) {
+    const Subcommand& command = choice.command;
     listing += fmt::format("\n    '{}:{}'", command.name, zsh_text(command.description));
     cases += fmt::format("  {}) own=({}{}) ;;\n", command.name, zsh_options(command.options),
-                         command.operands == Operands::none ? "" : " '*:file:_files'");
+                         !command.takes_operands() ? "" : " '*:file:_files'");
   }
   return fmt::format(R"(#compdef memprobe
 # Made by `memprobe manual zsh`.
@@ -184,11 +187,12 @@ std::string fish_options(const std::vector<Option>& options, const std::string& 
 std::string fish_completion(const Definition& definition) {
   std::string text = "# Made by `memprobe manual fish`.\ncomplete -c memprobe -f\n" +
                      fish_options(definition.common, "complete -c memprobe");
-  for (const Subcommand& command : definition.commands) {
+  for (const Choice& choice : definition.choices) {
+    const Subcommand& command = choice.command;
     const std::string inside = fmt::format("complete -c memprobe -n '__fish_seen_subcommand_from {}'", command.name);
     text += fmt::format("complete -c memprobe -n 'not __fish_seen_subcommand_from {}' -a {} -d {}\n",
                         definition.command_names(), command.name, fish_text(command.description));
-    text += fish_options(command.options, inside) + (command.operands == Operands::none ? "" : inside + " -F\n");
+    text += fish_options(command.options, inside) + (!command.takes_operands() ? "" : inside + " -F\n");
   }
   return text;
 }

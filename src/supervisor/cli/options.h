@@ -1,18 +1,13 @@
 #pragma once
 
-// Every subcommand and option as plain data. command_line.cpp hands them to CLI11.
+// What a command line says, and the options that are no probe's own.
 
 #include <functional>
 #include <string>
 #include <vector>
 
 #include "supervisor/fleet/comparison.h"
-#include "supervisor/probes/align/align.h"
-#include "supervisor/probes/leak/leak.h"
-#include "supervisor/probes/pin/pin.h"
-#include "supervisor/probes/roialign/roialign.h"
-#include "supervisor/probes/topk/topk.h"
-#include "supervisor/verdict/run_options.h"
+#include "supervisor/probes/table.h"
 
 namespace memprobe {
 
@@ -30,56 +25,38 @@ struct CheckOptions {
   Words only;
 };
 
+enum class Action { probe, check, compare, prepare, manual };
+
 /// All that a command line says.
 struct Invocation {
-  std::string subcommand;
-  RunOptions run;
+  Action action = Action::probe;
+  Settings settings;
   Format format = Format::text;
   std::string output;
   std::string repro;
 
-  AlignOptions align;
-  LeakOptions leak;
-  TopkOptions topk;
-  RoiAlignOptions roialign;
-  PinOptions pin;
-  bool quick_selftest = false;
+  const Probe* probe = nullptr;  ///< for `Action::probe`
+  Planner planner;               ///< which holds the probe's own options
   CheckOptions check;
   CompareOptions compare;
 
-  Words operands;      ///< plans or reports
+  Words operands;      ///< plans, reports or the kind of manual
   Words common_words;  ///< the common options that shape a run, each as `--name=value`
-  Steps steps;         ///< the `OP ARG...` of `op` and `leak`
 };
 
-struct Option {
-  std::string name;
-  std::string value_name;  ///< empty for a flag
-  std::string help;
-  /// Called for each occurrence. Throws a UsageError that says what it accepts.
-  std::function<void(const std::string&)> apply;
-  Words choices;  ///< for shells to complete
+/// A subcommand, and what choosing it means.
+struct Choice {
+  Subcommand command;
+  Action action = Action::probe;
+  const Probe* probe = nullptr;
+  Planner planner;
 };
-
-/// What a subcommand takes besides options.
-enum class Operands { none, calls, words };
-
-struct Subcommand {
-  std::string name;
-  std::string description;
-  std::string epilogue;
-  std::vector<Option> options;
-  Operands operands = Operands::none;
-};
-
-/// Whether the subcommand is a probe, as opposed to one that runs or reads others.
-bool runs_cases(const std::string& subcommand);
 
 /// A `--torch` value that holds in any working directory. A bare name that is no file here is a Python on the PATH.
 std::string torch_path(const std::string& text);
 
 /// The options write into `target`, which must outlive them.
 std::vector<Option> common_options(Invocation& target);
-std::vector<Subcommand> subcommands(Invocation& target);
+std::vector<Choice> subcommands(Invocation& target);
 
 }  // namespace memprobe

@@ -3,7 +3,7 @@
 namespace memprobe {
 
 void add_guard_heap(WorkerSpec& spec) {
-  spec.setup.watch = HeapWatch::guard;
+  spec.setup.watch = Sanitizer::guard;
   spec.heap_library = helper_path("libmemprobe-guard.so");
 }
 
@@ -14,7 +14,7 @@ std::unique_ptr<Task> Detector::start(std::deque<Attempt>& queue, WorkerSpec spe
   watch_calls(spec, torch);
   auto task =
       std::make_unique<WorkerTask>(queue.front(), spec, pool, [this](const WorkerHandle& worker, Observation& seen) {
-        seen.detectors = traits_.checks;
+        seen.detector = {traits_.checks, traits_.summary};
         read_log(worker, seen);
       });
   queue.pop_front();

@@ -13,6 +13,7 @@ namespace memprobe {
 /// What others need to know of a detector.
 struct DetectorTraits {
   Words checks;                               ///< what a result lists under `detectors`
+  std::string summary;                        ///< its name in the last line of a text report
   double slowdown = 1;                        ///< of the default timeout
   std::uint64_t allowance_bytes = 48 * kMiB;  ///< beyond --max-memory, for stacks, tables and lazy set-up
   double memory_overhead = 0;                 ///< also beyond it, as a part of it

@@ -6,38 +6,36 @@
 
 #include "common/base/names.h"
 #include "common/base/numbers.h"
+#include "supervisor/detectors/table.h"
 
 namespace memprobe {
 
-std::string reproduce_command(const Outcome& outcome, const RunOptions& options, const std::string& torch,
-                              const std::string& malloc) {
+std::string reproduce_command(const Probe& probe, const Outcome& outcome, const Settings& settings,
+                              const std::string& torch, const std::string& malloc) {
   const auto& [planned, result] = outcome;
-  Words words{"memprobe", planned.probe};
-  words.insert(words.end(), planned.words.begin(), planned.words.end());
+  Words words{"memprobe", probe.name};
+  words.insert(words.end(), planned.label.words.begin(), planned.label.words.end());
   const auto add = [&](const char* option, const std::string& value) { words.insert(words.end(), {option, value}); };
   if (result.device != "cpu") add("--device", result.device);
-  if (planned.probe == "align" && !(planned.malloc + malloc).empty())
-    add("--malloc", planned.malloc.empty() ? malloc : planned.malloc);
+  if (probe.traits.checks_malloc && !(planned.launch.malloc + malloc).empty())
+    add("--malloc", planned.launch.malloc.empty() ? malloc : planned.launch.malloc);
   if (!torch.empty() && (!result.torch.empty() || result.status == Status::error)) add("--torch", torch);
-  if (planned.probe != "align" && planned.probe != "pin") {
-    for (const std::string& library : options.libraries) add("--load", library);
-    if (options.sanitizer == Sanitizer::none || options.sanitizer == Sanitizer::valgrind ||
-        options.sanitizer == Sanitizer::asan)
-      add("--sanitizer", name_of(options.sanitizer));
-    if (options.tool != SanitizerTool::memcheck && result.device != "cpu")
-      add("--sanitizer", "compute-sanitizer:" + name_of(options.tool));
-    if (options.threads != 1) add("--threads", std::to_string(options.threads));
-    add("--seed", std::to_string(options.seed));
+  if (probe.traits.calls_operators) {
+    for (const std::string& library : settings.libraries) add("--load", library);
+    if (const std::string sanitizer = sanitizer_option(settings); !sanitizer.empty()) add("--sanitizer", sanitizer);
+    if (settings.threads != 1) add("--threads", std::to_string(settings.threads));
+    add("--seed", std::to_string(settings.seed));
   }
-  if (options.timeout_seconds) add("--timeout", fmt::format("{}", *options.timeout_seconds));
-  if (options.max_memory_bytes) add("--max-memory", format_size(*options.max_memory_bytes));
+  if (settings.timeout_seconds) add("--timeout", fmt::format("{}", *settings.timeout_seconds));
+  if (settings.given_max_memory_bytes) add("--max-memory", format_size(*settings.given_max_memory_bytes));
   // A finding that lies behind an ignored one shows only while that is ignored, and `unexpected` needs its expectation.
-  for (const IgnoreRule& rule : result.findings.empty() ? std::vector<IgnoreRule>() : options.ignore) {
+  for (const IgnoreRule& rule : result.findings.empty() ? std::vector<IgnoreRule>() : settings.ignore) {
     add("--ignore", name_of(rule.kind) + (rule.buffer.empty() ? "" : ":" + rule.buffer));
   }
   const bool unexpected = std::any_of(result.findings.begin(), result.findings.end(),
                                       [](const Finding& finding) { return finding.kind == FindingKind::unexpected; });
-  if (unexpected && options.expect) add("--expect", options.expect->kind ? name_of(*options.expect->kind) : "rejected");
+  if (unexpected && settings.expect)
+    add("--expect", settings.expect->kind ? name_of(*settings.expect->kind) : "rejected");
   return shell_command(words);
 }
 

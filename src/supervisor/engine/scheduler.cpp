@@ -1,7 +1,7 @@
 #include "supervisor/engine/scheduler.h"
 
-#include "supervisor/probes/verdict.h"
 #include "supervisor/process/machine.h"
+#include "supervisor/verdict/judge.h"
 
 namespace memprobe {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 /// A case without findings is never run again, and what it takes to run one is several times its result.
 void drop_request(Outcome& outcome) {
   Case& planned = outcome.planned;
-  if (outcome.result.findings.empty()) planned = {.probe = planned.probe, .name = planned.name, .words = planned.words};
+  if (outcome.result.findings.empty()) planned = {{.name = planned.label.name, .words = planned.label.words}};
 }
 
 /// Whatever runs into the limit sees only that an allocation or a mapping failed.
@@ -20,18 +20,18 @@ void mention_address_space(Result& result) {
 
 }  // namespace
 
-unsigned job_count(const RunOptions& options) {
+unsigned job_count(const Settings& settings) {
   constexpr unsigned kMaxDefaultJobs = 8;
   constexpr std::size_t kCasesPerDefaultJob = 200;  // a worker costs as much to start as this many small cases take
-  if (options.jobs) return *options.jobs;
+  if (settings.jobs) return *settings.jobs;
   const auto worth_it =
-      static_cast<unsigned>(std::min<std::uint64_t>(options.sweep / kCasesPerDefaultJob, kMaxDefaultJobs));
-  return std::max(std::min(usable_cores() / static_cast<unsigned>(options.threads), worth_it), 1U);
+      static_cast<unsigned>(std::min<std::uint64_t>(settings.sweep / kCasesPerDefaultJob, kMaxDefaultJobs));
+  return std::max(std::min(usable_cores() / static_cast<unsigned>(settings.threads), worth_it), 1U);
 }
 
 void Scheduler::run(std::vector<Case> cases, const Progress& progress, const Sink& sink) {
-  const std::size_t total = std::max<std::size_t>(cases.size(), options_.sweep);
-  const bool shrinks = options_.sweep != 0 || options_.shrink;
+  const std::size_t total = std::max<std::size_t>(cases.size(), settings_.sweep);
+  const bool shrinks = settings_.sweep != 0 || settings_.shrink;
   Outcomes outcomes;
   std::size_t delivered = 0;
   const auto finished = [&](std::size_t done) {
@@ -44,7 +44,7 @@ void Scheduler::run(std::vector<Case> cases, const Progress& progress, const Sin
 
   const RunCase run_case = [this](const Case& planned) { return run_one(planned); };
   const SweepPace pace{detector_.traits().slowdown, detector_.traits().slow_to_start};
-  if (options_.sweep != 0) {
+  if (settings_.sweep != 0) {
     std::size_t trimmed = cases.size();
     run_all(variations(outcomes, total - cases.size(), settings_, pace), outcomes, [&](std::size_t done) {
       while (trimmed < done) drop_request(outcomes[trimmed++]);
@@ -75,8 +75,9 @@ void Scheduler::run_all(const CaseSource& source, Outcomes& outcomes,
         exhausted = !planned;
         if (exhausted) break;
         lane.index = outcomes.size();
-        lane.trial.emplace(outcomes.emplace_back(Outcome{std::move(*planned), {}}).planned, detector_, settings_);
-        go_on(number, lane, outcomes);
+        lane.trial.emplace(outcomes.emplace_back(Outcome{std::move(*planned), {}}).planned, judge_, detector_,
+                           settings_);
+        continue_trial(number, lane, outcomes);
       }
     }
     std::size_t complete = outcomes.size();
@@ -86,19 +87,19 @@ void Scheduler::run_all(const CaseSource& source, Outcomes& outcomes,
 
     for (auto& [number, seen] : runner_.wait()) {
       if (lanes[number].trial->take(std::move(seen))) runner_.drop_process(number);
-      go_on(number, lanes[number], outcomes);
+      continue_trial(number, lanes[number], outcomes);
     }
   }
 }
 
-void Scheduler::go_on(std::size_t number, Lane& lane, Outcomes& outcomes) {
+void Scheduler::continue_trial(std::size_t number, Lane& lane, Outcomes& outcomes) {
   if (const Attempt* attempt = lane.trial->attempt()) return runner_.start(number, *attempt);
   auto& [planned, result] = outcomes[lane.index];
   result = lane.trial->take_result();
   lane.trial.reset();
   if (needs_torch(planned.work)) result.torch = runner_.torch_version();
   mention_address_space(result);
-  const auto& expected = planned.expect ? planned.expect : settings_.expect;
+  const auto& expected = planned.rules.expect ? planned.rules.expect : settings_.expect;
   if (expected) apply_expectation(*expected, result);
 }
 

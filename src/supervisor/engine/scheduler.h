@@ -11,16 +11,16 @@ namespace memprobe {
 /// Hears how many of how many cases are done.
 using Progress = std::function<void(std::size_t done, std::size_t total)>;
 
-/// How many workers the options ask for.
-unsigned job_count(const RunOptions& options);
+/// How many workers the settings ask for.
+unsigned job_count(const Settings& settings);
 
 /// Keeps a runner's lanes busy with the cases of one probe, and then with those of its sweep.
 class Scheduler {
  public:
   using Sink = std::function<void(Outcome)>;
 
-  Scheduler(CaseRunner& runner, const Detector& detector, const RunOptions& options, const Settings& settings)
-      : runner_(runner), detector_(detector), options_(options), settings_(settings) {}
+  Scheduler(CaseRunner& runner, EvidenceJudge judge, const Detector& detector, const Settings& settings)
+      : runner_(runner), judge_(judge), detector_(detector), settings_(settings) {}
 
   /// Gives `sink` the outcomes in the cases' order: each as it ends, or all at the end of a sweep.
   void run(std::vector<Case> cases, const Progress& progress, const Sink& sink);
@@ -35,11 +35,11 @@ class Scheduler {
   void run_all(const CaseSource& source, Outcomes& outcomes, const std::function<void(std::size_t)>& finished);
   Result run_one(const Case& planned);
   /// Starts the trial's next attempt, or else stores its verdict and frees the lane.
-  void go_on(std::size_t number, Lane& lane, Outcomes& outcomes);
+  void continue_trial(std::size_t number, Lane& lane, Outcomes& outcomes);
 
   CaseRunner& runner_;
+  EvidenceJudge judge_;
   const Detector& detector_;
-  const RunOptions& options_;
   const Settings& settings_;
 };
 

@@ -5,9 +5,9 @@
 #include <set>
 
 #include "common/base/numbers.h"
-#include "supervisor/probes/verdict.h"
 #include "supervisor/process/process.h"
 #include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/judge.h"
 
 namespace memprobe {
 namespace {
@@ -20,15 +20,16 @@ constexpr double kShrinkSeconds = 20;
 bool is_hang(const Result& result) { return !result.findings.empty() && result.findings[0].kind == FindingKind::hang; }
 
 void limit_variation(Case& variation, const Outcome& original, const Settings& settings, SweepPace pace) {
-  variation.origin = Origin::variation;
+  variation.rules.origin = Origin::variation;
   if (Program* program = program_of(variation.work)) {
-    program->max_memory_bytes = std::min(
-        settings.max_memory_bytes, std::max(kLeastMemoryBytes, saturating_multiply(original.planned.memory_bytes, 64)));
+    program->max_memory_bytes =
+        std::min(settings.max_memory_bytes,
+                 std::max(kLeastMemoryBytes, saturating_multiply(original.planned.launch.memory_bytes, 64)));
   }
   const double tight = 1 + 100 * original.result.metrics.value("call_seconds", 0.0) +
-                       static_cast<double>(variation.memory_bytes) / (16 * kMiB);
+                       static_cast<double>(variation.launch.memory_bytes) / (16 * kMiB);
   if (!pace.slow_first_call && tight < timeout_seconds(variation, settings, pace.slowdown))
-    variation.timeout_seconds = tight;
+    variation.launch.timeout_seconds = tight;
 }
 
 const Finding* with_cause(const Result& result, const std::string& cause) {
@@ -49,10 +50,10 @@ class Variations {
       : settings_(settings), pace_(pace), random_(settings.seed), left_(count) {
     for (const Outcome& original : originals) {
       is_new(original.planned);
-      if (original.planned.vary && original.result.status != Status::error) seeds_.push_back(&original);
+      if (original.planned.family.vary && original.result.status != Status::error) seeds_.push_back(&original);
     }
-    const bool has_thresholds = !seeds_.empty() && seeds_[0]->planned.thresholds;
-    for (Case& threshold : has_thresholds ? seeds_[0]->planned.thresholds() : std::vector<Case>()) {
+    const bool has_thresholds = !seeds_.empty() && seeds_[0]->planned.family.thresholds;
+    for (Case& threshold : has_thresholds ? seeds_[0]->planned.family.thresholds() : std::vector<Case>()) {
       if (is_new(threshold)) thresholds_.push_back(std::move(threshold));
     }
     most_draws_ = seeds_.empty() ? 0 : kDrawsPerCase * (count + thresholds_.size());
@@ -62,7 +63,7 @@ class Variations {
     if (next_threshold_ < thresholds_.size()) return std::move(thresholds_[next_threshold_++]);
     while (left_ > 0 && draws_ < most_draws_) {
       const Outcome& original = *seeds_[draws_++ % seeds_.size()];
-      Case variation = original.planned.vary(random_);
+      Case variation = original.planned.family.vary(random_);
       if (!is_new(variation)) continue;
       limit_variation(variation, original, settings_, pace_);
       --left_;
@@ -72,7 +73,7 @@ class Variations {
   }
 
  private:
-  bool is_new(const Case& planned) { return seen_.insert(stable_hash(shell_command(planned.words))).second; }
+  bool is_new(const Case& planned) { return seen_.insert(stable_hash(shell_command(planned.label.words))).second; }
 
   const Settings& settings_;
   SweepPace pace_;
@@ -95,8 +96,8 @@ CaseSource variations(const Outcomes& originals, std::size_t count, const Settin
 void settle_slow_cases(Outcomes& outcomes, const RunCase& run, const Settings& settings) {
   int retries = kPatientRetries;
   for (auto& [planned, result] : outcomes) {
-    if (planned.origin != Origin::variation || !planned.timeout_seconds || !is_hang(result)) continue;
-    planned.timeout_seconds.reset();
+    if (planned.rules.origin != Origin::variation || !planned.launch.timeout_seconds || !is_hang(result)) continue;
+    planned.launch.timeout_seconds.reset();
     if (retries-- > 0) {
       result = run(planned);
       if (is_hang(result)) retries = 0;
@@ -128,16 +129,16 @@ void fold_findings(Outcomes& outcomes) {
 
 void shrink(Outcome& outcome, const RunCase& run, const Settings& settings, SweepPace pace) {
   // Each try at a hang costs a whole timeout, and a smaller case that ends says little.
-  if (outcome.result.findings.empty() || !outcome.planned.smaller || is_hang(outcome.result)) return;
+  if (outcome.result.findings.empty() || !outcome.planned.family.smaller || is_hang(outcome.result)) return;
   const std::string cause = cause_of(outcome.result.findings[0]);
   const std::uint64_t count = outcome.result.findings[0].count;
-  const Words original = outcome.planned.words;
+  const Words original = outcome.planned.label.words;
   const auto deadline = seconds_from_now(kShrinkSeconds);
   std::set<Words> tried{original};
   for (bool improved = true; improved;) {
     improved = false;
-    for (Case& candidate : outcome.planned.smaller()) {
-      if (improved || Clock::now() > deadline || !tried.insert(candidate.words).second) continue;
+    for (Case& candidate : outcome.planned.family.smaller()) {
+      if (improved || Clock::now() > deadline || !tried.insert(candidate.label.words).second) continue;
       limit_variation(candidate, outcome, settings, pace);
       Result result = run(candidate);
       improved = with_cause(result, cause) != nullptr;
@@ -145,7 +146,7 @@ void shrink(Outcome& outcome, const RunCase& run, const Settings& settings, Swee
     }
   }
   for (Finding& finding : outcome.result.findings) finding.count = count;
-  if (outcome.planned.words != original)
+  if (outcome.planned.label.words != original)
     outcome.result.notes.push_back("shrunk from " + abbreviate(shell_command(original), 400));
   if (Clock::now() > deadline)
     outcome.result.notes.emplace_back("shrinking ran out of time, so a smaller case may exist");

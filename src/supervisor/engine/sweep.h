@@ -5,7 +5,7 @@
 
 #include <deque>
 
-#include "supervisor/verdict/run_options.h"
+#include "supervisor/verdict/case.h"
 
 namespace memprobe {
 

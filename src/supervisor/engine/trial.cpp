@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "common/base/names.h"
-#include "supervisor/probes/verdict.h"
+#include "supervisor/verdict/judge.h"
 
 namespace memprobe {
 namespace {
@@ -36,13 +36,14 @@ Limits limits_for(const Case& planned, const DetectorTraits& detector, const Set
 
 }  // namespace
 
-Trial::Trial(const Case& planned, const Detector& detector, const Settings& settings)
-    : planned_(planned), detector_(detector), settings_(settings) {
+Trial::Trial(const Case& planned, EvidenceJudge judge, const Detector& detector, const Settings& settings)
+    : planned_(planned), judge_(judge), detector_(detector), settings_(settings) {
   if (const auto* why = std::get_if<Trouble>(&planned.work)) {
     finish(not_run(planned, *why, settings));
-  } else if (planned.memory_bytes > settings.max_memory_bytes) {
-    const std::string reason = fmt::format("it needs {}, and --max-memory is {}", describe_size(planned.memory_bytes),
-                                           describe_size(settings.max_memory_bytes));
+  } else if (planned.launch.memory_bytes > settings.max_memory_bytes) {
+    const std::string reason =
+        fmt::format("it needs {}, and --max-memory is {}", describe_size(planned.launch.memory_bytes),
+                    describe_size(settings.max_memory_bytes));
     finish(not_run(planned, {Obstacle::over_budget, reason}, settings));
   } else {
     run(Stage::first, planned.work, false);
@@ -81,7 +82,7 @@ bool Trial::take(Observation seen) {
   follow_up_ = looks_further ? detector_.follow_up(attempt_, seen_, follow_ups_done_) : std::nullopt;
   if (follow_up_) return false;
 
-  Result result = judge(planned_, seen_, settings_);
+  Result result = judge(planned_, seen_, judge_, settings_);
   const auto* evidence = std::get_if<OperatorEvidence>(&seen_.evidence);
   const bool unfit = (program_of(planned_.work) != nullptr && has_findings(result)) ||
                      std::holds_alternative<Trouble>(seen_.evidence) ||
@@ -97,8 +98,8 @@ bool Trial::take(Observation seen) {
 }
 
 void Trial::after_first(Result result) {
-  const bool went_wrong = has_findings(result) || (result.status == Status::error && !seen_.unproven);
-  if (seen_.alone || !went_wrong || program_of(planned_.work) == nullptr)
+  const bool went_wrong = has_findings(result) || (result.status == Status::error && !seen_.detector.unproven);
+  if (seen_.process.alone || !went_wrong || program_of(planned_.work) == nullptr)
     return test_alignment_if_suspect(std::move(result));
   result_ = std::move(result);
   run(Stage::alone, planned_.work, true);

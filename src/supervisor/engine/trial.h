@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "supervisor/detectors/detector.h"
+#include "supervisor/verdict/judge.h"
 
 namespace memprobe {
 
@@ -16,8 +17,8 @@ namespace memprobe {
 /// It starts nothing itself: its owner runs `attempt()`, and brings back what was seen.
 class Trial {
  public:
-  /// All three must outlive it.
-  Trial(const Case& planned, const Detector& detector, const Settings& settings);
+  /// The arguments must outlive it.
+  Trial(const Case& planned, EvidenceJudge judge, const Detector& detector, const Settings& settings);
 
   /// The next run, or null once there is a verdict.
   [[nodiscard]] const Attempt* attempt() const;
@@ -39,6 +40,7 @@ class Trial {
   void finish(Result result);
 
   const Case& planned_;
+  EvidenceJudge judge_;
   const Detector& detector_;
   const Settings& settings_;
   Stage stage_ = Stage::first;

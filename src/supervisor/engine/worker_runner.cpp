@@ -110,7 +110,7 @@ std::unique_ptr<Task> WorkerRunner::start_task(Job& job) {
   WorkerPool& pool = pool_of(job);
   if (std::holds_alternative<OperatorRequest>(attempt.work))
     return detector_.start(job.queue, plain_spec(), torch_, pool);
-  if (needs_torch(attempt.work)) torch_.install(attempt.planned->origin != Origin::extra);
+  if (needs_torch(attempt.work)) torch_.install(attempt.planned->rules.origin != Origin::extra);
   std::unique_ptr<Task> task;
   if (const auto* batch = std::get_if<BatchRequest>(&attempt.work)) {
     if (gpu_) torch_.require_cuda();
@@ -138,7 +138,7 @@ WorkerSpec WorkerRunner::plain_spec() {
 WorkerSpec WorkerRunner::allocator_spec(const Case& planned, WorkerPool& pool) {
   WorkerSpec spec = needs_torch(planned.work) ? torch_.worker_spec(threads_, gpu_)
                                               : WorkerSpec{{.gpu = gpu_.value_or(-1), .forks = false}};
-  return planned.malloc.empty() ? spec : with_malloc(spec, planned.malloc, pool);
+  return planned.launch.malloc.empty() ? spec : with_malloc(spec, planned.launch.malloc, pool);
 }
 
 Description WorkerRunner::describe(const std::string& operator_name) {

@@ -72,6 +72,8 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
 
   bool key(string_t& name) override {
     if (depth_ <= path_.size()) path_[depth_ - 1] = name;
+    has_planted_param_ =
+        has_planted_param_ || (depth_ >= 2 && depth_ <= 3 && path_[depth_ - 2] == "params" && name == "planted");
     has_schema = has_schema || (depth_ == 1 && name == "schema");
     has_results = has_results || (depth_ == 1 && name == "results");
     return true;
@@ -120,11 +122,12 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
     const auto listed = [](const std::set<std::string>& kinds) { return join({kinds.begin(), kinds.end()}, ", "); };
     std::string outcome = kinds_.empty() ? status_ : status_ + " (" + listed(kinds_) + ")";
     // The selftest's expected findings are what it checks for. Any others were found, and then accepted.
-    if (status_ == "pass" && !expected_kinds_.empty() && !id_.starts_with("selftest/"))
+    if (status_ == "pass" && !expected_kinds_.empty() && !has_planted_param_)
       outcome += " accepting " + listed(expected_kinds_);
     if (status_ == "pass" && has_reason_) outcome += " accepting a refusal";
     outcomes.emplace_back(fleet_.number_of(id_), fleet_.number_of(outcome + kDetectorsMark + detectors_));
     id_.clear();
+    has_planted_param_ = false;
     kinds_.clear();
     expected_kinds_.clear();
     detectors_.clear();
@@ -137,6 +140,7 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   std::string id_;
   std::string status_;
   bool has_reason_ = false;
+  bool has_planted_param_ = false;
   std::string detectors_;
   std::set<std::string> kinds_;
   std::set<std::string> expected_kinds_;

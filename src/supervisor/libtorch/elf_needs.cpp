@@ -7,7 +7,6 @@
 
 #include "common/base/errors.h"
 #include "common/base/files.h"
-#include "supervisor/process/elfutils.h"
 
 namespace memprobe {
 namespace {
@@ -19,20 +18,19 @@ bool is_python_symbol(std::string_view name) {
 
 void read_section(Elf* elf, Elf_Scn* section, Words& linked, ElfNeeds& needs) {
   GElf_Shdr header;
-  if (MEMPROBE_DW(gelf_getshdr)(section, &header) == nullptr ||
-      (header.sh_type != SHT_DYNAMIC && header.sh_type != SHT_DYNSYM))
+  if (gelf_getshdr(section, &header) == nullptr || (header.sh_type != SHT_DYNAMIC && header.sh_type != SHT_DYNSYM))
     return;
-  Elf_Data* data = MEMPROBE_DW(elf_getdata)(section, nullptr);
+  Elf_Data* data = elf_getdata(section, nullptr);
   const auto text = [&](std::size_t offset) {
-    const char* found = MEMPROBE_DW(elf_strptr)(elf, header.sh_link, offset);
+    const char* found = elf_strptr(elf, header.sh_link, offset);
     return std::string(found == nullptr ? "" : found);
   };
   GElf_Dyn entry;
-  for (int i = 0; header.sh_type == SHT_DYNAMIC && MEMPROBE_DW(gelf_getdyn)(data, i, &entry) != nullptr; ++i) {
+  for (int i = 0; header.sh_type == SHT_DYNAMIC && gelf_getdyn(data, i, &entry) != nullptr; ++i) {
     if (entry.d_tag == DT_NEEDED) linked.push_back(text(entry.d_un.d_val));
   }
   GElf_Sym symbol;
-  for (int i = 0; header.sh_type == SHT_DYNSYM && MEMPROBE_DW(gelf_getsym)(data, i, &symbol) != nullptr; ++i) {
+  for (int i = 0; header.sh_type == SHT_DYNSYM && gelf_getsym(data, i, &symbol) != nullptr; ++i) {
     const std::string name = symbol.st_shndx == SHN_UNDEF ? text(symbol.st_name) : "";
     needs.calls_python = needs.calls_python || is_python_symbol(name);
     needs.calls_asan = needs.calls_asan || name == "__asan_init";
@@ -43,16 +41,15 @@ void read_section(Elf* elf, Elf_Scn* section, Words& linked, ElfNeeds& needs) {
 
 void add_needs(const std::filesystem::path& path, ElfNeeds& needs) {
   const UniqueFd file = open_regular_file(path);
-  MEMPROBE_DW(elf_version)(EV_CURRENT);
-  const std::unique_ptr<Elf, decltype(&elf_end)> elf(MEMPROBE_DW(elf_begin)(file.get(), ELF_C_READ_MMAP, nullptr),
-                                                     MEMPROBE_DW(elf_end));
+  elf_version(EV_CURRENT);
+  const std::unique_ptr<Elf, decltype(&elf_end)> elf(elf_begin(file.get(), ELF_C_READ_MMAP, nullptr), elf_end);
   GElf_Ehdr header;
-  if (MEMPROBE_DW(gelf_getehdr)(elf.get(), &header) == nullptr || header.e_type != ET_DYN) {
+  if (gelf_getehdr(elf.get(), &header) == nullptr || header.e_type != ET_DYN) {
     throw CannotCheck(quote(path.string()) +
                       " is not a shared library; operators written in Python or Triton are out of reach");
   }
   Words linked;
-  for (Elf_Scn* section = nullptr; (section = MEMPROBE_DW(elf_nextscn)(elf.get(), section)) != nullptr;)
+  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf.get(), section)) != nullptr;)
     read_section(elf.get(), section, linked, needs);
   // In a folder of LibTorch's own or of a whole environment, the neighbours are not part of the extension.
   std::error_code ignored;

@@ -65,8 +65,8 @@ class BatchTask final : public Task {
   std::optional<std::vector<Observation>> advance() override {
     auto seen = watch_->advance();
     if (!seen) return std::nullopt;
-    seen->wait_status = python_->end();
-    seen->output_tail = python_->take_output();
+    seen->process.wait_status = python_->end();
+    seen->process.output_tail = python_->take_output();
     if (auto* batch = std::get_if<BatchEvidence>(&seen->evidence)) batch->really_pinned = on_gpu_;
     return std::vector{std::move(*seen)};
   }

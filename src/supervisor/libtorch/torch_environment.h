@@ -8,6 +8,7 @@
 
 #include "common/base/text.h"
 
+#include "memprobe/obstacle.h"
 #include "supervisor/libtorch/library_cache.h"
 #include "supervisor/libtorch/torch_install.h"
 #include "supervisor/process/worker_spec.h"

@@ -90,7 +90,7 @@ std::optional<TorchInstall> from_python(const std::string& python) {
     throw CannotCheck(Obstacle::broken_torch,
                       quote(python) + " is broken: it " +
                           (finished.wait_status ? describe_wait_status(*finished.wait_status) : "hung") +
-                          " when it was asked where torch is" + last_words(finished.output));
+                          " when it was asked where torch is" + describe_last_output(finished.output));
   }
   if (folders.size() < 2 || folders[0].empty()) return std::nullopt;
   require_libraries(absolute_path(folders[0]));
@@ -181,7 +181,7 @@ std::string find_libpython(const TorchInstall& torch) {
   const Finished finished = run_to_end({.arguments = {torch.python, "-c", kFindLibpython}}, kPythonSeconds);
   if (finished.succeeded && !finished.answer.empty()) return finished.answer;
   throw CannotCheck("it needs the shared library of " + quote(torch.python) +
-                    " (Debian's libpython3-dev), which was not found" + last_words(finished.output));
+                    " (Debian's libpython3-dev), which was not found" + describe_last_output(finished.output));
 }
 
 }  // namespace memprobe

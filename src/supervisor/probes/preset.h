@@ -11,8 +11,8 @@ namespace memprobe {
 
 /// Adds an option to the case's command line, and `label`, unless empty, to its title.
 inline void add_option(Case& planned, const Words& words, const std::string& label) {
-  planned.words.insert(planned.words.end(), words.begin(), words.end());
-  if (!label.empty()) planned.title += ", " + label;
+  planned.label.words.insert(planned.label.words.end(), words.begin(), words.end());
+  if (!label.empty()) planned.label.title += ", " + label;
 }
 
 /// Replaces each element by one copy for each of the values. Without values, the member keeps its default.
@@ -29,8 +29,8 @@ void multiply(std::vector<Params>& all, T Params::*member, const std::vector<T>&
 /// Lets a case be swept and shrunk through its parameters. `make` turns parameters into a case.
 template <typename Params, typename Vary, typename Smaller, typename Make>
 void add_family(Case& planned, const Params& params, Vary vary, Smaller smaller, Make make) {
-  planned.vary = [=](Random& random) { return make(vary(params, random)); };
-  planned.smaller = [=] {
+  planned.family.vary = [=](Random& random) { return make(vary(params, random)); };
+  planned.family.smaller = [=] {
     std::vector<Case> cases;
     for (const Params& other : smaller(params)) cases.push_back(make(other));
     return cases;

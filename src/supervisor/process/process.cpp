@@ -43,8 +43,8 @@ std::vector<char*> c_strings(Words& words) {
 }
 
 /// Runs between vfork and exec, so it makes only signal-safe calls. `sources` become descriptors 0, 1, 2...
-[[noreturn]] void become(const char* program, char* const* arguments, char* const* environment,
-                         std::vector<int>& sources) {
+[[noreturn]] void exec_child(const char* program, char* const* arguments, char* const* environment,
+                             std::vector<int>& sources) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   for (const int number : {SIGINT, SIGTERM, SIGPIPE, SIGCHLD}) std::signal(number, SIG_DFL);
@@ -72,7 +72,7 @@ std::vector<char*> c_strings(Words& words) {
                               char* const* environment, std::vector<int>& sources) {
   const pid_t pid = vfork();
   if (pid == 0 && command.fixed_addresses) personality(ADDR_NO_RANDOMIZE);
-  if (pid == 0) become(program, arguments, environment, sources);
+  if (pid == 0) exec_child(program, arguments, environment, sources);
   return pid;
 }
 

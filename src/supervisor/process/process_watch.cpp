@@ -47,7 +47,7 @@ ProcessWatch::ProcessWatch(Process& started, CaseProcess& target, int end_fd, co
       target_(target),
       end_fd_(end_fd),
       symbolizer_(symbolizer),
-      seen_{.limits = limits, .began = false},
+      seen_{.process = {.limits = limits, .began = false}},
       clock_(target.pid) {}
 
 Wakeup ProcessWatch::wakeup() const {
@@ -68,8 +68,8 @@ std::optional<Observation> ProcessWatch::advance() {
   if (!ending_ && ended) ending_ = asked_where_ ? Ending::timed_out : Ending::died;
   if (!ending_ && Clock::now() >= next_tick_) tick();
   if (!ending_) return std::nullopt;
-  seen_.ending = *ending_;
-  seen_.seconds = seconds_since(began_);
+  seen_.process.ending = *ending_;
+  seen_.process.seconds = seconds_since(began_);
   return std::move(seen_);
 }
 
@@ -83,12 +83,13 @@ std::optional<FaultRecord> ProcessWatch::receive_fault() {
 
 void ProcessWatch::take_fault(const FaultRecord& record) {
   const bool wants_names =
-      seen_.limits.names_crashes || (record.kind == FaultKind::guard_page && record.access == Access::read);
+      seen_.process.limits.names_crashes || (record.kind == FaultKind::guard_page && record.access == Access::read);
   seen_.faults.push_back(wants_names ? named_fault(record, MemoryMap(target_.pid), symbolizer_) : Fault{record});
-  seen_.machine_limit = limit_behind(record, target_.pid);
+  seen_.faults.back().step = step_;
+  seen_.process.machine_limit = limit_behind(record, target_.pid);
   send(target_.faults.get(), "", 1, MSG_NOSIGNAL);
   // The rest of the run only serves to name the block, which is not worth a long wait.
-  if (seen_.limits.stop_at_fault && record.kind == FaultKind::guard_page && !stopping_) {
+  if (seen_.process.limits.stop_at_fault && record.kind == FaultKind::guard_page && !stopping_) {
     stopping_ = true;
     allowed_seconds_ = std::min(allowed_seconds_, 1 + 3 * clock_.seconds());
   }
@@ -104,8 +105,10 @@ void ProcessWatch::read_messages() {
 }
 
 void ProcessWatch::take_message(Message message) {
-  if (const auto* block = std::get_if<OutputBlock>(&message)) {
-    seen_.output_names.emplace(block->serial, block->name);
+  if (const auto* block = std::get_if<NamedBlock>(&message)) {
+    seen_.block_names.emplace(block->serial, *block);
+  } else if (const auto* started = std::get_if<StepStarted>(&message)) {
+    step_ = started->step;
   } else if (auto* evidence = std::get_if<Evidence>(&message)) {
     if (const auto* leak = std::get_if<LeakEvidence>(evidence); leak != nullptr && !leak->sites.empty()) {
       const MemoryMap map(target_.pid);
@@ -116,9 +119,9 @@ void ProcessWatch::take_message(Message message) {
   } else if (stopping_) {
     ending_ = Ending::stopped;
   } else if (!asked_where_) {
-    seen_.began = true;
+    seen_.process.began = true;
     clock_.restart();
-    allowed_seconds_ = seen_.limits.timeout_seconds;
+    allowed_seconds_ = seen_.process.limits.timeout_seconds;
   }
 }
 
@@ -129,14 +132,15 @@ void ProcessWatch::tick() {
     ending_ = Ending::over_memory;
   } else if (clock_.seconds() >= allowed_seconds_) {
     pass_timeout();
-  } else if (clock_.withheld_seconds() >= patience_seconds(seen_.limits) + (seen_.began ? 0 : kStartSeconds)) {
+  } else if (clock_.withheld_seconds() >=
+             patience_seconds(seen_.process.limits) + (seen_.process.began ? 0 : kStartSeconds)) {
     ending_ = asked_where_ ? Ending::timed_out : Ending::starved;
   }
 }
 
 bool ProcessWatch::is_over_memory() {
   if (!inherited_bytes_) inherited_bytes_ = target_.pid == started_.pid() ? 0 : status_bytes(started_.pid(), "RssAnon");
-  const Limits& limits = seen_.limits;
+  const Limits& limits = seen_.process.limits;
   return status_bytes(target_.pid, "RssAnon") >
          saturating_add(saturating_add(limits.max_memory_bytes, limits.allowance_bytes), *inherited_bytes_);
 }

@@ -50,6 +50,7 @@ class ProcessWatch {
   Clock::time_point next_tick_ = seconds_from_now(CallClock::kTickSeconds);
   double allowed_seconds_ = kStartSeconds;  ///< on `clock_`
   std::optional<std::uint64_t> inherited_bytes_;
+  int step_ = -1;
   bool stopping_ = false;
   bool asked_where_ = false;
   std::optional<Ending> ending_;

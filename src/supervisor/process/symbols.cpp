@@ -13,7 +13,6 @@
 #include "common/base/files.h"
 #include "common/base/function_names.h"
 #include "common/base/text.h"
-#include "supervisor/process/elfutils.h"
 
 namespace memprobe {
 namespace {
@@ -24,9 +23,8 @@ std::string text_of(const char* text) { return text == nullptr ? "" : text; }
 
 std::string inlined_name(Dwarf_Die* scope) {
   Dwarf_Attribute attribute;
-  const char* mangled =
-      MEMPROBE_DW(dwarf_formstring)(MEMPROBE_DW(dwarf_attr_integrate)(scope, DW_AT_linkage_name, &attribute));
-  return mangled != nullptr ? readable_function(mangled, false) : text_of(MEMPROBE_DW(dwarf_diename)(scope));
+  const char* mangled = dwarf_formstring(dwarf_attr_integrate(scope, DW_AT_linkage_name, &attribute));
+  return mangled != nullptr ? readable_function(mangled, false) : text_of(dwarf_diename(scope));
 }
 
 /// Moves the frame's position to where `scope`, an inlined function, was called.
@@ -35,11 +33,10 @@ void move_to_call_site(Dwarf_Die* unit, Dwarf_Die* scope, Frame& frame) {
   Dwarf_Word file = 0;
   Dwarf_Word line = 0;
   Dwarf_Files* files = nullptr;
-  MEMPROBE_DW(dwarf_formudata)(MEMPROBE_DW(dwarf_attr)(scope, DW_AT_call_file, &attribute), &file);
-  MEMPROBE_DW(dwarf_formudata)(MEMPROBE_DW(dwarf_attr)(scope, DW_AT_call_line, &attribute), &line);
-  frame.file = MEMPROBE_DW(dwarf_getsrcfiles)(unit, &files, nullptr) == 0
-                   ? text_of(MEMPROBE_DW(dwarf_filesrc)(files, file, nullptr, nullptr))
-                   : "";
+  dwarf_formudata(dwarf_attr(scope, DW_AT_call_file, &attribute), &file);
+  dwarf_formudata(dwarf_attr(scope, DW_AT_call_line, &attribute), &line);
+  frame.file =
+      dwarf_getsrcfiles(unit, &files, nullptr) == 0 ? text_of(dwarf_filesrc(files, file, nullptr, nullptr)) : "";
   frame.line = static_cast<int>(line);
 }
 
@@ -72,17 +69,16 @@ MemoryMap::Place MemoryMap::place_of(std::uint64_t address) const {
 class Symbolizer::Module {
  public:
   explicit Module(const std::string& path) : name_(std::filesystem::path(path).filename()) {
-    static const Dwfl_Callbacks callbacks{MEMPROBE_DW(dwfl_build_id_find_elf),
-                                          MEMPROBE_DW(dwfl_standard_find_debuginfo),
-                                          MEMPROBE_DW(dwfl_offline_section_address), nullptr};
-    session_.reset(MEMPROBE_DW(dwfl_begin)(&callbacks));
-    module_ = MEMPROBE_DW(dwfl_report_elf)(session_.get(), name_.c_str(), path.c_str(), -1, 0, false);
-    MEMPROBE_DW(dwfl_report_end)(session_.get(), nullptr, nullptr);
+    static const Dwfl_Callbacks callbacks{dwfl_build_id_find_elf, dwfl_standard_find_debuginfo,
+                                          dwfl_offline_section_address, nullptr};
+    session_.reset(dwfl_begin(&callbacks));
+    module_ = dwfl_report_elf(session_.get(), name_.c_str(), path.c_str(), -1, 0, false);
+    dwfl_report_end(session_.get(), nullptr, nullptr);
     // libdw searches the symbols one by one, and LibTorch has half a million.
-    for (int i = 0, count = MEMPROBE_DW(dwfl_module_getsymtab)(module_); i < count; ++i) {
+    for (int i = 0, count = dwfl_module_getsymtab(module_); i < count; ++i) {
       GElf_Sym symbol;
       GElf_Addr address = 0;
-      const char* name = MEMPROBE_DW(dwfl_module_getsym_info)(module_, i, &symbol, &address, nullptr, nullptr, nullptr);
+      const char* name = dwfl_module_getsym_info(module_, i, &symbol, &address, nullptr, nullptr, nullptr);
       if (name != nullptr && GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_size != 0)
         functions_.push_back({address, address + symbol.st_size, name});
     }
@@ -95,8 +91,8 @@ class Symbolizer::Module {
     Stack& frames = known_[{offset, innermost}];
     if (!frames.empty()) return frames;
     Frame frame{.module = name_};
-    if (Dwfl_Line* line = MEMPROBE_DW(dwfl_module_getsrc)(module_, offset)) {
-      frame.file = text_of(MEMPROBE_DW(dwfl_lineinfo)(line, nullptr, &frame.line, nullptr, nullptr, nullptr));
+    if (Dwfl_Line* line = dwfl_module_getsrc(module_, offset)) {
+      frame.file = text_of(dwfl_lineinfo(line, nullptr, &frame.line, nullptr, nullptr, nullptr));
       add_inlined(offset, frame, frames);
     }
     const auto after = std::partition_point(functions_.begin(), functions_.end(),
@@ -117,15 +113,15 @@ class Symbolizer::Module {
 
   void add_inlined(std::uint64_t offset, Frame& frame, Stack& frames) const {
     Dwarf_Addr bias = 0;
-    Dwarf_Die* unit = MEMPROBE_DW(dwfl_module_addrdie)(module_, offset, &bias);
+    Dwarf_Die* unit = dwfl_module_addrdie(module_, offset, &bias);
     Dwarf_Die* found = nullptr;
-    if (unit == nullptr || MEMPROBE_DW(dwarf_getscopes)(unit, offset - bias, &found) <= 0) return;
+    if (unit == nullptr || dwarf_getscopes(unit, offset - bias, &found) <= 0) return;
     const Scopes lexical(found, std::free);
-    const int count = MEMPROBE_DW(dwarf_getscopes_die)(lexical.get(), &found);
+    const int count = dwarf_getscopes_die(lexical.get(), &found);
     const Scopes physical(count > 0 ? found : nullptr, std::free);
     for (int i = 0; i < count; ++i) {
       Dwarf_Die* scope = physical.get() + i;
-      if (MEMPROBE_DW(dwarf_tag)(scope) != DW_TAG_inlined_subroutine) continue;
+      if (dwarf_tag(scope) != DW_TAG_inlined_subroutine) continue;
       frame.function = inlined_name(scope);
       frames.push_back(frame);
       move_to_call_site(unit, scope, frame);
@@ -133,7 +129,7 @@ class Symbolizer::Module {
   }
 
   std::string name_;
-  std::unique_ptr<Dwfl, decltype(&dwfl_end)> session_{nullptr, MEMPROBE_DW(dwfl_end)};
+  std::unique_ptr<Dwfl, decltype(&dwfl_end)> session_{nullptr, dwfl_end};
   Dwfl_Module* module_ = nullptr;
   std::vector<Function> functions_;
   std::map<std::pair<std::uint64_t, bool>, Stack> known_;

@@ -59,7 +59,7 @@ std::optional<Observation> WorkerHandle::advance() {
     if (seen_ && state_ != State::reaping && state_ != State::closing) break;
     if (state_ == before) return std::nullopt;
   }
-  seen_->output_tail = process_->take_output();
+  seen_->process.output_tail = process_->take_output();
   return std::exchange(seen_, std::nullopt);
 }
 
@@ -80,7 +80,7 @@ void WorkerHandle::enter(State state) {
 
 void WorkerHandle::step() {
   const auto on_message = [this](void (WorkerHandle::*take)(const Message&)) {
-    if (const auto message = hear_from_worker()) (this->*take)(*message);
+    if (const auto message = next_message()) (this->*take)(*message);
   };
   switch (state_) {
     case State::connecting: return accept_connection();
@@ -108,7 +108,7 @@ void WorkerHandle::accept_connection() {
   } else if (const auto status = process_->exit_status(); status || Clock::now() > deadline_) {
     fail_to_start({Obstacle::detector_failed,
                    fmt::format("it {} without starting the worker{}", status ? describe_wait_status(*status) : "hung",
-                               last_words(process_->take_output()))});
+                               describe_last_output(process_->take_output()))});
   }
 }
 
@@ -117,7 +117,7 @@ void WorkerHandle::send_setup() {
   enter(State::loading);
 }
 
-std::optional<Message> WorkerHandle::hear_from_worker() {
+std::optional<Message> WorkerHandle::next_message() {
   const bool open = control_.read_available();
   if (const auto bytes = control_.next()) return decode_message(*bytes);
   return open && Clock::now() < deadline_ ? std::nullopt : std::optional<Message>(Evidence());
@@ -139,7 +139,7 @@ void WorkerHandle::finish_loading(const Message& message) {
            "the worker {} while it loaded {}{}{}", status ? describe_wait_status(*status) : "hung",
            spec_.setup.libraries.empty() ? "its libraries" : "torch " + spec_.setup.torch_version,
            suspects_library ? " and the --load libraries, one of which may have been built for another PyTorch" : "",
-           last_words(process_->take_output()))});
+           describe_last_output(process_->take_output()))});
 }
 
 void WorkerHandle::fail_to_start(const Trouble& trouble) {
@@ -178,11 +178,11 @@ void WorkerHandle::send_request() {
 
 void WorkerHandle::finish_request(Observation seen) {
   watch_.reset();
-  seen.alone = request_is_first_;
-  seen.on_gpu = spec_.setup.gpu >= 0;
-  seen.malloc_library = malloc_library_;
+  seen.process.alone = request_is_first_;
+  seen.process.on_gpu = spec_.setup.gpu >= 0;
+  seen.process.malloc_library = malloc_library_;
   const bool reusable =
-      seen.ending == Ending::finished && seen.faults.empty() && !std::holds_alternative<Trouble>(seen.evidence);
+      seen.process.ending == Ending::finished && seen.faults.empty() && !std::holds_alternative<Trouble>(seen.evidence);
   seen_ = std::move(seen);
   enter(State::idle);
   if (!reusable) drop_child();
@@ -197,7 +197,7 @@ void WorkerHandle::drop_child() {
   enter(State::reaping);
   if (spec_.setup.forks || !spec_.tool.empty()) return;
   const int status = process_->end();
-  if (seen_) seen_->wait_status = status;
+  if (seen_) seen_->process.wait_status = status;
   enter(State::gone);
 }
 
@@ -206,7 +206,7 @@ void WorkerHandle::finish_reaping(const Message& message) {
   const int status = ended != nullptr
                          ? ended->wait_status
                          : process_->wait_exit(seconds_from_now(kExitSeconds)).value_or(W_EXITCODE(0, SIGKILL));
-  if (seen_) seen_->wait_status = status;
+  if (seen_) seen_->process.wait_status = status;
   enter(ended != nullptr ? State::childless : State::gone);
 }
 

@@ -52,7 +52,7 @@ class WorkerHandle {
   void accept_connection();
   void send_setup();
   /// The worker's next message. None when there is none yet; an empty Evidence when it is gone or too slow.
-  std::optional<Message> hear_from_worker();
+  std::optional<Message> next_message();
   void finish_loading(const Message& message);
   [[noreturn]] void fail_to_start(const Trouble& trouble);
   void ask_for_child();

@@ -7,7 +7,7 @@
 namespace memprobe {
 
 WorkerHandle& WorkerPool::get(const WorkerSpec& spec) {
-  constexpr std::size_t kMaxWorkers = 4;
+  constexpr std::size_t kMaxWorkers = 8;
   auto slot = std::find_if(slots_.begin(), slots_.end(), [&](const Slot& other) { return other.spec == spec; });
   if (slot == slots_.end()) {
     slot = slots_.emplace(slots_.end());

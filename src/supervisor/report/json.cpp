@@ -29,6 +29,8 @@ Json json_of(const std::vector<Finding>& findings) {
       if (buffer->size_bytes) entry["buffer"]["size_bytes"] = *buffer->size_bytes;
       if (buffer->offset_bytes) entry["buffer"]["offset_bytes"] = *buffer->offset_bytes;
     }
+    if (finding.step >= 0) entry["step"] = finding.step;
+    if (!finding.operator_name.empty()) entry["operator"] = finding.operator_name;
     entry["stack"] = json_of(finding.stack);
     if (!finding.allocated_at.empty()) entry["allocation_stack"] = json_of(finding.allocated_at);
     if (!finding.freed_at.empty()) entry["free_stack"] = json_of(finding.freed_at);

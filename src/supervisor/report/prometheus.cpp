@@ -77,7 +77,7 @@ std::string format_prometheus(const Report& report) {
     }
     for (const Finding& finding : result.findings)
       findings.add({{"probe", result.probe}, {"device", result.device}, {"kind", name_of(finding.kind)}}, 1);
-    if (result.probe == "selftest") continue;  // its faults are planted
+    if (result.planted) continue;
     if (const auto bytes = metric_of(result, "min_alignment_bytes"); bytes > 0) {
       Labels labels{{"device", result.device}, {"allocator", result.params.value("allocator", "")}};
       if (!result.malloc.empty() && result.malloc != report.platform.malloc)

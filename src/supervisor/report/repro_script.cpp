@@ -180,7 +180,7 @@ for name, value, before in inputs:
 )";
 
 Proof proof_for(const Result& result) {
-  if (result.probe == "leak") return Proof::growth;
+  if (result.params.contains("iterations")) return Proof::growth;
   const FindingKind kind = result.findings.at(0).kind;
   if (kind == FindingKind::uninitialized && result.device == "cpu") return Proof::two_fills;
   return kind == FindingKind::input_modified ? Proof::changed_input : Proof::none;

@@ -28,7 +28,16 @@ std::string label_of(Status status) {
   return label;
 }
 
-std::string title_of(const Result& result) { return printable(abbreviate(result.title, kMaxTitleLength)); }
+/// A chain is cut short step by step, so that every operator's name stays.
+std::string title_of(const Result& result) {
+  if (result.title.size() <= kMaxTitleLength) return printable(result.title);
+  Words steps = split(replaced(result.title, " --then ", "\n"), '\n');
+  for (std::string& step : steps) {
+    const std::size_t name_length = std::min(step.find(' '), step.size());
+    step = abbreviate(step, std::max(kMaxTitleLength / steps.size(), name_length + 4));
+  }
+  return printable(join(steps, " --then "));
+}
 
 class Page {
  public:
@@ -108,12 +117,32 @@ class Page {
                      results.size() - shown));
   }
 
-  void failure(const Result& result) {
-    gap();
+  /// Failures with the same advice share an entry, which gives that advice once.
+  void failures(const Results& results) {
+    std::vector<Results> groups;
+    std::map<std::string, std::size_t> group_of;
+    for (const Result* result : results) {
+      const std::string advice = result->findings.size() == 1 ? result->findings[0].advice : "";
+      const std::size_t group =
+          advice.empty() ? groups.size() : group_of.try_emplace(advice, groups.size()).first->second;
+      if (group == groups.size()) groups.emplace_back();
+      groups[group].push_back(result);
+    }
+    for (const Results& group : groups) {
+      gap();
+      for (const Result* result : group) failure(*result, group.size() > 1);
+      if (group.size() > 1) paragraph(fmt::format("for all {}: {}", group.size(), group[0]->findings[0].advice));
+    }
+  }
+
+ private:
+  void failure(const Result& result, bool without_advice) {
     heading(result, "");
     for (const Finding& finding : result.findings) {
       const std::string count = finding.count > 1 ? fmt::format(" [{} cases]", finding.count) : "";
-      paragraph(name_of(finding.kind) + ": " + finding.message + count);
+      const std::string message =
+          without_advice ? replaced(finding.message, "; " + finding.advice, "") : finding.message;
+      paragraph(fmt::format("{}: {}{}", name_of(finding.kind), message, count));
       stack(finding.kind == FindingKind::leak ? "allocated in" : "in", finding.stack, 4);
       stack("allocated in", finding.allocated_at, 2);
       stack("freed in", finding.freed_at, 2);
@@ -122,7 +151,6 @@ class Page {
     line("  again: " + result.reproduce);
   }
 
- private:
   void heading(const Result& result, const std::string& suffix) {
     const std::string torch = several_torches_ && !result.torch.empty() ? "  (torch " + result.torch + ")" : "";
     line(fmt::format("{}  {}  {}  {}{}{}", label_of(result.status), result.probe, result.device, title_of(result),
@@ -223,11 +251,7 @@ std::string format_summary(const Report& report) {
   const auto any_result = [&](auto predicate) {
     return std::any_of(report.results.begin(), report.results.end(), predicate);
   };
-  const auto used = [&](const char* detector) {
-    return any_result([&](const Result& result) {
-      return std::count(result.detectors.begin(), result.detectors.end(), detector) != 0;
-    });
-  };
+
   Words context;
   const auto needs_attention = [](const Result& result) {
     return result.status == Status::fail ||
@@ -239,22 +263,14 @@ std::string format_summary(const Report& report) {
   if (tally.unchecked_under_strict() != 0) context.emplace_back("--strict accepts no skipped or rejected case");
   if (tally.cases() != report.results.size()) context.push_back(fmt::format("folded from {} cases", tally.cases()));
   if (!report.platform.torches.empty()) context.push_back("torch " + join(report.platform.torches, ", "));
-  if (used("guard-pages")) context.emplace_back("guard pages");
-  if (used("valgrind")) context.emplace_back("valgrind");
-  if (used("asan")) context.emplace_back("ASan");
-  for (const GpuInfo& gpu : report.platform.gpus) {
-    if (std::count(context.begin(), context.end(), gpu.name) == 0) context.push_back(gpu.name);
-  }
-  for (const std::string& tool : sanitizer_tool_names()) {
-    if (used(("compute-sanitizer:" + tool).c_str())) context.push_back("compute-sanitizer " + tool);
-  }
-  if (used("guard-bands")) context.emplace_back("guard bands");
-  if (used("process-watch") && !used("input-hash")) context.emplace_back("no memory checks");
+  const auto add_once = [](Words& words, const std::string& word) {
+    if (!word.empty() && std::count(words.begin(), words.end(), word) == 0) words.push_back(word);
+  };
+  for (const GpuInfo& gpu : report.platform.gpus) add_once(context, gpu.name);
   Words mallocs;
   for (const Result& result : report.results) {
-    if (result.probe == "align" && !result.malloc.empty() &&
-        std::count(mallocs.begin(), mallocs.end(), result.malloc) == 0)
-      mallocs.push_back(result.malloc);
+    add_once(context, result.detector_summary);
+    if (!result.planted) add_once(mallocs, result.malloc);
   }
   if (!mallocs.empty()) context.push_back("malloc from " + join(mallocs, " and "));
   if (!report.platform.preload.empty()) context.push_back("LD_PRELOAD=" + report.platform.preload);
@@ -271,7 +287,7 @@ std::string format_text(const Report& report) {
   Page page(report);
   if (!compares) page.passes(by_status[Status::pass]);
   for (const Status status : {Status::skip, Status::rejected, Status::error}) page.unchecked(by_status[status]);
-  for (const Result* result : by_status[Status::fail]) page.failure(*result);
+  page.failures(by_status[Status::fail]);
   page.gap();
   if (compares) page.table(version_table(report));
   page.gap();

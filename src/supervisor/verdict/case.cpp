@@ -17,23 +17,23 @@ Program* program_of(Work& work) {
 
 const Program* program_of(const Work& work) { return program_of(const_cast<Work&>(work)); }
 
-std::string case_id(const Case& planned, const std::string& device) {
+std::string case_id(const std::string& probe, const CaseLabel& label, const std::string& device) {
   constexpr std::size_t kMaxLength = 160;
-  std::string name = planned.name;
+  std::string name = label.name;
   bool after_option = false;
-  for (std::size_t i = 0; planned.name.empty() && i < planned.words.size(); ++i) {
-    const bool option = planned.words[i].starts_with("--");
+  for (std::size_t i = 0; label.name.empty() && i < label.words.size(); ++i) {
+    const bool option = label.words[i].starts_with("--");
     if (i != 0) name += after_option && !option ? '=' : ',';
-    name += planned.words[i].substr(option ? 2 : 0);
+    name += label.words[i].substr(option ? 2 : 0);
     after_option = option;
   }
   if (name.size() > kMaxLength) name = fmt::format("{}{:016x}", abbreviate(name, kMaxLength - 19), stable_hash(name));
-  return fmt::format("{}/{}/{}", planned.probe, device, name);
+  return fmt::format("{}/{}/{}", probe, device, name);
 }
 
 double timeout_seconds(const Case& planned, const Settings& settings, double slowdown) {
-  const double by_size = slowdown * (10 + static_cast<double>(planned.memory_bytes) / (2 * kMiB));
-  return planned.timeout_seconds.value_or(settings.timeout_seconds.value_or(by_size));
+  const double by_size = slowdown * (10 + static_cast<double>(planned.launch.memory_bytes) / (2 * kMiB));
+  return planned.launch.timeout_seconds.value_or(settings.timeout_seconds.value_or(by_size));
 }
 
 bool needs_torch(const Work& work) {

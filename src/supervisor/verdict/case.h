@@ -11,41 +11,11 @@
 #include "memprobe/evidence.h"
 #include "memprobe/report.h"
 #include "memprobe/request.h"
+#include "supervisor/verdict/settings.h"
 
 namespace memprobe {
 
 inline constexpr std::size_t kMaxCases = 100'000;
-
-/// What `--expect` names.
-struct Expectation {
-  std::optional<FindingKind> kind;  ///< none stands for `rejected`
-};
-
-struct IgnoreRule {
-  FindingKind kind = FindingKind::crash;
-  std::string buffer;  ///< empty for any
-};
-
-/// How much the user wants a LibTorch or a GPU to be there.
-enum class Need {
-  optional,  ///< `check` uses it if the machine has it
-  usual,     ///< the cases that the user asked for need it
-  required,  ///< `--require` names it
-};
-
-/// The common options that shape cases and their verdicts.
-struct Settings {
-  std::uint64_t seed = 0;
-  std::uint64_t max_memory_bytes = UINT64_MAX;
-  std::uint64_t page_bytes = 4096;
-  std::optional<double> timeout_seconds;
-  std::optional<Expectation> expect;
-  std::vector<IgnoreRule> ignore;
-  std::optional<int> gpu;  ///< none on the CPU
-  SanitizerTool tool = SanitizerTool::memcheck;
-  Need torch_need = Need::usual;
-  Need gpu_need = Need::usual;
-};
 
 struct BatchRequest {
   BatchNode batch;
@@ -63,38 +33,68 @@ enum class Origin {
   variation,    ///< a sweep or a shrink made it
 };
 
-struct Case {
-  std::string probe;
+struct Case;
+
+/// How a report describes a case.
+struct CaseLabel {
   std::string name;  ///< the end of its id; made from `words` when empty
   std::string title;
   Words words;  ///< the probe's own part of a command line that runs this case alone
   Json params = Json::object();
-  Work work;
-  Origin origin = Origin::user;
-  bool known_valid = false;        ///< so a refusal tells of the build, and is not `rejected`
+  Words notes;
+};
+
+/// What the engine needs in order to start a case.
+struct CaseLaunch {
   std::uint64_t memory_bytes = 0;  ///< known to be needed before it starts
   std::optional<double> timeout_seconds;
-  std::string malloc;  ///< the allocator to preload: a name or a path
-  std::optional<Expectation> expect;
+  std::string malloc;                 ///< the allocator to preload: a name or a path
   std::optional<SanitizerTool> tool;  ///< in place of the user's
-  Words notes;
+};
 
-  /// For a sweep: an edge case near this one, and the cases one step smaller, boldest first.
+/// What the judge needs besides the evidence.
+struct CaseRules {
+  Origin origin = Origin::user;
+  bool known_valid = false;  ///< so a refusal tells of the build, and is not `rejected`
+  std::optional<Expectation> expect;
+};
+
+/// How a sweep finds the cases near this one.
+struct CaseFamily {
   std::function<Case(Random&)> vary;
+  /// The cases that are one step smaller, the largest step first.
   std::function<std::vector<Case>()> smaller;
   /// Cases that a sweep adds whatever their size, since they lie where the device's kernels change.
   std::function<std::vector<Case>()> thresholds;
 };
 
+struct Case {
+  CaseLabel label;
+  Work work;
+  CaseLaunch launch;
+  CaseRules rules;
+  CaseFamily family;
+};
+
+/// A case and what came of it.
+struct Outcome {
+  Case planned;
+  Result result;
+};
+
 /// Looks an operator up in the LibTorch under test. Throws CannotCheck when there is none to ask.
 using Catalog = std::function<Description(const std::string& name)>;
+
+/// Turns a probe's own options into cases for one LibTorch on one device. The cases may refer to the settings. Throws
+/// UsageError.
+using Planner = std::function<std::vector<Case>(const Catalog&, const Settings&)>;
 
 /// The operator calls of a case, or null.
 const Program* program_of(const Work& work);
 Program* program_of(Work& work);
 
 /// Stable across runs and hosts: `topk/cpu/shape=8x64,k=4`.
-std::string case_id(const Case& planned, const std::string& device);
+std::string case_id(const std::string& probe, const CaseLabel& label, const std::string& device);
 
 /// The case's own timeout, else the user's, else one that grows with its size and the detector's `slowdown`.
 double timeout_seconds(const Case& planned, const Settings& settings, double slowdown);

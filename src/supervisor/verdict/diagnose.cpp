@@ -21,12 +21,28 @@ std::string signal_name(int number) {
   return found != names.end() ? found->second : fmt::format("signal {}", number);
 }
 
-Buffer buffer_of(const FaultRecord& record, const std::string& output_name) {
-  const BlockRecord& block = record.block;
-  std::string name(block.name.data(), strnlen(block.name.data(), block.name.size()));
-  if (name.empty()) name = output_name;
-  if (name.empty()) name = block.tensor ? "temporary" : "scratch";
-  return {name, block.size_bytes, static_cast<std::int64_t>(record.address - block.address)};
+Buffer buffer_of(const Fault& fault, const BlockNames& names) {
+  const BlockRecord& block = fault.record.block;
+  const auto offset = static_cast<std::int64_t>(fault.record.address - block.address);
+  const std::string argument(block.name.data(), strnlen(block.name.data(), block.name.size()));
+  Buffer buffer{block.tensor ? "temporary" : "scratch", block.size_bytes, offset};
+  if (const auto named = names.find(block.serial); named != names.end()) {
+    buffer = named_buffer(named->second, block.size_bytes, offset);
+    if (buffer.step == fault.step) buffer.step = -1;
+  }
+  if (!argument.empty()) buffer.name = argument;
+  return buffer;
+}
+
+/// ": element 5, where the last is 4".
+std::string element_at(const Buffer& buffer) {
+  const auto width = static_cast<std::int64_t>(buffer.element_bytes);
+  const auto size = static_cast<std::int64_t>(buffer.size_bytes.value_or(0));
+  const std::int64_t offset = buffer.offset_bytes.value_or(0);
+  if (width == 0 || size < width) return "";
+  if (offset < 0) return fmt::format(": element {}", (offset + 1) / width - 1);
+  if (offset < size) return "";
+  return fmt::format(": element {}, where the last is {}", offset / width, size / width - 1);
 }
 
 std::string describe_signal(const FaultRecord& record) {
@@ -49,7 +65,7 @@ void explain_invalid_free(const FaultRecord& record, Finding& finding) {
   } else if (finding.buffer->offset_bytes == 0 && record.block.freed) {
     finding.message = fmt::format("freed {} a second time", describe_buffer(*finding.buffer));
   } else {
-    finding.message = fmt::format("freed an address {}", position_in(*finding.buffer));
+    finding.message = fmt::format("freed a pointer to {}", position_in(*finding.buffer));
   }
 }
 
@@ -78,25 +94,37 @@ bool is_redundant(const FaultRecord& record, const std::vector<Fault>& faults) {
 void add_ending(const Observation& seen, std::vector<Finding>& findings) {
   const bool explained = !seen.faults.empty() && seen.faults.back().record.last;
   const FaultKind last_kind = explained ? seen.faults.back().record.kind : FaultKind::signal;
-  if (seen.ending == Ending::timed_out) {
+  if (seen.process.ending == Ending::timed_out) {
     if (last_kind != FaultKind::stuck) findings.push_back({.kind = FindingKind::hang});
-    findings.back().message =
-        fmt::format("still running after {:.3g} s; if it is only slow, raise --timeout", seen.limits.timeout_seconds);
+    findings.back().message = fmt::format("still running after {:.3g} s; if it is only slow, raise --timeout",
+                                          seen.process.limits.timeout_seconds);
   }
-  if (seen.ending != Ending::died) return;
+  if (seen.process.ending != Ending::died) return;
   if (!explained)
     findings.push_back(
-        {.kind = FindingKind::crash, .message = "the process " + describe_wait_status(seen.wait_status)});
+        {.kind = FindingKind::crash, .message = "the process " + describe_wait_status(seen.process.wait_status)});
   if (last_kind == FaultKind::exit)
-    findings.back().message = "exit() was called: the process " + describe_wait_status(seen.wait_status);
+    findings.back().message = "exit() was called: the process " + describe_wait_status(seen.process.wait_status);
   if (findings.back().kind == FindingKind::crash || last_kind == FaultKind::invalid_free)
-    findings.back().message += last_words(seen.output_tail);
+    findings.back().message += describe_last_output(seen.process.output_tail);
 }
 
 }  // namespace
 
-std::string describe_buffer(const Buffer& buffer) {
+Buffer named_buffer(const NamedBlock& block, std::uint64_t size_bytes, std::int64_t offset_bytes) {
+  return {block.name, size_bytes, offset_bytes, block.role, block.element_bytes, block.step};
+}
+
+std::string buffer_name(const Buffer& buffer) {
+  const std::string role = buffer.role == BufferRole::input ? "input" : "output";
   std::string name = buffer.name;
+  if (buffer.role != BufferRole::other)
+    name = name.starts_with(role) ? "the " + name : fmt::format("the {} {}", role, name);
+  return buffer.step < 0 ? name : fmt::format("{} of step {}", name, buffer.step);
+}
+
+std::string describe_buffer(const Buffer& buffer) {
+  std::string name = buffer_name(buffer);
   if (name == "temporary") name = "a temporary tensor";
   if (name == "scratch") name = "a scratch buffer";
   if (const auto colon = name.find(':'); colon != std::string::npos)
@@ -108,20 +136,25 @@ std::string position_in(const Buffer& buffer) {
   const std::int64_t offset = buffer.offset_bytes.value_or(0);
   const auto size = static_cast<std::int64_t>(buffer.size_bytes.value_or(0));
   const auto bytes = [](std::int64_t count) { return counted(static_cast<std::uint64_t>(count), "byte"); };
-  if (offset < 0) return fmt::format("{} before the start of {}", bytes(-offset), describe_buffer(buffer));
-  if (offset >= size) return fmt::format("{} past the end of {}", bytes(offset - size), describe_buffer(buffer));
-  return fmt::format("{} into {}", bytes(offset), describe_buffer(buffer));
+  const std::string where = describe_buffer(buffer) + element_at(buffer);
+  if (offset < 0) return fmt::format("{} before the start of {}", bytes(-offset), where);
+  if (offset == size) return "the first byte past the end of " + where;
+  if (offset > size) return fmt::format("{} past the end of {}", bytes(offset - size), where);
+  if (buffer.element_bytes != 0)
+    return fmt::format("element {} of {}", offset / static_cast<std::int64_t>(buffer.element_bytes), where);
+  return fmt::format("byte {} of {}", offset, where);
 }
 
-Finding diagnose(const Fault& fault, const std::string& output_name) {
+Finding diagnose(const Fault& fault, const BlockNames& names) {
   const FaultRecord& record = fault.record;
   if (is_only_near_freed_block(record)) {
-    Fault wild{record, fault.stack};
+    Fault wild{.record = record, .stack = fault.stack, .step = fault.step};
     wild.record.block = {};
-    return diagnose(wild, "");
+    return diagnose(wild, {});
   }
-  Finding finding{.stack = fault.stack, .allocated_at = fault.allocated_at, .freed_at = fault.freed_at};
-  if (record.block.serial != 0) finding.buffer = buffer_of(record, output_name);
+  Finding finding{
+      .stack = fault.stack, .allocated_at = fault.allocated_at, .freed_at = fault.freed_at, .step = fault.step};
+  if (record.block.serial != 0) finding.buffer = buffer_of(fault, names);
   const bool wrote = record.access == Access::write;
   switch (record.kind) {
     case FaultKind::guard_page:
@@ -161,8 +194,7 @@ Finding diagnose(const Fault& fault, const std::string& output_name) {
 std::vector<Finding> diagnose(const Observation& seen) {
   std::vector<Finding> findings;
   for (const Fault& fault : seen.faults) {
-    const auto output = seen.output_names.find(fault.record.block.serial);
-    Finding finding = diagnose(fault, output == seen.output_names.end() ? "" : output->second);
+    Finding finding = diagnose(fault, seen.block_names);
     const bool repeated = std::any_of(findings.begin(), findings.end(), [&](const Finding& earlier) {
       if (earlier.kind != finding.kind) return false;
       return fault.record.kind == FaultKind::unset_use ||
@@ -172,8 +204,8 @@ std::vector<Finding> diagnose(const Observation& seen) {
   }
   add_ending(seen, findings);
   // After a fault on the GPU, LibTorch aborts at the next tensor that it frees.
-  if (seen.on_gpu && !findings.empty() && findings.back().kind == FindingKind::crash &&
-      seen.output_tail.find("CUDA error") != std::string::npos) {
+  if (seen.process.on_gpu && !findings.empty() && findings.back().kind == FindingKind::crash &&
+      seen.process.output_tail.find("CUDA error") != std::string::npos) {
     findings.back().kind = FindingKind::device_error;
   }
   return findings;
@@ -185,8 +217,9 @@ std::string describe_wait_status(int wait_status) {
 }
 
 std::string describe_ending(const Observation& seen, std::string_view when) {
-  return fmt::format("{} {}{}", seen.ending == Ending::died ? describe_wait_status(seen.wait_status) : "hung", when,
-                     last_words(seen.output_tail));
+  return fmt::format("{} {}{}",
+                     seen.process.ending == Ending::died ? describe_wait_status(seen.process.wait_status) : "hung",
+                     when, describe_last_output(seen.process.output_tail));
 }
 
 std::optional<Trouble> ended_from_outside(int wait_status) {
@@ -206,7 +239,7 @@ std::optional<Trouble> ended_from_outside(int wait_status) {
                  fmt::format("the worker {}, {}", describe_wait_status(wait_status), cause->second)};
 }
 
-std::string last_words(const std::string& output_tail) {
+std::string describe_last_output(const std::string& output_tail) {
   Words lines = split(trim(output_tail), '\n');
   if (lines.size() > 3) lines.erase(lines.begin(), lines.end() - 3);
   for (std::string& line : lines) line = abbreviate(line, 300);

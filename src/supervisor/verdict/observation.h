@@ -18,6 +18,7 @@ struct Fault {
   Stack stack;
   Stack allocated_at;
   Stack freed_at;
+  int step = -1;  ///< of a chain, when that is known
 };
 
 enum class Ending {
@@ -38,26 +39,40 @@ struct Limits {
   bool names_crashes = true;          ///< reading LibTorch's symbols takes a while
 };
 
-/// All that the supervisor saw of one case.
-struct Observation {
+/// How the process fared that ran a case.
+struct ProcessReport {
   Ending ending = Ending::finished;
   int wait_status = 0;
   Limits limits;
-  bool began = true;  ///< the process got through its own start, and began the case
+  bool began = true;  ///< it got through its own start, and began the case
   double seconds = 0;
-  bool alone = true;  ///< no other case ran in its process before it
+  bool alone = true;  ///< no other case ran in it before
   bool on_gpu = false;
   std::string malloc_library;
-  std::optional<Trouble> machine_limit;  ///< one that the process was at when it last faulted
-  std::vector<std::string> detectors;    ///< those that watched an operator
-  std::optional<Trouble> unproven;       ///< why their silence does not make a pass
+  std::optional<Trouble> machine_limit;  ///< one that it had reached when it last faulted
+  std::string output_tail;               ///< the end of what it printed
+};
+
+/// What the detector adds to the worker's own account of an operator call.
+struct DetectorReport {
+  std::vector<std::string> checks;  ///< those that watched the call
+  std::string summary;              ///< the detector in a few words, for people
+  std::optional<Trouble> unproven;  ///< why its silence does not make a pass
   std::vector<Finding> device_findings;
+  Squeeze failed_squeeze = Squeeze::none;  ///< the operator counts on the alignment that this takes away
+};
+
+/// By block serial.
+using BlockNames = std::map<std::uint64_t, NamedBlock>;
+
+/// All that the supervisor saw of one case.
+struct Observation {
+  ProcessReport process;
+  DetectorReport detector;
   Evidence evidence;
   std::vector<Fault> faults;
-  Squeeze failed_squeeze = Squeeze::none;             ///< the operator counts on the alignment that this takes away
-  std::map<std::uint64_t, std::string> output_names;  ///< by block serial
-  std::vector<Stack> leak_stacks;                     ///< one for each of the evidence's sites
-  std::string output_tail;                            ///< the end of what the process printed
+  BlockNames block_names;
+  std::vector<Stack> leak_stacks;  ///< one for each of the evidence's sites
 };
 
 }  // namespace memprobe

@@ -17,29 +17,32 @@ Trouble too_much_memory(std::uint64_t refused_bytes, const Limits& limits) {
 
 /// Why the process ended early, if the case is not to blame for that.
 std::optional<Trouble> obstacle_in_ending(const Observation& seen) {
-  if (seen.ending == Ending::over_memory)
-    return Trouble{Obstacle::over_budget,
-                   "it was stopped for using more than --max-memory, " + describe_size(seen.limits.max_memory_bytes)};
-  if (seen.ending == Ending::starved)
+  if (seen.process.ending == Ending::over_memory)
+    return Trouble{Obstacle::over_budget, "it was stopped for using more than --max-memory, " +
+                                              describe_size(seen.process.limits.max_memory_bytes)};
+  if (seen.process.ending == Ending::starved)
     return Trouble{
         Obstacle::busy_machine,
         fmt::format("the worker was suspended or starved of CPU for most of {:.0f} s, so it could neither finish nor "
                     "be called a hang",
-                    seen.seconds)};
+                    seen.process.seconds)};
   if (!seen.faults.empty() && seen.faults[0].record.kind == FaultKind::signal &&
       seen.faults[0].record.refused_bytes != 0) {
-    Trouble trouble = too_much_memory(seen.faults[0].record.refused_bytes, seen.limits);
+    Trouble trouble = too_much_memory(seen.faults[0].record.refused_bytes, seen.process.limits);
     trouble.reason += ", and the process crashed after it";
     return trouble;
   }
-  if (auto trouble = seen.ending == Ending::died ? ended_from_outside(seen.wait_status) : std::nullopt) return trouble;
-  if (!seen.began) return Trouble{Obstacle::failed, "the worker " + describe_ending(seen, "before the case began")};
-  if (seen.ending != Ending::died) return std::nullopt;
+  if (auto trouble = seen.process.ending == Ending::died ? ended_from_outside(seen.process.wait_status) : std::nullopt)
+    return trouble;
+  if (!seen.process.began)
+    return Trouble{Obstacle::failed, "the worker " + describe_ending(seen, "before the case began")};
+  if (seen.process.ending != Ending::died) return std::nullopt;
   if (!seen.faults.empty() && seen.faults.back().record.from_outside)
     return Trouble{Obstacle::busy_machine,
-                   "the worker " + describe_wait_status(seen.wait_status) + ", which another process sent"};
-  if (!seen.machine_limit) return std::nullopt;
-  return Trouble{seen.machine_limit->obstacle, seen.machine_limit->reason + last_words(seen.output_tail)};
+                   "the worker " + describe_wait_status(seen.process.wait_status) + ", which another process sent"};
+  if (!seen.process.machine_limit) return std::nullopt;
+  return Trouble{seen.process.machine_limit->obstacle,
+                 seen.process.machine_limit->reason + describe_last_output(seen.process.output_tail)};
 }
 
 /// Why the operator threw, if that is no refusal of its input.
@@ -51,10 +54,11 @@ std::optional<Trouble> obstacle_in_call(const Observation& seen) {
     return Trouble{Obstacle::failed, "this LibTorch or library was not built for the GPU: " + *evidence->device_error};
   if (!evidence->thrown) return std::nullopt;
   const auto& [message, out_of_memory] = *evidence->thrown;
-  if (seen.on_gpu && out_of_memory)
+  if (seen.process.on_gpu && out_of_memory)
     return Trouble{Obstacle::over_budget, "the GPU or the host ran out of memory: " + message};
-  if (out_of_memory || evidence->refused_bytes != 0) return too_much_memory(evidence->refused_bytes, seen.limits);
-  if (!message.ends_with(seen.on_gpu ? "from the 'CUDA' backend." : "from the 'CPU' backend.") ||
+  if (out_of_memory || evidence->refused_bytes != 0)
+    return too_much_memory(evidence->refused_bytes, seen.process.limits);
+  if (!message.ends_with(seen.process.on_gpu ? "from the 'CUDA' backend." : "from the 'CPU' backend.") ||
       message.find("'aten::") != std::string::npos)
     return std::nullopt;
   return Trouble{Obstacle::cannot_call,

@@ -73,17 +73,17 @@ Slot* Arena::carve(unsigned size_class) {
 
 bool Arena::is_large(unsigned size_class) const { return (page_bytes_ << size_class) > kKeptBytes; }
 
-void Arena::cool(Slot& slot, std::uintptr_t from) {
+void Arena::release_pages(Slot& slot, std::uintptr_t from) {
   if (from < slot.slack.end) madvise(bytes_at(from), slot.slack.end - from, MADV_DONTNEED);
-  slot.warm = false;
+  slot.resident = false;
 }
 
 Slot* Arena::take_slot(unsigned size_class) {
-  if (Slot* slot = warm_[size_class].pop()) return slot;
-  // Warm pages must not add to the peak, so they go as soon as other large ones are needed.
-  for (unsigned other = 0; is_large(size_class) && other < warm_.size(); ++other) {
-    while (Slot* slot = warm_[other].pop()) {
-      cool(*slot, slot->slack.begin);
+  if (Slot* slot = resident_[size_class].pop()) return slot;
+  // Resident pages of closed slots must not add to the peak, so they go as soon as other large ones are needed.
+  for (unsigned other = 0; is_large(size_class) && other < resident_.size(); ++other) {
+    while (Slot* slot = resident_[other].pop()) {
+      release_pages(*slot, slot->slack.begin);
       available_[other].push(*slot);
     }
   }
@@ -111,10 +111,11 @@ Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned c
   if (slot == nullptr) return nullptr;
 
   const std::uintptr_t first_page = align_up(slot->base, start_alignment);
-  const bool fresh_pages = is_large(slot->size_class) && !slot->warm;
-  if (slot->warm) cool(*slot, first_page == slot->slack.begin ? first_page + open_bytes : slot->slack.begin);
+  const bool fresh_pages = is_large(slot->size_class) && !slot->resident;
+  if (slot->resident)
+    release_pages(*slot, first_page == slot->slack.begin ? first_page + open_bytes : slot->slack.begin);
   if (mprotect(bytes_at(first_page), open_bytes, PROT_READ | PROT_WRITE) != 0) {
-    cool(*slot, slot->slack.begin);
+    release_pages(*slot, slot->slack.begin);
     available_[slot->size_class].push(*slot);
     return nullptr;
   }
@@ -128,17 +129,18 @@ Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned c
   return slot;
 }
 
-void Arena::retire(Slot& slot, bool keep_warm) {
+void Arena::retire(Slot& slot, bool keep_resident) {
   mprotect(bytes_at(slot.slack.begin), slot.slack.end - slot.slack.begin, PROT_NONE);
-  slot.warm = is_large(slot.size_class);
-  if (slot.warm && !keep_warm) cool(slot, slot.slack.begin);
+  slot.resident = is_large(slot.size_class);
+  if (slot.resident && !keep_resident) release_pages(slot, slot.slack.begin);
   quarantined_[slot.size_class].push(slot);
 }
 
 std::uint64_t Arena::end_quarantine() {
   close_opened_pages();
   for (std::size_t size_class = 0; size_class < quarantined_.size(); ++size_class) {
-    while (Slot* slot = quarantined_[size_class].pop()) (slot->warm ? warm_ : available_)[size_class].push(*slot);
+    while (Slot* slot = quarantined_[size_class].pop())
+      (slot->resident ? resident_ : available_)[size_class].push(*slot);
   }
   const std::uint64_t reused = reused_slots_;
   reused_slots_ = 0;

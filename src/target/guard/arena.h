@@ -21,7 +21,7 @@ struct Slot {
   BlockRecord block;
   Family family;
   const void* caller;
-  bool warm;  ///< its pages are closed, but still resident
+  bool resident;  ///< its pages are closed, but still resident
   Slot* next;
 };
 
@@ -39,8 +39,9 @@ class Arena {
   /// Opens pages for a block, paints its slack and fills it. Null when slots, address space or mappings have run out.
   Slot* place(const Allocation& allocation, Placement placement, unsigned char fill, unsigned char canary);
   /// Closes the block's pages. The slot stays out of use until `end_quarantine`, unless no other can be had.
-  /// With `keep_warm`, a large block's pages wait for the next run, which would otherwise have to fault them in again.
-  void retire(Slot& slot, bool keep_warm);
+  /// With `keep_resident`, a large block's pages wait for the next run, which would otherwise have to fault them in
+  /// again.
+  void retire(Slot& slot, bool keep_resident);
   /// Returns how many slots had to leave the quarantine early.
   std::uint64_t end_quarantine();
 
@@ -66,7 +67,7 @@ class Arena {
   void close_opened_pages();
   [[nodiscard]] bool is_large(unsigned size_class) const;
   /// Gives the pages of the block that the slot held back to the system, from `from` on.
-  static void cool(Slot& slot, std::uintptr_t from);
+  static void release_pages(Slot& slot, std::uintptr_t from);
 
   std::uintptr_t begin_ = 0;
   std::size_t size_bytes_ = 0;
@@ -75,7 +76,7 @@ class Arena {
   std::atomic<std::size_t> slot_count_ = 0;
   std::array<Queue, 64> available_{};
   std::array<Queue, 64> quarantined_{};
-  std::array<Queue, 64> warm_{};
+  std::array<Queue, 64> resident_{};
   std::uint64_t reused_slots_ = 0;
   std::array<std::uintptr_t, 4096> opened_pages_{};
   std::size_t opened_count_ = 0;

@@ -5,8 +5,10 @@
 #include <cstring>
 
 #include "memprobe/guard.h"
+#include "target/guard/fault_handler.h"
 #include "target/guard/guarded_heap.h"
 #include "target/guard/ledger.h"
+#include "target/guard/proof.h"
 
 namespace memprobe::guard {
 namespace {
@@ -102,6 +104,29 @@ void visit_ledger(void (*visit)(void*, const LedgerBlock&), void* context) {
   ledger.for_each(visit, context);
 }
 
+void report_faults_to(int socket) {
+  static constexpr HeapQueries kQueries{
+      .find_block = [](std::uintptr_t address, BlockRecord& record) { return heap.find_block(address, record); },
+      .open_page = [](std::uintptr_t address, bool writable) { return heap.open_page(address, writable); },
+      .address_being_freed = [] { return self.being_freed; },
+      .refused_bytes = [] { return refused_bytes.load(); }};
+  heap.set_fault_handler(report_heap_fault);
+  install_fault_handler(socket, &kQueries);
+}
+
+constexpr HeapApi kHeapApi{
+    .begin_run = begin_run,
+    .in_run = [] { return guarding_tensors.load(); },
+    .operator_runs = [](bool on) { guarding_malloc = on && guarding_tensors; },
+    .end_run = end_run,
+    .allocate_tensor =
+        [](std::size_t size_bytes) {
+          return allocate({.size_bytes = size_bytes, .alignment_bytes = kTensorAlignment, .tensor = true});
+        },
+    .set_argument = [](const char* name) { self.argument = name; },
+    .refused_bytes = [] { return refused_bytes.load(); },
+    .serial_of = serial_of};
+
 }  // namespace
 
 void* allocate(const Allocation& allocation) {
@@ -151,22 +176,10 @@ std::size_t usable_size(void* block) {
 }
 
 extern "C" [[gnu::visibility("default")]] const GuardApi memprobe_guard_api{
-    .heap = {.begin_run = begin_run,
-             .in_run = [] { return guarding_tensors.load(); },
-             .operator_runs = [](bool on) { guarding_malloc = on && guarding_tensors; },
-             .end_run = end_run,
-             .allocate_tensor =
-                 [](std::size_t size_bytes) {
-                   return allocate({.size_bytes = size_bytes, .alignment_bytes = kTensorAlignment, .tensor = true});
-                 },
-             .set_argument = [](const char* name) { self.argument = name; },
-             .refused_bytes = [] { return refused_bytes.load(); },
-             .serial_of = serial_of},
-    .set_fault_handler = [](FaultHandler handler) { heap.set_fault_handler(handler); },
+    .heap = kHeapApi,
+    .report_faults_to = report_faults_to,
+    .prove = [](const BlockSource* tensors) { return prove_heap(kHeapApi, read_faults, tensors); },
     .guard_loading = guard_loading,
-    .find_block = [](std::uintptr_t address, BlockRecord& record) { return heap.find_block(address, record); },
-    .open_page = [](std::uintptr_t address, bool writable) { return heap.open_page(address, writable); },
-    .address_being_freed = [] { return self.being_freed; },
     .begin_ledger = begin_ledger,
     .trace_ledger = [](bool on) { ledger.trace(on); },
     .live_bytes = [] { return ledger.live_bytes(); },

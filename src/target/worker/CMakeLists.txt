@@ -6,7 +6,7 @@ target_compile_options(memprobe_reference PRIVATE -O3)
 memprobe_sources(sources .)
 list(FILTER sources EXCLUDE REGEX "/reference/[^/]*$|/cuda/(cuda_gpu|without_cuda).cpp$")
 add_executable(memprobe-worker ${sources})
-target_link_libraries(memprobe-worker PRIVATE memprobe_reference)
+target_link_libraries(memprobe-worker PRIVATE memprobe_reference memprobe_fault_handler)
 target_include_directories(memprobe-worker SYSTEM PRIVATE ${xxhash_INCLUDE_DIRS})
 # A LibTorch may need a newer C++ runtime than the system's, so the worker keeps its own to itself.
 target_link_options(memprobe-worker PRIVATE ${MEMPROBE_PRIVATE_RUNTIME})

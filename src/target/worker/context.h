@@ -3,17 +3,15 @@
 #include <functional>
 
 #include "memprobe/evidence.h"
-#include "memprobe/guard.h"
 #include "target/worker/cuda/gpu.h"
+#include "target/worker/heaps/heap.h"
 #include "target/worker/libtorch.h"
 
 namespace memprobe {
 
 /// What a child has at hand to run a case.
 struct Context {
-  HeapWatch watch = HeapWatch::none;
-  const HeapApi* heap = nullptr;    ///< null when nothing watches
-  const GuardApi* guard = nullptr;  ///< null without the guard heap
+  Heap heap;
   const LibTorch* torch = nullptr;  ///< null for work that needs none
   std::function<void(const Message&)> send;
   Gpu* gpu = nullptr;           ///< null on the CPU

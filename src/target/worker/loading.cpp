@@ -8,8 +8,6 @@
 
 #include "common/base/errors.h"
 #include "common/base/text.h"
-#include "target/worker/heaps/asan_heap.h"
-#include "target/worker/heaps/valgrind_heap.h"
 #include "target/worker/libtorch.h"
 
 namespace memprobe {
@@ -56,13 +54,13 @@ class ExtensionLoader {
 
   /// Returns the loader's complaint, if it has one.
   std::string load(const Extension& extension, int scope) {
-    const bool guarded = extension.from_user && loaded_.guard != nullptr;
-    const bool instrumented = extension.instrumented && setup_.watch == HeapWatch::asan;
+    const bool guarded = extension.from_user && loaded_.heap.guard != nullptr;
+    const bool instrumented = extension.instrumented && loaded_.heap.needs_instrumentation;
     auto digests = instrumented ? kernel_digests(torch_) : std::map<std::string, std::uint64_t>();
     const Words names = extension.from_user ? torch_.operator_names() : Words();
-    if (guarded) loaded_.guard->guard_loading(true);
+    if (guarded) loaded_.heap.guard->guard_loading(true);
     const bool opened = dlopen(extension.path.c_str(), RTLD_NOW | scope) != nullptr;
-    if (guarded) loaded_.guard->guard_loading(false);
+    if (guarded) loaded_.heap.guard->guard_loading(false);
     if (!opened) return dlerror();
     if (extension.from_user) note_new_operators({names.begin(), names.end()});
     if (!instrumented) return "";
@@ -107,22 +105,14 @@ Words Loaded::idle_libraries() const {
 
 void Loaded::require_watched(const Program& program) const {
   const auto is_instrumented = [&](const Call& call) { return instrumented_operators.contains(call.schema.name); };
-  if (setup.watch != HeapWatch::asan || std::any_of(program.calls.begin(), program.calls.end(), is_instrumented))
-    return;
+  if (!heap.needs_instrumentation || std::any_of(program.calls.begin(), program.calls.end(), is_instrumented)) return;
   throw CannotCheck(Obstacle::detector_failed,
                     program.calls.at(0).schema.name +
                         " does not come from a library built with -fsanitize=address, so ASan cannot see its accesses");
 }
 
 Loaded load(const WorkerSetup& setup) {
-  Loaded loaded{.setup = setup};
-  if (setup.watch == HeapWatch::guard) {
-    loaded.guard = static_cast<const GuardApi*>(dlsym(RTLD_DEFAULT, kGuardSymbol));
-    if (loaded.guard == nullptr) throw CannotCheck(Obstacle::detector_failed, "the guard heap was not preloaded");
-    loaded.heap = &loaded.guard->heap;
-  }
-  if (setup.watch == HeapWatch::valgrind) loaded.heap = &start_valgrind_heap();
-  if (setup.watch == HeapWatch::asan) loaded.heap = &start_asan_heap();
+  Loaded loaded{setup, start_heap(setup.watch)};
   for (const Library& library : setup.libraries) {
     if (dlopen(library.path.c_str(), RTLD_LAZY | (library.global ? RTLD_GLOBAL : RTLD_LOCAL)) == nullptr)
       throw CannotCheck(Obstacle::broken_torch, "torch " + setup.torch_version + " is broken: " + quote(library.path) +
@@ -134,7 +124,7 @@ Loaded load(const WorkerSetup& setup) {
   loaded.adapter = static_cast<const adapter::Api*>(dlsym(adapter, adapter::kSymbol));
   if (loaded.adapter == nullptr) throw CannotCheck(setup.adapter + " is not a memprobe adapter");
   ExtensionLoader(loaded).load_all();
-  if (loaded.heap != nullptr) loaded.adapter->use_allocator(loaded.heap->allocate_tensor);
+  if (loaded.heap.api != nullptr) loaded.adapter->use_allocator(loaded.heap.api->allocate_tensor);
   return loaded;
 }
 

@@ -4,16 +4,15 @@
 #include <string>
 
 #include "memprobe/adapter.h"
-#include "memprobe/guard.h"
 #include "memprobe/request.h"
+#include "target/worker/heaps/heap.h"
 
 namespace memprobe {
 
 /// What the worker has set up before it forks.
 struct Loaded {
   WorkerSetup setup;
-  const HeapApi* heap = nullptr;
-  const GuardApi* guard = nullptr;
+  Heap heap;
   const adapter::Api* adapter = nullptr;
   std::set<std::string> instrumented_operators;
   std::vector<std::string> user_operators;  ///< those that the `--load` libraries defined

@@ -17,11 +17,11 @@
 #include "common/base/loaded_malloc.h"
 #include "common/protocol/channel.h"
 #include "common/protocol/wire.h"
+#include "target/guard/fault_handler.h"
 #include "target/worker/allocators/allocators.h"
 #include "target/worker/allocators/page_lock.h"
 #include "target/worker/cuda/gpu_memory.h"
-#include "target/worker/fault_handler.h"
-#include "target/worker/heaps/detector_proof.h"
+#include "target/worker/heaps/proofs.h"
 #include "target/worker/leak/leak_run.h"
 #include "target/worker/loading.h"
 #include "target/worker/operator/checked_run.h"
@@ -39,7 +39,7 @@ class Server {
   Evidence answer(const Request& request) {
     if (!std::holds_alternative<DescribeRequest>(request)) {
       if (setup_.gpu >= 0 && !gpu_) start_gpu();
-      if (std::holds_alternative<OperatorRequest>(request) && context_.heap != nullptr && !heap_proven_) {
+      if (std::holds_alternative<OperatorRequest>(request) && context_.heap.api != nullptr && !heap_proven_) {
         prove_heap_watch(context_);
         heap_proven_ = true;
       }
@@ -111,10 +111,13 @@ Trouble trouble_in_flight() {
 [[noreturn]] void serve(const Loaded& loaded, ChildSockets sockets) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   Channel channel(std::move(sockets[0]));
-  install_fault_handler(sockets[1].get(), loaded.guard);
+  if (loaded.heap.guard != nullptr) {
+    loaded.heap.guard->report_faults_to(sockets[1].get());
+  } else {
+    install_fault_handler(sockets[1].get(), nullptr);
+  }
   const auto torch = loaded.adapter != nullptr ? std::optional(LibTorch(*loaded.adapter)) : std::nullopt;
-  const Context context{loaded.setup.watch, loaded.heap, loaded.guard, torch ? &*torch : nullptr,
-                        [&, self = getpid()](const Message& message) {
+  const Context context{loaded.heap, torch ? &*torch : nullptr, [&, self = getpid()](const Message& message) {
                           if (getpid() != self || !channel.send(encode(message))) _exit(EXIT_FAILURE);
                         }};
   on_refused_thread(context.send);
@@ -131,7 +134,7 @@ Trouble trouble_in_flight() {
 }
 
 /// No core dumps for faults that are looked for, and first in line when the machine runs out of memory.
-void make_expendable() {
+void limit_damage_of_a_crash() {
   const rlimit no_core{0, 0};
   setrlimit(RLIMIT_CORE, &no_core);
   const UniqueFd score(open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC));
@@ -163,7 +166,7 @@ int run(const char* socket_name) {
     std::fputs("memprobe starts this program itself; run memprobe --help\n", stderr);
     return 2;
   }
-  make_expendable();
+  limit_damage_of_a_crash();
   unsetenv("LD_PRELOAD");  // programs that an operator starts are not under test
   const auto tell = [&](const Trouble& trouble) { static_cast<void>(control.send(encode(trouble))); };
   on_refused_thread(tell);

@@ -15,7 +15,9 @@ std::string log_of(const Words& lines) {
   return "========= COMPUTE-SANITIZER\n========= " + join(lines, "\n========= ") + "\n";
 }
 
-SanitizerLog parse(const Words& lines) { return parse_sanitizer_log(log_of(lines), {{0x7f0000000000, "self"}}); }
+SanitizerLog parse(const Words& lines) {
+  return parse_sanitizer_log(log_of(lines), {{0x7f0000000000, {.name = "self"}}});
+}
 
 Words cuda11() {
   return {"Invalid __global__ read of size 4 bytes",
@@ -63,9 +65,10 @@ TEST(SanitizerLog, EveryLayoutGivesTheKernelTheThreadAndTheArgument) {
     ASSERT_EQ(log.findings.size(), 1U);
     const Finding& finding = log.findings[0];
     EXPECT_EQ(finding.kind, FindingKind::out_of_bounds_read);
-    EXPECT_EQ(finding.message,
-              "Invalid __global__ read of size 4 bytes, 0 bytes past the end of self (1600 bytes), by thread (3,0,0) "
-              "in block (1,2,0)");
+    EXPECT_EQ(
+        finding.message,
+        "Invalid __global__ read of size 4 bytes, the first byte past the end of self (1600 bytes), by thread (3,0,0) "
+        "in block (1,2,0)");
     ASSERT_EQ(finding.stack.size(), 2U);
     EXPECT_EQ(finding.stack[0].function, "ops::gather<float>");
     EXPECT_EQ(finding.stack[0].file, "/src/gather.cu");

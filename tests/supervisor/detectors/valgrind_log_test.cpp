@@ -17,7 +17,7 @@ std::string xml_error(const std::string& kind, const std::string& place, const s
 }
 
 std::string message_of(const std::string& log) {
-  return diagnose(Fault{parse_valgrind_log(log).faults.at(0)}, "").message;
+  return diagnose(Fault{parse_valgrind_log(log).faults.at(0)}, {}).message;
 }
 
 TEST(ValgrindLog, ABranchInLibTorchOnItsCallersStackIsNoFault) {

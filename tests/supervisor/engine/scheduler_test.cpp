@@ -8,7 +8,8 @@
 #include <map>
 #include <set>
 
-#include "supervisor/detectors/detectors.h"
+#include "supervisor/detectors/table.h"
+#include "supervisor/probes/op/operator_judge.h"
 
 namespace memprobe {
 namespace {
@@ -30,9 +31,9 @@ struct Asked {
   [[nodiscard]] bool aligned() const { return request.tensor_alignment_bytes == 64; }
 };
 
-Observation clean() { return {.detectors = {"fake"}, .evidence = OperatorEvidence{}}; }
+Observation clean() { return {.detector = {{"fake"}}, .evidence = OperatorEvidence{}}; }
 Observation crashed() {
-  return {.ending = Ending::died, .wait_status = SIGSEGV, .faults = {{{.signal = SIGSEGV, .last = true}}}};
+  return {.process = {.ending = Ending::died, .wait_status = SIGSEGV}, .faults = {{{.signal = SIGSEGV, .last = true}}}};
 }
 Observation troubled(Obstacle obstacle) { return {.evidence = Trouble{obstacle, "trouble"}}; }
 
@@ -61,8 +62,8 @@ class FakeRunner final : public CaseRunner {
     asked.push_back({request.program.seed, request, alone, attempt.without_tool, attempt.limits.timeout_seconds,
                      attempts_[request.program.seed]++});
     Observation seen = behaviour_(asked.back());
-    seen.alone = alone;
-    if (seen.ending != Ending::finished) drop_process(next.key());
+    seen.process.alone = alone;
+    if (seen.process.ending != Ending::finished) drop_process(next.key());
     return {{next.key(), std::move(seen)}};
   }
 
@@ -79,12 +80,12 @@ class FakeRunner final : public CaseRunner {
 };
 
 Case numbered(std::uint64_t number) {
-  return {.probe = "op",
-          .title = std::to_string(number),
-          .words = {std::to_string(number)},
-          .work = OperatorRequest{{.seed = number}},
+  return {
+      .label = {.title = std::to_string(number), .words = {std::to_string(number)}},
+      .work = OperatorRequest{{.seed = number}},
+      .family = {
           .vary = [](Random& random) { return numbered(100 + random.index(1'000'000)); },
-          .smaller = [number] { return number > 100 ? std::vector{numbered(number / 2 | 1U)} : std::vector<Case>(); }};
+          .smaller = [number] { return number > 100 ? std::vector{numbered(number / 2 | 1U)} : std::vector<Case>(); }}};
 }
 
 class Engine : public testing::Test {
@@ -93,7 +94,7 @@ class Engine : public testing::Test {
     std::vector<Case> cases;
     for (std::uint64_t number = 0; number < case_count; ++number) cases.push_back(numbered(number));
     std::vector<Result> results;
-    Scheduler(runner.emplace(lanes, behaviour), *detector, options, settings)
+    Scheduler(runner.emplace(lanes, behaviour), judge_operator, *detector, settings)
         .run(
             cases, [](std::size_t done, std::size_t total) { EXPECT_LE(done, total); },
             [&](Outcome outcome) { results.push_back(std::move(outcome.result)); });
@@ -107,8 +108,8 @@ class Engine : public testing::Test {
     return all;
   }
 
-  std::unique_ptr<Detector> detector = make_guard_detector();
-  RunOptions options;
+  std::unique_ptr<Detector> detector = make_detector({});
+
   Settings settings;
   std::optional<FakeRunner> runner;
 };
@@ -170,7 +171,7 @@ TEST_F(Engine, ACrashThatCouldNotBeTriedAlignedIsNoPass) {
 }
 
 TEST_F(Engine, ADetectorThatAlignsAsLibTorchDoesNeedsOneRun) {
-  detector = make_valgrind_detector();
+  detector = make_detector({.sanitizer = Sanitizer::valgrind});
   EXPECT_EQ(run(1, [](const Asked&) { return crashed(); })[0].status, Status::fail);
   EXPECT_EQ(runner->asked.size(), 1U);
 }
@@ -184,13 +185,13 @@ TEST_F(Engine, ACrashUnderSqueezedBlocksIsANoteButABusyMachineIsNot) {
     })[0];
   };
   EXPECT_THAT(when_squeezed(crashed()).notes, Contains(HasSubstr("counts on the alignment")));
-  EXPECT_EQ(when_squeezed({.ending = Ending::starved}).obstacle, Obstacle::busy_machine);
+  EXPECT_EQ(when_squeezed({.process = {.ending = Ending::starved}}).obstacle, Obstacle::busy_machine);
 }
 
 TEST_F(Engine, WithoutItsSanitizerAGpuCaseCanFailButNotPass) {
-  detector = make_compute_sanitizer(SanitizerTool::memcheck);
+  detector = make_detector({.gpu = 0});
   const auto results = run(2, [](const Asked& asked) {
-    if (!asked.without_tool) return Observation{.unproven = Trouble{Obstacle::detector_failed, "blind"}};
+    if (!asked.without_tool) return Observation{.detector = {.unproven = Trouble{Obstacle::detector_failed, "blind"}}};
     return asked.number == 0 ? clean() : crashed();
   });
   EXPECT_THAT(statuses(results), ElementsAre(Status::error, Status::fail));
@@ -198,7 +199,7 @@ TEST_F(Engine, WithoutItsSanitizerAGpuCaseCanFailButNotPass) {
 }
 
 TEST_F(Engine, ASweepSkipsWhatIsOverItsBudgetAndNotWhatFailedToRun) {
-  options.sweep = 30;
+  settings.sweep = 30;
   for (const auto& [obstacle, status] :
        {std::pair{Obstacle::over_budget, Status::skip}, {Obstacle::failed, Status::error}}) {
     const auto all = statuses(run(
@@ -208,7 +209,7 @@ TEST_F(Engine, ASweepSkipsWhatIsOverItsBudgetAndNotWhatFailedToRun) {
 }
 
 TEST_F(Engine, ASweepFoldsAndShrinksAlikeOnAnyNumberOfLanes) {
-  options.sweep = 100;
+  settings.sweep = 100;
   const auto titles = [&](std::size_t lanes) {
     Words all;
     for (const Result& result : run(
@@ -226,9 +227,9 @@ TEST_F(Engine, ASweepFoldsAndShrinksAlikeOnAnyNumberOfLanes) {
 }
 
 TEST_F(Engine, OnlyTheFirstSlowVariationsGetTheFullTimeout) {
-  options.sweep = 6;
+  settings.sweep = 6;
   const auto results = run(1, [](const Asked& asked) {
-    return asked.timeout_seconds < 5 ? Observation{.ending = Ending::timed_out} : clean();
+    return asked.timeout_seconds < 5 ? Observation{.process = {.ending = Ending::timed_out}} : clean();
   });
   using enum Status;
   EXPECT_THAT(statuses(results), ElementsAre(pass, pass, pass, skip, skip, skip));

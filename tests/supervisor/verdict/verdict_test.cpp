@@ -1,6 +1,6 @@
 // From what the supervisor saw to a verdict, with plain values and no process.
 
-#include "supervisor/probes/verdict.h"
+#include "supervisor/verdict/judge.h"
 
 #include <gmock/gmock.h>
 #include <sys/wait.h>
@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "supervisor/probes/align/align.h"
+#include "supervisor/probes/op/operator_judge.h"
 #include "supervisor/report/tally.h"
 #include "supervisor/verdict/cause.h"
 #include "supervisor/verdict/diagnose.h"
@@ -28,19 +29,35 @@ Fault access(Access how, std::int64_t offset, std::array<char, 62> name = {"inpu
 
 Result verdict(const Observation& seen, const Settings& settings = {}, Origin origin = Origin::user,
                bool known_valid = false) {
-  return judge({.work = OperatorRequest{}, .origin = origin, .known_valid = known_valid}, seen, settings);
+  return judge({.work = OperatorRequest{}, .rules = {.origin = origin, .known_valid = known_valid}}, seen,
+               judge_operator, settings);
 }
 
 TEST(Diagnose, ReadPastEndNamesTheInputAndTheDistance) {
-  const Finding finding = diagnose(access(Access::read, 260), "");
+  const Finding finding = diagnose(access(Access::read, 260), {});
   EXPECT_EQ(finding.kind, FindingKind::out_of_bounds_read);
   EXPECT_EQ(finding.message, "read 4 bytes past the end of input (256 bytes)");
   EXPECT_EQ(finding.buffer.value().offset_bytes, 260);
 }
 
+TEST(Diagnose, TheFirstBytePastTheEndIsCalledThatAndGetsItsElement) {
+  EXPECT_EQ(diagnose(access(Access::read, 256, {"_0"}), {{1, {1, "_0", BufferRole::input, 8}}}).message,
+            "read the first byte past the end of the input _0 (256 bytes): element 32, where the last is 31");
+  EXPECT_EQ(diagnose(access(Access::read, 256, {}), {{1, {1, "_0", BufferRole::output, 8}}}).message,
+            "read the first byte past the end of the output _0 (256 bytes): element 32, where the last is 31");
+}
+
+TEST(Diagnose, ABufferFromAnEarlierStepSaysSo) {
+  Fault fault = access(Access::read, 260, {});
+  fault.step = 1;
+  EXPECT_THAT(diagnose(fault, {{1, {1, "output", BufferRole::output, 4, 0}}}).message,
+              HasSubstr("the output of step 0 (256"));
+  EXPECT_THAT(diagnose(fault, {{1, {1, "output", BufferRole::output, 4, 1}}}).message, HasSubstr("the output (256"));
+}
+
 TEST(Diagnose, WriteBeforeStartHasANegativeOffsetAndTakesTheOutputsName) {
-  const Finding finding = diagnose(access(Access::write, -8, {}), "values");
-  EXPECT_EQ(finding.message, "wrote 8 bytes before the start of values (256 bytes)");
+  const Finding finding = diagnose(access(Access::write, -8, {}), {{1, {1, "values", BufferRole::output, 4}}});
+  EXPECT_EQ(finding.message, "wrote 8 bytes before the start of the output values (256 bytes): element -2");
   EXPECT_EQ(finding.buffer.value().offset_bytes, -8);
 }
 
@@ -61,8 +78,9 @@ TEST(Verdict, ThePlusEqualsOfAnIgnoredReadIsNoSecondFinding) {
 }
 
 TEST(Verdict, ExitIsACrashAndSigkillIsAnError) {
-  EXPECT_EQ(verdict({.ending = Ending::died, .wait_status = W_EXITCODE(0, 0)}).findings.at(0).kind, FindingKind::crash);
-  const Result killed = verdict({.ending = Ending::died, .wait_status = SIGKILL});
+  EXPECT_EQ(verdict({.process = {.ending = Ending::died, .wait_status = W_EXITCODE(0, 0)}}).findings.at(0).kind,
+            FindingKind::crash);
+  const Result killed = verdict({.process = {.ending = Ending::died, .wait_status = SIGKILL}});
   EXPECT_EQ(killed.status, Status::error);
   EXPECT_TRUE(killed.findings.empty());
 }
@@ -77,22 +95,23 @@ TEST(Verdict, WhatAnExceptionMeansDependsOnWhoChoseTheInput) {
 
 TEST(Verdict, NoEvidenceIsNoPass) {
   EXPECT_EQ(verdict({}).status, Status::error);
-  EXPECT_EQ(verdict({.ending = Ending::stopped}, {}, Origin::variation).status, Status::error);
-  EXPECT_EQ(verdict({.unproven = Trouble{}, .evidence = OperatorEvidence{}}).status, Status::error);
+  EXPECT_EQ(verdict({.process = {.ending = Ending::stopped}}, {}, Origin::variation).status, Status::error);
+  EXPECT_EQ(verdict({.detector = {.unproven = Trouble{}}, .evidence = OperatorEvidence{}}).status, Status::error);
 }
 
 TEST(Verdict, WhatTheMachineDidIsNoFinding) {
   const Fault sent{{.signal = SIGSEGV, .from_outside = true, .last = true}};
   const Fault cpu_limit{{.kind = FaultKind::stuck, .signal = SIGXCPU, .last = true}};
-  for (const Observation& seen : {Observation{.ending = Ending::starved},
-                                  {.ending = Ending::died, .wait_status = SIGTERM},
-                                  {.ending = Ending::died, .wait_status = SIGSEGV, .faults = {sent}},
-                                  {.ending = Ending::died, .wait_status = SIGXCPU, .faults = {cpu_limit}}}) {
+  for (const Observation& seen :
+       {Observation{.process = {.ending = Ending::starved}},
+        {.process = {.ending = Ending::died, .wait_status = SIGTERM}},
+        {.process = {.ending = Ending::died, .wait_status = SIGSEGV}, .faults = {sent}},
+        {.process = {.ending = Ending::died, .wait_status = SIGXCPU}, .faults = {cpu_limit}}}) {
     const Result result = verdict(seen, {}, Origin::variation);
     EXPECT_EQ(result.status, Status::error) << result.reason;
     EXPECT_EQ(result.obstacle, Obstacle::busy_machine);
   }
-  EXPECT_EQ(verdict({.ending = Ending::timed_out, .began = false}).status, Status::error);
+  EXPECT_EQ(verdict({.process = {.ending = Ending::timed_out, .began = false}}).status, Status::error);
 }
 
 TEST(Obstacles, AVariationIsSkippedOnlyOverItsBudgetOrWhereItDoesNotApply) {
@@ -118,7 +137,7 @@ TEST(Diagnose, AnAccessThatMissesAFreedBlockIsNotAboutThatBlock) {
     Fault fault = access(Access::read, offset);
     fault.record.block.freed = true;
     fault.freed_at = {{"release"}};
-    return diagnose(fault, "");
+    return diagnose(fault, {});
   };
   EXPECT_EQ(near_freed(255).kind, FindingKind::use_after_free);
   for (const std::int64_t offset : {-4096, 1 << 20}) {
@@ -140,7 +159,7 @@ TEST(Verdict, AnExpectationNeverTurnsAnErrorGreen) {
 TEST(Align, TheFindingSaysWhetherTheStandardAllowsIt) {
   const auto message = [](Allocator allocator, std::uint64_t size_bytes) {
     Result result;
-    judge_align({allocator, size_bytes, 16, 10}, {10, 5, 8, 8}, result);
+    judge_align(AlignRequest{allocator, size_bytes, 16, 10}, {.evidence = AlignEvidence{10, 5, 8, 8}}, result);
     return result.findings.at(0).message;
   };
   EXPECT_THAT(message(Allocator::malloc, 8), HasSubstr("allows this since C23"));

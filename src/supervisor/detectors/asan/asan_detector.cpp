@@ -1,9 +1,10 @@
+#include "supervisor/detectors/asan/asan_detector.h"
+
 #include <sys/utsname.h>
 
 #include <algorithm>
 
 #include "common/base/errors.h"
-#include "supervisor/detectors/detectors.h"
 
 namespace memprobe {
 namespace {
@@ -32,13 +33,14 @@ class AsanDetector final : public Detector {
  public:
   AsanDetector()
       : Detector({.checks = {"asan", "fill-pattern", "input-hash"},
+                  .summary = "ASan",
                   .slowdown = 3,
                   .allowance_bytes = 1024 * kMiB,
                   .memory_overhead = 0.25,
                   .runs_asan_code = true}) {}
 
   void watch_calls(WorkerSpec& spec, TorchEnvironment& torch) override {
-    spec.setup.watch = HeapWatch::asan;
+    spec.setup.watch = Sanitizer::asan;
     preload_runtime(spec, torch);
   }
 
@@ -52,9 +54,9 @@ class AsanDetector final : public Detector {
   /// ASan ends a call at its fault, so this lets the call finish once, to learn which output the tensor becomes.
   [[nodiscard]] std::optional<Attempt> follow_up(const Attempt& first, const Observation& seen,
                                                  int done) const override {
-    if (done != 0 || seen.faults.empty() || !seen.alone) return std::nullopt;
+    if (done != 0 || seen.faults.empty() || !seen.process.alone) return std::nullopt;
     const BlockRecord& block = seen.faults[0].record.block;
-    if (!block.tensor || block.freed || block.name[0] != 0 || seen.output_names.contains(block.serial))
+    if (!block.tensor || block.freed || block.name[0] != 0 || seen.block_names.contains(block.serial))
       return std::nullopt;
     Attempt spared = first;
     std::get<OperatorRequest>(spared.work).spared_serial = block.serial;
@@ -62,13 +64,14 @@ class AsanDetector final : public Detector {
   }
 
   void merge(const Attempt& /*follow_up*/, Observation&& more, Observation& seen) const override {
-    seen.output_names.merge(more.output_names);
+    seen.block_names.merge(more.block_names);
   }
 
  private:
   /// What ASan prints about a bad free is the end of its legend, and says nothing that the finding does not.
   void read_log(const WorkerHandle& /*worker*/, Observation& seen) const override {
-    if (!seen.faults.empty() && seen.faults.back().record.kind == FaultKind::invalid_free) seen.output_tail.clear();
+    if (!seen.faults.empty() && seen.faults.back().record.kind == FaultKind::invalid_free)
+      seen.process.output_tail.clear();
   }
 
   void preload_runtime(WorkerSpec& spec, TorchEnvironment& torch) {
@@ -95,6 +98,6 @@ class AsanDetector final : public Detector {
 
 }  // namespace
 
-std::unique_ptr<Detector> make_asan_detector() { return std::make_unique<AsanDetector>(); }
+std::unique_ptr<Detector> make_asan_detector(const Settings& /*settings*/) { return std::make_unique<AsanDetector>(); }
 
 }  // namespace memprobe

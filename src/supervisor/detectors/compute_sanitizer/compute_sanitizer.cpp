@@ -1,10 +1,11 @@
+#include "supervisor/detectors/compute_sanitizer/compute_sanitizer.h"
+
 // The detectors for a GPU: NVIDIA's compute-sanitizer, and the weaker checks that need no tool.
 
 #include <fmt/format.h>
 
 #include "common/base/names.h"
 #include "supervisor/detectors/compute_sanitizer/sanitizer_task.h"
-#include "supervisor/detectors/detectors.h"
 
 namespace memprobe {
 namespace {
@@ -45,6 +46,7 @@ class GuardBandDetector : public Detector {
   /// Kernels are loaded on first use. The allowance is for the driver, NVIDIA's libraries and their kernels.
   explicit GuardBandDetector(std::size_t batch_size = 1)
       : Detector({.checks = {"guard-bands", "device-errors", "input-hash"},
+                  .summary = "guard bands",
                   .slowdown = 12,
                   .allowance_bytes = 8192 * kMiB,
                   .slow_to_start = true,
@@ -93,23 +95,25 @@ class ComputeSanitizer final : public GuardBandDetector {
   /// Where the sanitizer cannot vouch for a case, the weaker checks may still find a fault, but cannot give a pass.
   [[nodiscard]] std::optional<Attempt> follow_up(const Attempt& first, const Observation& seen,
                                                  int done) const override {
-    if (done != 0 || !seen.unproven) return std::nullopt;
+    if (done != 0 || !seen.detector.unproven) return std::nullopt;
     Attempt weaker = first;
     weaker.without_tool = true;
     return weaker;
   }
 
   void merge(const Attempt& /*follow_up*/, Observation&& more, Observation& seen) const override {
-    more.unproven = {
+    more.detector.unproven = {
         Obstacle::detector_failed,
         "the weaker checks (guard bands, device errors, the judge) found nothing; give --sanitizer none to accept them "
         "alone. " +
-            seen.unproven->reason};
+            seen.detector.unproven->reason};
     seen = std::move(more);
   }
 
  private:
-  [[nodiscard]] SanitizerTool tool_of(const Attempt& attempt) const { return attempt.planned->tool.value_or(tool_); }
+  [[nodiscard]] SanitizerTool tool_of(const Attempt& attempt) const {
+    return attempt.planned->launch.tool.value_or(tool_);
+  }
 
   [[nodiscard]] bool can_join(const Attempt& attempt, SanitizerTool tool) const {
     return std::holds_alternative<OperatorRequest>(attempt.work) && !attempt.fresh_process && !attempt.without_tool &&
@@ -122,9 +126,11 @@ class ComputeSanitizer final : public GuardBandDetector {
 
 }  // namespace
 
-std::unique_ptr<Detector> make_guard_band_detector() { return std::make_unique<GuardBandDetector>(); }
-std::unique_ptr<Detector> make_compute_sanitizer(SanitizerTool tool) {
-  return std::make_unique<ComputeSanitizer>(tool);
+std::unique_ptr<Detector> make_guard_band_detector(const Settings& /*settings*/) {
+  return std::make_unique<GuardBandDetector>();
+}
+std::unique_ptr<Detector> make_compute_sanitizer(const Settings& settings) {
+  return std::make_unique<ComputeSanitizer>(settings.tool);
 }
 
 }  // namespace memprobe

@@ -128,8 +128,7 @@ std::optional<FindingKind> kind_of(const Record& record, std::string_view detail
   return std::nullopt;
 }
 
-Finding finding_of(const Record& record, FindingKind kind, const std::string& details,
-                   const std::map<std::uint64_t, std::string>& names) {
+Finding finding_of(const Record& record, FindingKind kind, const std::string& details, const BlockNames& names) {
   Finding finding{.kind = kind,
                   .message = record.headline.substr(0, record.headline.find(" access at ")),
                   .stack = stack_of(record)};
@@ -144,7 +143,8 @@ Finding finding_of(const Record& record, FindingKind kind, const std::string& de
   const auto size = number_after(after(details, "allocation at "), "of size ");
   if (address && start && size) {
     const auto name = names.find(static_cast<std::uint64_t>(*start));
-    finding.buffer = Buffer{name == names.end() ? "temporary" : name->second, *size, *address - *start};
+    finding.buffer = named_buffer(name == names.end() ? NamedBlock{.name = "temporary"} : name->second,
+                                  static_cast<std::uint64_t>(*size), *address - *start);
     finding.message += ", " + position_in(*finding.buffer);
   } else if (address) {
     finding.message += fmt::format(", at {:#x}", *address);
@@ -173,7 +173,7 @@ bool take_status_line(const std::string& headline, SanitizerLog& log, std::int64
 
 }  // namespace
 
-SanitizerLog parse_sanitizer_log(std::string_view text, const std::map<std::uint64_t, std::string>& buffer_names) {
+SanitizerLog parse_sanitizer_log(std::string_view text, const BlockNames& buffer_names) {
   SanitizerLog log;
   std::int64_t errors = 0;
   std::int64_t proofs = 0;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "memprobe/finding.h"
+#include "supervisor/verdict/observation.h"
 
 namespace memprobe {
 
@@ -22,6 +23,6 @@ struct SanitizerLog {
 };
 
 /// `buffer_names` are by the address at which a device allocation starts.
-SanitizerLog parse_sanitizer_log(std::string_view text, const std::map<std::uint64_t, std::string>& buffer_names);
+SanitizerLog parse_sanitizer_log(std::string_view text, const BlockNames& buffer_names);
 
 }  // namespace memprobe

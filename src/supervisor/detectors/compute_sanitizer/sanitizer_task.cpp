@@ -13,7 +13,7 @@ constexpr std::size_t kMaxLogBytes = std::size_t{64} << 20U;
 
 bool went_well(const Observation& seen) {
   const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
-  return seen.ending == Ending::finished && evidence != nullptr && !evidence->device_error;
+  return seen.process.ending == Ending::finished && evidence != nullptr && !evidence->device_error;
 }
 
 std::string excerpt(const std::string& text) {
@@ -76,7 +76,8 @@ void SanitizerTask::take(Observation seen) {
       throw CannotCheck("the kernel that proves it could not be run");
   } else {
     all_went_well_ = went_well(seen);
-    seen.detectors = {"compute-sanitizer:" + name_of(tool_), "device-errors", "input-hash"};
+    seen.detector = {{"compute-sanitizer:" + name_of(tool_), "device-errors", "input-hash"},
+                     "compute-sanitizer " + name_of(tool_)};
     seen_[current_++] = std::move(seen);
   }
   if (stage_ == Stage::proof || !all_went_well_) {
@@ -94,7 +95,7 @@ void SanitizerTask::judge_log() {
   const auto [begin, end] = batches_[0];
   Observation& first = seen_[begin];
   const std::string text = read_log();
-  const SanitizerLog log = parse_sanitizer_log(text, first.output_names);
+  const SanitizerLog log = parse_sanitizer_log(text, first.block_names);
   const bool silent = all_went_well_ && log.findings.empty();
   if (silent && (!log.saw_proof || log.never_attached))
     return refuse_batch(unusable_ = "compute-sanitizer did not report the fault that was planted to prove it; " +
@@ -109,13 +110,13 @@ void SanitizerTask::judge_log() {
                              "compute-sanitizer's output was not understood, or says that a launch went unchecked; " +
                                  excerpt(log.unexplained)};
   } else {
-    first.device_findings = log.findings;
+    first.detector.device_findings = log.findings;
   }
 }
 
 void SanitizerTask::refuse_batch(const std::string& reason) {
   for (std::size_t i = batches_[0].begin; i < batches_[0].end; ++i)
-    seen_[i] = {.unproven = Trouble{Obstacle::detector_failed, reason}};
+    seen_[i] = {.detector = {.unproven = Trouble{Obstacle::detector_failed, reason}}};
 }
 
 std::string SanitizerTask::read_log() const {

@@ -1,8 +1,9 @@
+#include "supervisor/detectors/guard/guard_detector.h"
+
 // The guard heap, and its runs that find a read between the end of a malloc block and the next aligned address.
 
 #include <algorithm>
 
-#include "supervisor/detectors/detectors.h"
 #include "supervisor/verdict/obstacles.h"
 
 namespace memprobe {
@@ -22,7 +23,8 @@ bool writes_outside(const Fault& fault) {
 
 class GuardDetector final : public Detector {
  public:
-  GuardDetector() : Detector({.checks = {"guard-pages", "canaries", "fill-pattern", "input-hash"}}) {}
+  GuardDetector()
+      : Detector({.checks = {"guard-pages", "canaries", "fill-pattern", "input-hash"}, .summary = "guard pages"}) {}
 
   void watch_calls(WorkerSpec& spec, TorchEnvironment& /*torch*/) override { add_guard_heap(spec); }
   [[nodiscard]] bool misaligns_tensors() const override { return true; }
@@ -31,12 +33,12 @@ class GuardDetector final : public Detector {
                                                  int done) const override {
     const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
     const Squeeze squeeze = done == 0 ? Squeeze::plain_blocks : Squeeze::aligned_blocks_too;
-    if (done == 2 || evidence == nullptr || seen.ending != Ending::finished || !seen.faults.empty() ||
-        seen.failed_squeeze != Squeeze::none || evidence->slack_needs < squeeze)
+    if (done == 2 || evidence == nullptr || seen.process.ending != Ending::finished || !seen.faults.empty() ||
+        seen.detector.failed_squeeze != Squeeze::none || evidence->slack_needs < squeeze)
       return std::nullopt;
     Attempt squeezed{first.planned, first.work, first.limits};
     std::get<OperatorRequest>(squeezed.work).squeeze = squeeze;
-    squeezed.limits.timeout_seconds = std::min(first.limits.timeout_seconds, 2 + 10 * seen.seconds);
+    squeezed.limits.timeout_seconds = std::min(first.limits.timeout_seconds, 2 + 10 * seen.process.seconds);
     squeezed.limits.stop_at_fault = squeezed.limits.names_crashes = false;
     return squeezed;
   }
@@ -55,7 +57,7 @@ class GuardDetector final : public Detector {
     } else if (const auto obstacle = obstacle_in(more); obstacle && obstacle->obstacle == Obstacle::busy_machine) {
       seen.evidence = *obstacle;
     } else if (again == nullptr || !faults.empty() || (again->thrown && !evidence.thrown)) {
-      seen.failed_squeeze = std::get<OperatorRequest>(follow_up.work).squeeze;
+      seen.detector.failed_squeeze = std::get<OperatorRequest>(follow_up.work).squeeze;
       evidence.needs_fresh_process = true;
     } else {
       evidence.needs_fresh_process = evidence.needs_fresh_process || again->needs_fresh_process;
@@ -65,6 +67,8 @@ class GuardDetector final : public Detector {
 
 }  // namespace
 
-std::unique_ptr<Detector> make_guard_detector() { return std::make_unique<GuardDetector>(); }
+std::unique_ptr<Detector> make_guard_detector(const Settings& /*settings*/) {
+  return std::make_unique<GuardDetector>();
+}
 
 }  // namespace memprobe

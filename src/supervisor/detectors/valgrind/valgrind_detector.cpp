@@ -1,7 +1,8 @@
+#include "supervisor/detectors/valgrind/valgrind_detector.h"
+
 #include <fmt/format.h>
 
 #include "common/base/errors.h"
-#include "supervisor/detectors/detectors.h"
 #include "supervisor/detectors/valgrind/valgrind_log.h"
 
 namespace memprobe {
@@ -11,6 +12,7 @@ class ValgrindDetector final : public Detector {
  public:
   ValgrindDetector()
       : Detector({.checks = {"valgrind", "input-hash"},
+                  .summary = "valgrind",
                   .slowdown = 30,
                   .allowance_bytes = 1024 * kMiB,
                   .memory_overhead = 0.25,
@@ -20,7 +22,7 @@ class ValgrindDetector final : public Detector {
   void watch_calls(WorkerSpec& spec, TorchEnvironment& torch) override {
     if (!find_program("valgrind"))
       throw CannotCheck(Obstacle::detector_failed, "valgrind is not on the PATH; install it, or leave --sanitizer out");
-    spec.setup.watch = HeapWatch::valgrind;
+    spec.setup.watch = Sanitizer::valgrind;
     spec.environment.insert({{"OMP_WAIT_POLICY", "passive"}, {"LD_PRELOAD", ""}});
     // VALGRIND_OPTS and .valgrindrc could silence it. The worker's private `operator new` must keep calling malloc, or
     // valgrind would replace only some of its forms. A red zone of 128 bytes keeps an overrun with its own block.
@@ -70,6 +72,8 @@ class ValgrindDetector final : public Detector {
 
 }  // namespace
 
-std::unique_ptr<Detector> make_valgrind_detector() { return std::make_unique<ValgrindDetector>(); }
+std::unique_ptr<Detector> make_valgrind_detector(const Settings& /*settings*/) {
+  return std::make_unique<ValgrindDetector>();
+}
 
 }  // namespace memprobe

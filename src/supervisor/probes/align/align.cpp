@@ -45,31 +45,31 @@ Case make_case(AlignRequest request, const AlignOptions& options, const Settings
   request.samples = options.samples.value_or(std::clamp(affordable, kLeastSamples, kDefaultSamples));
 
   const std::string& allocator = name_of(request.allocator);
-  Case planned{.probe = "align",
-               .title = fmt::format("{}, {} aligned to {}", allocator, describe_size(request.size_bytes),
-                                    request.alignment_bytes),
-               .words = {"--allocator", allocator, "--size", format_size(request.size_bytes), "--alignment",
-                         format_size(request.alignment_bytes)},
-               .params = {{"allocator", allocator},
-                          {"size_bytes", request.size_bytes},
-                          {"alignment_bytes", request.alignment_bytes}},
-               .work = request,
-               .memory_bytes = saturating_multiply(sample_bytes, request.samples),
-               .malloc = options.malloc};
+  Case planned{
+      .label = {.title = fmt::format("{}, {} aligned to {}", allocator, describe_size(request.size_bytes),
+                                     request.alignment_bytes),
+                .words = {"--allocator", allocator, "--size", format_size(request.size_bytes), "--alignment",
+                          format_size(request.alignment_bytes)},
+                .params = {{"allocator", allocator},
+                           {"size_bytes", request.size_bytes},
+                           {"alignment_bytes", request.alignment_bytes}}},
+      .work = request,
+      .launch = {.memory_bytes = saturating_multiply(sample_bytes, request.samples), .malloc = options.malloc}};
   if (!options.malloc.empty()) {
-    planned.title += ", under " + options.malloc.substr(options.malloc.rfind('/') + 1);
-    planned.params["malloc"] = options.malloc;
+    planned.label.title += ", under " + options.malloc.substr(options.malloc.rfind('/') + 1);
+    planned.label.params["malloc"] = options.malloc;
   }
   if (loads) {
-    planned.title += fmt::format(", from offset {}", request.offset_bytes);
-    planned.words.insert(planned.words.end(),
-                         {"--file", request.file, "--offset", std::to_string(request.offset_bytes)});
-    planned.params["file"] = request.file;
-    planned.params["offset_bytes"] = request.offset_bytes;
+    planned.label.title += fmt::format(", from offset {}", request.offset_bytes);
+    planned.label.words.insert(planned.label.words.end(),
+                               {"--file", request.file, "--offset", std::to_string(request.offset_bytes)});
+    planned.label.params["file"] = request.file;
+    planned.label.params["offset_bytes"] = request.offset_bytes;
   }
-  if (options.samples) planned.words.insert(planned.words.end(), {"--samples", std::to_string(request.samples)});
+  if (options.samples)
+    planned.label.words.insert(planned.label.words.end(), {"--samples", std::to_string(request.samples)});
   if (!options.samples && !loads && request.samples < kDefaultSamples) {
-    planned.notes.push_back(fmt::format("fewer than {} samples, to stay within --max-memory", kDefaultSamples));
+    planned.label.notes.push_back(fmt::format("fewer than {} samples, to stay within --max-memory", kDefaultSamples));
   }
   const std::uint64_t promised = promised_alignment(request.allocator, settings);
   if (options.allocators.empty() && request.alignment_bytes > promised) {
@@ -84,7 +84,7 @@ Case make_case(AlignRequest request, const AlignOptions& options, const Settings
   } else if (settings.gpu && (loads || !options.malloc.empty())) {
     planned.work = Trouble{Obstacle::not_applicable, "--file and --malloc belong to --device cpu"};
   }
-  planned.origin = options.allocators.empty() ? Origin::default_set : Origin::user;
+  planned.rules.origin = options.allocators.empty() ? Origin::default_set : Origin::user;
   return planned;
 }
 
@@ -142,7 +142,7 @@ std::string what_to_do(const AlignRequest& asked) {
 
 }  // namespace
 
-std::vector<Case> plan_align(const AlignOptions& options, const Settings& settings) {
+std::vector<Case> plan_align(const AlignOptions& options, const Catalog& /*catalog*/, const Settings& settings) {
   using enum Allocator;
   const std::vector<Allocator> c_and_cpp{malloc,        calloc,         realloc,     plain_new,
                                          aligned_alloc, posix_memalign, aligned_new, mmap};
@@ -170,7 +170,10 @@ std::vector<Case> plan_align(const AlignOptions& options, const Settings& settin
   return cases;
 }
 
-void judge_align(const AlignRequest& asked, const AlignEvidence& seen, Result& result) {
+void judge_align(const Work& work, const Observation& observation, Result& result) {
+  if (!std::holds_alternative<AlignEvidence>(observation.evidence)) return;
+  const auto& asked = std::get<AlignRequest>(work);
+  const auto& seen = std::get<AlignEvidence>(observation.evidence);
   const std::string& allocator = name_of(asked.allocator);
   result.detectors = {"address"};
   if (!asked.file.empty()) result.detectors.emplace_back("file-bytes");
@@ -190,14 +193,16 @@ void judge_align(const AlignRequest& asked, const AlignEvidence& seen, Result& r
         fmt::format("{} failed after {} of {} blocks: {}", allocator, seen.samples, asked.samples, seen.refusal);
   }
   if (seen.misaligned != 0) {
+    const std::string advice = fmt::format("{}; aligning such a block up would overrun it by {}; {}",
+                                           what_the_standard_says(asked, seen.min_alignment_bytes),
+                                           counted(seen.overrun_bytes, "byte"), what_to_do(asked));
     result.findings.push_back(
         {.kind = FindingKind::misaligned,
-         .message = fmt::format("{} of {} samples from {} are not {}-aligned (the worst is {}-aligned); {}; aligning "
-                                "such a block up would overrun it by {}; {}",
-                                seen.misaligned, seen.samples, allocator, asked.alignment_bytes,
-                                seen.min_alignment_bytes, what_the_standard_says(asked, seen.min_alignment_bytes),
-                                counted(seen.overrun_bytes, "byte"), what_to_do(asked)),
-         .buffer = Buffer{allocator, asked.size_bytes}});
+         .message =
+             fmt::format("{} of {} samples from {} are not {}-aligned (the worst is {}-aligned); {}", seen.misaligned,
+                         seen.samples, allocator, asked.alignment_bytes, seen.min_alignment_bytes, advice),
+         .buffer = Buffer{allocator, asked.size_bytes},
+         .advice = advice});
   }
   if (seen.first_wrong_byte) {
     result.findings.push_back(

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "supervisor/probes/subcommand.h"
 #include "supervisor/verdict/case.h"
+#include "supervisor/verdict/observation.h"
 
 namespace memprobe {
 
@@ -15,9 +17,11 @@ struct AlignOptions {
   std::optional<std::uint64_t> offset_bytes;
 };
 
-std::vector<Case> plan_align(const AlignOptions& options, const Settings& settings);
+Subcommand align_command(AlignOptions& align);
+
+std::vector<Case> plan_align(const AlignOptions& options, const Catalog& catalog, const Settings& settings);
 
 /// Fails when any block missed the alignment; reports how far aligning it up would overrun.
-void judge_align(const AlignRequest& asked, const AlignEvidence& seen, Result& result);
+void judge_align(const Work& work, const Observation& observation, Result& result);
 
 }  // namespace memprobe

@@ -22,7 +22,7 @@ constexpr double kDefaultBudgetSeconds = 2;
 struct Loop {
   std::optional<std::uint64_t> iterations;
   std::optional<std::uint64_t> tolerance_bytes;
-  Settings settings;
+  const Settings& settings;
 
   [[nodiscard]] LeakRequest request(std::vector<Call> calls) const {
     return {.program = {std::move(calls), settings.seed, settings.max_memory_bytes},
@@ -33,8 +33,8 @@ struct Loop {
   }
 
   void describe(Case& planned) const {
-    planned.params["iterations"] = iterations.value_or(kDefaultIterations);
-    planned.params["tolerance_bytes"] = tolerance_bytes.value_or(0);
+    planned.label.params["iterations"] = iterations.value_or(kDefaultIterations);
+    planned.label.params["tolerance_bytes"] = tolerance_bytes.value_or(0);
     if (iterations) add_option(planned, {"--iterations", std::to_string(*iterations)}, "");
     if (tolerance_bytes) add_option(planned, {"--tolerance", format_size(*tolerance_bytes)}, "");
   }
@@ -53,7 +53,7 @@ struct SparseAdd {
 };
 
 /// Why these options make no sense together; empty when they do.
-std::string objection(const SparseAdd& add) {
+std::string why_invalid(const SparseAdd& add) {
   const std::int64_t room = element_count(add.shape);
   const std::string shape = format_shape(add.shape);
   if (add.nnz > room && (!add.uncoalesced || room == 0))
@@ -100,27 +100,25 @@ std::vector<SparseAdd> smaller_adds(const SparseAdd& add) {
 
 Case make_case(const SparseAdd& add, Origin origin, const Catalog& catalog, const Loop& loop) {
   const std::string op = add.in_place ? "aten::add_.Tensor" : "aten::add.Tensor";
-  Case planned{.probe = "leak",
-               .title = fmt::format("dense {} sparse, {} {}, nnz {}", add.in_place ? "+=" : "+", name_of(add.dtype),
-                                    format_shape(add.shape), add.nnz),
-               .words = {"--shape", format_shape(add.shape), "--nnz", std::to_string(add.nnz)},
-               .params = {{"op", op},
-                          {"shape", add.shape},
-                          {"nnz", add.nnz},
-                          {"dtype", name_of(add.dtype)},
-                          {"layout", name_of(add.layout)},
-                          {"alpha", add.alpha},
-                          {"coalesced", !add.uncoalesced},
-                          {"in_place", add.in_place}},
-               .origin = origin,
-               .known_valid = true};
+  Case planned{.label = {.title = fmt::format("dense {} sparse, {} {}, nnz {}", add.in_place ? "+=" : "+",
+                                              name_of(add.dtype), format_shape(add.shape), add.nnz),
+                         .words = {"--shape", format_shape(add.shape), "--nnz", std::to_string(add.nnz)},
+                         .params = {{"op", op},
+                                    {"shape", add.shape},
+                                    {"nnz", add.nnz},
+                                    {"dtype", name_of(add.dtype)},
+                                    {"layout", name_of(add.layout)},
+                                    {"alpha", add.alpha},
+                                    {"coalesced", !add.uncoalesced},
+                                    {"in_place", add.in_place}}},
+               .rules = {.origin = origin, .known_valid = true}};
   if (add.dtype != Dtype::f32) add_option(planned, {"--dtype", name_of(add.dtype)}, "");
   if (add.layout != Layout::contiguous) add_option(planned, {"--layout", name_of(add.layout)}, name_of(add.layout));
   if (add.alpha != 1) add_option(planned, {"--alpha", std::to_string(add.alpha)}, fmt::format("alpha {}", add.alpha));
   if (add.uncoalesced) add_option(planned, {"--uncoalesced"}, "uncoalesced");
   if (add.in_place) add_option(planned, {"--in-place"}, "");
   loop.describe(planned);
-  if (const std::string why = objection(add); !why.empty()) {
+  if (const std::string why = why_invalid(add); !why.empty()) {
     planned.work = Trouble{Obstacle::misuse, why};
     return planned;
   }
@@ -128,18 +126,21 @@ Case make_case(const SparseAdd& add, Origin origin, const Catalog& catalog, cons
       .dtype = add.dtype, .shape = add.shape, .layout = add.layout, .nnz = is_sparse(add.layout) ? add.nnz : 0};
   const TensorSpec sparse{
       .dtype = add.dtype, .shape = add.shape, .layout = Layout::sparse, .nnz = add.nnz, .coalesced = !add.uncoalesced};
-  planned.memory_bytes =
+  planned.launch.memory_bytes =
       saturating_add(saturating_multiply(storage_bytes(dense), add.in_place ? 1 : 2), storage_bytes(sparse));
   planned.work = preset_work([&] {
-    return loop.request({bind_call(find_schema(catalog, op),
-                                   {format_tensor(dense), format_tensor(sparse), std::to_string(add.alpha)})});
+    validate(dense);
+    validate(sparse);
+    return loop.request({call_by_names(
+        find_schema(catalog, op),
+        {{"self", tensor_value(dense)}, {"other", tensor_value(sparse)}, {"alpha", integer_value(add.alpha)}})});
   });
   add_family(planned, add, varied_add, smaller_adds,
              [catalog, loop](const SparseAdd& other) { return make_case(other, Origin::variation, catalog, loop); });
   return planned;
 }
 
-Case plan_user_calls(const LeakOptions& options, const Catalog& catalog, const NpyReader& read_npy, const Loop& loop) {
+Case plan_user_calls(const LeakOptions& options, const Catalog& catalog, const Loop& loop) {
   if (options != LeakOptions{.iterations = options.iterations,
                              .tolerance_bytes = options.tolerance_bytes,
                              .steps = options.steps}) {
@@ -147,8 +148,8 @@ Case plan_user_calls(const LeakOptions& options, const Catalog& catalog, const N
         "--shape, --nnz, --dtype, --layout, --alpha, --uncoalesced and --in-place describe the default addition; with "
         "an OP, write its arguments instead");
   }
-  return plan_steps("leak", options.steps, catalog, read_npy, [loop](const std::vector<Call>& calls) {
-    Case planned = describe_calls("leak", calls);
+  return plan_steps(options.steps, catalog, [loop](const std::vector<Call>& calls) {
+    Case planned = describe_calls(calls);
     loop.describe(planned);
     planned.work = loop.request(calls);
     return planned;
@@ -157,10 +158,9 @@ Case plan_user_calls(const LeakOptions& options, const Catalog& catalog, const N
 
 }  // namespace
 
-std::vector<Case> plan_leak(const LeakOptions& options, const Catalog& catalog, const NpyReader& read_npy,
-                            const Settings& settings) {
+std::vector<Case> plan_leak(const LeakOptions& options, const Catalog& catalog, const Settings& settings) {
   const Loop loop{options.iterations, options.tolerance_bytes, settings};
-  if (!options.steps.empty()) return {plan_user_calls(options, catalog, read_npy, loop)};
+  if (!options.steps.empty()) return {plan_user_calls(options, catalog, loop)};
 
   limit_cases({options.shapes.size(), options.dtypes.size(), options.layouts.size()});
   std::vector<SparseAdd> all{

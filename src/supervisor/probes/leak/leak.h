@@ -1,6 +1,7 @@
 #pragma once
 
 #include "supervisor/probes/op/op.h"
+#include "supervisor/probes/subcommand.h"
 #include "supervisor/verdict/case.h"
 
 namespace memprobe {
@@ -20,8 +21,9 @@ struct LeakOptions {
   bool operator==(const LeakOptions&) const = default;
 };
 
+Subcommand leak_command(LeakOptions& leak);
+
 /// Dense + sparse addition, or the user's own calls.
-std::vector<Case> plan_leak(const LeakOptions& options, const Catalog& catalog, const NpyReader& read_npy,
-                            const Settings& settings);
+std::vector<Case> plan_leak(const LeakOptions& options, const Catalog& catalog, const Settings& settings);
 
 }  // namespace memprobe

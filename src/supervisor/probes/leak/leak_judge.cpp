@@ -76,7 +76,11 @@ double judge_device(const DeviceLeakEvidence& device, const LeakEvidence& seen, 
 
 }  // namespace
 
-void judge_leak(const LeakRequest& asked, const LeakEvidence& seen, const std::vector<Stack>& stacks, Result& result) {
+void judge_leak(const Work& work, const Observation& observation, Result& result) {
+  if (!std::holds_alternative<LeakEvidence>(observation.evidence)) return;
+  const auto& asked = std::get<LeakRequest>(work);
+  const auto& seen = std::get<LeakEvidence>(observation.evidence);
+  const std::vector<Stack>& stacks = observation.leak_stacks;
   if (seen.device_error)
     return result.findings.push_back({.kind = FindingKind::device_error, .message = *seen.device_error});
   const double tolerance = static_cast<double>(asked.tolerance_bytes) / static_cast<double>(asked.iterations);

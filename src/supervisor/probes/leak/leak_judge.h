@@ -1,10 +1,11 @@
 #pragma once
 
 #include "supervisor/verdict/case.h"
+#include "supervisor/verdict/observation.h"
 
 namespace memprobe {
 
-/// Fails when heap bytes, mappings, descriptors or threads grow steadily. `stacks` name the evidence's sites.
-void judge_leak(const LeakRequest& asked, const LeakEvidence& seen, const std::vector<Stack>& stacks, Result& result);
+/// Fails when heap bytes, mappings, descriptors or threads grow steadily.
+void judge_leak(const Work& work, const Observation& observation, Result& result);
 
 }  // namespace memprobe

@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 
 #include "common/base/errors.h"
+#include "common/base/files.h"
+#include "common/tensor/npy.h"
 #include "common/tensor/tensor_data.h"
 #include "supervisor/explore/call_edits.h"
 #include "supervisor/probes/op/exemptions.h"
+#include "supervisor/process/installation.h"
 
 namespace memprobe {
 namespace {
@@ -41,8 +44,8 @@ Words suggestions_for(const std::string& name, const Words& known) {
 
 Case with_family(const std::vector<Call>& calls, const CaseMaker& make) {
   Case planned = make(calls);
-  planned.vary = [calls, make](Random& random) { return with_family(varied_calls(calls, random), make); };
-  planned.smaller = [calls, make] {
+  planned.family.vary = [calls, make](Random& random) { return with_family(varied_calls(calls, random), make); };
+  planned.family.smaller = [calls, make] {
     std::vector<Case> cases;
     for (const auto& smaller : smaller_calls(calls)) cases.push_back(with_family(smaller, make));
     return cases;
@@ -50,22 +53,30 @@ Case with_family(const std::vector<Call>& calls, const CaseMaker& make) {
   return planned;
 }
 
-Case describe_words(const std::string& probe, Words words) {
-  Case planned{.probe = probe, .title = join(words, " ")};
-  planned.params = {{"op", words.at(0)}, {"args", Words(words.begin() + 1, words.end())}};
-  planned.words = std::move(words);
+TensorSpec read_npy(const std::string& path) {
+  try {
+    return parse_npy(absolute_path(path), map_file(path).text());
+  } catch (const CannotCheck& error) {
+    throw UsageError(error.what());
+  }
+}
+
+Case describe_words(Words words) {
+  Case planned{{.title = join(words, " ")}};
+  planned.label.params = {{"op", words.at(0)}, {"args", Words(words.begin() + 1, words.end())}};
+  planned.label.words = std::move(words);
   return planned;
 }
 
 /// The case for calls that could not be bound.
-Case unrunnable_steps(const std::string& probe, const Steps& steps, const Trouble& trouble) {
+Case unrunnable_steps(const Steps& steps, const Trouble& trouble) {
   Words words;
   for (const Words& step : steps) {
     if (!words.empty()) words.emplace_back("--then");
     words.push_back(canonical_operator_name(step.at(0)));
     words.insert(words.end(), step.begin() + 1, step.end());
   }
-  Case planned = describe_words(probe, words);
+  Case planned = describe_words(words);
   planned.work = trouble;
   return planned;
 }
@@ -116,6 +127,17 @@ Schema find_schema(const Catalog& catalog, const std::string& name) {
   throw UsageError(message);
 }
 
+Call call_by_names(const Schema& schema, const std::map<std::string, Value>& values) {
+  Call call{schema, {}};
+  for (const Parameter& parameter : schema.arguments) {
+    const auto value = values.find(parameter.name);
+    if (value == values.end() && !parameter.has_default)
+      throw CannotCheck("this version of the operator has an argument that memprobe does not know: " + schema.text);
+    call.values.push_back(value == values.end() ? Value{} : value->second);
+  }
+  return call;
+}
+
 OperatorRequest operator_request(std::vector<Call> calls, const Settings& settings) {
   auto may_be_unset = outputs_unset_by_design(calls);
   return {.program = {std::move(calls), settings.seed, settings.max_memory_bytes},
@@ -132,14 +154,13 @@ Work preset_work(const std::function<Work()>& make) {
   }
 }
 
-Case describe_calls(const std::string& probe, const std::vector<Call>& calls) {
-  Case planned = describe_words(probe, format_calls(calls));
-  planned.memory_bytes = storage_bytes(calls);
+Case describe_calls(const std::vector<Call>& calls) {
+  Case planned = describe_words(format_calls(calls));
+  planned.launch.memory_bytes = storage_bytes(calls);
   return planned;
 }
 
-Case plan_steps(const std::string& probe, const Steps& steps, const Catalog& catalog, const NpyReader& read_npy,
-                const CaseMaker& make) {
+Case plan_steps(const Steps& steps, const Catalog& catalog, const CaseMaker& make) {
   try {
     std::vector<Call> calls;
     Words notes;
@@ -150,19 +171,19 @@ Case plan_steps(const std::string& probe, const Steps& steps, const Catalog& cat
       calls.push_back(bind_call(schema, {step.begin() + 1, step.end()}, calls, read_npy));
     }
     Case planned = with_family(calls, make);
-    std::remove_copy(notes.begin(), notes.end(), std::back_inserter(planned.notes), "");
+    std::remove_copy(notes.begin(), notes.end(), std::back_inserter(planned.label.notes), "");
     return planned;
   } catch (const CannotCheck& error) {
-    return unrunnable_steps(probe, steps, error.trouble());
+    return unrunnable_steps(steps, error.trouble());
   }
 }
 
-Case plan_op(const Steps& steps, const Catalog& catalog, const NpyReader& read_npy, const Settings& settings) {
-  return plan_steps("op", steps, catalog, read_npy, [settings](const std::vector<Call>& calls) {
-    Case planned = describe_calls("op", calls);
+std::vector<Case> plan_op(const OpOptions& options, const Catalog& catalog, const Settings& settings) {
+  return {plan_steps(options.steps, catalog, [&settings](const std::vector<Call>& calls) {
+    Case planned = describe_calls(calls);
     planned.work = operator_request(calls, settings);
     return planned;
-  });
+  })};
 }
 
 }  // namespace memprobe

@@ -1,20 +1,26 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "common/tensor/bind.h"
+#include "supervisor/probes/subcommand.h"
 #include "supervisor/verdict/case.h"
 
 namespace memprobe {
 
-/// `OP ARG...` for each step of a chain.
-using Steps = std::vector<Words>;
+struct OpOptions {
+  Steps steps;
+};
 
 /// Makes a probe's case of some calls.
 using CaseMaker = std::function<Case(const std::vector<Call>&)>;
 
 /// Throws a UsageError with near matches when the operator is unknown.
 Schema find_schema(const Catalog& catalog, const std::string& name);
+
+/// The call that gives each of the schema's arguments the value of that name. Throws CannotCheck when one is missing.
+Call call_by_names(const Schema& schema, const std::map<std::string, Value>& values);
 
 /// A request to run the calls under every detector.
 OperatorRequest operator_request(std::vector<Call> calls, const Settings& settings);
@@ -23,12 +29,13 @@ OperatorRequest operator_request(std::vector<Call> calls, const Settings& settin
 Work preset_work(const std::function<Work()>& make);
 
 /// The case for the user's own calls, with the means to sweep and shrink it. Throws UsageError.
-Case plan_steps(const std::string& probe, const Steps& steps, const Catalog& catalog, const NpyReader& read_npy,
-                const CaseMaker& make);
+Case plan_steps(const Steps& steps, const Catalog& catalog, const CaseMaker& make);
 
 /// What `op` and `leak OP` share: title, words, params and size.
-Case describe_calls(const std::string& probe, const std::vector<Call>& calls);
+Case describe_calls(const std::vector<Call>& calls);
 
-Case plan_op(const Steps& steps, const Catalog& catalog, const NpyReader& read_npy, const Settings& settings);
+Subcommand op_command(OpOptions& op);
+
+std::vector<Case> plan_op(const OpOptions& options, const Catalog& catalog, const Settings& settings);
 
 }  // namespace memprobe

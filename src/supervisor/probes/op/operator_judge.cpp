@@ -3,45 +3,48 @@
 #include <fmt/format.h>
 
 #include "supervisor/probes/op/exemptions.h"
+#include "supervisor/probes/op/extreme_integers.h"
 #include "supervisor/verdict/diagnose.h"
 
 namespace memprobe {
 namespace {
 
-Finding finding_on(const BufferDamage& damage, FindingKind kind, std::string message) {
-  Buffer buffer{damage.name, damage.size_bytes};
+/// The finding has no message yet.
+Finding finding_on(const BufferDamage& damage, FindingKind kind, BufferRole role) {
+  Buffer buffer{.name = damage.name, .size_bytes = damage.size_bytes, .role = role};
   if (damage.elements != 0) buffer.offset_bytes = damage.offset_bytes;
-  return {.kind = kind, .message = std::move(message), .buffer = buffer};
+  return {.kind = kind, .buffer = buffer, .step = damage.step};
 }
 
 Finding modified_input(const BufferDamage& damage) {
-  const std::string what = damage.elements == 0
-                               ? "the shape or storage of " + damage.name
-                               : fmt::format("{} of {}, from byte {} on,", counted(damage.elements, "element"),
-                                             damage.name, damage.offset_bytes);
-  return finding_on(damage, FindingKind::input_modified,
-                    what + " changed, though the schema does not mark it as written");
+  Finding finding = finding_on(damage, FindingKind::input_modified, BufferRole::input);
+  const std::string name = buffer_name(*finding.buffer);
+  finding.message = damage.elements == 0 ? "the shape or storage of " + name
+                                         : fmt::format("{} of {}, from byte {} on,",
+                                                       counted(damage.elements, "element"), name, damage.offset_bytes);
+  finding.message += " changed, though the schema does not mark it as written";
+  return finding;
 }
 
 Finding unset_output(const BufferDamage& damage) {
-  if (damage.elements == 0) {
-    return finding_on(damage, FindingKind::uninitialized,
-                      fmt::format("the shape of {} depends on memory that was never written", damage.name));
-  }
+  Finding finding = finding_on(damage, FindingKind::uninitialized, BufferRole::output);
+  const std::string name = buffer_name(*finding.buffer);
   const bool one = damage.elements == 1;
   const std::string how = damage.never_written
                               ? fmt::format("{} never written", one ? "was" : "were")
                               : fmt::format("{} on memory that was never written", one ? "depends" : "depend");
-  return finding_on(damage, FindingKind::uninitialized,
-                    fmt::format("{} of the {} of {} {}, from byte {} on", damage.elements,
-                                counted(damage.total_elements, "element"), damage.name, how, damage.offset_bytes));
+  finding.message = damage.elements == 0
+                        ? fmt::format("the shape of {} depends on memory that was never written", name)
+                        : fmt::format("{} of the {} of {} {}, from byte {} on", damage.elements,
+                                      counted(damage.total_elements, "element"), name, how, damage.offset_bytes);
+  return finding;
 }
 
 Finding read_of_padding(const BufferDamage& damage) {
   constexpr const char* kHow = "the output changes with the bytes that lie there";
   if (damage.name.empty())
     return {.kind = FindingKind::out_of_bounds_read, .message = fmt::format("read past the end of a tensor; {}", kHow)};
-  Finding finding = finding_on(damage, FindingKind::out_of_bounds_read, "");
+  Finding finding = finding_on(damage, FindingKind::out_of_bounds_read, BufferRole::other);
   finding.message = fmt::format("read past the end of {}; {}", describe_buffer(*finding.buffer), kHow);
   return finding;
 }
@@ -72,8 +75,11 @@ void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words
 
 }  // namespace
 
-void judge_operator(const OperatorRequest& asked, const Observation& seen, Result& result) {
-  result.detectors = seen.detectors;
+void judge_operator(const Work& work, const Observation& seen, Result& result) {
+  const auto& asked = std::get<OperatorRequest>(work);
+  show_extreme_integers(asked.program, result);
+  result.detector_summary = seen.detector.summary;
+  result.detectors = seen.detector.checks;
   result.detectors.emplace_back("process-watch");
   if (asked.topk || asked.roi_align) result.detectors.emplace_back("reference");
   const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
@@ -84,16 +90,17 @@ void judge_operator(const OperatorRequest& asked, const Observation& seen, Resul
                     {"guarded_blocks", evidence->guarded_blocks},
                     {"canary_only_blocks", evidence->canary_blocks}};
   add_notes(asked, *evidence, result.notes);
-  if (seen.failed_squeeze != Squeeze::none) {
+  if (seen.detector.failed_squeeze != Squeeze::none) {
     result.notes.push_back(fmt::format(
         "it counts on the alignment of {}, so a read between the end of one and the next aligned address goes unseen",
-        seen.failed_squeeze == Squeeze::plain_blocks ? "malloc's blocks" : "the blocks that it allocates aligned"));
+        seen.detector.failed_squeeze == Squeeze::plain_blocks ? "malloc's blocks"
+                                                              : "the blocks that it allocates aligned"));
   }
   if (evidence->device_error)
     result.findings.push_back({.kind = FindingKind::device_error, .message = *evidence->device_error});
   if (evidence->padding_read) result.findings.push_back(read_of_padding(*evidence->padding_read));
   for (const BufferDamage& damage : evidence->overrun_inputs) {
-    result.findings.push_back(finding_on(damage, FindingKind::out_of_bounds_write, ""));
+    result.findings.push_back(finding_on(damage, FindingKind::out_of_bounds_write, BufferRole::input));
     result.findings.back().message =
         fmt::format("wrote {}; a guard band showed it afterwards", position_in(*result.findings.back().buffer));
   }

@@ -6,6 +6,6 @@
 namespace memprobe {
 
 /// Lists the detectors, and turns the worker's evidence, if it arrived, into findings and notes.
-void judge_operator(const OperatorRequest& asked, const Observation& seen, Result& result);
+void judge_operator(const Work& work, const Observation& seen, Result& result);
 
 }  // namespace memprobe

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <map>
 
-#include "common/base/errors.h"
 #include "common/tensor/dtype.h"
 #include "common/tensor/elements.h"
 #include "supervisor/probes/op/op.h"
@@ -113,31 +112,23 @@ OperatorRequest roi_request(const Roi& roi, const Catalog& catalog, const Settin
     if (!has_argument(schema, "rois_scale")) boxes.dtype = Dtype::f32;
   }
 
-  const std::map<std::string, Value> by_name{
-      {"input", tensor_value(source)},
-      {"grad", tensor_value(source)},
-      {"rois", tensor_value(boxes)},
-      {"input_scale", real_value(kInputScale)},
-      {"input_zero_point", integer_value(check.input_zero_point)},
-      {"rois_scale", real_value(check.box_scale)},
-      {"rois_zero_point", integer_value(check.box_zero_point)},
-      {"spatial_scale", real_value(roi.spatial_scale)},
-      {"pooled_height", integer_value(check.pooled_height)},
-      {"pooled_width", integer_value(check.pooled_width)},
-      {"batch_size", integer_value(roi.shape[0])},
-      {"channels", integer_value(roi.shape[1])},
-      {"height", integer_value(roi.shape[2])},
-      {"width", integer_value(roi.shape[3])},
-      {"sampling_ratio", integer_value(roi.sampling_ratio)},
-      {"aligned", {.kind = Value::Kind::boolean, .number = Number::of_integer(roi.aligned ? 1 : 0)}}};
-  Call call{schema, {}};
-  for (const Parameter& parameter : schema.arguments) {
-    const auto value = by_name.find(parameter.name);
-    if (value == by_name.end() && !parameter.has_default)
-      throw CannotCheck("this torchvision has an argument that memprobe does not know: " + schema.text);
-    call.values.push_back(value == by_name.end() ? Value{} : value->second);
-  }
-  OperatorRequest request = operator_request({call}, settings);
+  const std::map<std::string, Value> by_name{{"input", tensor_value(source)},
+                                             {"grad", tensor_value(source)},
+                                             {"rois", tensor_value(boxes)},
+                                             {"input_scale", real_value(kInputScale)},
+                                             {"input_zero_point", integer_value(check.input_zero_point)},
+                                             {"rois_scale", real_value(check.box_scale)},
+                                             {"rois_zero_point", integer_value(check.box_zero_point)},
+                                             {"spatial_scale", real_value(roi.spatial_scale)},
+                                             {"pooled_height", integer_value(check.pooled_height)},
+                                             {"pooled_width", integer_value(check.pooled_width)},
+                                             {"batch_size", integer_value(roi.shape[0])},
+                                             {"channels", integer_value(roi.shape[1])},
+                                             {"height", integer_value(roi.shape[2])},
+                                             {"width", integer_value(roi.shape[3])},
+                                             {"sampling_ratio", integer_value(roi.sampling_ratio)},
+                                             {"aligned", boolean_value(roi.aligned)}};
+  OperatorRequest request = operator_request({call_by_names(schema, by_name)}, settings);
   if (std::all_of(listed.begin(), listed.end(), [&](const Box& box) { return is_well_formed(box, roi); }))
     request.roi_align = check;
   return request;

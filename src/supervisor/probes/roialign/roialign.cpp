@@ -17,7 +17,7 @@ namespace memprobe {
 namespace {
 
 /// Why these options make no sense together; empty when they do.
-std::string objection(const Roi& roi) {
+std::string why_invalid(const Roi& roi) {
   if (!roi.quantized() && info(roi.dtype).category != Category::floating) {
     return fmt::format("--dtype {} is neither a floating nor a quantized dtype", name_of(roi.dtype));
   }
@@ -120,24 +120,23 @@ std::vector<Roi> smaller_rois(const Roi& roi, std::uint64_t seed) {
 
 Case describe(const Roi& roi) {
   const Roi usual;
-  Case planned{.probe = "roialign",
-               .title = fmt::format("{} {}, {}", name_of(roi.dtype), format_shape(roi.shape),
-                                    counted(static_cast<std::uint64_t>(roi.box_count()), "box", "boxes")),
-               .words = {"--shape", format_shape(roi.shape)},
-               .params = {{"shape", roi.shape},
-                          {"rois", roi.box_count()},
-                          {"output_size", roi.output_size},
-                          {"dtype", name_of(roi.dtype)},
-                          {"layout", name_of(roi.layout)},
-                          {"box_layout", name_of(roi.box_layout)},
-                          {"spatial_scale", roi.spatial_scale},
-                          {"sampling_ratio", roi.sampling_ratio},
-                          {"aligned", roi.aligned},
-                          {"backward", roi.backward}}};
+  Case planned{{.title = fmt::format("{} {}, {}", name_of(roi.dtype), format_shape(roi.shape),
+                                     counted(static_cast<std::uint64_t>(roi.box_count()), "box", "boxes")),
+                .words = {"--shape", format_shape(roi.shape)},
+                .params = {{"shape", roi.shape},
+                           {"rois", roi.box_count()},
+                           {"output_size", roi.output_size},
+                           {"dtype", name_of(roi.dtype)},
+                           {"layout", name_of(roi.layout)},
+                           {"box_layout", name_of(roi.box_layout)},
+                           {"spatial_scale", roi.spatial_scale},
+                           {"sampling_ratio", roi.sampling_ratio},
+                           {"aligned", roi.aligned},
+                           {"backward", roi.backward}}}};
   if (roi.boxes.empty()) add_option(planned, {"--rois", std::to_string(roi.random_boxes)}, "");
   for (const Box& box : roi.boxes) {
     add_option(planned, {"--box", fmt::format("{}", fmt::join(box, ","))}, "");
-    planned.params["boxes"].push_back(planned.words.back());
+    planned.label.params["boxes"].push_back(planned.label.words.back());
   }
   if (roi.output_size != usual.output_size)
     add_option(planned, {"--output-size", format_shape(roi.output_size)}, "to " + format_shape(roi.output_size));
@@ -169,7 +168,7 @@ std::uint64_t memory_bytes(const Roi& roi) {
 
 Case make_case(const Roi& roi, Origin origin, const Catalog& catalog, const Settings& settings) {
   Case planned = describe(roi);
-  if (const std::string why = objection(roi); !why.empty()) {
+  if (const std::string why = why_invalid(roi); !why.empty()) {
     planned.work = Trouble{Obstacle::misuse, why};
     return planned;
   }
@@ -177,21 +176,21 @@ Case make_case(const Roi& roi, Origin origin, const Catalog& catalog, const Sett
     planned.work = Trouble{Obstacle::not_applicable, "quantized roi_align has no CUDA kernel"};
     return planned;
   }
-  planned.origin = origin;
-  planned.known_valid = true;
-  planned.memory_bytes = memory_bytes(roi);
+  planned.rules.origin = origin;
+  planned.rules.known_valid = true;
+  planned.launch.memory_bytes = memory_bytes(roi);
   planned.work = preset_work([&] { return roi_request(roi, catalog, settings); });
   if (const auto* request = std::get_if<OperatorRequest>(&planned.work)) {
-    planned.params["op"] = request->program.calls[0].schema.name;
+    planned.label.params["op"] = request->program.calls[0].schema.name;
     if (!request->roi_align) {
-      planned.known_valid = false;
-      planned.notes.emplace_back(
+      planned.rules.known_valid = false;
+      planned.label.notes.emplace_back(
           "a box is malformed or names no image of the batch, so there is no reference to compare with");
     }
   }
   add_family(
       planned, roi, varied_roi, [seed = settings.seed](const Roi& other) { return smaller_rois(other, seed); },
-      [catalog, settings](const Roi& other) { return make_case(other, Origin::variation, catalog, settings); });
+      [catalog, &settings](const Roi& other) { return make_case(other, Origin::variation, catalog, settings); });
   return planned;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "supervisor/probes/roialign/roi_case.h"
+#include "supervisor/probes/subcommand.h"
 #include "supervisor/verdict/case.h"
 
 namespace memprobe {
@@ -20,6 +21,8 @@ struct RoiAlignOptions {
 
   bool operator==(const RoiAlignOptions&) const = default;
 };
+
+Subcommand roialign_command(RoiAlignOptions& roi);
 
 std::vector<Case> plan_roialign(const RoiAlignOptions& options, const Catalog& catalog, const Settings& settings);
 

@@ -4,8 +4,11 @@
 #include "common/tensor/batch_literal.h"
 #include "supervisor/probes/align/align.h"
 #include "supervisor/probes/leak/leak.h"
+#include "supervisor/probes/leak/leak_judge.h"
 #include "supervisor/probes/op/op.h"
+#include "supervisor/probes/op/operator_judge.h"
 #include "supervisor/probes/pin/pin.h"
+#include "supervisor/process/installation.h"
 
 namespace memprobe {
 namespace {
@@ -24,26 +27,29 @@ Words call_of(const std::string& name, Words arguments, bool planted) {
   return arguments;
 }
 
-std::vector<Planted> planted_faults(const PlantedFiles& files, const Catalog& catalog, const Settings& settings) {
+std::vector<Planted> planted_faults(const Catalog& catalog, const Settings& settings) {
   const auto op = [&](const std::string& name, const Words& arguments) {
-    return [=](bool planted) { return plan_op({call_of(name, arguments, planted)}, catalog, {}, settings); };
+    return [=, &settings](bool planted) {
+      return plan_op({{call_of(name, arguments, planted)}}, catalog, settings).at(0);
+    };
   };
   const auto loop = [&](const std::string& name, const Words& arguments) {
-    return [=](bool planted) {
-      return plan_leak({.steps = {call_of(name, arguments, planted)}}, catalog, {}, settings).at(0);
+    return [=, &settings](bool planted) {
+      return plan_leak({.steps = {call_of(name, arguments, planted)}}, catalog, settings).at(0);
     };
   };
   const auto pin = [&](const std::string& faulty, const std::string& batch) {
     return [=](bool planted) {
-      return batch_case(parse_batch(batch), files.pin_functions + ":" + (planted ? faulty : "pin_correctly"));
+      return batch_case(parse_batch(batch),
+                        shared_path("planted/planted_pin.py").string() + ":" + (planted ? faulty : "pin_correctly"));
     };
   };
-  const auto align = [=](bool planted) {
+  const auto align = [&](bool planted) {
     return plan_align({.sizes = {2},
                        .alignments = {16},
                        .allocators = {Allocator::malloc},
-                       .malloc = planted ? files.misaligning_malloc : files.aligning_malloc},
-                      settings)
+                       .malloc = helper_path(planted ? "libmemprobe-malloc-8.so" : "libmemprobe-malloc-16.so")},
+                      catalog, settings)
         .at(0);
   };
   const auto wrong_topk = [make = op("topk", {"f32:4x16", "3"})](bool planted) {
@@ -53,13 +59,13 @@ std::vector<Planted> planted_faults(const PlantedFiles& files, const Catalog& ca
   };
   const auto spin = [make = op("spin", {"f32:4"})](bool planted) {
     Case planned = make(planted);
-    if (planted) planned.timeout_seconds = kHangSeconds;
+    if (planted) planned.launch.timeout_seconds = kHangSeconds;
     return planned;
   };
   const auto kernel = [&](const std::string& name, SanitizerTool tool) {
     return [=, make = op("cuda_kernel", {"f32:5", name})](bool planted) {
       Case planned = make(planted);
-      planned.tool = tool;
+      planned.launch.tool = tool;
       return planned;
     };
   };
@@ -105,20 +111,32 @@ std::vector<Planted> planted_faults(const PlantedFiles& files, const Catalog& ca
 
 }  // namespace
 
-std::vector<Case> plan_selftest(const PlantedFiles& files, bool quick, const Catalog& catalog,
-                                const Settings& settings) {
+Subcommand selftest_command(SelftestOptions& options) {
+  return {"Prove the detectors on planted faults and their clean twins",
+          "Examples:\n  memprobe selftest\n  memprobe selftest --device cuda",
+          {{"--quick", "", "Leave out the faults that need Python or a timeout", [&](Text) { options.quick = true; }}}};
+}
+
+void judge_selftest(const Work& work, const Observation& observation, Result& result) {
+  if (std::holds_alternative<OperatorRequest>(work)) return judge_operator(work, observation, result);
+  if (std::holds_alternative<LeakRequest>(work)) return judge_leak(work, observation, result);
+  if (std::holds_alternative<AlignRequest>(work)) return judge_align(work, observation, result);
+  judge_pin(work, observation, result);
+}
+
+std::vector<Case> plan_selftest(const SelftestOptions& options, const Catalog& catalog, const Settings& settings) {
   std::vector<Case> cases;
-  for (const Planted& fault : planted_faults(files, catalog, settings)) {
+  for (const Planted& fault : planted_faults(catalog, settings)) {
     for (const bool planted : {true, false}) {
       Case planned = fault.make(planted);
-      if (quick && (fault.kind == FindingKind::hang || std::holds_alternative<BatchRequest>(planned.work))) continue;
-      planned.probe = "selftest";
-      planned.name = fault.name + (planted ? "/planted" : "/clean");
-      planned.title = fault.name + (planted ? ", planted" : ", clean twin");
-      planned.words.clear();
-      planned.params = {{"fault", fault.name}, {"kind", name_of(fault.kind)}, {"planted", planted}};
-      planned.known_valid = true;
-      if (planted) planned.expect = Expectation{fault.kind};
+      if (options.quick && (fault.kind == FindingKind::hang || std::holds_alternative<BatchRequest>(planned.work)))
+        continue;
+      planned.label.name = fault.name + (planted ? "/planted" : "/clean");
+      planned.label.title = fault.name + (planted ? ", planted" : ", clean twin");
+      planned.label.words.clear();
+      planned.label.params = {{"fault", fault.name}, {"kind", name_of(fault.kind)}, {"planted", planted}};
+      planned.rules.known_valid = true;
+      if (planted) planned.rules.expect = Expectation{fault.kind};
       cases.push_back(std::move(planned));
     }
   }

@@ -1,19 +1,21 @@
 #pragma once
 
+#include "supervisor/probes/subcommand.h"
 #include "supervisor/verdict/case.h"
+#include "supervisor/verdict/observation.h"
 
 namespace memprobe {
 
-/// Where the planted faults that are not operators are installed.
-struct PlantedFiles {
-  std::string misaligning_malloc;
-  std::string aligning_malloc;
-  std::string pin_functions;
+struct SelftestOptions {
+  bool quick = false;
 };
 
+Subcommand selftest_command(SelftestOptions& options);
+
 /// Planted faults that must be found, each followed by a clean twin that must pass.
-/// `quick` leaves out those that need Python or a timeout.
-std::vector<Case> plan_selftest(const PlantedFiles& files, bool quick, const Catalog& catalog,
-                                const Settings& settings);
+std::vector<Case> plan_selftest(const SelftestOptions& options, const Catalog& catalog, const Settings& settings);
+
+/// Each case gets the judge of the probe whose detector it proves.
+void judge_selftest(const Work& work, const Observation& observation, Result& result);
 
 }  // namespace memprobe

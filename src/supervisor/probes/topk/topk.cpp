@@ -34,7 +34,7 @@ struct Topk {
 };
 
 /// Why these options make no sense together; empty when they do.
-std::string objection(const Topk& topk) {
+std::string why_invalid(const Topk& topk) {
   const std::string shape = format_shape(topk.shape);
   if (!topk.has_dim())
     return fmt::format("--dim {} is not a dimension of {}, which takes {} to {}", topk.dim, shape, -topk.rank(),
@@ -147,18 +147,17 @@ std::vector<Topk> gpu_thresholds() {
 Case describe(const Topk& topk) {
   const std::string shape = format_shape(topk.shape);
   const std::string& values = topk_values_names().at(static_cast<std::size_t>(topk.values));
-  Case planned{.probe = "topk",
-               .title = fmt::format("{} {}, k={}", name_of(topk.dtype), shape, topk.k),
-               .words = {"--shape", shape, "--k", std::to_string(topk.k)},
-               .params = {{"op", "aten::topk"},
-                          {"shape", topk.shape},
-                          {"k", topk.k},
-                          {"dim", topk.dim},
-                          {"dtype", name_of(topk.dtype)},
-                          {"layout", name_of(topk.layout)},
-                          {"values", values},
-                          {"largest", !topk.smallest},
-                          {"sorted", !topk.unsorted}}};
+  Case planned{{.title = fmt::format("{} {}, k={}", name_of(topk.dtype), shape, topk.k),
+                .words = {"--shape", shape, "--k", std::to_string(topk.k)},
+                .params = {{"op", "aten::topk"},
+                           {"shape", topk.shape},
+                           {"k", topk.k},
+                           {"dim", topk.dim},
+                           {"dtype", name_of(topk.dtype)},
+                           {"layout", name_of(topk.layout)},
+                           {"values", values},
+                           {"largest", !topk.smallest},
+                           {"sorted", !topk.unsorted}}}};
   if (topk.dim != -1) add_option(planned, {"--dim", std::to_string(topk.dim)}, fmt::format("dim {}", topk.dim));
   if (topk.dtype != Dtype::f32) add_option(planned, {"--dtype", name_of(topk.dtype)}, "");
   if (topk.layout != Layout::contiguous) add_option(planned, {"--layout", name_of(topk.layout)}, name_of(topk.layout));
@@ -170,33 +169,38 @@ Case describe(const Topk& topk) {
 
 Case make_case(const Topk& topk, Origin origin, const Catalog& catalog, const Settings& settings) {
   Case planned = describe(topk);
-  planned.origin = origin;
-  planned.known_valid = true;
-  if (const std::string why = objection(topk); !why.empty()) {
+  planned.rules.origin = origin;
+  planned.rules.known_valid = true;
+  if (const std::string why = why_invalid(topk); !why.empty()) {
     planned.work = Trouble{Obstacle::misuse, why};
     return planned;
   }
   const TensorSpec input = input_of(topk);
   const auto outputs =
       static_cast<std::uint64_t>(element_count(topk.shape) / std::max<std::int64_t>(topk.length(), 1) * topk.k);
-  planned.memory_bytes = saturating_add(storage_bytes(input), outputs * (info(topk.dtype).bytes + 8));
+  planned.launch.memory_bytes = saturating_add(storage_bytes(input), outputs * (info(topk.dtype).bytes + 8));
   planned.work = preset_work([&] {
-    const Words words{format_tensor(input), std::to_string(topk.k), std::to_string(topk.dim),
-                      topk.smallest ? "false" : "true", topk.unsorted ? "false" : "true"};
-    OperatorRequest request = operator_request({bind_call(find_schema(catalog, "aten::topk"), words)}, settings);
+    validate(input);
+    const Call call = call_by_names(find_schema(catalog, "aten::topk"), {{"self", tensor_value(input)},
+                                                                         {"k", integer_value(topk.k)},
+                                                                         {"dim", integer_value(topk.dim)},
+                                                                         {"largest", boolean_value(!topk.smallest)},
+                                                                         {"sorted", boolean_value(!topk.unsorted)}});
+    OperatorRequest request = operator_request({call}, settings);
     request.topk = TopkCheck{topk.k, topk.dim, !topk.smallest, !topk.unsorted};
     return request;
   });
   if (settings.gpu) {
-    planned.thresholds = [catalog, settings] {
+    planned.family.thresholds = [catalog, &settings] {
       std::vector<Case> cases;
       for (const Topk& other : gpu_thresholds())
         cases.push_back(make_case(other, Origin::variation, catalog, settings));
       return cases;
     };
   }
-  add_family(planned, topk, varied_topk, smaller_topks,
-             [catalog, settings](const Topk& other) { return make_case(other, Origin::variation, catalog, settings); });
+  add_family(planned, topk, varied_topk, smaller_topks, [catalog, &settings](const Topk& other) {
+    return make_case(other, Origin::variation, catalog, settings);
+  });
   return planned;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "supervisor/probes/subcommand.h"
 #include "supervisor/verdict/case.h"
 
 namespace memprobe {
@@ -20,6 +21,8 @@ struct TopkOptions {
 
   bool operator==(const TopkOptions&) const = default;
 };
+
+Subcommand topk_command(TopkOptions& topk);
 
 std::vector<Case> plan_topk(const TopkOptions& options, const Catalog& catalog, const Settings& settings);
 

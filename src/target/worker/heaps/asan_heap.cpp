@@ -13,7 +13,7 @@
 #include "common/base/capture_stack.h"
 #include "common/base/errors.h"
 #include "common/base/files.h"
-#include "target/worker/fault_handler.h"
+#include "target/guard/fault_handler.h"
 #include "target/worker/heaps/tool_heap.h"
 
 namespace memprobe {
@@ -155,9 +155,20 @@ void on_asan_report(const char* text) {
   report_last_fault(record);
 }
 
+bool asan_catches_read(const void* address) {
+  const UniqueFd nowhere(open("/dev/null", O_WRONLY | O_CLOEXEC));
+  asan->print_to(nowhere.get());
+  asan->proving = true;
+  asan->caught = false;
+  asan->check_read(address);
+  asan->proving = false;
+  asan->print_to(STDERR_FILENO);
+  return asan->caught;
+}
+
 }  // namespace
 
-const HeapApi& start_asan_heap() {
+Heap start_asan_heap() {
   static const HeapApi api{
       .begin_run =
           [](const GuardRun& run) {
@@ -181,18 +192,7 @@ const HeapApi& start_asan_heap() {
   asan_function<void(decltype(&on_asan_report))>("__asan_set_error_report_callback")(on_asan_report);
   asan_function<int(decltype(&on_asan_malloc), decltype(&on_asan_free))>("__sanitizer_install_malloc_and_free_hooks")(
       on_asan_malloc, on_asan_free);
-  return api;
-}
-
-bool asan_catches_read(const void* address) {
-  const UniqueFd nowhere(open("/dev/null", O_WRONLY | O_CLOEXEC));
-  asan->print_to(nowhere.get());
-  asan->proving = true;
-  asan->caught = false;
-  asan->check_read(address);
-  asan->proving = false;
-  asan->print_to(STDERR_FILENO);
-  return asan->caught;
+  return {.api = &api, .catches_read = asan_catches_read, .fills = true, .needs_instrumentation = true};
 }
 
 }  // namespace memprobe

@@ -2,14 +2,11 @@
 // turns each of its reports into a FaultRecord.
 #pragma once
 
-#include "memprobe/guard.h"
+#include "target/worker/heaps/heap.h"
 
 namespace memprobe {
 
 /// Throws CannotCheck when the runtime is not loaded.
-const HeapApi& start_asan_heap();
-
-/// Whether ASan reports a read of the address. The report goes no further.
-bool asan_catches_read(const void* address);
+Heap start_asan_heap();
 
 }  // namespace memprobe

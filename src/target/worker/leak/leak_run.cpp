@@ -8,7 +8,7 @@
 
 #include "common/base/errors.h"
 #include "common/base/growth.h"
-#include "target/worker/heaps/detector_proof.h"
+#include "target/worker/heaps/proofs.h"
 #include "target/worker/leak/device_usage.h"
 #include "target/worker/leak/leak_sites.h"
 #include "target/worker/leak/process_usage.h"
@@ -34,7 +34,7 @@ constexpr std::int64_t kMostHandles = 512;
 class LeakRun {
  public:
   LeakRun(const Context& context, const LeakRequest& request)
-      : context_(context), guard_(*context.guard), request_(request) {
+      : context_(context), guard_(*context.heap.guard), request_(request) {
     rlimit limit{};
     getrlimit(RLIMIT_NOFILE, &limit);
     most_handles_ = static_cast<std::int64_t>(std::min<rlim_t>(kMostHandles, limit.rlim_cur / 2));
@@ -196,7 +196,7 @@ class LeakRun {
 }  // namespace
 
 LeakEvidence run_leak(const Context& context, const LeakRequest& request) {
-  if (context.guard == nullptr) throw CannotCheck("leaks cannot be counted without the guard heap");
+  if (context.heap.guard == nullptr) throw CannotCheck("leaks cannot be counted without the guard heap");
   return LeakRun(context, request).run();
 }
 

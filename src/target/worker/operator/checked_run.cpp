@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "common/base/errors.h"
-#include "target/worker/heaps/valgrind_heap.h"
 #include "target/worker/operator/execution.h"
 #include "target/worker/operator/input_watch.h"
 #include "target/worker/operator/piece_bytes.h"
@@ -46,8 +45,7 @@ class CheckedRun {
 
   OperatorEvidence run() {
     const RunOutcome first = run_once({});
-    const bool fills = context_.watch == HeapWatch::guard || context_.watch == HeapWatch::asan;
-    if (!fills || faults_only_ || (evidence_.thrown && evidence_.thrown->out_of_memory)) return evidence_;
+    if (!context_.heap.fills || faults_only_ || (evidence_.thrown && evidence_.thrown->out_of_memory)) return evidence_;
     const RunOutcome second = run_once({.placement = Placement::against_previous_page, .fill = kFill});
     if (first != second) confirm_difference();
     evidence_.placement_decides_throw = first.threw != second.threw && !evidence_.fill_decides_throw;
@@ -119,7 +117,7 @@ class CheckedRun {
   /// `run` gives the placement, fill and mark; the request gives the rest.
   RunOutcome run_once(GuardRun run, Outputs outputs = Outputs::discard) {
     if (runs_ != 0) context_.send(Heartbeat{});
-    const HeapApi* heap = context_.heap;
+    const HeapApi* heap = context_.heap.api;
     const Program& program = request_.program;
     run.trace = request_.trace;
     run.tensor_alignment_bytes = request_.tensor_alignment_bytes;
@@ -133,10 +131,11 @@ class CheckedRun {
       run_step(*execution, step, outputs, outcome);
     if (runs_++ == 0 || execution->call_seconds() < evidence_.call_seconds)
       evidence_.call_seconds = execution->call_seconds();
+    announce_step(-1);
     // An operator that freed a tensor's storage shows only when the tensor goes.
-    if (context_.watch == HeapWatch::valgrind) heap->operator_runs(true);
+    if (context_.heap.only_during_calls) heap->operator_runs(true);
     execution.reset();
-    if (context_.watch == HeapWatch::valgrind) heap->operator_runs(false);
+    if (context_.heap.only_during_calls) heap->operator_runs(false);
     if (heap == nullptr) return outcome;
     outcome.stats = heap->end_run();
     add_stats(outcome.stats, heap->refused_bytes());
@@ -153,19 +152,28 @@ class CheckedRun {
         stats.surviving_blocks > kMaxSurvivingBlocks || stats.surviving_squeezed_blocks != 0;
   }
 
+  void announce_step(int step) {
+    if (request_.program.calls.size() == 1) return;
+    chain_step_ = step;
+    context_.send(StepStarted{step});
+  }
+
   void run_step(Execution& execution, std::size_t step, Outputs outputs, RunOutcome& outcome) {
+    announce_step(static_cast<int>(step));
     const Schema& schema = request_.program.calls[step].schema;
     const std::vector<Handle>& arguments = execution.prepare();
     std::optional<InputWatch> inputs;
     if (!faults_only_) inputs.emplace(context_, request_.program.calls[step], arguments);
-    const bool named_by_address = context_.gpu != nullptr || context_.watch == HeapWatch::valgrind;
-    for (std::size_t i = 0; named_by_address && request_.trace && i < arguments.size(); ++i)
-      name_blocks(context_.torch->pieces(arguments[i], schema.arguments[i].name));
+    for (std::size_t i = 0; request_.trace && i < arguments.size(); ++i) {
+      const Parameter& parameter = schema.arguments[i];
+      name_blocks(context_.torch->pieces(arguments[i], parameter.name),
+                  parameter.written ? BufferRole::output : BufferRole::input);
+    }
     if (!evidence_.overlap) evidence_.overlap = find_overlap(context_, request_.program.calls[step], arguments);
     auto thrown = execution.invoke();
     evidence_.device_error = execution.device_error();
     for (std::size_t i = 0; i < schema.returns.size() && !thrown && request_.trace; ++i)
-      name_blocks(execution.output(i));
+      name_blocks(execution.output(i), BufferRole::output);
     outcome.threw = thrown || evidence_.device_error;
     if (evidence_.device_error) return;
     if (thrown && !evidence_.thrown) evidence_.thrown = std::move(thrown);
@@ -180,7 +188,7 @@ class CheckedRun {
     for (std::size_t i = 0; i < arguments.size() && !outcome.threw && !returns_what_it_writes; ++i) {
       if (schema.arguments[i].written) record(context_.torch->pieces(arguments[i], schema.arguments[i].name), 0);
     }
-    inputs->check(execution, evidence_);
+    inputs->check(execution, chain_step_, evidence_);
     if (!outcome.threw && outcome.digests.size() > digests_before && outcome.digests != judged_digests_) {
       judged_digests_ = outcome.digests;
       judge(execution, arguments);
@@ -191,15 +199,16 @@ class CheckedRun {
     for (const Piece& piece : fetched(context_, pieces)) {
       evidence_.opaque_output = evidence_.opaque_output || piece.opaque;
       outcome.digests.push_back(element_digest(piece));
-      if (outputs == Outputs::keep) outcome.snapshots.push_back(take_snapshot(piece));
-      if (context_.watch == HeapWatch::valgrind) find_undefined_elements(piece);
+      if (outputs == Outputs::keep) outcome.snapshots.emplace_back(take_snapshot(piece)).step = chain_step_;
+      if (context_.heap.undefined_bits != nullptr) find_undefined_elements(piece);
     }
   }
 
   /// valgrind knows each unset bit, so one run tells what two fills would have given.
   void find_undefined_elements(const Piece& piece) {
     Snapshot zeroed = take_snapshot(piece);
-    const std::string unset = undefined_bits(zeroed.bytes);
+    zeroed.step = chain_step_;
+    const std::string unset = context_.heap.undefined_bits(zeroed.bytes);
     if (unset.find_first_not_of('\0') == std::string::npos) return;
     Snapshot filled = zeroed;
     for (std::size_t i = 0; i < unset.size(); ++i) {
@@ -218,11 +227,11 @@ class CheckedRun {
     });
   }
 
-  void name_blocks(const std::vector<Piece>& pieces) const {
+  void name_blocks(const std::vector<Piece>& pieces, BufferRole role) const {
     for (const Piece& piece : pieces) {
       const std::uint64_t serial =
-          context_.heap != nullptr ? context_.heap->serial_of(piece.storage) : piece.gpu_address;
-      if (serial != 0) context_.send(OutputBlock{serial, piece.name});
+          context_.heap.api != nullptr ? context_.heap.api->serial_of(piece.storage) : piece.gpu_address;
+      if (serial != 0) context_.send(NamedBlock{serial, piece.name, role, piece.element_bytes, chain_step_});
     }
   }
 
@@ -245,6 +254,7 @@ class CheckedRun {
   OperatorEvidence evidence_;
   std::vector<std::uint64_t> judged_digests_;
   unsigned runs_ = 0;
+  int chain_step_ = -1;
 };
 
 }  // namespace

@@ -77,7 +77,7 @@ const std::vector<Handle>& Execution::prepare() {
 Handle Execution::remake_argument(std::size_t index) const {
   const std::size_t step = arguments_.size() - 1;
   const Call& call = program_.calls[step];
-  const bool filled = context_.heap == nullptr || !context_.heap->in_run() || !is_pure_output(call, index);
+  const bool filled = context_.heap.api == nullptr || !context_.heap.api->in_run() || !is_pure_output(call, index);
   return make(call.values[index], seed_at(seed_at(seed_, step), index), call.schema.arguments[index].name, filled);
 }
 
@@ -85,7 +85,7 @@ std::optional<Thrown> Execution::invoke() {
   const auto started = std::chrono::steady_clock::now();
   auto outcome = torch_.call(
       program_.calls[results_.size()].schema.name, arguments_.back(),
-      context_.heap != nullptr ? context_.heap->operator_runs : +[](bool) {});
+      context_.heap.api != nullptr ? context_.heap.api->operator_runs : +[](bool) {});
   if (context_.gpu != nullptr) device_error_ = context_.gpu->synchronize();
   call_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
   if (auto* thrown = std::get_if<Thrown>(&outcome)) {
@@ -135,13 +135,13 @@ Handle Execution::make_tensor(const TensorSpec& spec, std::uint64_t seed, const 
     for (const TensorSpec& piece : sparse_pieces(spec, seed)) {
       pieces.push_back(make_tensor(piece, seed, name + suffixes[pieces.size()], true));
     }
-    const ArgumentScope scope(context_.heap, name);
+    const ArgumentScope scope(context_.heap.api, name);
     return torch_.own(csr ? api.make_csr(pieces[0].get(), pieces[1].get(), pieces[2].get(), spec.shape.data())
                           : api.make_coo(pieces[0].get(), pieces[1].get(), spec.shape.data(), rank, spec.coalesced));
   }
   const Geometry geometry = geometry_of(spec.shape, spec.layout);
   const Mapping file = spec.fill == Fill::file ? map_file(spec.path) : Mapping();
-  const ArgumentScope scope(context_.heap, name);
+  const ArgumentScope scope(context_.heap.api, name);
   const std::size_t band_bytes = storage_bytes(spec) == 0 ? 0 : context_.band_bytes;
   const std::size_t total_bytes = storage_bytes(spec) + 2 * band_bytes;
   const auto offset = geometry.offset + static_cast<std::int64_t>(band_bytes / info(spec.dtype).bytes);

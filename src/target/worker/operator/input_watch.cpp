@@ -13,8 +13,9 @@ bool holds_a_reference(const Value& value) {
   return value.kind == Value::Kind::reference || std::any_of(value.items.begin(), value.items.end(), holds_a_reference);
 }
 
-void add_once(std::vector<BufferDamage>& list, BufferDamage damage, const std::string& name) {
+void add_once(std::vector<BufferDamage>& list, BufferDamage damage, const std::string& name, int step) {
   damage.name = name;
+  damage.step = step;
   if (std::none_of(list.begin(), list.end(), [&](const BufferDamage& known) { return known.name == name; }))
     list.push_back(std::move(damage));
 }
@@ -60,7 +61,7 @@ std::optional<Overlap> find_overlap(const Context& context, const Call& call, co
 
 InputWatch::InputWatch(const Context& context, const Call& call, const std::vector<Handle>& arguments)
     : context_(context), call_(call), arguments_(arguments), watched_(arguments.size()) {
-  if (context.heap == nullptr && context.gpu == nullptr) return;
+  if (context.heap.api == nullptr && context.gpu == nullptr) return;
   std::set<std::uint64_t> writable;  // a view of a written argument may change too
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (!call.schema.arguments[i].written) continue;
@@ -86,20 +87,21 @@ std::size_t InputWatch::band_bytes(std::size_t argument) const {
   return holds_a_reference(call_.values[argument]) ? 0 : context_.band_bytes;
 }
 
-void InputWatch::check(const Execution& execution, OperatorEvidence& evidence) const {
+void InputWatch::check(const Execution& execution, int chain_step, OperatorEvidence& evidence) const {
   for (std::size_t i = 0; i < watched_.size(); ++i) {
     std::vector<Piece> now = watched_[i].empty() ? std::vector<Piece>() : read(arguments_[i], i);
     now.resize(watched_[i].size());
     for (std::size_t p = 0; p < now.size(); ++p) {
       const auto& [form, digest] = watched_[i][p];
       const std::size_t bands = now[p].gpu_address == form.gpu_address ? band_bytes(i) : 0;
-      if (const auto overrun = strip_bands(now[p], form, bands)) add_once(evidence.overrun_inputs, *overrun, form.name);
+      if (const auto overrun = strip_bands(now[p], form, bands))
+        add_once(evidence.overrun_inputs, *overrun, form.name, chain_step);
       if (!digest || storage_digest(now[p]) == *digest) continue;
       const Handle original = execution.remake_argument(i);
       std::vector<Piece> before = read(original, i);
       before.resize(now.size());
       strip_bands(before[p], form, band_bytes(i));
-      add_once(evidence.modified_inputs, locate_change(now[p], before[p]), form.name);
+      add_once(evidence.modified_inputs, locate_change(now[p], before[p]), form.name, chain_step);
     }
   }
 }

@@ -12,7 +12,7 @@ class InputWatch {
  public:
   InputWatch(const Context& context, const Call& call, const std::vector<Handle>& arguments);
 
-  void check(const Execution& execution, OperatorEvidence& evidence) const;
+  void check(const Execution& execution, int chain_step, OperatorEvidence& evidence) const;
 
  private:
   struct Watched {

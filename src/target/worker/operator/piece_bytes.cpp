@@ -121,6 +121,7 @@ std::optional<BufferDamage> locate_unset(const Snapshot& zeroed, const Snapshot&
                                          bool only_unwritten) {
   const Piece& form = zeroed.form;
   BufferDamage damage = no_damage(form);
+  damage.step = zeroed.step;
   if (form.view.sizes != filled.form.view.sizes || zeroed.bytes.size() != filled.bytes.size()) {
     return only_unwritten ? std::nullopt : std::optional(damage);
   }

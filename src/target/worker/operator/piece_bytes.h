@@ -33,6 +33,7 @@ BufferDamage locate_change(const Piece& changed, const Piece& original);
 struct Snapshot {
   Piece form;  ///< its pointers serve only to compute offsets
   std::string bytes;
+  int step = -1;  ///< of a chain
 };
 Snapshot take_snapshot(const Piece& piece);
 

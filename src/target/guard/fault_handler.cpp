@@ -1,4 +1,4 @@
-#include "target/worker/fault_handler.h"
+#include "target/guard/fault_handler.h"
 
 #include <sched.h>
 #include <sys/socket.h>
@@ -11,9 +11,9 @@
 #include <csetjmp>
 #include <csignal>
 #include <cstdlib>
+#include <string_view>
 
 #include "common/base/capture_stack.h"
-#include "common/base/files.h"
 
 namespace memprobe {
 namespace {
@@ -33,7 +33,7 @@ struct Reported {
 struct State {
   int socket = -1;
   pid_t pid = 0;
-  const GuardApi* guard = nullptr;
+  const HeapQueries* heap = nullptr;
   std::atomic_flag busy;
   std::array<Reported, kMaxReported> reported{};
   std::atomic<std::size_t> reported_count = 0;
@@ -96,7 +96,8 @@ bool deliver(const FaultRecord& record) {
   if (TEMP_FAILURE_RETRY(send(state.socket, &record, sizeof record, MSG_NOSIGNAL)) == sizeof record &&
       TEMP_FAILURE_RETRY(recv(state.socket, &answer, 1, 0)) == 1)
     return true;
-  write_all(STDERR_FILENO, "memprobe: a fault could not be described, as the socket for it was closed\n");
+  constexpr std::string_view kMessage = "memprobe: a fault could not be described, as the socket for it was closed\n";
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
   return false;
 }
 
@@ -110,12 +111,12 @@ bool report(FaultRecord& record, bool from_signal) {
   auto* const known_end = state.reported.begin() + state.reported_count;
   const bool known = std::find(state.reported.begin(), known_end, key) != known_end;
   if (record.kind == FaultKind::guard_page) {
-    record.last = !state.guard->open_page(record.address, record.access != Access::read);
+    record.last = !state.heap->open_page(record.address, record.access != Access::read);
   }
   record.last = record.last || (!known && state.reported_count == kMaxReported);
   if (!known && !record.last) state.reported[state.reported_count++] = key;
   if (!known || record.last) {
-    if (state.guard != nullptr) record.refused_bytes = state.guard->heap.refused_bytes();
+    if (state.heap != nullptr) record.refused_bytes = state.heap->refused_bytes();
     faults([&] { capture_stack(record.stack, from_signal); });  // a smashed stack gives as many frames as it can
     if (!deliver(record)) record.last = true;
   }
@@ -135,11 +136,11 @@ void on_signal(int number, siginfo_t* details, void* context) {
     record.stack_overflow = is_near_stack_pointer(record.address, *static_cast<ucontext_t*>(context));
   }
   record.from_outside = details->si_code <= 0 && details->si_pid != getpid();
-  if (state.guard != nullptr && record.kind == FaultKind::signal) {
-    if (const std::uintptr_t freed = state.guard->address_being_freed()) {
+  if (state.heap != nullptr && record.kind == FaultKind::signal) {
+    if (const std::uintptr_t freed = state.heap->address_being_freed()) {
       record.kind = FaultKind::invalid_free;
       record.address = freed;
-    } else if (record.has_address && state.guard->find_block(record.address, record.block)) {
+    } else if (record.has_address && state.heap->find_block(record.address, record.block)) {
       record.kind = FaultKind::guard_page;
     }
   }
@@ -150,11 +151,6 @@ void on_signal(int number, siginfo_t* details, void* context) {
   errno = saved_errno;
 }
 
-void on_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& block) {
-  FaultRecord record{.kind = kind, .has_address = true, .address = address, .block = block};
-  if (!report(record, false)) _exit(EXIT_FAILURE);
-}
-
 /// The worker itself leaves through _exit, so only the code under test gets here.
 void on_exit() {
   FaultRecord record{.kind = FaultKind::exit, .last = true};
@@ -163,11 +159,10 @@ void on_exit() {
 
 }  // namespace
 
-void install_fault_handler(int fault_socket, const GuardApi* guard) {
+void install_fault_handler(int fault_socket, const HeapQueries* heap) {
   state.socket = fault_socket;
   state.pid = getpid();
-  state.guard = guard;
-  if (guard != nullptr) guard->set_fault_handler(on_heap_fault);
+  state.heap = heap;
 
   static std::array<char, std::size_t{256} << 10U> handler_stack;  // its own, so that a stack overflow is reported too
   const stack_t stack{.ss_sp = handler_stack.data(), .ss_flags = 0, .ss_size = handler_stack.size()};
@@ -179,6 +174,11 @@ void install_fault_handler(int fault_socket, const GuardApi* guard) {
     sigaction(number, &action, nullptr);
   }
   std::atexit(on_exit);
+}
+
+void report_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& block) {
+  FaultRecord record{.kind = kind, .has_address = true, .address = address, .block = block};
+  if (!report(record, false)) _exit(EXIT_FAILURE);
 }
 
 void report_last_fault(FaultRecord record) {

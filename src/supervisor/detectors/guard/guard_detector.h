@@ -1,0 +1,10 @@
+#pragma once
+
+#include "supervisor/detectors/detector.h"
+
+namespace memprobe {
+
+/// Guard pages and canaries, from the preloaded guard heap.
+std::unique_ptr<Detector> make_guard_detector(const Settings& settings);
+
+}  // namespace memprobe

@@ -1,0 +1,84 @@
+#include "supervisor/engine/plan.h"
+
+#include "common/base/errors.h"
+#include "common/base/numbers.h"
+#include "supervisor/detectors/table.h"
+#include "supervisor/engine/scheduler.h"
+#include "supervisor/process/machine.h"
+
+namespace memprobe {
+namespace {
+
+Settings on_device(Settings settings, const Device& device) {
+  settings.gpu = device.gpu;
+  settings.max_memory_bytes = settings.given_max_memory_bytes ? *settings.given_max_memory_bytes
+                                                              : free_memory_bytes() / 2 / job_count(settings);
+  settings.page_bytes = page_bytes();
+  if (device.named_by_index) settings.gpu_need = std::max(settings.gpu_need, Need::usual);
+  return settings;
+}
+
+Catalog refusing_catalog(const Trouble& trouble) {
+  return [trouble](const std::string&) -> Description { throw CannotCheck(trouble); };
+}
+
+/// A call that fits the schema of one LibTorch but not another's is an error on that one, not bad usage.
+void plan_each_target(const Planner& planner, DevicePlan& plan) {
+  Words usage_errors;
+  for (Target& target : plan.targets) {
+    try {
+      target.cases =
+          planner([&target](const std::string& name) { return target.runner.describe(name); }, plan.settings);
+    } catch (const UsageError& error) {
+      usage_errors.emplace_back(error.what());
+      if (usage_errors.size() == plan.targets.size()) throw UsageError(usage_errors[0]);
+      target.cases = planner(refusing_catalog({Obstacle::cannot_call, error.what()}), plan.settings);
+    }
+  }
+}
+
+}  // namespace
+
+Target::Target(const std::string& path, SharedWorkers& shared, const Settings& settings)
+    : torch_path(path),
+      torch(path, settings.libraries, settings.may_install_torch, shared.libraries),
+      detector(make_detector(settings)),
+      runner(torch, *detector, shared, job_count(settings), settings.threads, settings.gpu) {}
+
+std::size_t Plan::case_count() const {
+  std::size_t count = 0;
+  for (const DevicePlan& device : devices) {
+    count += device.unrunnable.size();
+    for (const Target& target : device.targets) count += target.cases.size();
+  }
+  return count;
+}
+
+Plan make_plan(const Probe& probe, const Planner& planner, const Settings& settings, SharedWorkers& shared) {
+  const Devices found = find_devices(settings.devices, shared.symbolizer);
+  Plan plan{&probe, found.visible};
+  for (const Device& device : found.chosen) {
+    DevicePlan& part = plan.devices.emplace_back(DevicePlan{device, on_device(settings, device)});
+    if (device.obstacle) {
+      part.unrunnable = planner(refusing_catalog(*device.obstacle), part.settings);
+      continue;
+    }
+    for (const std::string& path : or_default<std::string>(settings.torches, ""))
+      part.targets.emplace_back(path, shared, part.settings);
+    plan_each_target(planner, part);
+  }
+  return plan;
+}
+
+std::size_t count_cases(const Planner& planner, const Settings& settings) {
+  std::size_t count = 0;
+  for (const std::string& device : settings.devices) {
+    const auto index = static_cast<int>(read_integer(device.substr(device.find(':') + 1)).value_or(0));
+    count += planner(refusing_catalog({}),
+                     on_device(settings, {device, device == "cpu" ? std::nullopt : std::optional(index)}))
+                 .size();
+  }
+  return count;
+}
+
+}  // namespace memprobe

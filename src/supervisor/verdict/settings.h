@@ -1,0 +1,58 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/text.h"
+#include "memprobe/finding.h"
+#include "memprobe/request.h"
+
+namespace memprobe {
+
+/// What `--expect` names.
+struct Expectation {
+  std::optional<FindingKind> kind;  ///< none stands for `rejected`
+};
+
+struct IgnoreRule {
+  FindingKind kind = FindingKind::crash;
+  std::string buffer;  ///< empty for any
+};
+
+/// How much the user wants a LibTorch or a GPU to be there.
+enum class Need {
+  optional,  ///< `check` uses it if the machine has it
+  usual,     ///< the cases that the user asked for need it
+  required,  ///< `--require` names it
+};
+
+/// The options that every probe takes.
+struct Settings {
+  Words devices;
+  Words torches;
+  Words libraries;
+  Sanitizer sanitizer = Sanitizer::automatic;
+  SanitizerTool tool = SanitizerTool::memcheck;
+  std::uint64_t seed = 0;
+  int threads = 1;
+  std::optional<unsigned> jobs;
+  std::optional<double> timeout_seconds;
+  std::optional<std::uint64_t> given_max_memory_bytes;
+  std::optional<Expectation> expect;
+  std::vector<IgnoreRule> ignore;
+  std::uint64_t sweep = 0;
+  bool shrink = false;
+  bool may_install_torch = true;
+  bool strict = false;
+  bool names_a_gpu = false;  ///< `--device` has `cuda` or `cuda:N`, and not just `all`
+  Need torch_need = Need::usual;
+  Need gpu_need = Need::usual;
+
+  // The session fills in the rest, in a copy for each device.
+  std::optional<int> gpu;                       ///< none on the CPU
+  std::uint64_t max_memory_bytes = UINT64_MAX;  ///< the given limit, else a share of the machine's free memory
+  std::uint64_t page_bytes = 4096;
+};
+
+}  // namespace memprobe

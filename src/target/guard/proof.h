@@ -1,0 +1,20 @@
+#pragma once
+
+// Silence counts only from a detector that has just caught something in this process.
+
+#include <array>
+
+#include "memprobe/guard.h"
+
+namespace memprobe {
+
+/// Large enough to span two pages, and a multiple of every allocator's usual alignment.
+inline constexpr std::size_t kProofBlockBytes = 4096 + 64;
+
+/// malloc and `operator new`, as a library that is loaded into this process finds them.
+std::array<BlockSource, 2> runtime_sources();
+
+/// Reads beside a block from each source, and from a freed one. `catches_read` says whether the detector objects.
+ProofFailure prove_heap(const HeapApi& heap, bool (*catches_read)(const void*), const BlockSource* tensors);
+
+}  // namespace memprobe
