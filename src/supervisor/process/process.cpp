@@ -70,9 +70,11 @@ std::vector<char*> c_strings(Words& words) {
 /// posix_spawn cannot tie a child's life to ours, and fork would copy every page table first.
 [[gnu::noinline]] pid_t spawn(const Command& command, const char* program, char* const* arguments,
                               char* const* environment, std::vector<int>& sources) {
+  // NOLINTBEGIN(clang-analyzer-*): the child makes only system calls before exec
   const pid_t pid = vfork();
   if (pid == 0 && command.fixed_addresses) personality(ADDR_NO_RANDOMIZE);
   if (pid == 0) exec_child(program, arguments, environment, sources);
+  // NOLINTEND(clang-analyzer-*)
   return pid;
 }
 

@@ -116,7 +116,8 @@ struct Inspector {
 
 void use_allocator(void* (*allocate)(std::size_t)) {
   // LibTorch keeps the pointer for good, and frees tensors after static destructors have run.
-  c10::SetCPUAllocator(new ForwardingAllocator(allocate), UINT8_MAX);
+  static auto* const allocator = new ForwardingAllocator(allocate);
+  c10::SetCPUAllocator(allocator, UINT8_MAX);
 }
 
 Value* make_dense(const DenseTensor& tensor, void** storage) {

@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <vector>
 
+// NOLINTBEGIN(clang-analyzer-*): these faults are planted
 namespace memprobe::selftest {
 
 using at::Tensor;
@@ -154,3 +155,4 @@ TORCH_LIBRARY(memprobe_selftest, library) {
 }
 
 }  // namespace memprobe::selftest
+// NOLINTEND(clang-analyzer-*)
