@@ -18,9 +18,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# The time of a build, and of clang-tidy, goes into library headers. A layer's files share them as one translation unit,
-# so names in anonymous namespaces must differ within a layer.
-option(CMAKE_UNITY_BUILD "Compile a layer's files together" ON)
+# The time of a build, and of clang-tidy, goes into library headers. Neighbouring layers share them as one translation
+# unit, so names in anonymous namespaces must differ within it.
+option(CMAKE_UNITY_BUILD "Compile neighbouring files together" ON)
 # Designated initialisers leave out the members that keep their defaults.
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers $<$<BOOL:${MEMPROBE_WERROR}>:-Werror>)
 # GCC 12 warns of an overflow that cannot happen, in the part of fmt 9 that parses a fill character.
@@ -80,17 +80,15 @@ function(memprobe_share folder)
   endforeach()
 endfunction()
 
-# Sets `variable` to the sources under these folders. Each folder is one translation unit.
+# Adds the sources under these folders to `variable`, as one translation unit.
 function(memprobe_sources variable)
-  set(all)
-  foreach(folder ${ARGN})
-    get_filename_component(path ${folder} ABSOLUTE)
-    get_filename_component(name ${path} NAME)
-    file(GLOB_RECURSE found CONFIGURE_DEPENDS ${path}/*.cpp)
-    set_source_files_properties(${found} PROPERTIES UNITY_GROUP ${name})
-    list(APPEND all ${found})
-  endforeach()
-  set(${variable} ${all} PARENT_SCOPE)
+  list(GET ARGN 0 first)
+  get_filename_component(first ${first} ABSOLUTE)
+  get_filename_component(unit ${first} NAME)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE found CONFIGURE_DEPENDS ${patterns})
+  set_source_files_properties(${found} PROPERTIES UNITY_GROUP ${unit})
+  set(${variable} ${${variable}} ${found} PARENT_SCOPE)
 endfunction()
 
 

@@ -26,6 +26,9 @@ struct BlockRecord {
   std::array<char, 62> name{};  ///< set for the operator's arguments
   RawStack allocated_at;
   RawStack freed_at;
+  // In a whole program: keys to Python stacks that only the process itself can look up, or 0.
+  std::uint32_t python_allocated_at = 0;
+  std::uint32_t python_freed_at = 0;
 };
 
 enum class FaultKind : std::uint32_t {
@@ -36,6 +39,7 @@ enum class FaultKind : std::uint32_t {
   mismatched_free,  ///< malloc, `new` and `new[]` each have their own way back
   unset_use,        ///< valgrind saw a branch, an address or a system call depend on unset memory
   overlap,          ///< of the ranges given to memcpy or its like
+  placement,        ///< an aligned access trapped only because the guard heap had misaligned the tensor
   signal,           ///< any other fatal signal
   exit,             ///< the code under test called exit()
   stuck,            ///< the answer to the supervisor asking where a hung child is

@@ -33,6 +33,9 @@ struct Frame {
   std::string module;
   std::string file;  ///< empty without debug information
   int line = 0;
+  std::string source;  ///< the text of a Python line
+
+  bool operator==(const Frame&) const = default;
 };
 
 using Stack = std::vector<Frame>;
@@ -49,6 +52,16 @@ struct Buffer {
   int step = -1;                    ///< of a chain, when the buffer belongs to another step than the fault
 };
 
+/// Where in a whole program a fault happened.
+struct ProgramPlace {
+  Stack python_stack;
+  Stack python_allocated_at;
+  Stack python_freed_at;
+  int pid = 0;
+  std::string rank;
+  std::vector<std::string> tests;  ///< the pytest tests that showed it, the first one first
+};
+
 struct Finding {
   FindingKind kind = FindingKind::crash;
   std::string message;
@@ -57,9 +70,10 @@ struct Finding {
   Stack allocated_at;
   Stack freed_at;
   int step = -1;              ///< of a chain, when that is known
-  std::string operator_name;  ///< of that step
+  std::string operator_name;  ///< that was running, in a chain or a program
   std::string advice;         ///< the end of the message, where other findings may share it
-  std::uint64_t count = 1;    ///< how many cases of a sweep showed it
+  std::uint64_t count = 1;    ///< how many cases of a sweep showed it, or how often a program did
+  std::optional<ProgramPlace> program;
 };
 
 }  // namespace memprobe

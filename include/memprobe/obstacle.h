@@ -17,6 +17,8 @@ enum class Obstacle {
   cannot_call,      ///< LibTorch cannot make an argument, or lacks the operator or its kernel
   over_budget,      ///< the case needs more memory or time than it is allowed
   busy_machine,     ///< the process was starved, stopped, killed from outside or refused a thread
+  interrupted,      ///< a signal from outside ended the user's program
+  not_watched,      ///< no process of the user's program loaded LibTorch under the guard heap
   detector_failed,  ///< the detector did not start, or missed the fault that was planted to prove it
   not_repeatable,   ///< a fault showed after other cases, but not when the case ran alone
 };

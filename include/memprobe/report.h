@@ -42,6 +42,7 @@ struct Result {
 
 struct Platform {
   std::string host;
+  std::string rank;  ///< that a launcher gave this `memprobe run`
   std::string arch;
   std::string kernel;
   std::string libc;

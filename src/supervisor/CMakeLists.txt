@@ -1,4 +1,6 @@
-memprobe_sources(sources verdict process libtorch explore detectors probes engine fleet report cli)
+memprobe_sources(sources verdict process libtorch detectors)
+memprobe_sources(sources explore probes engine)
+memprobe_sources(sources fleet report cli)
 list(FILTER sources EXCLUDE REGEX "/cli/main.cpp$")
 add_library(memprobe_supervisor STATIC ${sources})
 target_link_libraries(memprobe_supervisor PUBLIC memprobe_common nlohmann_json::nlohmann_json

@@ -82,6 +82,8 @@ std::string name_of(Obstacle obstacle) {
     case Obstacle::unsuited_torch: return "unsuited-torch";
     case Obstacle::broken_torch: return "broken-torch";
     case Obstacle::no_gpu: return "no-gpu";
+    case Obstacle::interrupted: return "interrupted";
+    case Obstacle::not_watched: return "not-watched";
     case Obstacle::misuse: return "misuse";
     case Obstacle::not_applicable: return "not-applicable";
     case Obstacle::unsupported: return "unsupported";

@@ -38,7 +38,8 @@ Words with_defaults(const Words& own, const Words& defaults) {
 Invocation parse_line(const Words& words, const Words& defaults) {
   auto parsed = parse_command_line(with_defaults(words, defaults));
   auto* invocation = std::get_if<Invocation>(&parsed);
-  if (invocation == nullptr || invocation->probe == nullptr) throw UsageError("a plan holds only " + probe_names());
+  if (invocation == nullptr || invocation->probe == nullptr || invocation->probe->traits.runs_program)
+    throw UsageError("a plan holds only " + probe_names(&ProbeTraits::runs_program, false));
   if (!invocation->output.empty() || !invocation->repro.empty())
     throw UsageError("a plan gives one report, so --output and --repro do not go on its lines");
   return std::move(*invocation);

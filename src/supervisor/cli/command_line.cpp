@@ -5,6 +5,7 @@
 
 #include "common/base/errors.h"
 #include "common/base/files.h"
+#include "common/base/names.h"
 #include "supervisor/detectors/table.h"
 
 namespace memprobe {
@@ -51,6 +52,7 @@ class WordSorter {
     bool options_ended = false;
     for (auto word = words.begin(); word != words.end(); ++word) {
       if (options_ended || !is_option(*word)) {
+        options_ended = options_ended || (command_ != nullptr && command_->take_command);
         take_operand(*word);
       } else if (*word == "--") {
         options_ended = true;
@@ -112,7 +114,7 @@ class WordSorter {
     if (command_ == nullptr) return take_subcommand(word);
     if (last_option_ != nullptr && last_option_->takes_more)
       return for_cli11_.push_back(last_option_->name + "=" + word);
-    if (command_->take_words) return operands_.push_back(word);
+    if (command_->take_words || command_->take_command) return operands_.push_back(word);
     if (!command_->take_calls)
       throw UsageError(fmt::format("{} takes options only, and {} is none", command_->name, quote(word)));
     if (steps_.empty()) steps_.emplace_back();
@@ -150,6 +152,19 @@ void take_operands(const WordSorter& sorter, const Subcommand& command) {
   }
   if (command.take_calls) command.take_calls(sorter.steps());
   if (command.take_words) command.take_words(sorter.operands());
+  if (command.take_command) command.take_command(sorter.operands());
+}
+
+/// A program chooses its own LibTorch, libraries, threads and memory.
+void refuse_for_program(const Invocation& invocation, const std::string& name) {
+  for (const std::string& word : invocation.common_words) {
+    const std::string option = word.substr(0, word.find('='));
+    if (find_choice(option, {"--torch", "--load", "--threads", "--jobs", "--max-memory"}))
+      throw UsageError(fmt::format("{} is not for {}: the program decides that itself", option, name));
+  }
+  if (invocation.settings.devices != Words{"cpu"} || !sanitizer_option(invocation.settings).empty())
+    throw UsageError(name +
+                     " watches the CPU's memory with the guard heap, and takes no other --device or --sanitizer");
 }
 
 /// Refuses the common options that the subcommand has no use for, and fills in the defaults.
@@ -166,6 +181,8 @@ void complete(Invocation& invocation, const std::string& name) {
     throw UsageError("--expect and --ignore are not for " + name + ", whose cases have their own expectations");
   if (settings.devices.empty()) settings.devices = {"cpu"};
   check_sanitizer_fits_devices(settings);
+  settings.data_on_stdout = invocation.format != Format::text && invocation.output.empty();
+  if (traits.runs_program) return refuse_for_program(invocation, name);
   const std::string inherited = environment_variable("MEMPROBE_TORCH");
   if (settings.torches.empty() && !inherited.empty()) settings.torches = {torch_path(inherited)};
 }

@@ -13,7 +13,9 @@
 #include "supervisor/cli/progress_line.h"
 #include "supervisor/engine/session.h"
 #include "supervisor/libtorch/library_cache.h"
+#include "supervisor/process/foreground.h"
 #include "supervisor/process/interrupt.h"
+#include "supervisor/process/machine.h"
 #include "supervisor/report/comparison_formats.h"
 #include "supervisor/report/json.h"
 #include "supervisor/report/junit.h"
@@ -54,11 +56,23 @@ void print(const std::string& text) {
   if (!write_all(STDOUT_FILENO, text) && errno != EPIPE) throw CannotCheck(with_errno("cannot write to stdout", errno));
 }
 
+bool runs_program(const Invocation& invocation) {
+  return invocation.probe != nullptr && invocation.probe->traits.runs_program;
+}
+
+/// The ranks of a job share one command line, and each needs a file of its own.
+std::string output_path(const Invocation& invocation) {
+  if (!runs_program(invocation)) return invocation.output;
+  const std::string rank = launcher_rank();
+  return replaced(replaced(invocation.output, "{host}", describe_platform().host), "{rank}", rank.empty() ? "0" : rank);
+}
+
 /// Where a report goes. It is found to be writable before the work starts.
 class Destination {
  public:
-  explicit Destination(const Invocation& invocation) : format_(invocation.format) {
-    if (!invocation.output.empty()) file_.emplace("--output", invocation.output);
+  explicit Destination(const Invocation& invocation)
+      : format_(invocation.format), text_on_stderr_(runs_program(invocation) && format_ == Format::text) {
+    if (!invocation.output.empty()) file_.emplace("--output", output_path(invocation));
   }
 
   /// JSON Lines on stdout are printed as the results come.
@@ -66,8 +80,9 @@ class Destination {
 
   /// What cannot go to its file goes to stdout, so that the run is not lost.
   void deliver(const std::string& text) const {
-    const bool colour = format_ == Format::text && isatty(STDOUT_FILENO) != 0 &&
+    const bool colour = format_ == Format::text && isatty(text_on_stderr_ ? STDERR_FILENO : STDOUT_FILENO) != 0 &&
                         environment_variable("NO_COLOR").empty() && environment_variable("TERM") != "dumb";
+    if (!file_ && text_on_stderr_) return void(write_all(STDERR_FILENO, colour ? with_colour(text) : text));
     if (!file_) return print(colour ? with_colour(text) : text);
     try {
       file_->write(text);
@@ -85,6 +100,7 @@ class Destination {
 
  private:
   Format format_;
+  bool text_on_stderr_;  ///< stdout is the program's
   std::optional<OutputFile> file_;
 };
 
@@ -107,6 +123,7 @@ int compare(const Invocation& invocation) {
 Run run_cases(const Invocation& invocation, const std::optional<Checklist>& checklist, const Destination& destination) {
   ProgressLine progress;
   Observer observer{.progress = [&](std::size_t done, std::size_t total) { progress.update(done, total); }};
+  if (runs_program(invocation)) observer = {};
   if (destination.streams()) {
     observer.added = [&](const Report& report) {
       progress.wipe();
@@ -134,7 +151,7 @@ int execute(const Invocation& invocation) {
     return invocation.settings.strict && !warnings.empty() ? kExitNotChecked : 0;
   }
 
-  catch_interrupts();
+  if (!runs_program(invocation)) catch_interrupts();
   const Run run = run_cases(invocation, checklist, destination);
   throw_if_interrupted();
   const int exit_code = Tally(run.report).exit_code();
@@ -150,11 +167,12 @@ int execute(const Invocation& invocation) {
 
 void prepare_process() {
   // A closed standard descriptor would be handed out again, and the report would go into a socket.
-  for (int fd = open("/dev/null", O_RDONLY); fd >= 0; fd = open("/dev/null", O_RDONLY)) {
+  for (int fd = open("/dev/null", O_RDONLY | O_CLOEXEC); fd >= 0; fd = open("/dev/null", O_RDONLY | O_CLOEXEC)) {
     if (fd <= STDERR_FILENO) continue;
     close(fd);
     break;
   }
+  remember_inherited_signals();
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   std::signal(SIGCHLD, SIG_DFL);

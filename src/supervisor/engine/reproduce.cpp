@@ -36,6 +36,8 @@ std::string reproduce_command(const Probe& probe, const Outcome& outcome, const 
                                       [](const Finding& finding) { return finding.kind == FindingKind::unexpected; });
   if (unexpected && settings.expect)
     add("--expect", settings.expect->kind ? name_of(*settings.expect->kind) : "rejected");
+  if (!planned.label.command.empty()) words.emplace_back("--");
+  words.insert(words.end(), planned.label.command.begin(), planned.label.command.end());
   return shell_command(words);
 }
 

@@ -46,6 +46,7 @@ Plan Session::plan(const Probe& probe, const Planner& planner, const Settings& s
 }
 
 void Session::run(Plan plan) {
+  if (plan.probe->traits.runs_program) run_.report.platform.rank = launcher_rank();
   if (!plan.visible_gpus.empty()) run_.report.platform.gpus = plan.visible_gpus;
   for (DevicePlan& part : plan.devices) {
     for (Case& planned : part.unrunnable) {
@@ -61,7 +62,8 @@ void Session::run_targets(const Probe& probe, DevicePlan& part) {
   for (Target& target : part.targets) {
     Scheduler(target.runner, probe.judge, *target.detector, part.settings)
         .run(std::move(target.cases), observer_.progress, [&](Outcome outcome) {
-          const TorchInstall torch = target.torch.found();
+          TorchInstall torch = target.torch.found();
+          if (torch.version.empty()) torch.version = outcome.result.torch;  // that of the user's program
           add_to_platform(torch);
           outcome.result.torch_position = position;
           if (part.targets.size() > 1) outcome.result.torch = torch.version;

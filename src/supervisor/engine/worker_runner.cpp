@@ -6,6 +6,7 @@
 #include <cassert>
 
 #include "common/base/errors.h"
+#include "supervisor/detectors/guard/program_task.h"
 #include "supervisor/libtorch/python_worker.h"
 #include "supervisor/process/interrupt.h"
 #include "supervisor/verdict/diagnose.h"
@@ -115,6 +116,10 @@ std::unique_ptr<Task> WorkerRunner::start_task(Job& job) {
   if (const auto* batch = std::get_if<BatchRequest>(&attempt.work)) {
     if (gpu_) torch_.require_cuda();
     task = start_batch(*batch, attempt.limits, torch_.install(), gpu_, shared_.symbolizer);
+  } else if (const auto* program = std::get_if<ProgramRequest>(&attempt.work)) {
+    ProgramRequest request = *program;
+    if (request.own_script) request.command.insert(request.command.begin(), python_of(torch_.install()));
+    task = start_program(request, shared_.symbolizer);
   } else if (std::holds_alternative<LeakRequest>(attempt.work)) {
     WorkerSpec spec = plain_spec();
     detector_.count_bytes(spec, torch_);

@@ -144,8 +144,10 @@ void find_missing_hosts(const std::vector<Fleet::Host>& hosts, const CompareOpti
   const auto short_name = [](const std::string& name) { return name.substr(0, name.find('.')); };
   std::set<std::string> names;
   std::set<std::string> short_names;
+  std::set<std::pair<std::string, std::string>> reporters;  // each rank counts
   for (const Fleet::Host& host : hosts) {
     names.insert(host.plain_name);
+    reporters.emplace(host.plain_name, host.rank);
     short_names.insert(short_name(host.plain_name));
   }
   for (const std::string& name : options.hosts) {
@@ -153,7 +155,7 @@ void find_missing_hosts(const std::vector<Fleet::Host>& hosts, const CompareOpti
       comparison.missing_hosts.push_back(name);
   }
   comparison.missing_host_count =
-      std::max(comparison.missing_hosts.size(), options.host_count - std::min(options.host_count, names.size()));
+      std::max(comparison.missing_hosts.size(), options.host_count - std::min(options.host_count, reporters.size()));
 }
 
 /// Hosts can agree and yet not have checked the same code.

@@ -47,6 +47,7 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   bool has_schema = false;
   bool has_results = false;
   std::string host;
+  std::string rank;
   std::string started;
   Table outcomes;
   Table facts;
@@ -98,7 +99,7 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
     if (depth_ == 1 && path_[0] == "started") started = value;
     if (depth_ == 1 && path_[0] == "host") host = value;
     if (depth_ == 1 && path_[0] == "version") add_fact("memprobe", value);
-    if (depth_ == 2 && path_[0] == "platform") path_[1] == "host" ? void(host = value) : add_fact(path_[1], value);
+    if (depth_ == 2 && path_[0] == "platform") add_platform_text(path_[1], value);
     if (depth_ == 3 && path_[0] == "platform" && path_[2] != "uuid") gpu_facts_["gpu " + path_[2]].push_back(value);
     return true;
   }
@@ -116,6 +117,16 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
  private:
   void add_fact(const std::string& name, const std::string& value) {
     facts.emplace_back(fleet_.number_of(name), fleet_.number_of(value));
+  }
+
+  void add_platform_text(const std::string& name, const std::string& value) {
+    if (name == "host") {
+      host = value;
+    } else if (name == "rank") {
+      rank = value;
+    } else {
+      add_fact(name, value);
+    }
   }
 
   void add_result() {
@@ -165,6 +176,7 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
   struct Lines {
     std::string host;
     std::string place;
+    std::string rank;
     Table outcomes;
     Table facts;
   };
@@ -173,7 +185,7 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
     return fmt::format("{}:{}{}", name, where.line, where.label.empty() ? "" : " (task " + where.label + ")");
   };
   const auto end_run = [&](const Lines& lines) {
-    content.runs.push_back({lines.host, lines.place, shared(lines.outcomes), shared(lines.facts)});
+    content.runs.push_back({lines.host, lines.place, shared(lines.outcomes), shared(lines.facts), lines.rank});
   };
   const auto on_cut = [&](std::string_view json, const ReportStream::Where& where) {
     Summary summary(*this);
@@ -193,14 +205,15 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
       return content.problems.push_back(
           fmt::format("{}: schema {} needs a newer memprobe", place_of(where), summary.schema));
     if (summary.has_results)
-      return content.runs.push_back({summary.host, place_of(where), shared(summary.outcomes), shared(summary.facts)});
-    Lines& lines =
-        by_run
-            .try_emplace(join({where.label, summary.host, summary.started}, "\n"), Lines{summary.host, place_of(where)})
-            .first->second;
+      return content.runs.push_back(
+          {summary.host, place_of(where), shared(summary.outcomes), shared(summary.facts), summary.rank});
+    Lines& lines = by_run
+                       .try_emplace(join({where.label, summary.host, summary.rank, summary.started}, "\n"),
+                                    Lines{summary.host, place_of(where), summary.rank})
+                       .first->second;
     // Two runs can start within one second. An id is unique in a run, so the first one coming again starts another.
     if (!lines.outcomes.empty() && lines.outcomes[0].first == summary.outcomes[0].first) {
-      end_run(std::exchange(lines, {summary.host, place_of(where)}));
+      end_run(std::exchange(lines, {summary.host, place_of(where), summary.rank}));
     }
     lines.outcomes.push_back(summary.outcomes[0]);
     lines.facts = summary.facts;  // later lines know more, such as the LibTorch
@@ -287,7 +300,8 @@ std::vector<Fleet::Host> Fleet::take_hosts() {
   std::vector<Host> hosts;
   std::unordered_map<std::string, std::size_t> latest;
   for (const Run& run : std::exchange(runs_, {})) {
-    const auto [entry, is_new] = latest.try_emplace(run.host, hosts.size());
+    const std::string name = run.rank.empty() ? run.host : fmt::format("{} rank {}", run.host, run.rank);
+    const auto [entry, is_new] = latest.try_emplace(name, hosts.size());
     if (Host* known = is_new ? nullptr : &hosts[entry->second];
         known != nullptr && !shares_a_key(*known->outcomes, *run.outcomes)) {
       known->outcomes = shared(joined(*known->outcomes, *run.outcomes));
@@ -296,7 +310,7 @@ std::vector<Fleet::Host> Fleet::take_hosts() {
     }
     entry->second = hosts.size();
     hosts.push_back(
-        {is_new ? run.host : fmt::format("{} ({})", run.host, run.place), run.host, run.outcomes, run.facts});
+        {is_new ? name : fmt::format("{} ({})", name, run.place), run.host, run.outcomes, run.facts, run.rank});
   }
   return hosts;
 }

@@ -29,6 +29,7 @@ class Fleet {
     std::string plain_name;
     const Table* outcomes;
     const Table* facts;
+    std::string rank;
   };
 
   /// Reads files, every file under folders, and stdin for `-`, on all cores. Throws a UsageError for a missing path.
@@ -53,6 +54,7 @@ class Fleet {
     std::string place;
     const Table* outcomes;
     const Table* facts;
+    std::string rank;
   };
 
   /// What one file held.

@@ -80,13 +80,16 @@ class BatchTask final : public Task {
 
 }  // namespace
 
+std::string python_of(const TorchInstall& torch) {
+  if (torch.python.empty())
+    throw CannotCheck(Obstacle::unsuited_torch,
+                      "this case is Python code, and an unpacked LibTorch has no Python; give --torch an environment");
+  return torch.python;
+}
+
 std::unique_ptr<Task> start_batch(const BatchRequest& request, const Limits& limits, const TorchInstall& torch,
                                   std::optional<int> gpu, Symbolizer& symbolizer) {
-  if (torch.python.empty())
-    throw CannotCheck(
-        Obstacle::unsuited_torch,
-        "pinning a batch is Python code, and an unpacked LibTorch has no Python; give --torch an environment");
-  const Command command{.arguments = {torch.python, shared_path("python/pin_batch.py"), request.function,
+  const Command command{.arguments = {python_of(torch), shared_path("python/pin_batch.py"), request.function,
                                       torch.root.parent_path(), std::to_string(gpu.value_or(-1))}};
   // Importing torch takes more memory than most batches do, so only the time is limited.
   return std::make_unique<BatchTask>(command, request, Limits{limits.timeout_seconds}, gpu.has_value(), symbolizer);

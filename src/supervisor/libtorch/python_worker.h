@@ -5,6 +5,9 @@
 
 namespace memprobe {
 
+/// Throws CannotCheck for an install that has none.
+std::string python_of(const TorchInstall& torch);
+
 /// Sends the batch through the pin function in the install's own Python. The timeout starts once its imports are done.
 /// Throws CannotCheck.
 std::unique_ptr<Task> start_batch(const BatchRequest& request, const Limits& limits, const TorchInstall& torch,

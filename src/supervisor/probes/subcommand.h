@@ -36,9 +36,10 @@ struct Subcommand {
   /// It has one of these if it takes operands. That is called once, even when there are none. Throws UsageError.
   std::function<void(const Steps&)> take_calls;
   std::function<void(const Words&)> take_words;
-  std::string name;  ///< the table that lists it fills this in
+  std::string name;                                ///< the table that lists it fills this in
+  std::function<void(const Words&)> take_command;  ///< in place of those two: its first word ends the options
 
-  [[nodiscard]] bool takes_operands() const { return take_calls || take_words; }
+  [[nodiscard]] bool takes_operands() const { return take_calls || take_words || take_command; }
 };
 
 /// An option may repeat, and a value that does adds no case.

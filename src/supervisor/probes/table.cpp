@@ -9,6 +9,7 @@
 #include "supervisor/probes/op/operator_judge.h"
 #include "supervisor/probes/pin/pin.h"
 #include "supervisor/probes/roialign/roialign.h"
+#include "supervisor/probes/run/run.h"
 #include "supervisor/probes/selftest/selftest.h"
 #include "supervisor/probes/topk/topk.h"
 
@@ -40,16 +41,17 @@ const std::vector<Probe>& probes() {
       row("roialign", roialign_command, plan_roialign, judge_operator, kOnOperators),
       row("pin", pin_command, plan_pin, judge_pin),
       row("op", op_command, plan_op, judge_operator, kOnOperators),
+      row("run", run_command, plan_run, judge_run, {.runs_program = true}),
       row("selftest", selftest_command, plan_selftest, judge_selftest,
           {.calls_operators = true, .plants_faults = true}),
   };
   return table;
 }
 
-std::string probe_names(bool ProbeTraits::*trait) {
+std::string probe_names(bool ProbeTraits::*trait, bool value) {
   Words names;
   for (const Probe& probe : probes()) {
-    if (trait == nullptr || probe.traits.*trait) names.push_back(probe.name);
+    if (probe.traits.*trait == value) names.push_back(probe.name);
   }
   return join({names.begin(), names.end() - 1}, ", ") + " and " + names.back();
 }

@@ -16,6 +16,7 @@ struct ProbeTraits {
   bool calls_operators = false;  ///< so `--load`, `--sanitizer`, `--threads` and `--seed` shape its cases
   bool sweeps = false;           ///< it takes `--sweep`, `--shrink` and `--repro`
   bool checks_malloc = false;    ///< each result names the malloc that served it
+  bool runs_program = false;     ///< it hands the terminal to the user's command, and so cannot be in a plan
   bool plants_faults = false;    ///< its cases bring their own expectations
 };
 
@@ -35,7 +36,7 @@ struct Probe {
 /// In the order of `--help`.
 const std::vector<Probe>& probes();
 
-/// "a, b and c": the probes that have the trait, or all of them.
-std::string probe_names(bool ProbeTraits::*trait = nullptr);
+/// "a, b and c": the probes whose trait has that value.
+std::string probe_names(bool ProbeTraits::*trait, bool value = true);
 
 }  // namespace memprobe

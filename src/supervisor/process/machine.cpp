@@ -12,6 +12,7 @@
 #include "common/base/loaded_malloc.h"
 #include "common/base/numbers.h"
 #include "common/base/text.h"
+#include "memprobe/program.h"
 
 namespace memprobe {
 namespace {
@@ -108,6 +109,13 @@ std::optional<std::uint64_t> address_space_limit_bytes() {
   rlimit limit{};
   return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? std::optional(limit.rlim_cur)
                                                                               : std::nullopt;
+}
+
+std::string launcher_rank() {
+  for (const char* variable : kRankVariables) {
+    if (std::string rank = environment_variable(variable); !rank.empty()) return rank;
+  }
+  return "";
 }
 
 }  // namespace memprobe

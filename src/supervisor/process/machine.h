@@ -23,4 +23,7 @@ std::optional<std::uint64_t> small_stack_limit_bytes();
 /// What `ulimit -v` allows each process, where it is set.
 std::optional<std::uint64_t> address_space_limit_bytes();
 
+/// The rank that torchrun, MPI or Slurm gave this process; empty when none did.
+std::string launcher_rank();
+
 }  // namespace memprobe

@@ -19,6 +19,16 @@ Json json_of(const Stack& stack) {
   return frames;
 }
 
+void add_place(const ProgramPlace& place, Json& entry) {
+  entry["python_stack"] = json_of(place.python_stack);
+  if (!place.python_allocated_at.empty()) entry["python_allocation_stack"] = json_of(place.python_allocated_at);
+  if (!place.python_freed_at.empty()) entry["python_free_stack"] = json_of(place.python_freed_at);
+  if (!place.tests.empty()) entry["test"] = place.tests[0];
+  if (!place.tests.empty()) entry["tests"] = place.tests;
+  entry["pid"] = place.pid;
+  if (!place.rank.empty()) entry["rank"] = place.rank;
+}
+
 Json json_of(const std::vector<Finding>& findings) {
   Json all = Json::array();
   for (const Finding& finding : findings) {
@@ -34,6 +44,7 @@ Json json_of(const std::vector<Finding>& findings) {
     entry["stack"] = json_of(finding.stack);
     if (!finding.allocated_at.empty()) entry["allocation_stack"] = json_of(finding.allocated_at);
     if (!finding.freed_at.empty()) entry["free_stack"] = json_of(finding.freed_at);
+    if (finding.program) add_place(*finding.program, entry);
   }
   return all;
 }
@@ -69,6 +80,7 @@ Json json_of(const Platform& platform) {
                              {"driver_cuda", gpu.driver_cuda},
                              {"runtime", platform.cuda_runtime.empty() ? Json() : Json(platform.cuda_runtime)}});
   }
+  if (!platform.rank.empty()) entry["rank"] = platform.rank;
   if (!platform.preload.empty()) entry["ld_preload"] = platform.preload;
   return entry;
 }

@@ -8,6 +8,7 @@
 
 #include "common/base/names.h"
 #include "common/base/text.h"
+#include "supervisor/report/finding_lines.h"
 
 namespace memprobe {
 namespace {
@@ -33,6 +34,10 @@ std::string failure_details(const Result& result) {
   std::string details;
   for (const Finding& finding : result.findings) {
     details += printable(name_of(finding.kind) + ": " + finding.message) + "\n";
+    if (finding.program) {
+      for (const std::string& line : finding_lines(finding)) details += printable("  " + line) + "\n";
+      continue;
+    }
     for (const Frame& frame : finding.stack)
       details += printable(fmt::format("  in {} ({})", frame.function, frame.module)) + "\n";
   }

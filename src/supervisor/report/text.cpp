@@ -8,8 +8,8 @@
 
 #include "common/base/names.h"
 #include "common/base/text.h"
+#include "supervisor/report/finding_lines.h"
 #include "supervisor/report/tally.h"
-#include "supervisor/verdict/cause.h"
 
 namespace memprobe {
 namespace {
@@ -139,13 +139,12 @@ class Page {
   void failure(const Result& result, bool without_advice) {
     heading(result, "");
     for (const Finding& finding : result.findings) {
-      const std::string count = finding.count > 1 ? fmt::format(" [{} cases]", finding.count) : "";
+      const std::string count =
+          finding.count > 1 ? fmt::format(" [{} {}]", finding.count, finding.program ? "times" : "cases") : "";
       const std::string message =
           without_advice ? replaced(finding.message, "; " + finding.advice, "") : finding.message;
       paragraph(fmt::format("{}: {}{}", name_of(finding.kind), message, count));
-      stack(finding.kind == FindingKind::leak ? "allocated in" : "in", finding.stack, 4);
-      stack("allocated in", finding.allocated_at, 2);
-      stack("freed in", finding.freed_at, 2);
+      for (const std::string& place : finding_lines(finding)) line("    " + place);
     }
     for (const std::string& note : result.notes) paragraph("note: " + note);
     line("  again: " + result.reproduce);
@@ -167,23 +166,6 @@ class Page {
       }
       if (!trim(current).empty()) line(current);
       current = "   ";
-    }
-  }
-
-  /// The frames that say where: no dispatcher, and of the library frames on top only the one that was called.
-  void stack(std::string verb, const Stack& frames, std::size_t most) {
-    Stack shown;
-    const auto own = std::find_if(frames.begin(), frames.end(), [](const Frame& frame) {
-      return !is_library_frame(frame) && !is_dispatcher_frame(frame);
-    });
-    if (own != frames.begin() && verb == "in" && !is_dispatcher_frame(*std::prev(own)))
-      shown.push_back(*std::prev(own));
-    for (auto frame = own; frame != frames.end() && shown.size() < most; ++frame) {
-      if (!is_dispatcher_frame(*frame) && !is_library_frame(*frame)) shown.push_back(*frame);
-    }
-    for (const Frame& frame : shown) {
-      const std::string where = frame.file.empty() ? frame.module : fmt::format("{}:{}", frame.file, frame.line);
-      line(fmt::format("    {} {}  ({})", std::exchange(verb, "  from"), frame.function, where));
     }
   }
 
@@ -262,6 +244,8 @@ std::string format_summary(const Report& report) {
     context.emplace_back("only because the machine was busy");
   if (tally.unchecked_under_strict() != 0) context.emplace_back("--strict accepts no skipped or rejected case");
   if (tally.cases() != report.results.size()) context.push_back(fmt::format("folded from {} cases", tally.cases()));
+  if (!report.platform.rank.empty())
+    context.push_back(fmt::format("rank {} on {}", report.platform.rank, report.platform.host));
   if (!report.platform.torches.empty()) context.push_back("torch " + join(report.platform.torches, ", "));
   const auto add_once = [](Words& words, const std::string& word) {
     if (!word.empty() && std::count(words.begin(), words.end(), word) == 0) words.push_back(word);

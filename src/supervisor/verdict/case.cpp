@@ -39,6 +39,7 @@ double timeout_seconds(const Case& planned, const Settings& settings, double slo
 bool needs_torch(const Work& work) {
   if (const auto* align = std::get_if<AlignRequest>(&work)) return align->allocator == Allocator::torch;
   if (const auto* lock = std::get_if<LockRequest>(&work)) return lock->method == PinMethod::torch;
+  if (const auto* program = std::get_if<ProgramRequest>(&work)) return program->own_script;
   return !std::holds_alternative<Trouble>(work);
 }
 

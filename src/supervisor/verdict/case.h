@@ -9,6 +9,7 @@
 #include "common/base/random.h"
 #include "common/base/text.h"
 #include "memprobe/evidence.h"
+#include "memprobe/program.h"
 #include "memprobe/report.h"
 #include "memprobe/request.h"
 #include "supervisor/verdict/settings.h"
@@ -22,8 +23,19 @@ struct BatchRequest {
   std::string function;  ///< `MODULE:FUNCTION` or `FILE.py:FUNCTION`
 };
 
+/// A command to run under the guard heap.
+struct ProgramRequest {
+  Words command;
+  ProgramOptions options;
+  std::optional<double> timeout_seconds;
+  bool stdout_to_stderr = false;
+  /// It is memprobe's own script, for the Python of the LibTorch under test, and gets no terminal.
+  bool own_script = false;
+};
+
 /// What to ask of a worker, or the reason why the case cannot run.
-using Work = std::variant<Trouble, AlignRequest, LockRequest, BatchRequest, OperatorRequest, LeakRequest>;
+using Work =
+    std::variant<Trouble, AlignRequest, LockRequest, BatchRequest, OperatorRequest, LeakRequest, ProgramRequest>;
 
 /// Who asked for a case.
 enum class Origin {
@@ -39,7 +51,8 @@ struct Case;
 struct CaseLabel {
   std::string name;  ///< the end of its id; made from `words` when empty
   std::string title;
-  Words words;  ///< the probe's own part of a command line that runs this case alone
+  Words words;    ///< the probe's own part of a command line that runs this case alone
+  Words command;  ///< which ends that command line, after `--`
   Json params = Json::object();
   Words notes;
 };
@@ -57,6 +70,7 @@ struct CaseRules {
   Origin origin = Origin::user;
   bool known_valid = false;  ///< so a refusal tells of the build, and is not `rejected`
   std::optional<Expectation> expect;
+  bool lists_every_fault = false;  ///< otherwise the first memory fault stands alone
 };
 
 /// How a sweep finds the cases near this one.

@@ -48,6 +48,14 @@ bool is_library_frame(const Frame& frame) {
          frame.file.find("/include/c++/") != std::string::npos;
 }
 
+bool is_users_python_frame(const Frame& frame) {
+  const auto in_path = [&](std::string_view part) { return frame.file.find(part) != std::string::npos; };
+  const std::initializer_list<std::string_view> installed{"/site-packages/", "/dist-packages/", "/lib/python3",
+                                                          "/lib64/python3",  "/torchinductor_", "<frozen ",
+                                                          "<eval_with_key>"};
+  return std::none_of(installed.begin(), installed.end(), in_path);
+}
+
 std::string cause_of(const Finding& finding) {
   std::string cause = name_of(finding.kind);
   // A hung call is caught at a different spot each time.

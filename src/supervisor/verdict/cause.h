@@ -13,6 +13,9 @@ bool is_dispatcher_frame(const Frame& frame);
 /// Whether the frame is the C or C++ library's, or an allocator's, rather than the code that called it.
 bool is_library_frame(const Frame& frame);
 
+/// Whether a Python frame is the user's own, and not that of an installed package, of Python or of generated code.
+bool is_users_python_frame(const Frame& frame);
+
 /// Equal for findings that one bug would explain: their kind and their top frames, whatever the dtype or size.
 std::string cause_of(const Finding& finding);
 

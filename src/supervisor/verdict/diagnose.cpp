@@ -12,15 +12,6 @@
 namespace memprobe {
 namespace {
 
-std::string signal_name(int number) {
-  static const std::map<int, std::string> names{
-      {SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGILL, "SIGILL"},   {SIGABRT, "SIGABRT"},
-      {SIGTRAP, "SIGTRAP"}, {SIGKILL, "SIGKILL"}, {SIGTERM, "SIGTERM"}, {SIGPIPE, "SIGPIPE"}, {SIGINT, "SIGINT"},
-      {SIGHUP, "SIGHUP"},   {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}};
-  const auto found = names.find(number);
-  return found != names.end() ? found->second : fmt::format("signal {}", number);
-}
-
 Buffer buffer_of(const Fault& fault, const BlockNames& names) {
   const BlockRecord& block = fault.record.block;
   const auto offset = static_cast<std::int64_t>(fault.record.address - block.address);
@@ -111,6 +102,15 @@ void add_ending(const Observation& seen, std::vector<Finding>& findings) {
 
 }  // namespace
 
+std::string signal_name(int number) {
+  static const std::map<int, std::string> names{
+      {SIGSEGV, "SIGSEGV"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGILL, "SIGILL"},   {SIGABRT, "SIGABRT"},
+      {SIGTRAP, "SIGTRAP"}, {SIGKILL, "SIGKILL"}, {SIGTERM, "SIGTERM"}, {SIGPIPE, "SIGPIPE"}, {SIGINT, "SIGINT"},
+      {SIGHUP, "SIGHUP"},   {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}};
+  const auto found = names.find(number);
+  return found != names.end() ? found->second : fmt::format("signal {}", number);
+}
+
 Buffer named_buffer(const NamedBlock& block, std::uint64_t size_bytes, std::int64_t offset_bytes) {
   return {block.name, size_bytes, offset_bytes, block.role, block.element_bytes, block.step};
 }
@@ -126,6 +126,8 @@ std::string buffer_name(const Buffer& buffer) {
 std::string describe_buffer(const Buffer& buffer) {
   std::string name = buffer_name(buffer);
   if (name == "temporary") name = "a temporary tensor";
+  if (name == "tensor") name = "a tensor";
+  if (name == "ndarray") name = "a NumPy array";
   if (name == "scratch") name = "a scratch buffer";
   if (const auto colon = name.find(':'); colon != std::string::npos)
     name = fmt::format("the {} variable {}", name.substr(0, colon), name.substr(colon + 1));
@@ -183,6 +185,9 @@ Finding diagnose(const Fault& fault, const BlockNames& names) {
     case FaultKind::overlap:
       finding.kind = FindingKind::wrong_result;
       finding.message = "copied between ranges that overlap, which has no defined result";
+      break;
+    case FaultKind::placement:
+      finding.message = "an aligned vector access trapped at " + position_in(finding.buffer.value_or(Buffer{}));
       break;
     case FaultKind::stuck: finding.kind = FindingKind::hang; break;
     case FaultKind::exit: finding.message = "exit() was called"; break;

@@ -24,6 +24,8 @@ std::string describe_buffer(const Buffer& buffer);
 /// "the first byte past the end of the input self (20 bytes): element 5, where the last is 4".
 std::string position_in(const Buffer& buffer);
 
+std::string signal_name(int number);
+
 /// "was killed by SIGSEGV", "exited with status 1".
 std::string describe_wait_status(int wait_status);
 

@@ -35,11 +35,11 @@ void name_operators(const Work& work, std::vector<Finding>& findings) {
 }
 
 /// Moves ignored findings aside. What follows a memory fault may be its doing, so the first one stands alone.
-void sort_findings(std::vector<Finding> findings, const Settings& settings, Result& result) {
+void sort_findings(std::vector<Finding> findings, const CaseRules& rules, const Settings& settings, Result& result) {
   for (Finding& finding : findings) {
     const bool ignored = std::any_of(settings.ignore.begin(), settings.ignore.end(),
                                      [&](const auto& rule) { return matches(rule, finding); });
-    const bool last = !ignored && spoils_the_rest(finding.kind);
+    const bool last = !ignored && !rules.lists_every_fault && spoils_the_rest(finding.kind);
     (ignored ? result.expected_findings : result.findings).push_back(std::move(finding));
     if (last) return;
   }
@@ -94,7 +94,7 @@ Result judge(const Case& planned, const Observation& seen, EvidenceJudge judge_e
     });
   }
   name_operators(planned.work, findings);
-  sort_findings(std::move(findings), settings, result);
+  sort_findings(std::move(findings), planned.rules, settings, result);
   if (!result.findings.empty()) {
     result.status = Status::fail;
     result.obstacle.reset();
@@ -103,7 +103,8 @@ Result judge(const Case& planned, const Observation& seen, EvidenceJudge judge_e
   }
   const bool cut_short = seen.process.ending != Ending::finished || !seen.detector.device_findings.empty() ||
                          result.status == Status::error;
-  if (!obstacle && cut_short && !result.expected_findings.empty() && result.status != Status::rejected) {
+  if (!obstacle && !result.obstacle && cut_short && !result.expected_findings.empty() &&
+      result.status != Status::rejected) {
     result.status = Status::pass;
     result.notes.emplace_back("the call could not go on after the ignored finding, so the rest of it was not checked");
     if (result.detectors.empty()) result.detectors = {"process-watch"};

@@ -62,6 +62,33 @@ struct DetectorReport {
   Squeeze failed_squeeze = Squeeze::none;  ///< the operator counts on the alignment that this takes away
 };
 
+/// A fault in one of a program's processes.
+struct ProgramFault {
+  Fault fault;
+  ProgramPlace place;
+  std::string operator_name;
+  std::uint64_t count = 1;
+};
+
+/// What the guard heap saw in all processes of a program.
+struct ProgramReport {
+  int pid = 0;
+  int wait_status = 0;
+  int signal_from_outside = 0;  ///< the last that memprobe itself was sent
+  bool timed_out = false;
+  std::vector<ProgramFault> faults;
+  std::uint64_t watched_processes = 0;
+  std::uint64_t unset_processes = 0;
+  std::uint64_t running_processes = 0;  ///< watched ones that outlived the command
+  std::uint64_t guarded_tensors = 0;
+  std::uint64_t guarded_blocks = 0;
+  std::uint64_t canary_only_tensors = 0;
+  std::uint64_t canary_only_blocks = 0;
+  std::uint64_t undelivered_faults = 0;
+  std::string proof_failure;
+  std::string torch_version;
+};
+
 /// By block serial.
 using BlockNames = std::map<std::uint64_t, NamedBlock>;
 
@@ -71,6 +98,7 @@ struct Observation {
   DetectorReport detector;
   Evidence evidence;
   std::vector<Fault> faults;
+  std::optional<ProgramReport> program;
   BlockNames block_names;
   std::vector<Stack> leak_stacks;  ///< one for each of the evidence's sites
 };

@@ -91,6 +91,8 @@ Status status_for(Obstacle obstacle, Origin origin, const Settings& settings) {
     case Obstacle::failed:
     case Obstacle::broken_torch:
     case Obstacle::busy_machine:
+    case Obstacle::interrupted:
+    case Obstacle::not_watched:
     case Obstacle::detector_failed:
     case Obstacle::not_repeatable: break;
   }

@@ -45,7 +45,8 @@ struct Settings {
   bool shrink = false;
   bool may_install_torch = true;
   bool strict = false;
-  bool names_a_gpu = false;  ///< `--device` has `cuda` or `cuda:N`, and not just `all`
+  bool data_on_stdout = false;  ///< a report for machines goes there
+  bool names_a_gpu = false;     ///< `--device` has `cuda` or `cuda:N`, and not just `all`
   Need torch_need = Need::usual;
   Need gpu_need = Need::usual;
 

@@ -1,11 +1,13 @@
 #include "target/guard/arena.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 
 namespace memprobe::guard {
 namespace {
@@ -18,32 +20,47 @@ constexpr std::size_t kSmallestArenaBytes = 64 * kMiB;
 constexpr std::size_t kKeptBytes = std::size_t{64} << 10U;
 
 constexpr std::size_t kMaxUnmergedSlots = 2048;
+constexpr std::size_t kHugePageBytes = 2 * kMiB;
+
+// A rolling quarantine. Small and large slots wait apart, so that one large block does not push out all small ones.
+constexpr std::size_t kRollingSmallSlots = 4096;
+constexpr std::size_t kRollingLargeSlots = 512;
+constexpr std::size_t kRollingBytes = 16 * kMiB;
+/// A larger block's pages go back to the system at once, so it can stay closed for long at no cost.
+constexpr std::size_t kLargestResidentBytes = 4 * kMiB;
+/// Of large slots that have left the quarantine, and wait for a new block.
+constexpr std::size_t kMaxWaitingBytes = 32 * kMiB;
+
+/// Past this, the access is a runaway loop, and the process is not allowed to go on.
+constexpr std::uint32_t kMaxSteppedPages = 16'384;
+
+/// A quarter of the mappings that the kernel allows is left to the program.
+std::size_t slots_within_map_limit() {
+  std::array<char, 32> text{};
+  const int file = open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC);
+  const bool known = read(file, text.data(), text.size() - 1) > 0;
+  close(file);
+  return known ? std::min(std::strtoul(text.data(), nullptr, 10) / 8 * 3, Arena::kMaxSlots) : Arena::kMaxSlots;
+}
 
 }  // namespace
 
-void Arena::Queue::push(Slot& slot) {
-  slot.next = nullptr;
-  (head == nullptr ? head : tail->next) = &slot;
-  tail = &slot;
-}
-
-Slot* Arena::Queue::pop() {
-  Slot* slot = head;
-  if (slot != nullptr) head = slot->next;
-  return slot;
-}
-
-bool Arena::reserve() {
+bool Arena::reserve(Quarantine quarantine) {
   if (size_bytes_ != 0) return true;
+  quarantine_ = quarantine;
+  const bool rolling = quarantine == Quarantine::rolling;
+  if (rolling) max_slots_ = slots_within_map_limit();
   page_bytes_ = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   if (slots_ == nullptr) slots_ = static_cast<Slot*>(map_pages(kMaxSlots * sizeof(Slot)));
   rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
   getrlimit(RLIMIT_AS, &limit);
-  std::size_t size_bytes = std::bit_floor(std::min<std::size_t>(kLargestArenaBytes, limit.rlim_cur / 2));
+  std::size_t size_bytes =
+      std::bit_floor(std::min<std::size_t>(kLargestArenaBytes, limit.rlim_cur / (rolling ? 4 : 2)));
   for (; slots_ != nullptr && size_bytes >= kSmallestArenaBytes; size_bytes /= 2) {
     void* space = mmap(nullptr, size_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (space == MAP_FAILED) continue;
     madvise(space, size_bytes, MADV_HUGEPAGE);
+    if (rolling) madvise(space, size_bytes, MADV_DONTDUMP);  // a core dump through a pipe would hold all of it
     begin_ = address_of(space);
     size_bytes_ = size_bytes;
     return true;
@@ -51,22 +68,35 @@ bool Arena::reserve() {
   return false;
 }
 
+std::size_t Arena::capacity() const {
+  const std::size_t slots = std::min(max_slots_, size_bytes_ / (2 * least_margin_bytes() + kHugePageBytes));
+  return slots - std::min(slots / 4, kRollingSmallSlots + kRollingLargeSlots);
+}
+
+std::size_t Arena::least_margin_bytes() const { return std::max(size_bytes_ >> 17U, kMiB); }
+
 Slot* Arena::carve(unsigned size_class) {
   const std::size_t count = slot_count_.load(std::memory_order_relaxed);
   const std::size_t capacity = page_bytes_ << size_class;
   // Margins grow with the block, since a wrong index is off by a multiple of some stride. The odd pages keep
   // neighbours from lying a power of two apart.
-  const std::size_t least_margin = std::max(size_bytes_ >> 17U, kMiB);
-  const std::size_t margin = std::max(least_margin, std::min(16 * capacity, size_bytes_ >> 10U)) + 3 * page_bytes_;
+
+  const std::size_t margin =
+      std::max(least_margin_bytes(), std::min(16 * capacity, size_bytes_ >> 10U)) + 3 * page_bytes_;
   const std::uintptr_t start = count == 0 ? begin_ : slots_[count - 1].end;
-  if (count == kMaxSlots || capacity + 2 * margin > begin_ + size_bytes_ - start) return nullptr;
+  const std::uintptr_t base = capacity < kHugePageBytes ? start + margin : align_up(start + margin, kHugePageBytes);
+  if (count == max_slots_ || base + capacity + margin > begin_ + size_bytes_) return nullptr;
   Slot& slot = slots_[count];
   slot.begin = start;
-  slot.base = start + margin;
+  slot.base = base;
   slot.end = slot.base + capacity + margin;
   slot.size_class = size_class;
   // With a flag of its own, the page's mapping is not merged with its margins and split off again for every block.
-  if (size_class == 0 && count < kMaxUnmergedSlots) madvise(bytes_at(slot.base), capacity, MADV_DONTDUMP);
+  if (quarantine_ == Quarantine::rolling) {
+    if (!is_large(size_class)) madvise(bytes_at(slot.base), capacity, MADV_NOHUGEPAGE);
+  } else if (size_class == 0 && count < kMaxUnmergedSlots) {
+    madvise(bytes_at(slot.base), capacity, MADV_DONTDUMP);
+  }
   slot_count_.store(count + 1, std::memory_order_release);
   return &slot;
 }
@@ -78,18 +108,26 @@ void Arena::release_pages(Slot& slot, std::uintptr_t from) {
   slot.resident = false;
 }
 
-Slot* Arena::take_slot(unsigned size_class) {
-  if (Slot* slot = resident_[size_class].pop()) return slot;
-  // Resident pages of closed slots must not add to the peak, so they go as soon as other large ones are needed.
-  for (unsigned other = 0; is_large(size_class) && other < resident_.size(); ++other) {
-    while (Slot* slot = resident_[other].pop()) {
-      release_pages(*slot, slot->slack.begin);
-      available_[other].push(*slot);
+void Arena::trim_resident(std::size_t most_bytes) {
+  std::size_t bytes = 0;
+  for (unsigned size_class = 0; size_class < resident_.size(); ++size_class) {
+    SlotQueue& waiting = resident_[size_class];
+    while (bytes + waiting.resident_bytes() > most_bytes) {
+      Slot& slot = *waiting.pop();
+      release_pages(slot, slot.slack.begin);
+      available_[size_class].push(slot);
     }
+    bytes += waiting.resident_bytes();
   }
+}
+
+Slot* Arena::take_slot(unsigned size_class, std::size_t open_bytes) {
+  if (Slot* slot = resident_[size_class].pop_best_for(open_bytes)) return slot;
+  // Resident pages of closed slots must not add to a call's peak, so they go as soon as other large ones are needed.
+  if (is_large(size_class) && quarantine_ == Quarantine::until_run_ends) trim_resident(0);
   if (Slot* slot = available_[size_class].pop()) return slot;
   // Small blocks come by the thousand; the last slots are kept for the others.
-  const bool rationed = size_class == 0 && slot_count_.load(std::memory_order_relaxed) >= kMaxSlots - kMaxSlots / 8;
+  const bool rationed = size_class == 0 && slot_count_.load(std::memory_order_relaxed) >= max_slots_ - max_slots_ / 8;
   if (Slot* slot = rationed ? nullptr : carve(size_class)) return slot;
   for (unsigned larger = size_class; larger < available_.size(); ++larger) {
     if (Slot* slot = available_[larger].pop()) return slot;
@@ -98,7 +136,10 @@ Slot* Arena::take_slot(unsigned size_class) {
       return slot;
     }
   }
-  return nullptr;
+  Slot* oldest = (is_large(size_class) ? rolling_large_ : rolling_small_).pop();
+  if (oldest == nullptr) return nullptr;
+  recycle(*oldest);
+  return take_slot(size_class, open_bytes);
 }
 
 Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned char fill, unsigned char canary) {
@@ -107,9 +148,10 @@ Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned c
   const std::size_t open_bytes = align_up(size, page_bytes_);
   const std::size_t start_alignment = std::max(allocation.alignment_bytes, page_bytes_);
   const std::size_t pages = (open_bytes + start_alignment - page_bytes_) / page_bytes_;
-  Slot* slot = take_slot(static_cast<unsigned>(std::countr_zero(std::bit_ceil(pages))));
+  Slot* slot = take_slot(static_cast<unsigned>(std::countr_zero(std::bit_ceil(pages))), open_bytes);
   if (slot == nullptr) return nullptr;
 
+  if (slot->stepped_pages != 0) close_stepped_pages(*slot);
   const std::uintptr_t first_page = align_up(slot->base, start_alignment);
   const bool fresh_pages = is_large(slot->size_class) && !slot->resident;
   if (slot->resident)
@@ -123,24 +165,45 @@ Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned c
                                      ? first_page
                                      : align_down(first_page + open_bytes - size, allocation.alignment_bytes);
   slot->slack = {first_page, address, address + size, first_page + open_bytes, canary};
-  slot->slack.paint();
+  slot->slack.within(canary_reach()).paint();
 
-  if (fill != 0 || !fresh_pages) std::memset(bytes_at(address), fill, size);
+  const bool fills = quarantine_ == Quarantine::until_run_ends || allocation.zeroed;
+  if (fills && (fill != 0 || !fresh_pages)) std::memset(bytes_at(address), fill, size);
   return slot;
 }
 
 void Arena::retire(Slot& slot, bool keep_resident) {
   mprotect(bytes_at(slot.slack.begin), slot.slack.end - slot.slack.begin, PROT_NONE);
   slot.resident = is_large(slot.size_class);
+  if (quarantine_ == Quarantine::rolling) return retire_rolling(slot);
   if (slot.resident && !keep_resident) release_pages(slot, slot.slack.begin);
   quarantined_[slot.size_class].push(slot);
+}
+
+void Arena::retire_rolling(Slot& slot) {
+  const bool large = is_large(slot.size_class);
+  if (slot.open_bytes() > kLargestResidentBytes) release_pages(slot, slot.slack.begin);
+  SlotQueue& queue = large ? rolling_large_ : rolling_small_;
+  queue.push(slot);
+  const std::size_t most_slots = std::min(large ? kRollingLargeSlots : kRollingSmallSlots, capacity() / 3);
+  while (queue.size() > most_slots || (large ? queue.resident_bytes() : queue.open_bytes()) > kRollingBytes)
+    recycle(*queue.pop());
+  if (large) trim_resident(kMaxWaitingBytes);
+}
+
+void Arena::recycle(Slot& slot) { (slot.resident ? resident_ : available_)[slot.size_class].push(slot); }
+
+void Arena::close_stepped_pages(Slot& slot) {
+  mprotect(bytes_at(slot.begin), slot.end - slot.begin, PROT_NONE);
+  madvise(bytes_at(slot.begin), slot.end - slot.begin, MADV_DONTNEED);
+  slot.stepped_pages = 0;
+  slot.resident = false;
 }
 
 std::uint64_t Arena::end_quarantine() {
   close_opened_pages();
   for (std::size_t size_class = 0; size_class < quarantined_.size(); ++size_class) {
-    while (Slot* slot = quarantined_[size_class].pop())
-      (slot->resident ? resident_ : available_)[size_class].push(*slot);
+    while (Slot* slot = quarantined_[size_class].pop()) recycle(*slot);
   }
   const std::uint64_t reused = reused_slots_;
   reused_slots_ = 0;
@@ -155,8 +218,16 @@ Slot* Arena::slot_at(std::uintptr_t address) const {
 
 bool Arena::open_page(std::uintptr_t address, bool writable) {
   const std::uintptr_t page = align_down(address, page_bytes_);
-  if (!contains(address) || opened_count_ == opened_pages_.size()) return false;
-  opened_pages_[opened_count_++] = page;
+  if (!contains(address)) return false;
+  if (quarantine_ == Quarantine::rolling) {
+    Slot* slot = slot_at(address);
+    if (slot == nullptr || ++slot->stepped_pages > kMaxSteppedPages) return false;
+    if (slot->block.freed && page - slot->slack.begin < slot->open_bytes())
+      return mprotect(bytes_at(slot->slack.begin), slot->open_bytes(), PROT_READ | (writable ? PROT_WRITE : 0)) == 0;
+  } else {
+    if (opened_count_ == opened_pages_.size()) return false;
+    opened_pages_[opened_count_++] = page;
+  }
   return mprotect(bytes_at(page), page_bytes_, PROT_READ | (writable ? PROT_WRITE : 0)) == 0;
 }
 

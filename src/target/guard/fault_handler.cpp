@@ -2,13 +2,11 @@
 
 #include <sched.h>
 #include <sys/socket.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <csetjmp>
 #include <csignal>
 #include <cstdlib>
 #include <string_view>
@@ -39,56 +37,6 @@ struct State {
   std::atomic<std::size_t> reported_count = 0;
 };
 State state;
-
-/// While set, a fault on this thread jumps here and is not reported.
-thread_local sigjmp_buf* escape = nullptr;
-
-/// Runs `work`, and says whether it faulted.
-template <typename Work>
-bool faults(Work work) {
-  sigjmp_buf here;
-  if (sigsetjmp(here, 1) != 0) {
-    escape = nullptr;
-    return true;
-  }
-  escape = &here;
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  work();
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  escape = nullptr;
-  return false;
-}
-
-Access access_of([[maybe_unused]] const ucontext_t& context) {
-#if defined(__x86_64__)
-  constexpr greg_t kPageFault = 14;
-  if (context.uc_mcontext.gregs[REG_TRAPNO] != kPageFault) return Access::unknown;
-  return (context.uc_mcontext.gregs[REG_ERR] & 2) != 0 ? Access::write : Access::read;
-#elif defined(__aarch64__)
-  // The kernel appends records to the context; the exception syndrome is one of them.
-  const auto* record = reinterpret_cast<const _aarch64_ctx*>(context.uc_mcontext.__reserved);
-  for (; record->magic != 0;
-       record = reinterpret_cast<const _aarch64_ctx*>(reinterpret_cast<const char*>(record) + record->size)) {
-    if (record->magic != ESR_MAGIC) continue;
-    return (reinterpret_cast<const esr_context*>(record)->esr & (1U << 6U)) != 0 ? Access::write : Access::read;
-  }
-  return Access::unknown;
-#else
-  return Access::unknown;
-#endif
-}
-
-/// A fault this near the stack pointer is on the page that ends the stack.
-bool is_near_stack_pointer([[maybe_unused]] std::uintptr_t address, [[maybe_unused]] const ucontext_t& context) {
-  [[maybe_unused]] constexpr std::uintptr_t kReachBytes = 65'536;
-#if defined(__x86_64__)
-  return address - static_cast<std::uintptr_t>(context.uc_mcontext.gregs[REG_RSP]) + kReachBytes < 2 * kReachBytes;
-#elif defined(__aarch64__)
-  return address - context.uc_mcontext.sp + kReachBytes < 2 * kReachBytes;
-#else
-  return false;
-#endif
-}
 
 /// The supervisor's answer says that it has the record.
 bool deliver(const FaultRecord& record) {
@@ -125,25 +73,9 @@ bool report(FaultRecord& record, bool from_signal) {
 }
 
 void on_signal(int number, siginfo_t* details, void* context) {
-  if (escape != nullptr && number != kStuckSignal) siglongjmp(*escape, 1);
+  if (number != kStuckSignal) escape_if_trying();
   const int saved_errno = errno;
-  FaultRecord record{
-      .kind = number == kStuckSignal ? FaultKind::stuck : FaultKind::signal, .signal = number, .last = true};
-  if ((number == SIGSEGV || number == SIGBUS) && details->si_code > 0 && details->si_code != SI_KERNEL) {
-    record.has_address = true;
-    record.address = reinterpret_cast<std::uintptr_t>(details->si_addr);
-    record.access = access_of(*static_cast<ucontext_t*>(context));
-    record.stack_overflow = is_near_stack_pointer(record.address, *static_cast<ucontext_t*>(context));
-  }
-  record.from_outside = details->si_code <= 0 && details->si_pid != getpid();
-  if (state.heap != nullptr && record.kind == FaultKind::signal) {
-    if (const std::uintptr_t freed = state.heap->address_being_freed()) {
-      record.kind = FaultKind::invalid_free;
-      record.address = freed;
-    } else if (record.has_address && state.heap->find_block(record.address, record.block)) {
-      record.kind = FaultKind::guard_page;
-    }
-  }
+  FaultRecord record = record_of_signal(number, *details, *static_cast<ucontext_t*>(context), state.heap);
   if (!report(record, true)) {
     std::signal(number, SIG_DFL);
     std::raise(number);
@@ -185,10 +117,6 @@ void report_last_fault(FaultRecord record) {
   record.last = true;
   report(record, false);
   _exit(EXIT_FAILURE);
-}
-
-bool read_faults(const void* address) {
-  return faults([address] { static_cast<void>(*static_cast<const volatile char*>(address)); });
 }
 
 }  // namespace memprobe

@@ -13,6 +13,13 @@ constexpr std::size_t kPaddingBytes = 64;
 /// Unwinding costs microseconds a block, so a run that allocates without end stops tracing.
 constexpr std::uint64_t kMaxTracedBlocks = 20'000;
 
+void count_at(Site* site, int change) {
+  if (site == nullptr) return;
+  site->live_blocks += static_cast<std::size_t>(change);
+  if (site->library_blocks != nullptr) *site->library_blocks += static_cast<std::size_t>(change);
+  if (change < 0) site->has_freed = true;
+}
+
 }  // namespace
 
 bool GuardedHeap::begin_run(const GuardRun& run) {
@@ -22,6 +29,21 @@ bool GuardedHeap::begin_run(const GuardRun& run) {
   ++run_number_;
   first_serial_of_run_ = serial_ + 1;
   return arena_.reserve();
+}
+
+bool GuardedHeap::begin_program() {
+  const Lock lock(mutex_);
+  whole_program_ = true;
+  return arena_.reserve(Quarantine::rolling);
+}
+
+void GuardedHeap::check_live_blocks() {
+  if (pthread_mutex_trylock(&mutex_) != 0) return;
+  for (const Slot& slot : arena_) {
+    if (!slot.block.freed && slot.block.serial != 0) check_canary(slot.slack.within(arena_.canary_reach()), slot.block);
+  }
+  padded_.for_each([&](std::uintptr_t, const PaddedBlock& padded) { check_canary(padded); });
+  pthread_mutex_unlock(&mutex_);
 }
 
 GuardStats GuardedHeap::end_run() {
@@ -44,18 +66,23 @@ void* GuardedHeap::allocate(Allocation allocation, const char* name) {
   BlockRecord block{.size_bytes = allocation.size_bytes, .tensor = allocation.tensor};
   if (name != nullptr) std::strncpy(block.name.data(), name, block.name.size() - 1);
   if (name == nullptr && tracing()) capture_stack(block.allocated_at);
+  Site* const site = allocation.trace.site;
+  if (site != nullptr) block.allocated_at = site->stack;
+  block.python_allocated_at = allocation.trace.python_stack;
 
   const Lock lock(mutex_);
   if (allocation.size_bytes > run_.max_live_bytes - std::min(live_bytes_, run_.max_live_bytes)) return nullptr;
   if (allocation.tensor) allocation.alignment_bytes = run_.tensor_alignment_bytes;
   const unsigned char fill = allocation.zeroed ? 0 : run_.fill;
   const bool over_budget = live_blocks_ >= kMaxLiveBlocks || stats_.guarded_blocks >= kMaxBlocksPerRun;
-  const bool padded_only = over_budget && allocation.size_bytes <= kSmallBytes;
+  const bool padded_only =
+      whole_program_ ? allocation.canary_only : over_budget && allocation.size_bytes <= kSmallBytes;
+  const Placement placement = allocation.placement.value_or(run_.placement);
   Allocation placed = allocation;
   block.squeezed_bytes = allocation.tensor || padded_only ? 0 : squeeze(placed);
   const bool marked = takes_mark(allocation);
-  const unsigned char canary = marked ? run_.mark.byte : canary_byte(run_.placement);
-  Slot* slot = padded_only ? nullptr : arena_.place(placed, run_.placement, fill, canary);
+  const unsigned char canary = marked ? run_.mark.byte : canary_byte(placement);
+  Slot* slot = padded_only ? nullptr : arena_.place(placed, placement, fill, canary);
   if (slot == nullptr) return allocate_padded(allocation, fill);
 
   block.serial = ++serial_;
@@ -65,6 +92,8 @@ void* GuardedHeap::allocate(Allocation allocation, const char* name) {
   slot->family = allocation.family;
   slot->caller = allocation.caller;
   slot->run = run_number_;
+  slot->site = site;
+  count_at(site, 1);
   ++stats_.guarded_blocks;
   ++live_blocks_;
   live_bytes_ += block.size_bytes;
@@ -98,24 +127,25 @@ void* GuardedHeap::allocate_padded(const Allocation& allocation, unsigned char f
   const std::uintptr_t address = address_of(base) + before;
   const Slack slack{address_of(base), address, address + allocation.size_bytes, address_of(base) + total,
                     canary_byte(run_.placement)};
-  if (!padded_.insert(address, {slack, ++serial_, allocation.tensor})) {
+  if (!padded_.insert(address, {slack, ++serial_, allocation.tensor, allocation.trace.site})) {
     platform_free(base);
     return nullptr;
   }
-  has_padded_ = true;
+  ++padded_filter_[filter_index(address)];
   slack.paint();
   ++stats_.canary_blocks;
   live_bytes_ += allocation.size_bytes;
-  return std::memset(bytes_at(address), fill, allocation.size_bytes);
+  if (!whole_program_ || allocation.zeroed) std::memset(bytes_at(address), fill, allocation.size_bytes);
+  return bytes_at(address);
 }
 
-bool GuardedHeap::release(void* block, Family family, const void* caller) {
+bool GuardedHeap::release(void* block, Family family, const void* caller, Trace trace) {
   const std::uintptr_t address = address_of(block);
   if (arena_.contains(address)) {
-    release_guarded(address, family, caller);
+    release_guarded(address, family, caller, trace);
     return true;
   }
-  if (!has_padded_) return false;
+  if (!may_hold(block)) return false;
   const Lock lock(mutex_);
   const PaddedBlock* padded = padded_.find(address);
   if (padded == nullptr) return false;
@@ -123,6 +153,7 @@ bool GuardedHeap::release(void* block, Family family, const void* caller) {
   live_bytes_ -= padded->slack.block_end - address;
   platform_free(bytes_at(padded->slack.begin));
   padded_.erase(address);
+  --padded_filter_[filter_index(address)];
   return true;
 }
 
@@ -135,8 +166,8 @@ void GuardedHeap::check_family(const Slot& slot, Family family, const void* call
     on_fault_(FaultKind::mismatched_free, slot.block.address, slot.block);
 }
 
-void GuardedHeap::release_guarded(std::uintptr_t address, Family family, const void* caller) {
-  RawStack stack;
+void GuardedHeap::release_guarded(std::uintptr_t address, Family family, const void* caller, Trace trace) {
+  RawStack stack = trace.site != nullptr ? trace.site->stack : RawStack{};
   if (tracing()) capture_stack(stack);
   Slot* slot = arena_.slot_at(address);
   if (slot != nullptr && !slot->block.freed && slot->block.address == address) check_family(*slot, family, caller);
@@ -146,9 +177,11 @@ void GuardedHeap::release_guarded(std::uintptr_t address, Family family, const v
       on_fault_(FaultKind::invalid_free, address, slot == nullptr ? BlockRecord{} : slot->block);
     return;
   }
-  check_canary(slot->slack, slot->block);
+  check_canary(slot->slack.within(arena_.canary_reach()), slot->block);
   slot->block.freed = true;
   slot->block.freed_at = stack;
+  slot->block.python_freed_at = trace.python_stack;
+  count_at(slot->site, -1);
   slot->run = run_number_;
   --live_blocks_;
   live_bytes_ -= slot->block.size_bytes;
@@ -162,7 +195,7 @@ std::optional<std::size_t> GuardedHeap::size_of(void* block) {
     const Slot* slot = arena_.slot_at(address);
     return slot != nullptr && !slot->block.freed && slot->block.address == address ? slot->block.size_bytes : 0;
   }
-  if (!has_padded_) return std::nullopt;
+  if (!may_hold(block)) return std::nullopt;
   const Lock lock(mutex_);
   const PaddedBlock* padded = padded_.find(address);
   return padded == nullptr ? std::nullopt : std::optional(padded->slack.block_end - address);
@@ -191,7 +224,8 @@ void GuardedHeap::check_canary(const PaddedBlock& padded) const {
   check_canary(slack, {.serial = padded.serial,
                        .address = slack.block_begin,
                        .size_bytes = slack.block_end - slack.block_begin,
-                       .tensor = padded.tensor});
+                       .tensor = padded.tensor,
+                       .allocated_at = padded.site != nullptr ? padded.site->stack : RawStack{}});
 }
 
 }  // namespace memprobe::guard

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
 
@@ -24,11 +25,23 @@ class GuardedHeap {
 
   bool begin_run(const GuardRun& run);
   GuardStats end_run();
+  /// Begins a run that never ends, for a whole program. Its caller decides which blocks get guard pages.
+  bool begin_program();
+  /// Checks the canaries of all live blocks, unless another thread is using the heap.
+  void check_live_blocks();
+  [[nodiscard]] std::size_t spare_slots() const {
+    return arena_.capacity() - std::min<std::size_t>(live_blocks_, arena_.capacity());
+  }
+  [[nodiscard]] bool has_guard_pages(const void* block) const { return arena_.contains(address_of(block)); }
 
   /// Null when the block would pass the run's memory limit, or cannot be had.
   void* allocate(Allocation allocation, const char* name);
   /// False when the block is the platform's.
-  bool release(void* block, Family family = Family::malloc, const void* caller = nullptr);
+  bool release(void* block, Family family = Family::malloc, const void* caller = nullptr, Trace trace = {});
+  /// A quick test that is false for nearly all of the platform's blocks.
+  [[nodiscard]] bool may_hold(const void* block) const {
+    return has_guard_pages(block) || padded_filter_[filter_index(address_of(block))] != 0;
+  }
   /// The size asked for, or none when the block is the platform's.
   std::optional<std::size_t> size_of(void* block);
 
@@ -44,7 +57,11 @@ class GuardedHeap {
     Slack slack;
     std::uint64_t serial;
     bool tensor;
+    const Site* site;
   };
+
+  static constexpr unsigned kFilterBits = 16;
+  static std::size_t filter_index(std::uintptr_t address) { return address * 0x9e3779b97f4a7c15 >> (64 - kFilterBits); }
 
   [[nodiscard]] bool tracing() const;
   void* allocate_padded(const Allocation& allocation, unsigned char fill);
@@ -52,7 +69,7 @@ class GuardedHeap {
   std::uint32_t squeeze(Allocation& allocation);
   /// Counts a tensor that has padding, and says whether the run marks it.
   bool takes_mark(const Allocation& allocation);
-  void release_guarded(std::uintptr_t address, Family family, const void* caller);
+  void release_guarded(std::uintptr_t address, Family family, const void* caller, Trace trace);
   void check_family(const Slot& slot, Family family, const void* caller) const;
   void check_canary(const Slack& slack, const BlockRecord& block) const;
   void check_canary(const PaddedBlock& padded) const;
@@ -61,13 +78,15 @@ class GuardedHeap {
   FaultHandler on_fault_ = nullptr;
   Arena arena_;
   AddressTable<PaddedBlock> padded_;
-  std::atomic<bool> has_padded_ = false;
+  /// How many padded blocks have each index. It spares the platform's own blocks the lock.
+  std::array<std::atomic<std::uint32_t>, std::size_t{1} << kFilterBits> padded_filter_{};
+  bool whole_program_ = false;
   GuardRun run_;
   GuardStats stats_;
   std::uint64_t run_number_ = 0;
   std::atomic<std::uint64_t> serial_ = 0;
   std::uint64_t first_serial_of_run_ = 0;
-  std::uint64_t live_blocks_ = 0;
+  std::atomic<std::uint64_t> live_blocks_ = 0;
   std::uint64_t live_bytes_ = 0;
 };
 

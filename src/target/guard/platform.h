@@ -1,11 +1,15 @@
 #pragma once
 
+#include "memprobe/guard.h"
+
 // The allocator that would serve the process without the guard heap, and raw memory for the guard heap's own tables.
 
 #include <pthread.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace memprobe::guard {
 
@@ -13,6 +17,20 @@ inline constexpr std::size_t kMallocAlignment = alignof(std::max_align_t);
 
 /// A block must go back the way it came.
 enum class Family : std::uint8_t { malloc, single_new, array_new };
+
+/// A native stack at which a whole program allocates or frees.
+struct Site {
+  RawStack stack;
+  std::atomic<std::size_t> live_blocks;      ///< with guard pages
+  std::atomic<bool> has_freed;               ///< one of its blocks
+  std::atomic<std::size_t>* library_blocks;  ///< the same count for all sites of its library
+};
+
+/// Where a whole program makes a call. The heap finds that out itself in a run that traces.
+struct Trace {
+  Site* site = nullptr;
+  std::uint32_t python_stack = 0;
+};
 
 /// One call of the malloc family, of `operator new` or of LibTorch's allocator.
 struct Allocation {
@@ -22,6 +40,9 @@ struct Allocation {
   bool tensor = false;
   const void* caller = nullptr;
   Family family = Family::malloc;
+  Trace trace;
+  std::optional<Placement> placement;  ///< in place of the run's
+  bool canary_only = false;
 };
 
 void* platform_allocate(const Allocation& allocation);

@@ -23,21 +23,6 @@ BlockSource source_of(const char* name, RuntimeFunctions& functions) {
       &functions};
 }
 
-/// Says how the detector failed, or returns null.
-const char* plant_faults(const HeapApi& heap, bool (*catches_read)(const void*), const BlockSource& source,
-                         bool is_tensor, Placement placement) {
-  // A tensor comes with small blocks of LibTorch's own, which are not under test.
-  if (!is_tensor) heap.operator_runs(true);
-  auto* block = static_cast<char*>(source.allocate(source.context, kProofBlockBytes));
-  if (!is_tensor) heap.operator_runs(false);
-  if (block == nullptr) return "it gave no block";
-  const std::ptrdiff_t outside = placement == Placement::against_next_page ? std::ptrdiff_t{kProofBlockBytes} : -1;
-  const bool caught_outside = !catches_read(block) && catches_read(block + outside);
-  source.release(source.context, block);
-  if (!caught_outside) return "it missed a read outside a block";
-  return catches_read(block) ? nullptr : "it missed a read of a freed block";
-}
-
 }  // namespace
 
 std::array<BlockSource, 2> runtime_sources() {
@@ -45,6 +30,19 @@ std::array<BlockSource, 2> runtime_sources() {
   functions = {
       {{runtime_symbol("malloc"), runtime_symbol("free")}, {runtime_symbol("_Znwm"), runtime_symbol("_ZdlPv")}}};
   return {source_of("malloc", functions[0]), source_of("operator new", functions[1])};
+}
+
+const char* plant_faults(bool (*catches_read)(const void*), const BlockSource& source, Placement placement,
+                         void (*while_allocating)(bool on)) {
+  if (while_allocating != nullptr) while_allocating(true);
+  auto* block = static_cast<char*>(source.allocate(source.context, kProofBlockBytes));
+  if (while_allocating != nullptr) while_allocating(false);
+  if (block == nullptr) return "it gave no block";
+  const std::ptrdiff_t outside = placement == Placement::against_next_page ? std::ptrdiff_t{kProofBlockBytes} : -1;
+  const bool caught_outside = !catches_read(block) && catches_read(block + outside);
+  source.release(source.context, block);
+  if (!caught_outside) return "it missed a read outside a block";
+  return catches_read(block) ? nullptr : "it missed a read of a freed block";
 }
 
 ProofFailure prove_heap(const HeapApi& heap, bool (*catches_read)(const void*), const BlockSource* tensors) {
@@ -55,7 +53,9 @@ ProofFailure prove_heap(const HeapApi& heap, bool (*catches_read)(const void*), 
       return {"it could not reserve 64 MiB of address space; raise ulimit -v"};
     for (const BlockSource* source : {&from_malloc, &from_new, tensors}) {
       if (source == nullptr || missed.what != nullptr) continue;
-      if (const char* what = plant_faults(heap, catches_read, *source, source == tensors, placement))
+      // A tensor comes with small blocks of LibTorch's own, which are not under test.
+      if (const char* what =
+              plant_faults(catches_read, *source, placement, source == tensors ? nullptr : heap.operator_runs))
         missed = {what, source->name};
     }
     heap.end_run();

@@ -14,7 +14,12 @@ inline constexpr std::size_t kProofBlockBytes = 4096 + 64;
 /// malloc and `operator new`, as a library that is loaded into this process finds them.
 std::array<BlockSource, 2> runtime_sources();
 
-/// Reads beside a block from each source, and from a freed one. `catches_read` says whether the detector objects.
+/// Reads beside a block from the source, and from it once it is freed. `catches_read` says whether the detector
+/// objects. Returns how the detector failed, or null. `while_allocating` may be null.
+const char* plant_faults(bool (*catches_read)(const void*), const BlockSource& source, Placement placement,
+                         void (*while_allocating)(bool on));
+
+/// Plants those faults for each source, in a run for each placement.
 ProofFailure prove_heap(const HeapApi& heap, bool (*catches_read)(const void*), const BlockSource* tensors);
 
 }  // namespace memprobe

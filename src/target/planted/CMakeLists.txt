@@ -1,5 +1,5 @@
 # The operators are compiled with the adapter's flags, when the selftest first meets a LibTorch.
-memprobe_share(planted planted_operators.cpp planted_pin.py)
+memprobe_share(planted planted_operators.cpp planted_pin.py planted_program.py)
 
 foreach(alignment 8 16)
   add_library(memprobe-malloc-${alignment} MODULE planted_malloc.cpp)

@@ -1,1 +1,1 @@
-memprobe_share(python pin_batch.py)
+memprobe_share(python pin_batch.py watch.py unset.py)

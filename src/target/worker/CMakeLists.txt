@@ -1,5 +1,5 @@
-memprobe_sources(sources reference)
-add_library(memprobe_reference STATIC ${sources})
+memprobe_sources(reference reference)
+add_library(memprobe_reference STATIC ${reference})
 target_link_libraries(memprobe_reference PUBLIC memprobe_common)
 target_compile_options(memprobe_reference PRIVATE -O3)
 

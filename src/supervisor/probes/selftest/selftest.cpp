@@ -8,7 +8,9 @@
 #include "supervisor/probes/op/op.h"
 #include "supervisor/probes/op/operator_judge.h"
 #include "supervisor/probes/pin/pin.h"
+#include "supervisor/probes/run/run.h"
 #include "supervisor/process/installation.h"
+#include "supervisor/process/process_watch.h"
 
 namespace memprobe {
 namespace {
@@ -69,6 +71,12 @@ std::vector<Planted> planted_faults(const Catalog& catalog, const Settings& sett
       return planned;
     };
   };
+  const auto program = [](bool planted) {
+    return Case{
+        .work = ProgramRequest{.command = {shared_path("planted/planted_program.py"), planted ? "planted" : "clean"},
+                               .timeout_seconds = kStartSeconds,
+                               .own_script = true}};
+  };
   using enum FindingKind;
   const Planted sparse_add{"leak-sparse-add-result", leak, loop("sparse_add", {"f32:8x8", "f32:8x8:sparse:nnz4"})};
   const Planted lost_namedtuple{"pin-namedtuple", structure_changed,
@@ -106,6 +114,7 @@ std::vector<Planted> planted_faults(const Catalog& catalog, const Settings& sett
       unpinned_leaf,
       {"null-pointer", crash, op("read_through_pointer", {"f32:4"})},
       {"endless-loop", hang, spin},
+      {"program-reads-past-end", out_of_bounds_read, program},
   };
 }
 
@@ -121,6 +130,7 @@ void judge_selftest(const Work& work, const Observation& observation, Result& re
   if (std::holds_alternative<OperatorRequest>(work)) return judge_operator(work, observation, result);
   if (std::holds_alternative<LeakRequest>(work)) return judge_leak(work, observation, result);
   if (std::holds_alternative<AlignRequest>(work)) return judge_align(work, observation, result);
+  if (std::holds_alternative<ProgramRequest>(work)) return judge_run(work, observation, result);
   judge_pin(work, observation, result);
 }
 
@@ -129,8 +139,9 @@ std::vector<Case> plan_selftest(const SelftestOptions& options, const Catalog& c
   for (const Planted& fault : planted_faults(catalog, settings)) {
     for (const bool planted : {true, false}) {
       Case planned = fault.make(planted);
-      if (options.quick && (fault.kind == FindingKind::hang || std::holds_alternative<BatchRequest>(planned.work)))
-        continue;
+      const bool needs_python =
+          std::holds_alternative<BatchRequest>(planned.work) || std::holds_alternative<ProgramRequest>(planned.work);
+      if (options.quick && (fault.kind == FindingKind::hang || needs_python)) continue;
       planned.label.name = fault.name + (planted ? "/planted" : "/clean");
       planned.label.title = fault.name + (planted ? ", planted" : ", clean twin");
       planned.label.words.clear();

@@ -1,0 +1,92 @@
+#pragma once
+
+// What `memprobe run` and the library that it preloads into a program tell each other.
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstdint>
+#include <cstring>
+#include <string>
+
+#include "memprobe/fault.h"
+
+namespace memprobe {
+
+/// Holds the path of a file that each process of the program maps as a ProgramState.
+inline constexpr const char* kProgramVariable = "MEMPROBE_RUN";
+
+/// `--guard`. Each includes those before it.
+enum class GuardScope : std::uint8_t { tensors, extensions, all };
+
+/// `--side`: which end of a block lies against a closed page.
+enum class Side : std::uint8_t { end, start, random };
+
+struct ProgramOptions {
+  GuardScope scope = GuardScope::extensions;
+  Side side = Side::end;
+  bool unset = false;
+  std::uint64_t seed = 0;
+};
+
+/// A string that ends in a zero byte.
+template <std::size_t kBytes>
+using FixedText = std::array<char, kBytes>;
+
+/// The process under test wrote it, so it may lack its end.
+template <std::size_t kBytes>
+std::string text_in(const FixedText<kBytes>& text) {
+  return {text.data(), strnlen(text.data(), kBytes)};
+}
+
+/// Shared memory, so its counts survive a process that is killed or calls `_exit`.
+struct ProgramState {
+  using Count = std::atomic<std::uint64_t>;
+
+  // The supervisor writes these before the program starts.
+  ProgramOptions options;
+  FixedText<108> socket_name{};  ///< in the abstract namespace
+  FixedText<4096> preload{};     ///< the library's own entry in LD_PRELOAD
+  FixedText<4096> python_folder{};
+
+  Count watched_processes = 0;  ///< those that loaded LibTorch and proved their guard
+  Count unset_processes = 0;    ///< those that also proved the check for `--unset`
+  Count guarded_tensors = 0;
+  Count guarded_blocks = 0;  ///< other than tensors
+  Count canary_only_tensors = 0;
+  Count canary_only_blocks = 0;
+  Count undelivered_faults = 0;
+  Count failed_proofs = 0;
+  FixedText<256> proof_failure{};                    ///< the first
+  FixedText<4096> torch_library{};                   ///< the path of the first watched process's libc10.so
+  std::array<std::atomic<int>, 256> watched_pids{};  ///< the first ones
+};
+
+/// A process's handler for SIGSEGV is always the library's, so that signal, queued with one of these values, is a
+/// request to it.
+enum class ProcessRequest : int {
+  native_stack = 0x6d700001,  ///< from another of its threads
+  report_hang,
+};
+
+/// A process connects, sends one of these, and waits for one byte in answer.
+struct ProgramFaultRecord {
+  FaultRecord record;
+  bool retracts = false;      ///< the program's own handler recovered from this process's last crash
+  std::uint64_t count = 1;    ///< how many faults it stands for
+  std::uint64_t thread = 0;   ///< as Python numbers threads
+  std::uint64_t creator = 0;  ///< the thread that started it, or 0
+  RawStack creator_stack;     ///< where that one is, when the faulting thread runs no Python
+  FixedText<256> operator_name{};
+  FixedText<1024> test{};
+  FixedText<32> rank{};
+  // As Python's faulthandler writes them.
+  FixedText<65536> python_threads{};
+  FixedText<4096> python_allocated_at{};
+  FixedText<4096> python_freed_at{};
+};
+
+/// Launchers tell a process its rank in one of these. The first that is set counts.
+inline constexpr std::array kRankVariables{"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
+
+}  // namespace memprobe

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "supervisor/process/task.h"
+
+namespace memprobe {
+
+/// Starts a whole program with the guard heap preloaded. Throws CannotCheck.
+std::unique_ptr<Task> start_program(const ProgramRequest& request, Symbolizer& symbolizer);
+
+}  // namespace memprobe

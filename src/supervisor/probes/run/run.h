@@ -1,0 +1,22 @@
+#pragma once
+
+#include "supervisor/probes/subcommand.h"
+#include "supervisor/verdict/case.h"
+#include "supervisor/verdict/observation.h"
+
+namespace memprobe {
+
+struct RunOptions {
+  Words command;
+  ProgramOptions guard;
+};
+
+Subcommand run_command(RunOptions& options);
+
+/// One case: the user's command.
+std::vector<Case> plan_run(const RunOptions& options, const Catalog& catalog, const Settings& settings);
+
+/// Fails on a fault in any process of the program. Passes only if it exited with 0, and a process was watched.
+void judge_run(const Work& work, const Observation& observation, Result& result);
+
+}  // namespace memprobe

@@ -1,0 +1,147 @@
+#include <fmt/format.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "supervisor/probes/run/program_findings.h"
+#include "supervisor/probes/run/run.h"
+#include "supervisor/verdict/diagnose.h"
+
+namespace memprobe {
+namespace {
+
+/// The first fault that `wanted` accepts, or null.
+template <typename Wanted>
+const ProgramFault* first_fault(const ProgramReport& seen, Wanted wanted) {
+  const auto found = std::find_if(seen.faults.begin(), seen.faults.end(),
+                                  [&](const ProgramFault& one) { return wanted(one.fault.record, one.place); });
+  return found == seen.faults.end() ? nullptr : &*found;
+}
+
+int fatal_signal(const ProgramReport& seen) { return WIFSIGNALED(seen.wait_status) ? WTERMSIG(seen.wait_status) : 0; }
+
+void add_program_ending(const ProgramRequest& asked, const ProgramReport& seen, std::vector<Finding>& findings) {
+  if (seen.timed_out) {
+    auto hang = std::find_if(findings.begin(), findings.end(),
+                             [](const Finding& one) { return one.kind == FindingKind::hang; });
+    Finding& finding = hang != findings.end() ? *hang : findings.emplace_back(Finding{.kind = FindingKind::hang});
+    finding.message = fmt::format("still running after {:.3g} s; if it is only slow, raise --timeout",
+                                  asked.timeout_seconds.value_or(0));
+  }
+  const std::array crashes{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTRAP};
+  const bool explained =
+      first_fault(seen, [](const FaultRecord& record, const ProgramPlace&) { return record.last; }) != nullptr;
+  if (!explained && seen.watched_processes != 0 && std::count(crashes.begin(), crashes.end(), fatal_signal(seen)) != 0)
+    findings.push_back(
+        {.kind = FindingKind::crash, .message = "the program " + describe_wait_status(seen.wait_status)});
+}
+
+std::optional<Trouble> placement_trap(const ProgramReport& seen) {
+  const ProgramFault* trap = first_fault(
+      seen, [](const FaultRecord& record, const ProgramPlace&) { return record.kind == FaultKind::placement; });
+  if (trap == nullptr) return std::nullopt;
+  const std::string line = users_line(trap->place.python_stack);
+  const std::string kernel = trap->fault.stack.empty() ? "a kernel" : trap->fault.stack[0].function;
+  return Trouble{Obstacle::detector_failed,
+                 fmt::format("{}{} counts on the 64-byte alignment of LibTorch's tensors, which the guard heap gives "
+                             "up to end them at a page. "
+                             "That is no fault of the program; run it again with --side start",
+                             trap->operator_name.empty() ? kernel : trap->operator_name,
+                             line.empty() ? "" : ", at " + line + ",")};
+}
+
+std::optional<Trouble> interruption(const ProgramReport& seen) {
+  const bool sent_crash = first_fault(seen, [&](const FaultRecord& record, const ProgramPlace& place) {
+                            return record.from_outside && place.pid == seen.pid;
+                          }) != nullptr;
+  const std::string so_far = "; this report covers what it had run until then";
+  if (fatal_signal(seen) == SIGKILL && !seen.timed_out)
+    return Trouble{
+        Obstacle::interrupted,
+        "the program was killed by SIGKILL, as happens when the machine or its cgroup runs out of memory" + so_far};
+  if (!seen.timed_out && (sent_crash || ended_from_outside(seen.wait_status)))
+    return Trouble{Obstacle::interrupted, "the program " + describe_wait_status(seen.wait_status) + so_far};
+  if (seen.signal_from_outside != 0 && seen.wait_status != 0)
+    return Trouble{Obstacle::interrupted,
+                   fmt::format("the program {} after {}{}", describe_wait_status(seen.wait_status),
+                               signal_name(seen.signal_from_outside), so_far)};
+  return std::nullopt;
+}
+
+/// Why the lack of a finding is no pass.
+std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const ProgramReport& seen) {
+  if (auto trap = placement_trap(seen)) return trap;
+  if (!seen.proof_failure.empty())
+    return Trouble{Obstacle::detector_failed,
+                   "the guard heap is not working in a process of the program: " + seen.proof_failure};
+  if (seen.undelivered_faults != 0)
+    return Trouble{Obstacle::detector_failed, fmt::format("{} could not be reported, as happens when a process has no "
+                                                          "file descriptor left, or has changed its user or network",
+                                                          counted(seen.undelivered_faults, "fault"))};
+  if (auto interrupted = interruption(seen)) return interrupted;
+  if (seen.watched_processes == 0) {
+    return Trouble{Obstacle::not_watched,
+                   fmt::format("nothing was watched: the program {}, and none of its processes loaded LibTorch. One "
+                               "that is linked statically, or runs on another host or in a container, is out of reach",
+                               describe_wait_status(seen.wait_status))};
+  }
+  if (asked.options.unset && seen.unset_processes == 0)
+    return Trouble{Obstacle::detector_failed,
+                   "--unset works through Python's torch package, and no process of the program could prove it there"};
+  return std::nullopt;
+}
+
+void add_program_notes(const ProgramReport& seen, Words& notes) {
+  if (seen.canary_only_tensors + seen.canary_only_blocks != 0) {
+    notes.push_back(
+        fmt::format("{} and {} had canaries only, as too many were alive for all to have guard pages: a read outside "
+                    "them, or after they were freed, goes unseen",
+                    counted(seen.canary_only_tensors, "tensor"), counted(seen.canary_only_blocks, "other block")));
+  }
+  if (seen.running_processes != 0)
+    notes.push_back(counted(seen.running_processes, "watched process", "watched processes") +
+                    " outlived the command, and a later fault there goes unseen");
+}
+
+}  // namespace
+
+void judge_run(const Work& work, const Observation& observation, Result& result) {
+  if (!observation.program) return;
+  const auto& asked = std::get<ProgramRequest>(work);
+  const ProgramReport& seen = *observation.program;
+  result.torch = seen.torch_version;
+  result.detectors = {"guard-pages", "canaries", "process-watch"};
+  if (asked.options.scope != GuardScope::tensors) result.detectors.emplace_back("guarded-extensions");
+  if (asked.options.scope == GuardScope::all) result.detectors.emplace_back("guarded-libtorch");
+  if (asked.options.unset) result.detectors.emplace_back("unset-mark");
+  if (!asked.own_script)
+    result.detector_summary = fmt::format("{}, {} guarded", counted(seen.watched_processes, "process", "processes"),
+                                          counted(seen.guarded_tensors, "tensor"));
+  result.metrics = {{"exit_code", fatal_signal(seen) != 0 ? 128 + fatal_signal(seen) : WEXITSTATUS(seen.wait_status)},
+                    {"processes", seen.watched_processes},
+                    {"guarded_tensors", seen.guarded_tensors},
+                    {"guarded_blocks", seen.guarded_tensors + seen.guarded_blocks},
+                    {"canary_only_blocks", seen.canary_only_tensors + seen.canary_only_blocks}};
+  add_program_notes(seen, result.notes);
+  result.findings = program_findings(seen.faults);
+  add_program_ending(asked, seen, result.findings);
+
+  if (const auto obstacle = obstacle_in_program(asked, seen)) {
+    result.obstacle = obstacle->obstacle;
+    result.reason = obstacle->reason + describe_last_output(observation.process.output_tail);
+    if (!result.findings.empty() && obstacle->obstacle != Obstacle::not_watched)
+      result.notes.push_back(obstacle->reason);
+  } else if (seen.wait_status != 0) {
+    result.status = Status::rejected;
+    result.reason =
+        fmt::format("the program {}, and no memory fault explains that{}", describe_wait_status(seen.wait_status),
+                    describe_last_output(observation.process.output_tail));
+    if (asked.options.side != Side::start)
+      result.reason += ". If it works without memprobe, it may check that tensors are aligned: try --side start";
+  } else {
+    result.status = Status::pass;
+  }
+}
+
+}  // namespace memprobe

@@ -1,0 +1,67 @@
+#include "supervisor/report/finding_lines.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "supervisor/verdict/cause.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::size_t kMaxSourceLength = 100;
+
+/// The frames that say where: no dispatcher, and of the library frames on top only the one that was called.
+void add_native(std::string verb, const Stack& frames, std::size_t most, Words& lines) {
+  Stack shown;
+  const auto own = std::find_if(frames.begin(), frames.end(), [](const Frame& frame) {
+    return !is_library_frame(frame) && !is_dispatcher_frame(frame);
+  });
+  if (own != frames.begin() && verb == "in" && !is_dispatcher_frame(*std::prev(own))) shown.push_back(*std::prev(own));
+  for (auto frame = own; frame != frames.end() && shown.size() < most; ++frame) {
+    if (!is_dispatcher_frame(*frame) && !is_library_frame(*frame)) shown.push_back(*frame);
+  }
+  for (const Frame& frame : shown) {
+    const std::string where = frame.file.empty() ? frame.module : fmt::format("{}:{}", frame.file, frame.line);
+    lines.push_back(fmt::format("{} {}  ({})", std::exchange(verb, "  from"), frame.function, where));
+  }
+}
+
+std::string from_here(const std::string& path) {
+  std::error_code ignored;
+  const std::string here = std::filesystem::current_path(ignored).string() + "/";
+  return path.starts_with(here) ? path.substr(here.size()) : path;
+}
+
+/// The user's own frames, or without any the innermost.
+void add_python(std::string verb, const Stack& frames, std::size_t most, Words& lines) {
+  Stack shown;
+  std::copy_if(frames.begin(), frames.end(), std::back_inserter(shown), is_users_python_frame);
+  if (shown.empty()) shown = frames;
+  shown.resize(std::min(shown.size(), most));
+  for (const Frame& frame : shown) {
+    lines.push_back(
+        fmt::format("{} {}:{}  {}", std::exchange(verb, "  from"), from_here(frame.file), frame.line,
+                    frame.source.empty() ? "in " + frame.function : abbreviate(frame.source, kMaxSourceLength)));
+  }
+}
+
+}  // namespace
+
+Words finding_lines(const Finding& finding) {
+  const ProgramPlace place = finding.program.value_or(ProgramPlace{});
+  Words lines;
+  add_python("at", place.python_stack, 3, lines);
+  if (!place.tests.empty()) lines.push_back("test " + first_few(place.tests, 3));
+  if (!place.rank.empty()) lines.push_back("rank " + place.rank);
+  if (finding.program && !finding.operator_name.empty()) lines.push_back("operator " + finding.operator_name);
+  add_native(finding.kind == FindingKind::leak ? "allocated in" : "in", finding.stack, finding.program ? 3 : 4, lines);
+  add_python("allocated at", place.python_allocated_at, 1, lines);
+  add_native("allocated in", finding.allocated_at, place.python_allocated_at.empty() ? 2 : 1, lines);
+  add_python("freed at", place.python_freed_at, 1, lines);
+  add_native("freed in", finding.freed_at, place.python_freed_at.empty() ? 2 : 1, lines);
+  return lines;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "common/base/text.h"
+#include "memprobe/finding.h"
+
+namespace memprobe {
+
+/// The lines under a finding's message that say where it happened, and where its buffer was allocated and freed.
+Words finding_lines(const Finding& finding);
+
+}  // namespace memprobe

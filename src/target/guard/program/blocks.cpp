@@ -1,0 +1,93 @@
+#include "target/guard/program/blocks.h"
+
+#include <sys/sysinfo.h>
+
+#include "target/guard/program/process.h"
+#include "target/guard/program/python_stacks.h"
+#include "target/guard/program/reports.h"
+#include "target/guard/program/sites.h"
+
+namespace memprobe::guard {
+namespace {
+
+constinit thread_local FaultRecord* pending_fault = nullptr;
+constinit std::atomic<std::uint64_t> placed = 0;
+
+/// Long-lived blocks, such as a data set's tensors or a module's tables, must not use up the slots that later ones
+/// need. So each site gets at most a share of the slots that are still spare, which never brings those to zero.
+bool earns_guard_pages(const Allocation& allocation, const Site& site) {
+  constexpr std::size_t kSharesForBlocks = 8;
+  constexpr std::size_t kSharesForLibrary = 4;
+  const std::size_t spare = program_heap.spare_slots();
+  if (allocation.tensor || allocation.size_bytes > GuardedHeap::kSmallBytes) return site.live_blocks < spare;
+  if (site.live_blocks >= spare / kSharesForBlocks) return false;
+  // A library that sets itself up has thousands of sites, none of which frees anything.
+  return site.has_freed || site.library_blocks == nullptr || *site.library_blocks < spare / kSharesForLibrary;
+}
+
+/// The arena would grant any size, where the system refuses one that it could never back.
+bool fits_the_machine(std::size_t size_bytes) {
+  constexpr std::size_t kSurelyFitsBytes = std::size_t{256} << 20U;
+  struct sysinfo machine {};
+  return size_bytes <= kSurelyFitsBytes ||
+         (sysinfo(&machine) == 0 && size_bytes / machine.mem_unit <= machine.totalram + machine.totalswap);
+}
+
+Placement next_placement() {
+  const ProgramOptions& options = program->options;
+  const bool at_start =
+      options.side == Side::random ? mix(mix(options.seed, ++placed), 1) % 2 == 1 : options.side == Side::start;
+  return at_start ? Placement::against_previous_page : Placement::against_next_page;
+}
+
+void count(bool tensor, bool has_guard_pages) {
+  ProgramState::Count& counter = has_guard_pages
+                                     ? (tensor ? program->guarded_tensors : program->guarded_blocks)
+                                     : (tensor ? program->canary_only_tensors : program->canary_only_blocks);
+  counter.fetch_add(1, std::memory_order_relaxed);
+}
+
+}  // namespace
+
+void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
+  if (!fits_the_machine(allocation.size_bytes)) return nullptr;
+  const Setting busy(in_allocator, true);
+  allocation.placement = proving;
+  if (proving) return program_heap.allocate(allocation, nullptr);
+  Site& site = current_site(library != nullptr ? &library->live_blocks : nullptr);
+  allocation.placement = next_placement();
+  allocation.canary_only = !earns_guard_pages(allocation, site);
+  allocation.trace = {&site, allocation.canary_only ? 0 : remember_python_stack(allocation.tensor)};
+  void* block = program_heap.allocate(allocation, nullptr);
+  if (block != nullptr) count(allocation.tensor, program_heap.has_guard_pages(block));
+  return block;
+}
+
+bool release_guarded(void* block, Family family, const void* caller, bool is_tensor) {
+  if (!program_heap.may_hold(block)) return false;
+  FaultRecord fault;
+  bool released = false;
+  {
+    const Setting busy(in_allocator, true);
+    const Setting catching(pending_fault, &fault);
+    const bool traced = program_heap.has_guard_pages(block) && !proving;
+    released = program_heap.release(block, family, caller,
+                                    traced ? Trace{&current_site(nullptr), remember_python_stack(is_tensor)} : Trace{});
+  }
+  if (fault.has_address) report_fault(fault, false);
+  return released;
+}
+
+void on_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& block) {
+  FaultRecord record{.kind = kind, .has_address = true, .address = address, .block = block};
+  if (pending_fault == nullptr) return report_fault(record, false);
+  *pending_fault = record;
+}
+
+void check_blocks_at_exit() {
+  if (in_allocator) return;
+  const Setting busy(in_allocator, true);
+  program_heap.check_live_blocks();
+}
+
+}  // namespace memprobe::guard

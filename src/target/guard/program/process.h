@@ -1,0 +1,76 @@
+#pragma once
+
+// The state of the library that `memprobe run` preloads into each process of a program. malloc and signal handlers
+// have no argument that could carry it.
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <string_view>
+
+#include "memprobe/program.h"
+#include "target/guard/guarded_heap.h"
+
+namespace memprobe::guard {
+
+/// Null until the library has started, and for good in a process that cannot reach the supervisor's file.
+inline constinit ProgramState* program = nullptr;
+
+inline constinit GuardedHeap program_heap;
+
+/// Set in a process that runs Python or has loaded LibTorch. Others, such as a shell or a compiler, are left alone.
+inline constinit std::atomic<bool> under_test = false;
+
+/// It differs from getpid() in a child of vfork, which must leave all this state alone.
+inline constinit pid_t own_pid = 0;
+
+/// While set, this thread's allocations are the library's own, or it is inside the platform's allocator.
+inline constinit thread_local bool in_allocator = false;
+/// The address that this thread is giving back to the platform's allocator, or 0.
+inline constinit thread_local std::uintptr_t being_freed = 0;
+
+/// Gives a variable a value until the end of the scope.
+template <typename T>
+class Setting {
+ public:
+  Setting(T& variable, T value) : variable_(variable), earlier_(variable) { variable = value; }
+  Setting(const Setting&) = delete;
+  Setting& operator=(const Setting&) = delete;
+  ~Setting() { variable_ = earlier_; }
+
+ private:
+  T& variable_;
+  T earlier_;
+};
+
+/// The function that this library's own of that name stands in front of.
+template <typename Function>
+Function* next_function(Function*& known, const char* name) {
+  if (known == nullptr) known = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
+  return known;
+}
+
+/// Appends as much as fits.
+template <std::size_t kBytes>
+void append_text(FixedText<kBytes>& text, std::string_view more) {
+  const std::size_t used = std::string_view(text.data()).size();
+  *std::copy_n(more.data(), std::min(more.size(), kBytes - 1 - used), text.data() + used) = 0;
+}
+
+template <std::size_t kBytes>
+void set_text(FixedText<kBytes>& text, const char* value) {
+  text[0] = 0;
+  if (value != nullptr) append_text(text, value);
+}
+
+constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
+  hash = (hash ^ value) * 0xbf58476d1ce4e5b9;
+  return hash ^ (hash >> 29U);
+}
+
+inline std::uint64_t hash_text(std::uint64_t hash, std::string_view text) {
+  for (const char c : text) hash = mix(hash, static_cast<unsigned char>(c));
+  return hash;
+}
+
+}  // namespace memprobe::guard

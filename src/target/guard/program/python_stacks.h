@@ -1,0 +1,19 @@
+#pragma once
+
+// Remembers the Python stacks at which blocks are allocated and freed. Reading one takes longer than a small operator
+// does, so it is done only as often as fits into a small share of the program's time.
+
+#include <pthread.h>
+
+#include <cstdint>
+
+namespace memprobe::guard {
+
+/// A key to this thread's Python stack, or 0. Tensors and other blocks each have a share of their own.
+std::uint32_t remember_python_stack(bool for_tensor);
+/// Empty for the key 0. Signal-safe.
+const char* remembered_python_stack(std::uint32_t key);
+
+pthread_mutex_t& python_stacks_mutex();
+
+}  // namespace memprobe::guard

@@ -1,0 +1,93 @@
+#include "target/guard/program/start.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+
+#include "target/guard/program/blocks.h"
+#include "target/guard/program/handlers.h"
+#include "target/guard/program/process.h"
+#include "target/guard/program/python.h"
+#include "target/guard/program/python_stacks.h"
+#include "target/guard/program/reports.h"
+#include "target/guard/program/sites.h"
+#include "target/guard/program/tensors.h"
+#include "target/guard/program/threads.h"
+
+namespace memprobe::guard {
+namespace {
+
+ProgramState* map_state() {
+  const char* path = std::getenv(kProgramVariable);
+  const int file = path != nullptr ? open(path, O_RDWR | O_CLOEXEC) : -1;
+  if (file < 0) return nullptr;
+  struct stat status {};
+  const bool fits = fstat(file, &status) == 0 && status.st_size == sizeof(ProgramState);
+  void* pages = fits ? mmap(nullptr, sizeof(ProgramState), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
+  close(file);
+  return pages == MAP_FAILED ? nullptr : static_cast<ProgramState*>(pages);
+}
+
+/// A child must not inherit a lock that another thread holds.
+std::array<pthread_mutex_t*, 3> locks() { return {&python_stacks_mutex(), &sites_mutex(), &program_heap.mutex()}; }
+
+/// A fork handler that runs in between gets its blocks from the platform.
+void before_fork() {
+  in_allocator = true;
+  for (pthread_mutex_t* mutex : locks()) pthread_mutex_lock(mutex);
+}
+
+void after_fork() {
+  for (pthread_mutex_t* mutex : locks()) pthread_mutex_unlock(mutex);
+  in_allocator = false;
+}
+
+void after_fork_in_child() {
+  after_fork();
+  own_pid = getpid();
+  creator = {};
+  reset_reports_after_fork();
+  forget_proof_after_fork();
+}
+
+[[gnu::constructor]] void start() {
+  const Setting keep_errno(errno, errno);
+  ProgramState* state = map_state();
+  if (state == nullptr) return;
+  own_pid = getpid();
+  pthread_atfork(before_fork, after_fork, after_fork_in_child);
+  const bool has_python = find_python();
+  dlerror();
+  program = state;
+  if (has_python) start_watching();
+  prove_guard_once();  // a C++ program has loaded LibTorch by now
+}
+
+[[gnu::destructor]] void finish() {
+  if (under_test && getpid() == own_pid) check_blocks_at_exit();
+}
+
+}  // namespace
+
+bool start_watching() {
+  if (under_test) return true;
+  if (!program_heap.begin_program()) return false;
+  program_heap.set_fault_handler(on_heap_fault);
+  install_handlers();
+  prepare_thread_for_faults();
+  under_test = true;
+  return true;
+}
+
+/// multiprocessing ends its children this way, which runs no destructor.
+extern "C" [[gnu::visibility("default")]] void _exit(int status) {  // NOLINT(bugprone-reserved-identifier)
+  finish();
+  for (;;) syscall(SYS_exit_group, status);
+}
+
+}  // namespace memprobe::guard

@@ -1,0 +1,57 @@
+#pragma once
+
+// What every fault handler needs: reading a signal, and trying code that may fault.
+
+#include <ucontext.h>
+
+#include <atomic>
+#include <csetjmp>
+#include <csignal>
+
+#include "memprobe/fault.h"
+
+namespace memprobe {
+
+/// What the handler asks of the guard heap. All are signal-safe.
+struct HeapQueries {
+  /// The block that `address` is in or nearest to.
+  bool (*find_block)(std::uintptr_t address, BlockRecord&);
+  /// Opens a closed page, so that the access can be retried.
+  bool (*open_page)(std::uintptr_t address, bool writable);
+  /// The address that this thread is giving back to the platform's allocator right now, or 0.
+  std::uintptr_t (*address_being_freed)();
+  std::uint64_t (*refused_bytes)();
+};
+
+/// The record has no stack yet. `heap` may be null.
+FaultRecord record_of_signal(int number, const siginfo_t& details, const ucontext_t& context, const HeapQueries* heap);
+
+/// While set, a fault on this thread jumps there and is not reported.
+inline constinit thread_local sigjmp_buf* fault_escape = nullptr;
+
+/// A handler calls this first.
+inline void escape_if_trying() {
+  if (fault_escape != nullptr) siglongjmp(*fault_escape, 1);
+}
+
+/// Runs `work`, and says whether it faulted.
+template <typename Work>
+bool faults(Work work) {
+  sigjmp_buf here;
+  sigjmp_buf* const outer = fault_escape;
+  if (sigsetjmp(here, 1) != 0) {
+    fault_escape = outer;
+    return true;
+  }
+  fault_escape = &here;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  work();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  fault_escape = outer;
+  return false;
+}
+
+/// Whether reading the address raises a fault that the handler sees. Nothing is reported.
+bool read_faults(const void* address);
+
+}  // namespace memprobe

@@ -1,0 +1,57 @@
+"""Runs in each Python process under `memprobe run`, before the program does. It imports only built-in modules."""
+
+import faulthandler
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import FrameType, ModuleType
+    from typing import Any
+
+
+def start(descriptor: int, own_thread_signal: int, all_threads_signal: int, unset: int) -> None:
+    """The guard library takes the two handlers off these signals again, and calls them itself."""
+    faulthandler.register(own_thread_signal, descriptor, all_threads=False)
+    faulthandler.register(all_threads_signal, descriptor, all_threads=True)
+    if unset:
+        sys.meta_path.insert(0, AfterTorchImport())
+
+
+def running_operator(thread: int) -> str:
+    """The innermost operator that the thread has called through torch.ops."""
+    frame: FrameType | None = sys._current_frames().get(thread)
+    while frame is not None:
+        if frame.f_code.co_filename.endswith("/torch/_ops.py"):
+            operator = frame.f_locals.get("self")
+            fields = getattr(operator, "__dict__", {})
+            if "_qualified_op_name" in fields:
+                return str(fields["_qualified_op_name"])
+            if "_schema" in fields:
+                return ".".join(filter(None, (fields["_schema"].name, fields["_schema"].overload_name)))
+        frame = frame.f_back
+    return ""
+
+
+class AfterTorchImport:
+    """Runs unset.py as soon as torch has been imported."""
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
+        if name != "torch":
+            return None
+        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_watch(module: "ModuleType") -> None:
+            del spec.loader.exec_module
+            execute(module)
+            sys.meta_path.remove(self)
+            script = start.__code__.co_filename.rpartition("/")[0] + "/unset.py"
+            with open(script, "rb") as source:
+                exec(compile(source.read(), script, "exec"), {"__name__": "memprobe_unset"})
+
+        spec.loader.exec_module = execute_and_watch
+        return spec  # type: ignore[no-any-return]
