@@ -60,13 +60,14 @@ def torch_facts(python):
 def build_operators(torch_facts):
     """Compiles a source of custom operators, once for all test files."""
 
-    def build(source, *libraries, link=True):
+    def build(source, *libraries, link=True, shared=True):
         root = Path(torch_facts["root"])
-        flags = ["-std=c++20", "-g", "-O0", "-shared", "-fPIC", f"-D_GLIBCXX_USE_CXX11_ABI={torch_facts['abi']}"]
+        flags = ["-std=c++20", "-g", "-O0", "-fPIC", f"-D_GLIBCXX_USE_CXX11_ABI={torch_facts['abi']}"]
+        flags += ["-shared"] if shared else [f"-Wl,-rpath,{root}/lib"]
         flags += [f"-I{root}/include", f"-I{torch_facts['python_headers']}", source, f"-L{root}/lib"]
         flags += ["-Wl,--no-as-needed", "-lc10", "-ltorch_cpu", *libraries] if link else []
         digest = hashlib.sha256(source.read_bytes() + repr(flags).encode()).hexdigest()[:12]
-        library = BUILD / f"{source.stem}-{digest}.so"
+        library = BUILD / f"{source.stem}-{digest}{'.so' * shared}"
         with open(f"{library}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not library.exists():
@@ -81,6 +82,20 @@ def build_operators(torch_facts):
 def faulty(build_operators):
     """The words that load tests/fixtures/faulty_operators.cpp."""
     return "--load", build_operators(ROOT / "tests/fixtures/faulty_operators.cpp")
+
+
+@pytest.fixture(scope="session")
+def tensor_program(build_operators):
+    """It starts much faster than Python, and reads the element of a tensor of five that its argument names."""
+    return build_operators(ROOT / "tests/fixtures/programs/tensor_program.cpp", shared=False)
+
+
+@pytest.fixture(scope="session")
+def with_extension(build_operators, tmp_path_factory):
+    """The variables with which Python can import tests/fixtures/programs/extension.cpp."""
+    folder = tmp_path_factory.mktemp("extension")
+    (folder / "extension.so").symlink_to(build_operators(ROOT / "tests/fixtures/programs/extension.cpp", link=False))
+    return {"PYTHONPATH": str(folder)}
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def checked(text, exit_code):
 
 
 def report(line, *more, **options):
-    finished = run(line, *more, "--json", **options)
+    finished = run(f"--json {line}", *more, **options)
     assert finished.stdout, finished.stderr
     return checked(finished.stdout, finished.returncode)
 
@@ -66,7 +66,14 @@ def usage_error(line, *more, **options):
 
 def report_from_shell(command):
     env = {**os.environ, "PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
-    finished = subprocess.run(command + " --json", shell=True, capture_output=True, text=True, env=env, cwd="/")
+    finished = subprocess.run(
+        command.replace("memprobe ", "memprobe --json ", 1),
+        shell=True,
+        capture_output=True,
+        text=True,
+        env=env,
+        cwd="/",
+    )
     assert finished.stdout, finished.stderr
     return checked(finished.stdout, finished.returncode)
 

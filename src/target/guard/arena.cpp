@@ -25,11 +25,7 @@ constexpr std::size_t kHugePageBytes = 2 * kMiB;
 // A rolling quarantine. Small and large slots wait apart, so that one large block does not push out all small ones.
 constexpr std::size_t kRollingSmallSlots = 4096;
 constexpr std::size_t kRollingLargeSlots = 512;
-constexpr std::size_t kRollingBytes = 16 * kMiB;
-/// A larger block's pages go back to the system at once, so it can stay closed for long at no cost.
-constexpr std::size_t kLargestResidentBytes = 4 * kMiB;
-/// Of large slots that have left the quarantine, and wait for a new block.
-constexpr std::size_t kMaxWaitingBytes = 32 * kMiB;
+constexpr std::size_t kRollingSmallBytes = 16 * kMiB;  ///< only small slots keep their pages
 
 /// Past this, the access is a runaway loop, and the process is not allowed to go on.
 constexpr std::uint32_t kMaxSteppedPages = 16'384;
@@ -70,7 +66,7 @@ bool Arena::reserve(Quarantine quarantine) {
 
 std::size_t Arena::capacity() const {
   const std::size_t slots = std::min(max_slots_, size_bytes_ / (2 * least_margin_bytes() + kHugePageBytes));
-  return slots - std::min(slots / 4, kRollingSmallSlots + kRollingLargeSlots);
+  return slots - std::min(slots / 4, kRollingSmallSlots + kRollingLargeSlots + ReadySlots::kMaxSlots);
 }
 
 std::size_t Arena::least_margin_bytes() const { return std::max(size_bytes_ >> 17U, kMiB); }
@@ -108,23 +104,15 @@ void Arena::release_pages(Slot& slot, std::uintptr_t from) {
   slot.resident = false;
 }
 
-void Arena::trim_resident(std::size_t most_bytes) {
-  std::size_t bytes = 0;
-  for (unsigned size_class = 0; size_class < resident_.size(); ++size_class) {
-    SlotQueue& waiting = resident_[size_class];
-    while (bytes + waiting.resident_bytes() > most_bytes) {
-      Slot& slot = *waiting.pop();
-      release_pages(slot, slot.slack.begin);
-      available_[size_class].push(slot);
+Slot* Arena::take_slot(unsigned size_class) {
+  if (Slot* slot = resident_[size_class].pop()) return slot;
+  // Resident pages of closed slots must not add to the peak, so they go as soon as other large ones are needed.
+  for (unsigned other = 0; is_large(size_class) && other < resident_.size(); ++other) {
+    while (Slot* slot = resident_[other].pop()) {
+      release_pages(*slot, slot->slack.begin);
+      available_[other].push(*slot);
     }
-    bytes += waiting.resident_bytes();
   }
-}
-
-Slot* Arena::take_slot(unsigned size_class, std::size_t open_bytes) {
-  if (Slot* slot = resident_[size_class].pop_best_for(open_bytes)) return slot;
-  // Resident pages of closed slots must not add to a call's peak, so they go as soon as other large ones are needed.
-  if (is_large(size_class) && quarantine_ == Quarantine::until_run_ends) trim_resident(0);
   if (Slot* slot = available_[size_class].pop()) return slot;
   // Small blocks come by the thousand; the last slots are kept for the others.
   const bool rationed = size_class == 0 && slot_count_.load(std::memory_order_relaxed) >= max_slots_ - max_slots_ / 8;
@@ -139,21 +127,16 @@ Slot* Arena::take_slot(unsigned size_class, std::size_t open_bytes) {
   Slot* oldest = (is_large(size_class) ? rolling_large_ : rolling_small_).pop();
   if (oldest == nullptr) return nullptr;
   recycle(*oldest);
-  return take_slot(size_class, open_bytes);
+  return take_slot(size_class);
 }
 
-Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned char fill, unsigned char canary) {
-  const std::size_t size = allocation.size_bytes;
-  if (size > size_bytes_ || allocation.alignment_bytes > size_bytes_) return nullptr;
-  const std::size_t open_bytes = align_up(size, page_bytes_);
-  const std::size_t start_alignment = std::max(allocation.alignment_bytes, page_bytes_);
+Slot* Arena::open_slot(std::size_t open_bytes, std::size_t start_alignment) {
   const std::size_t pages = (open_bytes + start_alignment - page_bytes_) / page_bytes_;
-  Slot* slot = take_slot(static_cast<unsigned>(std::countr_zero(std::bit_ceil(pages))), open_bytes);
+  Slot* slot = take_slot(static_cast<unsigned>(std::countr_zero(std::bit_ceil(pages))));
   if (slot == nullptr) return nullptr;
-
   if (slot->stepped_pages != 0) close_stepped_pages(*slot);
   const std::uintptr_t first_page = align_up(slot->base, start_alignment);
-  const bool fresh_pages = is_large(slot->size_class) && !slot->resident;
+  slot->untouched = is_large(slot->size_class) && !slot->resident;
   if (slot->resident)
     release_pages(*slot, first_page == slot->slack.begin ? first_page + open_bytes : slot->slack.begin);
   if (mprotect(bytes_at(first_page), open_bytes, PROT_READ | PROT_WRITE) != 0) {
@@ -161,34 +144,77 @@ Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned c
     available_[slot->size_class].push(*slot);
     return nullptr;
   }
-  const std::uintptr_t address = placement == Placement::against_previous_page
-                                     ? first_page
-                                     : align_down(first_page + open_bytes - size, allocation.alignment_bytes);
-  slot->slack = {first_page, address, address + size, first_page + open_bytes, canary};
-  slot->slack.within(canary_reach()).paint();
+  slot->slack = {.begin = first_page, .end = first_page + open_bytes};
+  return slot;
+}
 
+Slot* Arena::place(const Allocation& allocation, Placement placement, unsigned char fill, unsigned char canary) {
+  const std::size_t size = allocation.size_bytes;
+  if (size > size_bytes_ || allocation.alignment_bytes > size_bytes_) return nullptr;
+  const std::size_t open_bytes = align_up(size, page_bytes_);
+  Slot* slot = open_bytes > kKeptBytes && allocation.alignment_bytes <= page_bytes_ ? ready_.take(open_bytes) : nullptr;
+  if (slot == nullptr) slot = open_slot(open_bytes, std::max(allocation.alignment_bytes, page_bytes_));
+  if (slot == nullptr) return nullptr;
+  if (quarantine_ == Quarantine::rolling && is_large(slot->size_class)) {
+    ready_.count_placed(open_bytes);
+    drop_surplus_ready_slots();
+  }
+
+  Slack& slack = slot->slack;
+  const std::uintptr_t address = placement == Placement::against_previous_page
+                                     ? slack.begin
+                                     : align_down(slack.end - size, allocation.alignment_bytes);
+  slack = {slack.begin, address, address + size, slack.end, canary};
+  slack.within(canary_reach()).paint();
   const bool fills = quarantine_ == Quarantine::until_run_ends || allocation.zeroed;
-  if (fills && (fill != 0 || !fresh_pages)) std::memset(bytes_at(address), fill, size);
+  if (fills && (fill != 0 || !slot->untouched)) std::memset(bytes_at(address), fill, size);
   return slot;
 }
 
 void Arena::retire(Slot& slot, bool keep_resident) {
+  if (quarantine_ == Quarantine::rolling) return retire_rolling(slot);
   mprotect(bytes_at(slot.slack.begin), slot.slack.end - slot.slack.begin, PROT_NONE);
   slot.resident = is_large(slot.size_class);
-  if (quarantine_ == Quarantine::rolling) return retire_rolling(slot);
   if (slot.resident && !keep_resident) release_pages(slot, slot.slack.begin);
   quarantined_[slot.size_class].push(slot);
 }
 
 void Arena::retire_rolling(Slot& slot) {
   const bool large = is_large(slot.size_class);
-  if (slot.open_bytes() > kLargestResidentBytes) release_pages(slot, slot.slack.begin);
+  if (large) {
+    ready_.count_freed(slot.open_bytes());
+    move_pages_to_ready_slot(slot);
+    release_pages(slot, slot.slack.begin);  // if they did not move
+  }
+  mprotect(bytes_at(slot.slack.begin), slot.open_bytes(), PROT_NONE);
   SlotQueue& queue = large ? rolling_large_ : rolling_small_;
   queue.push(slot);
   const std::size_t most_slots = std::min(large ? kRollingLargeSlots : kRollingSmallSlots, capacity() / 3);
-  while (queue.size() > most_slots || (large ? queue.resident_bytes() : queue.open_bytes()) > kRollingBytes)
-    recycle(*queue.pop());
-  if (large) trim_resident(kMaxWaitingBytes);
+  while (queue.size() > most_slots || (!large && queue.open_bytes() > kRollingSmallBytes)) recycle(*queue.pop());
+}
+
+/// The old addresses then have no pages, so they are quick to close, and can stay closed for long at no cost.
+void Arena::move_pages_to_ready_slot(const Slot& freed) {
+  constexpr int kKeepOldMapping = 4;  // MREMAP_DONTUNMAP, which came with Linux 5.7
+  const std::size_t bytes = freed.open_bytes();
+  Slot* next = bytes > kKeptBytes ? take_slot(freed.size_class) : nullptr;
+  if (next == nullptr) return;
+  if (next->stepped_pages != 0) close_stepped_pages(*next);
+  if (mremap(bytes_at(freed.slack.begin), bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED | kKeepOldMapping,
+             bytes_at(next->base)) == MAP_FAILED)
+    return recycle(*next);
+  next->slack = {.begin = next->base, .end = next->base + bytes};
+  next->untouched = false;
+  ready_.add(*next);
+  drop_surplus_ready_slots();
+}
+
+void Arena::drop_surplus_ready_slots() {
+  while (Slot* slot = ready_.take_surplus()) {
+    release_pages(*slot, slot->slack.begin);
+    mprotect(bytes_at(slot->slack.begin), slot->open_bytes(), PROT_NONE);
+    recycle(*slot);
+  }
 }
 
 void Arena::recycle(Slot& slot) { (slot.resident ? resident_ : available_)[slot.size_class].push(slot); }

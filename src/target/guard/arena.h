@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "memprobe/guard.h"
+#include "target/guard/ready_slots.h"
 #include "target/guard/slot.h"
 
 namespace memprobe::guard {
@@ -51,11 +52,14 @@ class Arena {
   [[nodiscard]] Slot* end() const { return slots_ + slot_count_.load(std::memory_order_acquire); }
 
  private:
-  Slot* take_slot(unsigned size_class, std::size_t open_bytes);
+  Slot* take_slot(unsigned size_class);
+  /// Null on failure. The slot's `slack` spans the pages.
+  Slot* open_slot(std::size_t open_bytes, std::size_t start_alignment);
   void retire_rolling(Slot& slot);
+  void move_pages_to_ready_slot(const Slot& freed);
+  void drop_surplus_ready_slots();
   void recycle(Slot& slot);
-  /// Gives the pages of waiting slots back to the system, the largest first, until at most that many bytes are left.
-  void trim_resident(std::size_t most_bytes);
+
   Slot* carve(unsigned size_class);
   void close_opened_pages();
   static void close_stepped_pages(Slot& slot);
@@ -74,6 +78,7 @@ class Arena {
   std::array<SlotQueue, 64> resident_{};
   SlotQueue rolling_small_;
   SlotQueue rolling_large_;
+  ReadySlots ready_;
   Quarantine quarantine_ = Quarantine::until_run_ends;
   std::size_t max_slots_ = kMaxSlots;
   std::uint64_t reused_slots_ = 0;

@@ -21,6 +21,7 @@ struct Slot {
   const void* caller;
   Site* site;
   std::uint32_t stepped_pages;  ///< opened so that a faulting access could go on
+  bool untouched;               ///< the pages that were opened for its block came as zeros from the system
   bool resident;                ///< its pages are closed, but still resident
   Slot* next;
 
@@ -32,7 +33,6 @@ class SlotQueue {
  public:
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] std::size_t open_bytes() const { return open_bytes_; }
-  [[nodiscard]] std::size_t resident_bytes() const { return resident_bytes_; }
 
   void push(Slot& slot) {
     slot.next = nullptr;
@@ -40,40 +40,22 @@ class SlotQueue {
     tail_ = &slot;
     ++size_;
     open_bytes_ += slot.open_bytes();
-    resident_bytes_ += slot.resident ? slot.open_bytes() : 0;
   }
 
-  Slot* pop() { return take_after(nullptr); }
-
-  /// The first slot whose last block had this many open bytes, else the first of all.
-  Slot* pop_best_for(std::size_t open_bytes) {
-    constexpr int kMaxTries = 32;
-    Slot* before = nullptr;
-    int tries = 0;
-    for (Slot* slot = head_; slot != nullptr && tries++ < kMaxTries; before = slot, slot = slot->next) {
-      if (slot->open_bytes() == open_bytes) return take_after(before);
-    }
-    return pop();
-  }
-
- private:
-  Slot* take_after(Slot* before) {
-    Slot*& link = before == nullptr ? head_ : before->next;
-    Slot* slot = link;
+  Slot* pop() {
+    Slot* slot = head_;
     if (slot == nullptr) return nullptr;
-    link = slot->next;
-    if (tail_ == slot) tail_ = before;
+    head_ = slot->next;
     --size_;
     open_bytes_ -= slot->open_bytes();
-    resident_bytes_ -= slot->resident ? slot->open_bytes() : 0;
     return slot;
   }
 
+ private:
   Slot* head_ = nullptr;
   Slot* tail_ = nullptr;
   std::size_t size_ = 0;
   std::size_t open_bytes_ = 0;
-  std::size_t resident_bytes_ = 0;
 };
 
 }  // namespace memprobe::guard

@@ -211,6 +211,16 @@ def prove() -> bool:
     return len(findings) == 1
 
 
+def checked_tolist(tensor: torch.Tensor, tolist: Any = torch.Tensor.tolist) -> Any:
+    """This one way to read a tensor calls no operator."""
+    with torch._C._DisableTorchDispatch():
+        where = unset_elements(tensor)
+        if where is not None:
+            report(tensor, where, "")
+            clear(tensor, where)
+    return tolist(tensor)
+
+
 def watch_new_thread(*_: Any) -> None:
     sys.setprofile(None)
     UnsetMode().__enter__()
@@ -220,3 +230,4 @@ if prove():
     library.memprobe_unset_proven()
     UnsetMode().__enter__()
     threading.setprofile(watch_new_thread)
+    torch.Tensor.tolist = checked_tolist

@@ -76,8 +76,10 @@ class SharedState {
 };
 
 std::string torch_version_of(const fs::path& libc10) {
+  std::error_code error;
+  const fs::path folder = fs::canonical(libc10.parent_path(), error);
   try {
-    return libc10.empty() ? "" : find_torch_at(libc10.parent_path().lexically_normal().parent_path()).version;
+    return error ? "" : find_torch_at(folder.parent_path()).version;
   } catch (const CannotCheck&) {
     return "";  // a program may carry its libraries in a layout of its own
   }

@@ -54,10 +54,18 @@ void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
   const Setting busy(in_allocator, true);
   allocation.placement = proving;
   if (proving) return program_heap.allocate(allocation, nullptr);
-  Site& site = current_site(library != nullptr ? &library->live_blocks : nullptr);
   allocation.placement = next_placement();
-  allocation.canary_only = !earns_guard_pages(allocation, site);
-  allocation.trace = {&site, allocation.canary_only ? 0 : remember_python_stack(allocation.tensor)};
+  Trace& trace = allocation.trace;
+  trace.site = &current_site(library != nullptr ? &library->live_blocks : nullptr);
+  allocation.canary_only = !earns_guard_pages(allocation, *trace.site);
+  if (!allocation.canary_only) {
+    trace.python_stack = remember_python_stack(allocation.tensor);
+  } else if (allocation.tensor) {
+    // All calls of one operator look alike from below, and only some lines keep their tensors.
+    trace.python_stack = python_stack_now();
+    trace.site = &site_from_python(*trace.site, trace.python_stack);
+    allocation.canary_only = !earns_guard_pages(allocation, *trace.site);
+  }
   void* block = program_heap.allocate(allocation, nullptr);
   if (block != nullptr) count(allocation.tensor, program_heap.has_guard_pages(block));
   return block;

@@ -53,6 +53,12 @@ std::uint32_t remember_python_stack(bool for_tensor) {
   return key;
 }
 
+std::uint32_t python_stack_now() {
+  if (!is_python_thread()) return 0;
+  const Lock lock(stacks_mutex);
+  return read_stack();
+}
+
 const char* remembered_python_stack(std::uint32_t key) { return &texts[key]; }
 
 pthread_mutex_t& python_stacks_mutex() { return stacks_mutex; }

@@ -11,6 +11,8 @@ namespace memprobe::guard {
 
 /// A key to this thread's Python stack, or 0. Tensors and other blocks each have a share of their own.
 std::uint32_t remember_python_stack(bool for_tensor);
+/// The same, whatever the time that it takes.
+std::uint32_t python_stack_now();
 /// Empty for the key 0. Signal-safe.
 const char* remembered_python_stack(std::uint32_t key);
 

@@ -76,8 +76,8 @@ _Unwind_Reason_Code take_frame(_Unwind_Context* context, void* argument) {
   return walk.stack.depth < kMaxFrames ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-Site* intern(const RawStack& stack, std::atomic<std::size_t>* library_blocks) {
-  std::uint64_t hash = 0;
+Site* intern(const RawStack& stack, std::atomic<std::size_t>* library_blocks, std::uint32_t python_stack = 0) {
+  std::uint64_t hash = python_stack;
   for (const std::uint64_t address : stack.frames) hash = mix(hash, address);
   hash |= 1U;
   if (Site* const* known = sites_by_hash.find(hash)) return *known;
@@ -107,6 +107,12 @@ Site* intern(const RawStack& stack, std::atomic<std::size_t>* library_blocks) {
   if (walk.shortcut.site == nullptr) return unknown_site;
   if (walk.has_shortcut) set.shortcuts[set.added++ % kShortcutsPerSet] = walk.shortcut;
   return *walk.shortcut.site;
+}
+
+Site& site_from_python(const Site& site, std::uint32_t python_stack) {
+  const Lock lock(table_mutex);
+  Site* own = intern(site.stack, site.library_blocks, python_stack);
+  return own != nullptr ? *own : unknown_site;
 }
 
 pthread_mutex_t& sites_mutex() { return table_mutex; }

@@ -8,6 +8,9 @@ namespace memprobe::guard {
 /// Thread-safe.
 Site& current_site(std::atomic<std::size_t>* library_blocks);
 
+/// A site of its own for the calls that come to `site` from one Python stack.
+Site& site_from_python(const Site& site, std::uint32_t python_stack);
+
 pthread_mutex_t& sites_mutex();
 
 }  // namespace memprobe::guard
