@@ -26,6 +26,9 @@ CONFIRMED: set[tuple[str, str]] = set()
 def outcome(name: str, options: list[str]) -> tuple[str, bool, Any]:
     command = [sys.executable, str(ROOT / "bench/third_party.py"), name]
     (result,) = json.loads(run("run", "--json", *options, "--", *command).stdout)["results"]
+    if "--side start" in result.get("reason", "") and result["status"] == "error":
+        text, clean, metrics = outcome(name, [*options, "--side", "start"])
+        return f"{text}, with `--side start`", clean, metrics
     found = [(finding["kind"], finding.get("operator", "")) for finding in result["findings"]]
     unconfirmed = [one for one in found if one not in CONFIRMED]
     clean = not unconfirmed and result["status"] in ("pass", "fail") and result["metrics"]["exit_code"] == 0

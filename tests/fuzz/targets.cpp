@@ -21,6 +21,7 @@
 #include "supervisor/fleet/comparison.h"
 #include "supervisor/report/comparison_formats.h"
 #include "supervisor/verdict/diagnose.h"
+#include "supervisor/verdict/python_dump.h"
 
 namespace memprobe::fuzz {
 namespace {
@@ -145,6 +146,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& targets() 
       {"command-line", [](Bytes bytes) { accepted(parse_command_line, words_of(bytes)); }},
       {"reports", reports},
       {"function-name", [](Bytes text) { shorten_function(text, text.size() % 2 == 0); }},
+      {"python-dump", [](Bytes text) { parse_python_dump(text); }},
       {"sanitizer-log", [](Bytes text) { parse_sanitizer_log(text, {}); }},
       {"valgrind-log", valgrind_log},
   };

@@ -198,7 +198,7 @@ std::variant<Invocation, Reply> parse_command_line(const Words& words) {
 
   CLI::App app("Tells whether memory behaves on this machine and this PyTorch.", "memprobe");
   app.set_version_flag("--version", "memprobe " MEMPROBE_VERSION);
-  app.footer(std::string("Examples:\n  memprobe check\n  memprobe topk --help\n\nExit codes: ") + kExitCodes);
+  app.footer(std::string(kExamples) + "\n\nExit codes: " + kExitCodes);
   app.get_formatter()->column_width(30);
   app.require_subcommand(0, 1);
   for (const Option& option : common) add_option(app, option, "Common options");

@@ -11,6 +11,16 @@
 
 namespace memprobe {
 
+/// A test runs the example of `run`, and compares its finding.
+inline constexpr const char* kExamples = R"(Examples:
+  memprobe align --size 2 --alignment 16
+  memprobe check
+  memprobe run -- python train.py
+    use-after-free: read byte 0 of a tensor (1024 bytes) after it was freed
+      at train.py:11  print(view.sum())
+      freed at train.py:10  batches = list(loader)
+  memprobe topk --help)";
+
 inline constexpr const char* kExitCodes = "0 passed, 1 a finding or a difference, 2 bad usage, 3 could not check.";
 
 enum class Format { text, json, jsonl, junit, prometheus };

@@ -94,10 +94,12 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
 
 void add_program_notes(const ProgramReport& seen, Words& notes) {
   if (seen.canary_only_tensors + seen.canary_only_blocks != 0) {
-    notes.push_back(
-        fmt::format("{} and {} had canaries only, as too many were alive for all to have guard pages: a read outside "
-                    "them, or after they were freed, goes unseen",
-                    counted(seen.canary_only_tensors, "tensor"), counted(seen.canary_only_blocks, "other block")));
+    Words weakened;
+    if (seen.canary_only_tensors != 0) weakened.push_back(counted(seen.canary_only_tensors, "tensor"));
+    if (seen.canary_only_blocks != 0) weakened.push_back(counted(seen.canary_only_blocks, "malloc block"));
+    notes.push_back(join(weakened, " and ") +
+                    " had canaries only, as too many were alive for all to have guard pages: a read outside them, or "
+                    "after they were freed, goes unseen");
   }
   if (seen.running_processes != 0)
     notes.push_back(counted(seen.running_processes, "watched process", "watched processes") +
