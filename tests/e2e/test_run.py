@@ -9,7 +9,7 @@ from pathlib import Path
 
 import junitparser
 import pytest
-from support import BINARY, again, checked, outcome, report, result, run, usage_error, wait_until
+from support import BINARY, ROOT, again, checked, outcome, report, result, run, usage_error, wait_until
 
 
 @pytest.fixture
@@ -179,3 +179,24 @@ def test_bad_usage(line, complaint):
 
 def test_a_plan_cannot_start_a_program():
     assert "a plan holds only" in usage_error("check -", input="run -- true\n")
+
+
+def test_the_example_gives_the_finding_that_the_help_and_the_docs_show(python):
+    said = run("run --", python, "train.py", cwd=ROOT / "docs").stderr
+    for text in run("--help").stdout, (ROOT / "README.md").read_text(), (ROOT / "docs/run.md").read_text():
+        lines = [line.strip().replace("docs/", "") for line in text.splitlines()]
+        shown = [line for line in lines if line.startswith("use-after-free: ") or "at train.py:" in line]
+        assert len(shown) >= 3 and all(line in said for line in shown), said
+
+
+def test_under_torchrun_a_finding_names_its_rank(python, tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import ctypes, os, torch\n"
+        "x = torch.ones(4)\n"
+        "ctypes.string_at(x.data_ptr(), 16 + int(os.environ['RANK']))\n"
+    )
+    launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    one = result("run --", python, *launch.split(), "--local-addr", "127.0.0.1", script)
+    assert [(finding["kind"], finding["rank"]) for finding in one["findings"]] == [("out-of-bounds-read", "1")]
+    assert one["metrics"]["processes"] == 3
