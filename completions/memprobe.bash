@@ -2,7 +2,7 @@
 # Made by `memprobe manual bash`.
 _memprobe() {
   local current=${COMP_WORDS[COMP_CWORD]} option=${COMP_WORDS[COMP_CWORD - 1]} command='' word listed='' files=0
-  local commands='align leak topk roialign pin op selftest check compare prepare manual' words='--help --device --torch --load --sanitizer --format --json --output --sweep --shrink --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
+  local commands='align leak topk roialign pin op run selftest check compare prepare manual' words='--help --device --torch --load --sanitizer --format --json --output --sweep --shrink --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     [[ -z $command && " $commands " == *" $word "* ]] && command=$word
   done
@@ -41,6 +41,8 @@ _memprobe() {
     pin:--size) words='' files=0 ;;
     pin:--batch) words='' files=0 ;;
     pin:--pin-fn) words='' files=0 ;;
+    run:--guard) words='tensors extensions all' files=0 ;;
+    run:--side) words='end start random' files=0 ;;
     check:--level) words='quick standard deep' files=0 ;;
     check:--require) words='torch cuda' files=0 ;;
     check:--only) words='' files=0 ;;
@@ -67,6 +69,7 @@ _memprobe() {
     roialign:*) words+=' --shape --rois --box --output-size --dtype --layout --box-layout --spatial-scale --sampling-ratio --aligned --backward' files=0 ;;
     pin:*) words+=' --size --batch --pin-fn' files=0 ;;
     op:*) words+=' ' files=1 ;;
+    run:*) words+=' --guard --side --unset' files=1 ;;
     selftest:*) words+=' --quick' files=0 ;;
     check:*) words+=' --level --require --list --only' files=1 ;;
     compare:*) words+=' --baseline --hosts' files=1 ;;
