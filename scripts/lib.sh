@@ -115,6 +115,11 @@ choose_torch() {
   export MEMPROBE_TORCH
 }
 
+# Only its headers and libexecutorch.so are used.
+executorch_env() {
+  python_env executorch-1.6.0 --no-deps executorch==1.6.0 || die "could not install ExecuTorch"
+}
+
 # pytest, ruff and mypy, as $cache/tools.
 tools_env() {
   python_env tools pytest==8.4.2 jsonschema==4.26.0 junitparser==4.0.2 numpy==2.2.6 ruff==0.17.8 mypy==2.5.0 || die "could not install the Python tools"

@@ -54,6 +54,7 @@ struct AlignEvidence {
   std::optional<std::uint64_t> first_wrong_byte;
   std::string refusal;  ///< why the allocator stopped giving blocks
   bool unsupported = false;
+  std::uint64_t outside_block_bytes = 0;  ///< of a segment that a loader pushed out of its block
 };
 
 struct GpuList {
@@ -180,6 +181,9 @@ struct LeakEvidence {
   std::uint64_t refused_bytes = 0;
 };
 
+/// What became of the `pin_memory` method of a class.
+enum class OwnPin { none, ran, passed_over };
+
 /// One node of a batch as Python saw it, before or after the pin function.
 struct BatchView {
   std::string kind;  ///< `tensor`, `leaf` or `container`
@@ -188,6 +192,8 @@ struct BatchView {
   std::string key;
   std::string content;  ///< a leaf's value or digest; a container's state besides its items
   bool pinned = false;
+  bool attribute = false;  ///< of its parent, and not one of its items
+  OwnPin own_pin = OwnPin::none;
   std::vector<BatchView> children;
 };
 

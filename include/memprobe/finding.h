@@ -25,6 +25,7 @@ enum class FindingKind {
   device_error,
   crash,
   hang,
+  fragmentation,
   unexpected,
 };
 

@@ -49,6 +49,7 @@ struct LedgerBlock {
   const RawStack* stack = nullptr;  ///< set when it was allocated while tracing; equal stacks share one object
   const char* argument = nullptr;
   bool tensor = false;
+  std::uint64_t address = 0;
 };
 
 /// What running an operator needs of whichever heap watches it: the guard heap, valgrind's or ASan's.
@@ -103,6 +104,8 @@ struct GuardApi {
   std::uint64_t (*ledger_overhead_bytes)();
   /// What `visit` allocates is not counted.
   void (*visit_ledger)(void (*visit)(void* context, const LedgerBlock&), void* context);
+  /// The malloc that serves the blocks which are not guarded.
+  const void* (*platform_malloc)();
 };
 
 inline constexpr const char* kGuardSymbol = "memprobe_guard_api";

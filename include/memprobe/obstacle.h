@@ -19,6 +19,7 @@ enum class Obstacle {
   busy_machine,     ///< the process was starved, stopped, killed from outside or refused a thread
   interrupted,      ///< a signal from outside ended the user's program
   not_watched,      ///< no process of the user's program loaded LibTorch under the guard heap
+  too_short,        ///< that program did too little for a verdict on its growth
   detector_failed,  ///< the detector did not start, or missed the fault that was planted to prove it
   not_repeatable,   ///< a fault showed after other cases, but not when the case ran alone
 };

@@ -26,6 +26,7 @@ struct ProgramOptions {
   GuardScope scope = GuardScope::extensions;
   Side side = Side::end;
   bool unset = false;
+  bool leaks = false;  ///< in place of guarding blocks, count them
   std::uint64_t seed = 0;
 };
 
@@ -56,6 +57,7 @@ struct ProgramState {
   Count canary_only_tensors = 0;
   Count canary_only_blocks = 0;
   Count undelivered_faults = 0;
+  Count unheard_processes = 0;  ///< those that could not send their last span of `--leaks`
   Count failed_proofs = 0;
   FixedText<256> proof_failure{};                    ///< the first
   FixedText<4096> torch_library{};                   ///< the path of the first watched process's libc10.so
@@ -69,8 +71,13 @@ enum class ProcessRequest : int {
   report_hang,
 };
 
-/// A process connects, sends one of these, and waits for one byte in answer.
+/// Each message starts with one of these, and has a connection of its own. The supervisor answers with one byte.
+enum class ProgramMessage : std::uint32_t { fault, span };
+
+using PythonStackText = FixedText<4096>;
+
 struct ProgramFaultRecord {
+  ProgramMessage type = ProgramMessage::fault;
   FaultRecord record;
   bool retracts = false;      ///< the program's own handler recovered from this process's last crash
   std::uint64_t count = 1;    ///< how many faults it stands for
@@ -82,8 +89,8 @@ struct ProgramFaultRecord {
   FixedText<32> rank{};
   // As Python's faulthandler writes them.
   FixedText<65536> python_threads{};
-  FixedText<4096> python_allocated_at{};
-  FixedText<4096> python_freed_at{};
+  PythonStackText python_allocated_at{};
+  PythonStackText python_freed_at{};
 };
 
 /// Launchers tell a process its rank in one of these. The first that is set counts.

@@ -16,6 +16,12 @@ namespace memprobe {
 
 using Json = nlohmann::ordered_json;
 
+struct MemoryPoint {
+  double seconds = 0;  ///< since the program started
+  std::int64_t live_bytes = 0;
+  std::int64_t resident_bytes = 0;
+};
+
 struct Result {
   std::string id;
   std::string probe;
@@ -31,7 +37,8 @@ struct Result {
   std::size_t torch_position = 0;  ///< which of several --torch it ran on
   Json params = Json::object();
   Json metrics = Json::object();
-  std::string summary;  ///< the metrics in a few words, for people
+  std::string summary;             ///< the metrics in a few words, for people
+  std::vector<MemoryPoint> curve;  ///< of `run --leaks`, at even steps of progress
   std::vector<std::string> detectors;
   std::string detector_summary;  ///< for people
   std::vector<Finding> findings;

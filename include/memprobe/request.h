@@ -58,11 +58,15 @@ enum class Allocator {
   aligned_new,
   mmap,
   torch,
+  executorch,
   device,
   pitched,
   stream_ordered,
   page_locked
 };
+
+/// ExecuTorch's FileDataLoader and MmapDataLoader.
+enum class Loader { file, mmap };
 
 struct AlignRequest {
   Allocator allocator = Allocator::malloc;
@@ -71,6 +75,7 @@ struct AlignRequest {
   std::uint64_t samples = 0;
   std::string file;  ///< when set, each block is loaded with this file's bytes
   std::uint64_t offset_bytes = 0;
+  Loader loader = Loader::file;
 };
 
 enum class PinMethod { mlock, page_locked, registered, torch };

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from conftest import from_environment
-from support import BUILD, outcome, report, result
+from support import BUILD, ROOT, outcome, report, result
 
 
 def memlock(limit):
@@ -83,3 +83,46 @@ def test_real_torchdata_broke_namedtuples_in_0_6_0(old_torch, version, expected)
     (packages,) = Path(from_environment("MEMPROBE_TEST_TORCHDATA", "torchdata") + version).glob("lib/*/site-packages")
     line = "pin --batch 'namedtuple(f32:2x3,i64:4)' --pin-fn torchdata.datapipes.utils.pin_memory:pin_memory_fn --torch"
     assert outcome(result(line, old_torch, env={"PYTHONPATH": os.fspath(packages)})) == expected
+
+
+BATCHES = ROOT / "tests/fixtures/batches.py"
+
+
+def blamed(one):
+    return [(finding["kind"], finding["buffer"]["name"]) for finding in one["findings"]]
+
+
+@pytest.mark.parametrize(
+    "function, findings",
+    [
+        ("tokens", []),
+        ("own_method", []),
+        ("tensor_in_attribute", [("not-pinned", "batch.offsets")]),
+        ("plain_object", [("not-pinned", "batch.image"), ("not-pinned", "batch.meta['sizes']")]),
+        ("forgetful", [("structure-changed", "batch[0]")]),
+    ],
+)
+def test_the_users_own_batch(python, function, findings):
+    one = result("pin --batch", f"{BATCHES}:{function}")
+    assert (one["status"], blamed(one)) == ("fail" if findings else "pass", findings)
+
+
+@pytest.mark.parametrize("function, left", [("loader", "batch.meta['sizes']"), ("packed", "batch.batch_sizes")])
+def test_what_a_classs_own_method_leaves_pageable_is_a_note(python, function, left):
+    one = result(f"pin --batch batches:{function}", cwd=BATCHES.parent)
+    assert (one["status"], f"chose to leave {left} pageable" in one["notes"][-1]) == ("pass", True)
+
+
+def test_old_pytorch_loses_attributes_and_passes_over_a_mappings_own_method(old_torch):
+    batches = [word for name in ("tokens", "own_method") for word in ("--batch", f"{BATCHES}:{name}")]
+    lost, passed_over = report("pin --torch", old_torch, *batches)["results"]
+    assert (blamed(lost), blamed(passed_over)) == ([("structure-changed", "batch.offsets")], [("not-pinned", "batch")])
+    assert "passed over" in passed_over["findings"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    "function, why", [("nothing", "no tensor"), ("empty_loader", "is empty"), ("raises", "train.csv"), ("typo", "typo")]
+)
+def test_a_function_that_gives_no_batch_is_an_error(python, function, why):
+    one = result("pin --batch", f"{BATCHES}:{function}")
+    assert (one["status"], why in one["reason"]) == ("error", True)

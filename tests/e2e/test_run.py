@@ -95,7 +95,8 @@ def test_a_program_that_was_not_watched_never_passes(python, tensor_program):
 
 
 def test_a_fault_that_cannot_be_reported_is_no_pass(python):
-    code = "import ctypes, resource, torch; x = torch.ones(1); resource.setrlimit(7, (0, 0)); ctypes.string_at(x.data_ptr(), 5)"
+    code = "import ctypes, resource, torch; x = torch.ones(1); resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))\n"
+    code += "ctypes.string_at(x.data_ptr(), 5)"
     assert "could not be reported" in result("run --", python, "-c", code)["reason"]
 
 
@@ -192,9 +193,7 @@ def test_the_example_gives_the_finding_that_the_help_and_the_docs_show(python):
 def test_under_torchrun_a_finding_names_its_rank(python, tmp_path):
     script = tmp_path / "job.py"
     script.write_text(
-        "import ctypes, os, torch\n"
-        "x = torch.ones(4)\n"
-        "ctypes.string_at(x.data_ptr(), 16 + int(os.environ['RANK']))\n"
+        "import ctypes, os, torch\nx = torch.ones(4)\nctypes.string_at(x.data_ptr(), 16 + int(os.environ['RANK']))\n"
     )
     launch = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
     one = result("run --", python, *launch.split(), "--local-addr", "127.0.0.1", script)

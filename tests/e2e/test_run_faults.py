@@ -154,7 +154,8 @@ def test_under_pytest_each_cause_names_its_tests(python, with_extension, tmp_pat
         "def test_scratch(): extension.fill_scratch(True)\n"
     )
     # The Python under test has no pytest, and borrows this one's.
-    start = f"import sys; sys.path.append({str(Path(pytest.__file__).parents[1])!r}); import pytest; sys.exit(pytest.main())"
+    start = f"import sys; sys.path.append({str(Path(pytest.__file__).parents[1])!r})\n"
+    start += "import pytest; sys.exit(pytest.main())"
     one = result("run --", python, "-c", start, env=with_extension, cwd=tmp_path)
     assert [finding["tests"] for finding in one["findings"]] == [
         ["test_kernels.py::test_sum[3]", "test_kernels.py::test_sum[4]"],

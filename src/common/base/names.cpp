@@ -35,8 +35,9 @@ const Words& layout_names() {
 }
 
 const Words& allocator_names() {
-  static const Words names{"malloc", "calloc", "realloc", "new",     "aligned_alloc",  "posix_memalign", "aligned_new",
-                           "mmap",   "torch",  "device",  "pitched", "stream_ordered", "page_locked"};
+  static const Words names{"malloc",         "calloc",      "realloc",        "new",        "aligned_alloc",
+                           "posix_memalign", "aligned_new", "mmap",           "torch",      "executorch",
+                           "device",         "pitched",     "stream_ordered", "page_locked"};
   return names;
 }
 
@@ -56,6 +57,7 @@ const Words& finding_kind_names() {
                            "device-error",
                            "crash",
                            "hang",
+                           "fragmentation",
                            "unexpected"};
   return names;
 }
@@ -84,6 +86,7 @@ std::string name_of(Obstacle obstacle) {
     case Obstacle::no_gpu: return "no-gpu";
     case Obstacle::interrupted: return "interrupted";
     case Obstacle::not_watched: return "not-watched";
+    case Obstacle::too_short: return "too-short";
     case Obstacle::misuse: return "misuse";
     case Obstacle::not_applicable: return "not-applicable";
     case Obstacle::unsupported: return "unsupported";

@@ -34,6 +34,9 @@ std::string format_size(std::uint64_t bytes);
 /// A size for a sentence: "256 bytes", "1.5 MiB".
 std::string describe_size(std::uint64_t bytes);
 
+/// An estimate, to two or three digits: "793 KiB".
+std::string roughly_size(double bytes);
+
 /// A comma parts the items of a list, so `1,048,576` would be three numbers. This throws a UsageError where a group
 /// such as `048` shows that it was meant as one.
 void refuse_digit_groups(std::string_view text);

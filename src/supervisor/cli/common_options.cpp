@@ -28,7 +28,7 @@ void add_devices(const std::string& text, Settings& settings) {
   }
 }
 
-Words format_names() { return {"text", "json", "jsonl", "junit", "prometheus"}; }
+Words format_names() { return {"text", "json", "jsonl", "junit", "prometheus", "html"}; }
 
 Words expectation_names() {
   Words names = finding_kind_names();
@@ -87,7 +87,7 @@ std::vector<Option> common_options(Invocation& target) {
        "auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU. Or "
        "valgrind, asan (for a --load library built with it), none",
        [&](Text text) { set_sanitizer(text, settings); }, sanitizer_names()},
-      {"--format", "NAME", "text (default), json, jsonl, junit or prometheus",
+      {"--format", "NAME", "text (default), json, jsonl, junit, prometheus or html",
        [&](Text text) { target.format = static_cast<Format>(parse_choice(text, format_names())); }, format_names()},
       {"--json", "", "Short for --format json", [&](Text) { target.format = Format::json; }},
       {"--output", "FILE", "Write the report there instead of to stdout",

@@ -17,6 +17,7 @@
 #include "supervisor/process/interrupt.h"
 #include "supervisor/process/machine.h"
 #include "supervisor/report/comparison_formats.h"
+#include "supervisor/report/html.h"
 #include "supervisor/report/json.h"
 #include "supervisor/report/junit.h"
 #include "supervisor/report/prometheus.h"
@@ -46,7 +47,7 @@ int prepare(const Settings& settings) {
   for (const std::string& path : settings.torches) {
     const TorchInstall torch = find_torch_at(path);
     for (const TorchLibrary library : {TorchLibrary::adapter, TorchLibrary::selftest})
-      LibraryCache::install(library, torch);
+      LibraryCache::install(torch_recipe(library, torch));
   }
   return 0;
 }
@@ -93,7 +94,8 @@ class Destination {
   }
 
   void deliver(const Report& report) const {
-    const std::array formatters{format_text, format_json, format_json_lines, format_junit, format_prometheus};
+    const std::array formatters{format_text,  format_json,       format_json_lines,
+                                format_junit, format_prometheus, format_html};
     if (!streams()) deliver(formatters.at(static_cast<std::size_t>(format_))(report));
     if (file_) tell(format_summary(report));
   }
@@ -115,8 +117,8 @@ int compare(const Invocation& invocation) {
   CompareOptions options = invocation.compare;
   options.strict = invocation.settings.strict;
   const Comparison comparison = compare_reports(or_default<std::string>(invocation.operands, "-"), options);
-  destination.deliver(invocation.format == Format::json ? format_comparison_json(comparison)
-                                                        : format_comparison_text(comparison));
+  const auto formatter = invocation.format == Format::html ? format_comparison_html : format_comparison_json;
+  destination.deliver(invocation.format == Format::text ? format_comparison_text(comparison) : formatter(comparison));
   return comparison.exit_code();
 }
 

@@ -65,7 +65,8 @@ Subcommand compare_command(Invocation& target) {
   const auto take_reports = [&](const Words& reports) {
     if (reports.empty() && isatty(STDIN_FILENO) != 0)
       throw UsageError("compare needs reports: files, folders, or - for stdin");
-    if (target.format > Format::json) throw UsageError("--format of compare is text or json");
+    if (target.format > Format::json && target.format != Format::html)
+      throw UsageError("--format of compare is text, json or html");
     target.operands = reports;
   };
   return {"Group hosts whose reports agree, and show the odd ones",

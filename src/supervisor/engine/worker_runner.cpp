@@ -143,7 +143,17 @@ WorkerSpec WorkerRunner::plain_spec() {
 WorkerSpec WorkerRunner::allocator_spec(const Case& planned, WorkerPool& pool) {
   WorkerSpec spec = needs_torch(planned.work) ? torch_.worker_spec(threads_, gpu_)
                                               : WorkerSpec{{.gpu = gpu_.value_or(-1), .forks = false}};
-  return planned.launch.malloc.empty() ? spec : with_malloc(spec, planned.launch.malloc, pool);
+  if (!planned.launch.malloc.empty()) spec = with_malloc(spec, planned.launch.malloc, pool);
+  const auto* align = std::get_if<AlignRequest>(&planned.work);
+  if (align == nullptr || align->allocator != Allocator::executorch) return spec;
+  Words& libraries = executorch_libraries_[planned.launch.executorch];
+  if (libraries.empty()) {
+    const ExecuTorchInstall install = find_executorch(planned.launch.executorch);
+    libraries = {install.library, shared_.libraries.get(executorch_recipe(install))};
+  }
+  spec.preloads.insert(spec.preloads.end(), libraries.begin(), libraries.end());
+  add_guard_heap(spec);
+  return spec;
 }
 
 Description WorkerRunner::describe(const std::string& operator_name) {

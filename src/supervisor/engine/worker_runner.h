@@ -59,6 +59,7 @@ class WorkerRunner final : public CaseRunner {
   std::optional<int> gpu_;
   std::deque<Job> jobs_;
   std::map<std::string, std::variant<Description, Trouble>> descriptions_;
+  std::map<std::string, Words> executorch_libraries_;  ///< by `--executorch`
 };
 
 }  // namespace memprobe

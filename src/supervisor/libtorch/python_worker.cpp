@@ -27,8 +27,10 @@ Json to_json(const BatchNode& node) {
 }
 
 BatchView to_view(const Json& node) {
-  BatchView view{node.at("kind"), node.at("type"),    node.at("type_id"),
-                 node.at("key"),  node.at("content"), node.value("pinned", false)};
+  BatchView view{node.at("kind"),     node.at("type"),    node.at("type_id"),
+                 node.at("key"),      node.at("content"), node.value("pinned", false),
+                 node.at("attribute")};
+  if (node.contains("own_pin_ran")) view.own_pin = node.at("own_pin_ran") ? OwnPin::ran : OwnPin::passed_over;
   for (const Json& child : node.value("children", Json::array())) view.children.push_back(to_view(child));
   return view;
 }
@@ -55,8 +57,8 @@ class BatchTask final : public Task {
     command.descriptors = {theirs.get()};
     target_ = {python_.emplace(command).pid(), Channel(std::move(ours)), {}, decode_reply};
     theirs = {};
-    static_cast<void>(
-        target_.channel.send(to_json(request.batch).dump(-1, ' ', false, Json::error_handler_t::replace)));
+    const Json batch = request.source.empty() ? to_json(request.batch) : Json();
+    static_cast<void>(target_.channel.send(batch.dump(-1, ' ', false, Json::error_handler_t::replace)));
     watch_.emplace(*python_, target_, -1, limits, symbolizer);
   }
 
@@ -89,8 +91,9 @@ std::string python_of(const TorchInstall& torch) {
 
 std::unique_ptr<Task> start_batch(const BatchRequest& request, const Limits& limits, const TorchInstall& torch,
                                   std::optional<int> gpu, Symbolizer& symbolizer) {
-  const Command command{.arguments = {python_of(torch), shared_path("python/pin_batch.py"), request.function,
-                                      torch.root.parent_path(), std::to_string(gpu.value_or(-1))}};
+  const Command command{.arguments = {python_of(torch), "-B", shared_path("python/pin_batch.py"), request.function,
+                                      torch.root.parent_path(), std::to_string(gpu.value_or(-1)), request.source},
+                        .environment = {{"PYTHONSAFEPATH", ""}}};
   // Importing torch takes more memory than most batches do, so only the time is limited.
   return std::make_unique<BatchTask>(command, request, Limits{limits.timeout_seconds}, gpu.has_value(), symbolizer);
 }

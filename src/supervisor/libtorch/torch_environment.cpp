@@ -49,7 +49,7 @@ void TorchEnvironment::load() {
     context = "--load: ";
     for (const std::string& library : user_libraries_) add_library(library, true);
     context.clear();
-    adapter_ = cache_.get(TorchLibrary::adapter, torch);
+    adapter_ = cache_.get(torch_recipe(TorchLibrary::adapter, torch));
   } catch (const CannotCheck& error) {
     failure_ = {error.trouble().obstacle, context + error.what()};
     throw CannotCheck(*failure_);
@@ -71,7 +71,7 @@ void TorchEnvironment::add_library(const std::string& path, bool from_user) {
 
 Words TorchEnvironment::libraries_of_namespace(const std::string& name, bool with_asan) {
   if (name == kSelftestNamespace)
-    return {cache_.get(with_asan ? TorchLibrary::asan_selftest : TorchLibrary::selftest, *install_)};
+    return {cache_.get(torch_recipe(with_asan ? TorchLibrary::asan_selftest : TorchLibrary::selftest, *install_))};
   if (name != "torchvision" && name != "image") return {};
   const std::string stem = name == "image" ? "image" : "_C";
   Words found;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "memprobe/report.h"
+#include "supervisor/report/html_page.h"
 
 namespace memprobe {
 namespace {
@@ -27,6 +28,23 @@ Json difference_list(const std::vector<Difference>& all, const char* name_key, c
   for (const Difference& difference : all)
     list.push_back({{name_key, difference.name}, {here_key, difference.here}, {there_key, difference.there}});
   return list;
+}
+
+void add_difference_table(pugi::xml_node parent, const char* label, const std::vector<Difference>& all,
+                          const char* other_side) {
+  if (all.empty()) return;
+  pugi::xml_node table = parent.append_child("table");
+  const auto add_row = [&](const char* tag, const Words& cells) {
+    const pugi::xml_node row = table.append_child("tr");
+    for (const std::string& cell : cells) add_element(row, tag, cell);
+  };
+  add_row("th", {label, "These hosts", other_side});
+  for (const Difference& difference : all) add_row("td", {difference.name, difference.here, difference.there});
+}
+
+std::string status_of(const Comparison& comparison) {
+  const int code = comparison.exit_code();
+  return code == 0 ? "pass" : (code == 1 ? "fail" : "error");
 }
 
 std::string last_line(const Comparison& comparison, std::size_t hosts) {
@@ -86,10 +104,42 @@ std::string format_comparison_text(const Comparison& comparison) {
   return text + notices + (notices.empty() ? "" : "\n") + printable(last_line(comparison, hosts)) + "\n";
 }
 
+std::string format_comparison_html(const Comparison& comparison) {
+  std::size_t hosts = 0;
+  for (const HostGroup& group : comparison.groups) hosts += group.hosts.size();
+  const std::string title = "memprobe compare: " + status_of(comparison);
+  const HtmlPage page(title);
+  const pugi::xml_node body = page.body();
+  add_element(body, "h1", title, status_of(comparison));
+  add_element(body, "p", last_line(comparison, hosts));
+  for (const HostGroup& group : comparison.groups) {
+    const bool usual = &group == comparison.groups.data();
+    add_element(body, "h2", (usual ? "Most: " : "Odd: ") + counted(group.hosts.size(), "host"), usual ? "" : "fail");
+    add_element(body, "p", join(group.hosts, ", "));
+    add_element(
+        body, "p",
+        fmt::format("{}, of which {} failed or could not be checked", counted(group.results, "result"), group.failing),
+        "faint");
+    add_difference_table(body, "Platform", group.facts, "Most");
+    add_difference_table(body, "Result", group.differences, "Most");
+    add_difference_table(body, "New", group.new_failures, "Baseline");
+    add_difference_table(body, "Missing", group.missing, "Baseline");
+    add_difference_table(body, "Fixed", group.fixed, "Baseline");
+  }
+  for (const auto& [heading, lines] : {std::pair{"Failing on every host", &comparison.shared_failures},
+                                       {"Could not be read", &comparison.problems},
+                                       {"Did not report", &comparison.missing_hosts},
+                                       {"Passed over", &comparison.passed_over},
+                                       {"Notes", &comparison.remarks}}) {
+    if (!lines->empty()) add_element(body, "h2", heading);
+    for (const std::string& line : *lines) add_element(body, "p", line);
+  }
+  return page.text();
+}
+
 std::string format_comparison_json(const Comparison& comparison) {
-  const int code = comparison.exit_code();
   Json root{{"schema", 1},
-            {"status", code == 0 ? "pass" : (code == 1 ? "fail" : "error")},
+            {"status", status_of(comparison)},
             {"groups", Json::array()},
             {"unreadable", comparison.problems},
             {"passed_over", comparison.passed_over},

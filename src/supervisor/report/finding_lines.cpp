@@ -22,10 +22,15 @@ void add_native(std::string verb, const Stack& frames, std::size_t most, Words& 
   for (auto frame = own; frame != frames.end() && shown.size() < most; ++frame) {
     if (!is_dispatcher_frame(*frame) && !is_library_frame(*frame)) shown.push_back(*frame);
   }
+  if (shown.empty() && !frames.empty()) shown.push_back(frames[0]);
   for (const Frame& frame : shown) {
     const std::string where = frame.file.empty() ? frame.module : fmt::format("{}:{}", frame.file, frame.line);
     lines.push_back(fmt::format("{} {}  ({})", std::exchange(verb, "  from"), frame.function, where));
   }
+}
+
+bool is_growth(const Finding& finding) {
+  return finding.kind == FindingKind::leak || finding.kind == FindingKind::fragmentation;
 }
 
 std::string from_here(const std::string& path) {
@@ -49,6 +54,11 @@ void add_python(std::string verb, const Stack& frames, std::size_t most, Words& 
 
 }  // namespace
 
+std::string repeats_of(const Finding& finding) {
+  const char* in_program = is_growth(finding) ? "processes" : "times";
+  return finding.count > 1 ? fmt::format(" [{} {}]", finding.count, finding.program ? in_program : "cases") : "";
+}
+
 Words finding_lines(const Finding& finding) {
   const ProgramPlace place = finding.program.value_or(ProgramPlace{});
   Words lines;
@@ -56,7 +66,7 @@ Words finding_lines(const Finding& finding) {
   if (!place.tests.empty()) lines.push_back("test " + first_few(place.tests, 3));
   if (!place.rank.empty()) lines.push_back("rank " + place.rank);
   if (finding.program && !finding.operator_name.empty()) lines.push_back("operator " + finding.operator_name);
-  add_native(finding.kind == FindingKind::leak ? "allocated in" : "in", finding.stack, finding.program ? 3 : 4, lines);
+  add_native(is_growth(finding) ? "allocated in" : "in", finding.stack, finding.program ? 3 : 4, lines);
   add_python("allocated at", place.python_allocated_at, 1, lines);
   add_native("allocated in", finding.allocated_at, place.python_allocated_at.empty() ? 2 : 1, lines);
   add_python("freed at", place.python_freed_at, 1, lines);

@@ -8,4 +8,7 @@ namespace memprobe {
 /// The lines under a finding's message that say where it happened, and where its buffer was allocated and freed.
 Words finding_lines(const Finding& finding);
 
+/// " [3 cases]", to follow the message of a finding that showed more than once.
+std::string repeats_of(const Finding& finding);
+
 }  // namespace memprobe

@@ -1,5 +1,7 @@
 #include "supervisor/report/json.h"
 
+#include <cmath>
+
 #include "common/base/names.h"
 #include "supervisor/report/tally.h"
 
@@ -57,6 +59,11 @@ Json json_of(const Result& result) {
   if (!result.malloc.empty()) entry["malloc"] = result.malloc;
   entry["params"] = result.params;
   entry["metrics"] = result.metrics;
+  for (const MemoryPoint& point : result.curve) {
+    entry["memory_curve"].push_back({{"seconds", std::round(point.seconds * 1e4) / 1e4},
+                                     {"live_bytes", point.live_bytes},
+                                     {"resident_bytes", point.resident_bytes}});
+  }
   entry["detectors"] = result.detectors;
   entry["findings"] = json_of(result.findings);
   entry["expected_findings"] = json_of(result.expected_findings);

@@ -8,6 +8,7 @@
 
 #include "common/base/names.h"
 #include "common/base/text.h"
+#include "supervisor/report/curve.h"
 #include "supervisor/report/finding_lines.h"
 #include "supervisor/report/tally.h"
 
@@ -88,6 +89,7 @@ class Page {
       }
     }
     table(rows);
+    for (const Result* result : results) curve(*result);
     for (const std::string& note : notes) paragraph("note: " + note);
   }
 
@@ -108,6 +110,7 @@ class Page {
     for (std::size_t i = 0; i < groups.size() && (i < kMaxReasons || results[0]->status == Status::error); ++i) {
       gap();
       heading(*groups[i][0], groups[i].size() > 1 ? fmt::format(", and {} more like it", groups[i].size() - 1) : "");
+      curve(*groups[i][0]);
       paragraph(groups[i][0]->reason);
       shown += groups[i].size();
     }
@@ -138,16 +141,19 @@ class Page {
  private:
   void failure(const Result& result, bool without_advice) {
     heading(result, "");
+    curve(result);
     for (const Finding& finding : result.findings) {
-      const std::string count =
-          finding.count > 1 ? fmt::format(" [{} {}]", finding.count, finding.program ? "times" : "cases") : "";
       const std::string message =
           without_advice ? replaced(finding.message, "; " + finding.advice, "") : finding.message;
-      paragraph(fmt::format("{}: {}{}", name_of(finding.kind), message, count));
+      paragraph(fmt::format("{}: {}{}", name_of(finding.kind), message, repeats_of(finding)));
       for (const std::string& place : finding_lines(finding)) line("    " + place);
     }
     for (const std::string& note : result.notes) paragraph("note: " + note);
     line("  again: " + result.reproduce);
+  }
+
+  void curve(const Result& result) {
+    for (const std::string& bars : curve_lines(result.curve)) line("  " + bars);
   }
 
   void heading(const Result& result, const std::string& suffix) {

@@ -21,6 +21,7 @@ inline constexpr std::size_t kMaxCases = 100'000;
 struct BatchRequest {
   BatchNode batch;
   std::string function;  ///< `MODULE:FUNCTION` or `FILE.py:FUNCTION`
+  std::string source;    ///< the user's function that makes the batch in place of `batch`, named in the same way
 };
 
 /// A command to run under the guard heap.
@@ -31,6 +32,7 @@ struct ProgramRequest {
   bool stdout_to_stderr = false;
   /// It is memprobe's own script, for the Python of the LibTorch under test, and gets no terminal.
   bool own_script = false;
+  std::int64_t tolerance_bytes = std::int64_t{2} << 20U;  ///< of `--leaks`
 };
 
 /// What to ask of a worker, or the reason why the case cannot run.
@@ -62,6 +64,7 @@ struct CaseLaunch {
   std::uint64_t memory_bytes = 0;  ///< known to be needed before it starts
   std::optional<double> timeout_seconds;
   std::string malloc;                 ///< the allocator to preload: a name or a path
+  std::string executorch;             ///< `--executorch`
   std::optional<SanitizerTool> tool;  ///< in place of the user's
 };
 

@@ -48,6 +48,17 @@ bool is_library_frame(const Frame& frame) {
          frame.file.find("/include/c++/") != std::string::npos;
 }
 
+bool is_interpreter_frame(const Frame& frame) { return starts_with_any(frame.module, {"python", "libpython"}); }
+
+bool is_numpy_frame(const Frame& frame) { return frame.module.starts_with("_multiarray_"); }
+
+bool is_extension_frame(const Frame& frame) {
+  return !is_numpy_frame(frame) && !is_library_frame(frame) && !is_dispatcher_frame(frame) &&
+         !is_interpreter_frame(frame) &&
+         !starts_with_any(frame.module,
+                          {"libtorch", "libmkl", "libopenblas", "libscipy_openblas", "_ctypes", "libffi"});
+}
+
 bool is_users_python_frame(const Frame& frame) {
   const auto in_path = [&](std::string_view part) { return frame.file.find(part) != std::string::npos; };
   const std::initializer_list<std::string_view> installed{"/site-packages/", "/dist-packages/", "/lib/python3",

@@ -13,6 +13,12 @@ bool is_dispatcher_frame(const Frame& frame);
 /// Whether the frame is the C or C++ library's, or an allocator's, rather than the code that called it.
 bool is_library_frame(const Frame& frame);
 
+bool is_interpreter_frame(const Frame& frame);
+bool is_numpy_frame(const Frame& frame);
+
+/// Whether the frame is none of those, and not LibTorch's either: code that does one job, and owns its faults.
+bool is_extension_frame(const Frame& frame);
+
 /// Whether a Python frame is the user's own, and not that of an installed package, of Python or of generated code.
 bool is_users_python_frame(const Frame& frame);
 

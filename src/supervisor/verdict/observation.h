@@ -9,6 +9,8 @@
 #include "memprobe/evidence.h"
 #include "memprobe/fault.h"
 #include "memprobe/finding.h"
+#include "memprobe/report.h"
+#include "supervisor/verdict/memory_trend.h"
 
 namespace memprobe {
 
@@ -70,6 +72,26 @@ struct ProgramFault {
   std::uint64_t count = 1;
 };
 
+/// A site's part in a rise or a cache.
+struct SiteShare {
+  std::int64_t bytes = 0;
+  BlockKind kind = BlockKind::block;
+  Stack stack;
+  Stack python_stack;
+};
+
+/// How the memory of one process went under `--leaks`.
+struct ProcessMemory {
+  int pid = 0;
+  std::string rank;
+  std::uint64_t progress = 0;
+  MemoryTrend trend;
+  // The sites of the trend, where they hold enough to be worth naming.
+  std::vector<SiteShare> growing;
+  std::vector<SiteShare> cached;
+  std::vector<MemoryPoint> curve;
+};
+
 /// What the guard heap saw in all processes of a program.
 struct ProgramReport {
   int pid = 0;
@@ -77,7 +99,9 @@ struct ProgramReport {
   int signal_from_outside = 0;  ///< the last that memprobe itself was sent
   bool timed_out = false;
   std::vector<ProgramFault> faults;
+  std::vector<ProcessMemory> memory;  ///< the one that matters most comes first
   std::uint64_t watched_processes = 0;
+  std::uint64_t unheard_processes = 0;
   std::uint64_t unset_processes = 0;
   std::uint64_t running_processes = 0;  ///< watched ones that outlived the command
   std::uint64_t guarded_tensors = 0;

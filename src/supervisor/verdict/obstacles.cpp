@@ -93,6 +93,7 @@ Status status_for(Obstacle obstacle, Origin origin, const Settings& settings) {
     case Obstacle::busy_machine:
     case Obstacle::interrupted:
     case Obstacle::not_watched:
+    case Obstacle::too_short:
     case Obstacle::detector_failed:
     case Obstacle::not_repeatable: break;
   }

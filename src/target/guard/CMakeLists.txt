@@ -7,7 +7,7 @@ target_link_libraries(memprobe_fault_handler PUBLIC memprobe_headers ${CMAKE_DL_
 
 # One library is for the worker, which tells it what to guard. The other starts itself in a whole program.
 add_library(memprobe-guard MODULE entry_points.cpp router.cpp)
-memprobe_sources(sources program)
+memprobe_sources(sources program leaks)
 add_library(memprobe-guard-run MODULE entry_points.cpp ${sources})
 set_target_properties(memprobe-guard-run PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(target memprobe-guard memprobe-guard-run)

@@ -26,7 +26,8 @@ using memprobe::guard::kMallocAlignment;
   return allocate({.size_bytes = size_bytes,
                    .alignment_bytes = alignment,
                    .caller = __builtin_return_address(0),
-                   .family = family});
+                   .family = family,
+                   .names_alignment = alignment_bytes != 0});
 }
 
 [[gnu::always_inline]] inline void release(void* block, Family family = Family::malloc) {

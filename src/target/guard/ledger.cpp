@@ -14,7 +14,8 @@ bool Ledger::has_room_for(std::size_t size_bytes) const {
 }
 
 bool Ledger::add(const void* block, const Allocation& allocation, const char* argument) {
-  LedgerBlock entry{allocation.size_bytes, address_of(allocation.caller), nullptr, argument, allocation.tensor};
+  LedgerBlock entry{allocation.size_bytes, address_of(allocation.caller), nullptr, argument, allocation.tensor,
+                    address_of(block)};
   if (tracing_) {
     RawStack stack;
     capture_stack(stack);

@@ -62,10 +62,13 @@ void* platform_allocate(const Allocation& allocation) {
   // Some allocators align a block less than kMallocAlignment when it is smaller than that.
   const bool plain =
       allocation.alignment_bytes <= kMallocAlignment && allocation.size_bytes >= allocation.alignment_bytes;
-  if (plain || allocation.alignment_bytes < sizeof(void*)) return next.malloc(allocation.size_bytes);
+  if (plain || !allocation.names_alignment || allocation.alignment_bytes < sizeof(void*))
+    return next.malloc(allocation.size_bytes);
   void* block = nullptr;
   return next.posix_memalign(&block, allocation.alignment_bytes, allocation.size_bytes) == 0 ? block : nullptr;
 }
+
+const void* platform_malloc() { return resolved() ? reinterpret_cast<const void*>(next.malloc) : nullptr; }
 
 void* platform_reallocate(void* block, std::size_t size_bytes) {
   return in_bootstrap(block) || !resolved() ? nullptr : next.realloc(block, size_bytes);

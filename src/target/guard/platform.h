@@ -43,9 +43,11 @@ struct Allocation {
   Trace trace;
   std::optional<Placement> placement;  ///< in place of the run's
   bool canary_only = false;
+  bool names_alignment = true;  ///< false for malloc and `new`, which the platform may align less for a small block
 };
 
 void* platform_allocate(const Allocation& allocation);
+const void* platform_malloc();
 void* platform_reallocate(void* block, std::size_t size_bytes);
 void platform_free(void* block);
 std::size_t platform_usable_size(void* block);

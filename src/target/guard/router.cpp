@@ -185,6 +185,7 @@ extern "C" [[gnu::visibility("default")]] const GuardApi memprobe_guard_api{
     .live_bytes = [] { return ledger.live_bytes(); },
     .ledger_overhead_bytes = [] { return ledger.overhead_bytes(); },
     .visit_ledger = visit_ledger,
+    .platform_malloc = platform_malloc,
 };
 
 }  // namespace memprobe::guard

@@ -1,1 +1,1 @@
-memprobe_share(python pin_batch.py watch.py unset.py)
+memprobe_share(python batch_view.py pin_batch.py watch.py unset.py)

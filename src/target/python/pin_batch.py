@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import hashlib
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -16,12 +16,13 @@ import json
 import os
 import struct
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from typing import Any
+
+from batch_view import Describer, values_of
 
 CHANNEL = 3
 LENGTH = struct.Struct("=Q")
-MAX_DEPTH = 100
 
 
 def send(message: dict[str, Any]) -> None:
@@ -35,71 +36,88 @@ def receive() -> Any:
         return json.loads(channel.read(LENGTH.unpack(channel.read(LENGTH.size))[0]))
 
 
-def load_function(name: str) -> Callable[[Any], Any]:
-    """Finds MODULE:FUNCTION or FILE.py:FUNCTION. A `device` argument without a default gets None."""
+def load_file(path: str) -> Any:
+    """It takes the name that an import would give it, so that other modules and spawned workers find its classes."""
+    sys.path.insert(0, os.path.dirname(path))
+    stem = os.path.basename(path)[: -len(".py")]
+    for name in stem, f"memprobe_{len(sys.modules)}":
+        if getattr(sys.modules.get(name), "__file__", None) == path:
+            return sys.modules[name]
+        spec = importlib.util.spec_from_file_location(name, path)
+        if name not in sys.modules and "." not in name and spec is not None and spec.loader is not None:
+            module = sys.modules[name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+            return module
+    raise ImportError(path)
+
+
+def load_function(name: str) -> Any:
+    """Finds MODULE:FUNCTION or FILE.py:FUNCTION."""
     where, _, attributes = name.rpartition(":")
-    found: Any
-    if where.endswith(".py"):
-        sys.path.insert(0, os.path.dirname(os.path.abspath(where)))
-        spec = importlib.util.spec_from_file_location("memprobe_pin_function", where)
-        if spec is None or spec.loader is None:
-            raise ImportError(where)
-        found = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(found)
-    else:
-        sys.path.append(os.getcwd())
-        found = importlib.import_module(where)
-    for attribute in attributes.split("."):
-        found = getattr(found, attribute)
+    sys.path.append(os.getcwd())
+    found = load_file(where) if where.endswith(".py") else importlib.import_module(where)
+    return functools.reduce(getattr, attributes.split("."), found)
+
+
+def load_pin_function(name: str) -> Callable[[Any], Any]:
+    """A `device` argument without a default gets None."""
+    found = load_function(name)
     parameters = list(inspect.signature(found).parameters.values())
     needs_device = any(p.default is p.empty and p.kind == p.POSITIONAL_OR_KEYWORD for p in parameters[1:2])
     return lambda batch: found(batch, None) if needs_device else found(batch)
 
 
-class Batches:
-    """Builds batches and describes what comes back. Without a GPU, their tensors record the pin calls."""
+def users_batch(torch: Any, source: str) -> Any:
+    made = load_function(source)()
+    if not isinstance(made, torch.utils.data.DataLoader):
+        return made
+    made.pin_memory = False  # the batch is wanted as the pin function would get it
+    for batch in made:
+        return batch
+    raise ValueError("its DataLoader is empty")
 
-    def __init__(self, torch: Any, use_gpu: bool) -> None:
+
+class PinRecorder:
+    """Without a GPU, stands in for the pin_memory and is_pinned of every tensor."""
+
+    def __init__(self, torch: Any) -> None:
         self.torch = torch
-        self.use_gpu = use_gpu
-        self.numbers = itertools.count(1)
         # Holding each pinned copy keeps its address from being used again.
         self.pinned: dict[int, Any] = {}
-        batches = self
-
-        class Recorder(torch.Tensor):  # type: ignore[misc]
-            @classmethod
-            def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-                name = getattr(func, "__name__", "")
-                if name == "pin_memory":
-                    return batches.pin(args[0])
-                if name == "is_pinned":
-                    return batches.is_pinned(args[0])
-                return super().__torch_function__(func, types, args, kwargs or {})
-
-        self.recorder = Recorder
-
-    def values_of(self, tensor: Any) -> Any:
-        """The dense tensor that holds the elements."""
-        with self.torch._C.DisableTorchFunction():
-            if tensor.is_sparse:
-                return tensor._values()
-            return tensor.detach() if tensor.layout == self.torch.strided else tensor.values()
+        torch.Tensor.pin_memory = lambda tensor, device=None: self.pin(tensor)
+        torch.Tensor.is_pinned = lambda tensor, device=None: self.is_pinned(tensor)
 
     def storage_key(self, tensor: Any) -> int:
         """The same for all views of one storage, an empty one too."""
-        values = self.values_of(tensor)
+        values = values_of(self.torch, tensor)
         storage = values.untyped_storage() if hasattr(values, "untyped_storage") else values.storage()
         return int(storage._cdata)
 
     def pin(self, tensor: Any) -> Any:
-        with self.torch._C.DisableTorchFunction():
-            copy = self.torch.Tensor._make_subclass(self.recorder, tensor.clone())
+        copy = tensor.clone()
         self.pinned[self.storage_key(copy)] = copy
         return copy
 
     def is_pinned(self, tensor: Any) -> bool:
-        return bool(self.values_of(tensor).is_pinned()) if self.use_gpu else self.storage_key(tensor) in self.pinned
+        return self.storage_key(tensor) in self.pinned
+
+
+def pin_test(torch: Any, gpu: int) -> Callable[[Any], bool]:
+    if gpu < 0:
+        return PinRecorder(torch).is_pinned
+    torch.cuda.set_device(gpu)
+    if torch.ones(1).is_pinned() or not torch.ones(1).pin_memory().is_pinned():
+        raise RuntimeError("is_pinned() does not tell pinned from ordinary memory")
+    # An empty tensor has no memory for the driver to call pinned.
+    return lambda tensor: bool(values_of(torch, tensor).is_pinned() or values_of(torch, tensor).numel() == 0)
+
+
+class Literals:
+    """Builds the batch that a command line describes."""
+
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+        self.numbers = itertools.count(1)
 
     def tensor(self, spec: dict[str, Any]) -> Any:
         """Every tensor gets other values, so that two which swap places are told apart."""
@@ -115,7 +133,7 @@ class Batches:
         made = storage.as_strided(spec["sizes"], spec["strides"], spec["offset"])
         if spec["layout"] in ("sparse", "csr"):
             made = made.to_sparse() if spec["layout"] == "sparse" else made.to_sparse_csr()
-        return made if self.use_gpu else torch.Tensor._make_subclass(self.recorder, made)
+        return made
 
     def build(self, node: dict[str, Any]) -> Any:
         kind = node["kind"]
@@ -137,42 +155,6 @@ class Batches:
             return collections.defaultdict(list, fields)
         return collections.OrderedDict(fields) if kind == "ordereddict" else fields
 
-    def fingerprint(self, tensor: Any) -> str:
-        values = self.values_of(tensor)
-        values = values.int_repr() if values.is_quantized else values
-        step = max(values.numel() // 4096, 1) | 1
-        digest = hashlib.sha256(repr(values.reshape(-1)[::step].tolist()).encode()).hexdigest()[:8]
-        return f"a {tensor.dtype} tensor of shape {list(tensor.shape)} (values {digest})"
-
-    def describe(self, data: Any, key: str = "", depth: int = 0) -> dict[str, Any]:
-        node = {"key": key, "type": "None" if data is None else type(data).__name__, "type_id": id(type(data))}
-        if isinstance(data, self.torch.Tensor):
-            content = self.fingerprint(data)
-            # An empty tensor has no memory for the driver to call pinned.
-            pinned = self.is_pinned(data) or (self.use_gpu and self.values_of(data).numel() == 0)
-            return {**node, "kind": "tensor", "type": "Tensor", "content": content, "pinned": pinned}
-        items = items_of(data) if depth < MAX_DEPTH else None
-        if items is None:
-            return {**node, "kind": "leaf", "content": repr(data)[:200]}
-        content = ""
-        if isinstance(data, collections.defaultdict):
-            content = f"a defaultdict of {getattr(data.default_factory, '__name__', data.default_factory)}"
-        children = [self.describe(item, name, depth + 1) for name, item in items]
-        return {**node, "kind": "container", "content": content, "children": children}
-
-
-def items_of(data: Any) -> Iterator[tuple[str, Any]] | None:
-    """A container's items, each with the Python that reaches it; None for anything else."""
-    if isinstance(data, Mapping):
-        return ((f"[{key!r}]", item) for key, item in data.items())
-    if isinstance(data, tuple) and hasattr(data, "_fields"):
-        return ((f".{name}", getattr(data, name)) for name in data._fields)
-    if isinstance(data, (list, tuple)):
-        return ((f"[{i}]", item) for i, item in enumerate(data))
-    if dataclasses.is_dataclass(data):
-        return ((f".{field.name}", getattr(data, field.name, None)) for field in dataclasses.fields(data))
-    return None
-
 
 def explain(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"[:2000]
@@ -183,7 +165,7 @@ def needs_a_gpu(error: Exception) -> bool:
     return isinstance(error, (RuntimeError, AssertionError)) and any(word in str(error).lower() for word in words)
 
 
-def check(function_name: str, packages: str, gpu: int, request: dict[str, Any]) -> dict[str, Any]:
+def check(function_name: str, packages: str, gpu: int, source: str, request: Any) -> dict[str, Any]:
     if os.path.realpath(packages) not in map(os.path.realpath, sys.path):
         sys.path.insert(0, packages)
     try:
@@ -192,16 +174,18 @@ def check(function_name: str, packages: str, gpu: int, request: dict[str, Any]) 
         return {"broken_torch": f"the PyTorch in {packages} is broken: it cannot be imported: {explain(error)}"}
     step = f"pin memory for cuda:{gpu} with torch {torch.__version__}" if gpu >= 0 else "use torch"
     try:
-        if gpu >= 0:
-            torch.cuda.set_device(gpu)
-            if torch.ones(1).is_pinned() or not torch.ones(1).pin_memory().is_pinned():
-                raise RuntimeError("is_pinned() does not tell pinned from ordinary memory")
-        batches = Batches(torch, gpu >= 0)
+        is_pinned = pin_test(torch, gpu)
         step = f"load --pin-fn {function_name}"
-        function = load_function(function_name)
-        step = "build the batch"
-        batch = batches.build(request)
-        before = batches.describe(batch)
+        function = load_pin_function(function_name)
+        step = f"get a batch from {source}" if source else "build the batch"
+        batch = users_batch(torch, source) if source else Literals(torch).build(request)
+        describer = Describer(torch, is_pinned)
+        before = describer.describe(batch)
+        if source and describer.tensors == 0:
+            return {
+                "trouble": f"{source} gave a {type(batch).__name__} with no tensor in it, so there is nothing to pin"
+            }
+        describer.watch_own_pins()
     except Exception as error:
         return {"trouble": f"cannot {step}: {explain(error)}"}
     send({"started": True})
@@ -212,11 +196,13 @@ def check(function_name: str, packages: str, gpu: int, request: dict[str, Any]) 
             return {"trouble": f"the pin function needs a GPU or more memory: {explain(error)}"}
         return {"before": before, "after": before, "thrown": explain(error)}
     try:
-        return {"before": before, "after": batches.describe(after)}
+        return {"before": before, "after": Describer(torch, is_pinned).describe(after)}
     except Exception as error:
         return {"trouble": f"cannot read what the pin function returned: {explain(error)}"}
 
 
 if __name__ == "__main__":
-    send(check(sys.argv[1], sys.argv[2], int(sys.argv[3]), receive()))
+    _, pin_function, site_packages, gpu_index, batch_source = sys.argv
+    del sys.argv[1:]  # the user's module may parse them
+    send(check(pin_function, site_packages, int(gpu_index), batch_source, receive()))
     os._exit(0)

@@ -19,6 +19,7 @@
 #include "common/protocol/wire.h"
 #include "target/guard/fault_handler.h"
 #include "target/worker/allocators/allocators.h"
+#include "target/worker/allocators/loaders.h"
 #include "target/worker/allocators/page_lock.h"
 #include "target/worker/cuda/gpu_memory.h"
 #include "target/worker/heaps/proofs.h"
@@ -49,6 +50,7 @@ class Server {
   }
 
   Evidence operator()(const AlignRequest& request) const {
+    if (request.allocator == Allocator::executorch) return sample_loader(context_, request);
     return gpu_ ? sample_gpu_allocator(context_, request) : sample_allocator(context_, request);
   }
   Evidence operator()(const LockRequest& request) const {
@@ -172,7 +174,9 @@ int run(const char* socket_name) {
   on_refused_thread(tell);
   try {
     const Loaded loaded = load(decode_setup(control.receive().value_or("")));
-    if (control.send(encode(Ready{loaded_malloc_library()}))) fork_children(loaded, control);
+    const GuardApi* guard = loaded.heap.guard;
+    const Ready ready{guard != nullptr ? loaded_malloc_library(guard->platform_malloc()) : loaded_malloc_library()};
+    if (control.send(encode(ready))) fork_children(loaded, control);
     return EXIT_SUCCESS;
   } catch (const std::exception&) {
     tell(trouble_in_flight());

@@ -10,7 +10,9 @@
 #include <random>
 
 #include "common/base/errors.h"
-#include "supervisor/detectors/guard/fault_listener.h"
+#include "supervisor/detectors/guard/fault_log.h"
+#include "supervisor/detectors/guard/memory_log.h"
+#include "supervisor/detectors/guard/program_listener.h"
 #include "supervisor/libtorch/torch_install.h"
 #include "supervisor/process/foreground.h"
 
@@ -88,7 +90,10 @@ std::string torch_version_of(const fs::path& libc10) {
 class ProgramTask final : public Task {
  public:
   ProgramTask(const ProgramRequest& request, Symbolizer& symbolizer)
-      : state_(request.options), listener_(state_->socket_name.data(), symbolizer) {
+      : state_(request.options),
+        faults_(symbolizer),
+        memory_(request.tolerance_bytes, symbolizer),
+        listener_(state_->socket_name.data(), [this](std::string_view message, pid_t pid) { take(message, pid); }) {
     const Command command{.arguments = request.command,
                           .environment = state_.environment(),
                           .output_to_stderr = request.stdout_to_stderr};
@@ -118,6 +123,14 @@ class ProgramTask final : public Task {
   }
 
  private:
+  void take(std::string_view message, pid_t pid) {
+    ProgramMessage type{};
+    if (std::string_view start = message; read_record(start, type) && type == ProgramMessage::span)
+      return memory_.take(message, pid);
+    const auto fault = std::make_unique<ProgramFaultRecord>();
+    if (read_record(message, *fault)) faults_.take(*fault, pid);
+  }
+
   [[nodiscard]] std::vector<pid_t> processes() const {
     std::vector<pid_t> all = descendants_of(foreground_ ? getpid() : report_.pid);
     if (script_) all.push_back(report_.pid);
@@ -133,7 +146,7 @@ class ProgramTask final : public Task {
   }
 
   void watch_the_time() {
-    const auto& faults = listener_.faults();
+    const auto& faults = faults_.faults();
     const bool answered = std::any_of(faults.begin(), faults.end(), [](const ProgramFault& one) {
       return one.fault.record.kind == FaultKind::stuck;
     });
@@ -141,7 +154,7 @@ class ProgramTask final : public Task {
     const std::vector<pid_t> alive = processes();
     const std::vector<pid_t> watched = watched_among(alive);
     deadline_ = seconds_from_now(kHangAnswerSeconds);
-    if (!std::exchange(report_.timed_out, true) && !watched.empty()) {
+    if (!std::exchange(report_.timed_out, true) && !watched.empty() && !state_->options.leaks) {
       sigqueue(watched[0], SIGSEGV, {.sival_int = static_cast<int>(ProcessRequest::report_hang)});
       return;
     }
@@ -161,9 +174,12 @@ class ProgramTask final : public Task {
   }
 
   Observation observation(int wait_status) {
+    listener_.advance();
     report_.wait_status = wait_status;
+    report_.memory = memory_.finish();
+    report_.unheard_processes = state_->unheard_processes;
     report_.signal_from_outside = foreground_ ? foreground_->signal_from_outside() : 0;
-    report_.faults = listener_.faults();
+    report_.faults = faults_.faults();
     report_.watched_processes = state_->watched_processes;
     report_.unset_processes = state_->unset_processes;
     report_.guarded_tensors = state_->guarded_tensors;
@@ -177,7 +193,9 @@ class ProgramTask final : public Task {
   }
 
   SharedState state_;
-  FaultListener listener_;
+  FaultLog faults_;
+  MemoryLog memory_;
+  ProgramListener listener_;
   // It has one of these two.
   std::optional<ForegroundProcess> foreground_;
   std::optional<Process> script_;

@@ -19,9 +19,21 @@ constexpr std::uint64_t kLeastSamples = 4;
 /// Loaded blocks are really written, so by default they stop at this much in all.
 constexpr std::uint64_t kLoadBudgetBytes = 64 * kMiB;
 
-bool takes_alignment(Allocator allocator) {
+bool is_loader(const AlignRequest& request) { return request.allocator == Allocator::executorch; }
+
+bool takes_alignment(const AlignRequest& request) {
+  const Allocator allocator = request.allocator;
   return allocator == Allocator::aligned_alloc || allocator == Allocator::posix_memalign ||
-         allocator == Allocator::aligned_new;
+         allocator == Allocator::aligned_new || (is_loader(request) && request.loader == Loader::file);
+}
+
+bool maps(const AlignRequest& request) {
+  return is_loader(request) ? request.loader == Loader::mmap : request.allocator == Allocator::mmap;
+}
+
+std::string source_name(const AlignRequest& request) {
+  if (!is_loader(request)) return name_of(request.allocator);
+  return maps(request) ? "MmapDataLoader" : "FileDataLoader";
 }
 
 /// What CUDA's programming guide promises of every allocation routine.
@@ -30,23 +42,31 @@ constexpr std::uint64_t kGpuAlignment = 256;
 bool is_gpu_allocator(Allocator allocator) { return allocator >= Allocator::device; }
 
 /// The largest alignment that it is fair to expect without being asked to.
-std::uint64_t promised_alignment(Allocator allocator, const Settings& settings) {
-  if (takes_alignment(allocator)) return UINT64_MAX;
+std::uint64_t promised_alignment(const AlignRequest& request, const Settings& settings) {
+  if (takes_alignment(request)) return UINT64_MAX;
   if (settings.gpu) return kGpuAlignment;
-  return allocator == Allocator::mmap ? settings.page_bytes : kFundamental;
+  return maps(request) ? settings.page_bytes : kFundamental;
+}
+
+void name_loader(const AlignRequest& request, const AlignOptions& options, Case& planned) {
+  Words& words = planned.label.words;
+  words.insert(words.end(), {"--loader", loader_names().at(static_cast<std::size_t>(request.loader))});
+  if (!options.executorch.empty()) words.insert(words.end(), {"--executorch", options.executorch});
+  planned.label.params["loader"] = source_name(request);
+  planned.launch.executorch = options.executorch;
 }
 
 Case make_case(AlignRequest request, const AlignOptions& options, const Settings& settings) {
-  const bool loads = !request.file.empty();
+  const bool loads = !request.file.empty() || is_loader(request);
   const std::uint64_t sample_bytes =
-      saturating_add(request.size_bytes, (takes_alignment(request.allocator) ? request.alignment_bytes : 0) + 256);
+      saturating_add(request.size_bytes, (takes_alignment(request) ? request.alignment_bytes : 0) + 256);
   const std::uint64_t affordable =
       std::min(settings.max_memory_bytes, loads ? kLoadBudgetBytes : UINT64_MAX) / sample_bytes;
   request.samples = options.samples.value_or(std::clamp(affordable, kLeastSamples, kDefaultSamples));
 
   const std::string& allocator = name_of(request.allocator);
   Case planned{
-      .label = {.title = fmt::format("{}, {} aligned to {}", allocator, describe_size(request.size_bytes),
+      .label = {.title = fmt::format("{}, {} aligned to {}", source_name(request), describe_size(request.size_bytes),
                                      request.alignment_bytes),
                 .words = {"--allocator", allocator, "--size", format_size(request.size_bytes), "--alignment",
                           format_size(request.alignment_bytes)},
@@ -59,7 +79,8 @@ Case make_case(AlignRequest request, const AlignOptions& options, const Settings
     planned.label.title += ", under " + options.malloc.substr(options.malloc.rfind('/') + 1);
     planned.label.params["malloc"] = options.malloc;
   }
-  if (loads) {
+  if (is_loader(request)) name_loader(request, options, planned);
+  if (!request.file.empty()) {
     planned.label.title += fmt::format(", from offset {}", request.offset_bytes);
     planned.label.words.insert(planned.label.words.end(),
                                {"--file", request.file, "--offset", std::to_string(request.offset_bytes)});
@@ -71,12 +92,12 @@ Case make_case(AlignRequest request, const AlignOptions& options, const Settings
   if (!options.samples && !loads && request.samples < kDefaultSamples) {
     planned.label.notes.push_back(fmt::format("fewer than {} samples, to stay within --max-memory", kDefaultSamples));
   }
-  const std::uint64_t promised = promised_alignment(request.allocator, settings);
-  if (options.allocators.empty() && request.alignment_bytes > promised) {
-    planned.work =
-        Trouble{Obstacle::not_applicable,
-                fmt::format("takes no alignment and promises at most {}; name it with --allocator to judge it anyway",
-                            promised)};
+  const std::uint64_t promised = promised_alignment(request, settings);
+  if ((is_loader(request) ? options.loaders.empty() : options.allocators.empty()) &&
+      request.alignment_bytes > promised) {
+    planned.work = Trouble{Obstacle::not_applicable,
+                           fmt::format("takes no alignment and promises at most {}; name it with {} to judge it anyway",
+                                       promised, is_loader(request) ? "--loader" : "--allocator")};
   }
   if (request.allocator != Allocator::torch && is_gpu_allocator(request.allocator) != settings.gpu.has_value()) {
     planned.work = Trouble{Obstacle::not_applicable,
@@ -107,15 +128,33 @@ std::vector<std::int64_t> sizes_of(const AlignOptions& options) {
   return or_default(options.sizes, rest);
 }
 
+/// A request for each allocator, and for each of ExecuTorch's loaders.
+std::vector<AlignRequest> sources_of(const std::vector<Allocator>& allocators, const AlignOptions& options) {
+  if ((!options.executorch.empty() || !options.loaders.empty()) &&
+      std::ranges::count(allocators, Allocator::executorch) == 0)
+    throw UsageError("--executorch and --loader need --allocator executorch");
+  const auto loaders = options.loaders.empty() ? std::vector{Loader::file, Loader::mmap} : options.loaders;
+  std::vector<AlignRequest> sources;
+  for (const Allocator allocator : allocators) {
+    for (const Loader loader : allocator == Allocator::executorch ? loaders : std::vector{Loader::file})
+      sources.push_back({.allocator = allocator,
+                         .file = options.file,
+                         .offset_bytes = options.offset_bytes.value_or(0),
+                         .loader = loader});
+  }
+  return sources;
+}
+
 std::string what_the_standard_says(const AlignRequest& asked, std::uint64_t seen_alignment) {
-  if (takes_alignment(asked.allocator)) return "the standard does not allow this: the alignment was part of the call";
+  if (is_loader(asked) && !maps(asked))
+    return "the loader does not keep its promise: the alignment was part of the call";
+  if (takes_alignment(asked)) return "the standard does not allow this: the alignment was part of the call";
   if (asked.allocator == Allocator::torch)
     return "the C standard does not cover LibTorch's allocator, which aims at 64 bytes on the CPU and 256 on a GPU";
   if (is_gpu_allocator(asked.allocator))
     return fmt::format("CUDA {} this: it promises {} bytes",
                        seen_alignment < kGpuAlignment ? "does not allow" : "allows", kGpuAlignment);
-  if (asked.allocator == Allocator::mmap)
-    return "the C standard does not cover mmap, and POSIX allows it: a mapping starts on a page";
+  if (maps(asked)) return "the C standard does not cover mmap, and POSIX allows it: a mapping starts on a page";
   if (seen_alignment >= kFundamental)
     return fmt::format("the C standard allows this: it promises no more than {} bytes", kFundamental);
   if (seen_alignment >= std::bit_floor(asked.size_bytes)) {
@@ -127,11 +166,11 @@ std::string what_the_standard_says(const AlignRequest& asked, std::uint64_t seen
 }
 
 std::string what_to_do(const AlignRequest& asked) {
-  if (takes_alignment(asked.allocator) || is_gpu_allocator(asked.allocator)) {
+  if (takes_alignment(asked) || is_gpu_allocator(asked.allocator)) {
     return fmt::format("allocate {} more and align by hand, or change the allocator",
                        counted(asked.alignment_bytes - 1, "byte"));
   }
-  if (asked.allocator == Allocator::mmap && asked.offset_bytes % asked.alignment_bytes != 0) {
+  if (maps(asked) && asked.offset_bytes % asked.alignment_bytes != 0) {
     return fmt::format(
         "pad the file so that the offset is a multiple of {}, or read the segment into a block from aligned_alloc",
         asked.alignment_bytes);
@@ -154,15 +193,16 @@ std::vector<Case> plan_align(const AlignOptions& options, const Catalog& /*catal
   const std::vector<Allocator> of_driver{device, pitched, stream_ordered, page_locked};
   const auto& usual = settings.gpu ? of_driver : c_and_cpp;
   const auto& allocators = options.allocators.empty() ? usual : options.allocators;
-  limit_cases({sizes.size(), alignments.size(), allocators.size()});
+  const std::vector<AlignRequest> sources = sources_of(allocators, options);
+  limit_cases({sizes.size(), alignments.size(), sources.size()});
 
   std::vector<Case> cases;
-  for (const Allocator allocator : allocators) {
+  for (AlignRequest request : sources) {
     for (const std::int64_t size : sizes) {
       for (const std::int64_t alignment : alignments) {
-        Case planned = make_case({allocator, static_cast<std::uint64_t>(size), static_cast<std::uint64_t>(alignment), 0,
-                                  options.file, options.offset_bytes.value_or(0)},
-                                 options, settings);
+        request.size_bytes = static_cast<std::uint64_t>(size);
+        request.alignment_bytes = static_cast<std::uint64_t>(alignment);
+        Case planned = make_case(request, options, settings);
         if (!bare || !std::holds_alternative<Trouble>(planned.work)) cases.push_back(std::move(planned));
       }
     }
@@ -174,13 +214,14 @@ void judge_align(const Work& work, const Observation& observation, Result& resul
   if (!std::holds_alternative<AlignEvidence>(observation.evidence)) return;
   const auto& asked = std::get<AlignRequest>(work);
   const auto& seen = std::get<AlignEvidence>(observation.evidence);
-  const std::string& allocator = name_of(asked.allocator);
+  const std::string allocator = source_name(asked);
   result.detectors = {"address"};
-  if (!asked.file.empty()) result.detectors.emplace_back("file-bytes");
+  if (!asked.file.empty() || is_loader(asked)) result.detectors.emplace_back("file-bytes");
+  if (is_loader(asked) && !maps(asked)) result.detectors.emplace_back("block-bounds");
   result.metrics = {{"samples", seen.samples},
                     {"misaligned", seen.misaligned},
                     {"min_alignment_bytes", seen.min_alignment_bytes},
-                    {"overrun_bytes", seen.overrun_bytes}};
+                    {"overrun_bytes", std::max(seen.overrun_bytes, seen.outside_block_bytes)}};
   result.summary = fmt::format("{}, all {}-aligned", counted(seen.samples, "sample"), seen.min_alignment_bytes);
   if (seen.refusal.empty()) {
     result.status = Status::pass;
@@ -203,6 +244,15 @@ void judge_align(const Work& work, const Observation& observation, Result& resul
                          seen.samples, allocator, asked.alignment_bytes, seen.min_alignment_bytes, advice),
          .buffer = Buffer{allocator, asked.size_bytes},
          .advice = advice});
+  }
+  if (seen.outside_block_bytes != 0) {
+    result.findings.push_back(
+        {.kind = FindingKind::out_of_bounds_write,
+         .message = fmt::format(
+             "{} put a segment of {} outside the block that it had allocated, by {}. It counts on more alignment than "
+             "this malloc gives, and moves the pointer up with no room for that; it should ask for an aligned block",
+             allocator, describe_size(asked.size_bytes), counted(seen.outside_block_bytes, "byte")),
+         .buffer = Buffer{allocator, asked.size_bytes}});
   }
   if (seen.first_wrong_byte) {
     result.findings.push_back(

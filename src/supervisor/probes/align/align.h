@@ -11,11 +11,15 @@ struct AlignOptions {
   std::vector<std::int64_t> alignments;
   std::vector<Allocator> allocators;
   std::optional<std::uint64_t> samples;
+  std::vector<Loader> loaders;
+  std::string executorch;
   std::string malloc;
   std::string file;
   std::uint64_t file_bytes = 0;
   std::optional<std::uint64_t> offset_bytes;
 };
+
+inline Words loader_names() { return {"file", "mmap"}; }
 
 Subcommand align_command(AlignOptions& align);
 

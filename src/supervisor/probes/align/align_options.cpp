@@ -6,6 +6,7 @@
 #include "common/base/numbers.h"
 #include "supervisor/probes/align/align.h"
 #include "supervisor/process/installation.h"
+#include "supervisor/process/process.h"
 
 namespace memprobe {
 namespace {
@@ -42,7 +43,8 @@ void set_file(Text text, AlignOptions& align) {
 
 Subcommand align_command(AlignOptions& align) {
   return {"Check that allocators return blocks as aligned as you assume",
-          "Examples:\n  memprobe align --size 2 --alignment 16 --malloc jemalloc\n  memprobe align --file model.pte "
+          "Examples:\n  memprobe align --size 2 --alignment 16 --malloc jemalloc\n  memprobe align --allocator "
+          "executorch --size 1..8 --malloc jemalloc\n  memprobe align --file model.pte "
           "--offset 4096 --size 64KiB",
           {{"--size", "LIST", "Block sizes, such as 2,4,1KiB or 1..64 (default 2, or the rest of --file)",
             [&](Text text) { append(align.sizes, parse_list(text, parse_size)); }},
@@ -50,8 +52,21 @@ Subcommand align_command(AlignOptions& align) {
             [&](Text text) {
               append(align.alignments, parse_list(text, parse_alignment, [](std::int64_t value) { return 2 * value; }));
             }},
-           {"--allocator", "LIST", join(allocator_names(), ", ") + " (default: all of the device's but torch)",
+           {"--allocator", "LIST",
+            join(allocator_names(), ", ") + " (default: all of the device's but torch and executorch)",
             [&](Text text) { append_each(align.allocators, text, parse_allocator); }, allocator_names()},
+           {"--executorch", "PATH",
+            "For --allocator executorch: a venv, a Python or the package's folder (default: what python3 finds)",
+            [&](Text text) {
+              align.executorch = text.find('/') == std::string::npos && find_program(text) ? text : absolute_path(text);
+            }},
+           {"--loader", "LIST",
+            "For --allocator executorch: file for FileDataLoader, mmap for MmapDataLoader (default: both)",
+            [&](Text text) {
+              append_each(align.loaders, text,
+                          [](Text name) { return static_cast<Loader>(parse_choice(name, loader_names())); });
+            },
+            loader_names()},
            {"--malloc", "NAME|PATH", "Run under jemalloc, tcmalloc, mimalloc or the allocator in that library",
             [&](Text text) { align.malloc = parse_malloc(text); }, malloc_names()},
            {"--samples", "N", "Blocks alive at once in each case (default 1000)",

@@ -34,30 +34,32 @@ void add_lock_cases(std::uint64_t size_bytes, const Settings& settings, std::vec
   }
 }
 
-}  // namespace
-
-Case batch_case(const BatchNode& batch, const std::string& function) {
-  const std::string literal = format_batch(batch);
-  const std::string pin_function = function.empty() ? kTorchFunction : function;
-  Case planned{.label = {.title = "batch " + literal,
-                         .words = {"--batch", literal},
-                         .params = {{"size_bytes", batch_bytes(batch)},
-                                    {"method", "batch"},
-                                    {"batch", literal},
-                                    {"pin_fn", pin_function}}},
-               .work = BatchRequest{batch, pin_function},
-               .launch = {.memory_bytes = saturating_multiply(batch_bytes(batch), 3)}};
-  if (!function.empty()) planned.label.words.insert(planned.label.words.end(), {"--pin-fn", function});
-  return planned;
+Case case_for(BatchRequest request) {
+  const std::string batch = request.source.empty() ? format_batch(request.batch) : request.source;
+  Words words{"--batch", batch};
+  if (!request.function.empty()) words.insert(words.end(), {"--pin-fn", request.function});
+  if (request.function.empty()) request.function = kTorchFunction;
+  const std::uint64_t bytes = batch_bytes(request.batch);
+  Json params{{"size_bytes", bytes}, {"method", "batch"}, {"batch", batch}, {"pin_fn", request.function}};
+  if (!request.source.empty()) params.erase("size_bytes");
+  return {.label = {.title = "batch " + batch, .words = words, .params = params},
+          .work = request,
+          .launch = {.memory_bytes = saturating_multiply(bytes, 3)}};
 }
 
+}  // namespace
+
+Case batch_case(const BatchNode& batch, const std::string& function) { return case_for({batch, function}); }
+
 std::vector<Case> plan_pin(const PinOptions& options, const Catalog& /*catalog*/, const Settings& settings) {
-  const bool bare = options.sizes.empty() && options.batches.empty() && options.function.empty();
+  const bool names_batch = !options.batches.empty() || !options.sources.empty();
+  const bool bare = options.sizes.empty() && !names_batch && options.function.empty();
   std::vector<Case> cases;
   if (bare) add_lock_cases(kMiB, settings, cases);
   for (const std::int64_t size : options.sizes) add_lock_cases(static_cast<std::uint64_t>(size), settings, cases);
   for (const BatchNode& batch : options.batches) cases.push_back(batch_case(batch, options.function));
-  if (options.batches.empty() && (bare || !options.function.empty())) {
+  for (const std::string& source : options.sources) cases.push_back(case_for({{}, options.function, source}));
+  if (!names_batch && (bare || !options.function.empty())) {
     cases.push_back(batch_case(parse_batch(kDefaultBatch), options.function));
     if (bare) cases.back().rules.origin = Origin::extra;
   }

@@ -9,6 +9,7 @@ namespace memprobe {
 struct PinOptions {
   std::vector<std::int64_t> sizes;
   std::vector<BatchNode> batches;
+  Words sources;  ///< functions that make a batch
   std::string function;
 };
 
@@ -18,5 +19,7 @@ std::vector<Case> plan_pin(const PinOptions& options, const Catalog& catalog, co
 Case batch_case(const BatchNode& batch, const std::string& function);
 
 void judge_pin(const Work& work, const Observation& observation, Result& result);
+/// Fails unless every object kept its type, items, order and attributes, and every tensor was pinned.
+void judge_batch(const BatchEvidence& seen, Result& result);
 
 }  // namespace memprobe

@@ -12,20 +12,9 @@
 namespace memprobe {
 namespace {
 
-bool is_numpy(const Frame& frame) { return frame.module.starts_with("_multiarray_"); }
-
-/// Code that many callers share, and that does what it is told: a fault in it is the caller's.
-bool is_general_purpose(const Frame& frame) {
-  const std::initializer_list<std::string_view> modules{"libtorch", "libmkl",    "libopenblas", "libscipy_openblas",
-                                                        "python",   "libpython", "_ctypes",     "libffi"};
-  return is_numpy(frame) || is_library_frame(frame) || is_dispatcher_frame(frame) ||
-         std::any_of(modules.begin(), modules.end(),
-                     [&](std::string_view name) { return frame.module.starts_with(name); });
-}
-
 /// A fault in an extension is one bug, whichever lines call it. Any other is a bug of the line.
 std::string cause_in_program(const Finding& finding) {
-  const auto own = std::find_if_not(finding.stack.begin(), finding.stack.end(), is_general_purpose);
+  const auto own = std::ranges::find_if(finding.stack, is_extension_frame);
   if (own == finding.stack.end()) return cause_of(finding) + " " + users_line(finding.program->python_stack);
   return fmt::format("{} {} {} {}", cause_of(finding), own->module, own->function, own->line);
 }
@@ -43,7 +32,7 @@ Finding finding_for(const ProgramFault& seen) {
   const BlockRecord& block = seen.fault.record.block;
   const Stack& allocated_at = seen.fault.allocated_at;
   const char* name =
-      block.tensor ? "tensor" : (!allocated_at.empty() && is_numpy(allocated_at[0]) ? "ndarray" : "scratch");
+      block.tensor ? "tensor" : (!allocated_at.empty() && is_numpy_frame(allocated_at[0]) ? "ndarray" : "scratch");
   Finding finding = diagnose(seen.fault, {{block.serial, {block.serial, name}}});
   finding.operator_name = seen.operator_name;
   finding.count = seen.count;

@@ -2,6 +2,7 @@
 
 #include "common/base/errors.h"
 #include "common/base/names.h"
+#include "common/base/numbers.h"
 
 namespace memprobe {
 namespace {
@@ -15,25 +16,46 @@ Subcommand run_command(RunOptions& options) {
   ProgramOptions& guard = options.guard;
   const auto take_command = [&](const Words& command) {
     if (command.empty()) throw UsageError("run needs a command, such as: memprobe run -- python train.py");
+    if (guard.leaks && !options.guard_option.empty())
+      throw UsageError("--leaks runs the program on its own allocator, so it cannot go with " + options.guard_option +
+                       "; make two runs");
+    if (options.tolerance_bytes && !guard.leaks) throw UsageError("--tolerance needs --leaks");
     options.command = command;
   };
   return {
-      .description = "Find memory faults in a whole program, unmodified and at native speed",
+      .description = "Find memory faults or leaks in a whole program, unmodified and at native speed",
       .epilogue =
           "-- COMMAND... is any command whose processes load PyTorch. The text report goes to stderr. In --output, "
           "{host} and {rank} are filled in.\n\n"
-          "Examples:\n  memprobe run -- python train.py\n  memprobe run --format junit --output memory.xml -- pytest "
+          "Examples:\n  memprobe run -- python train.py\n  memprobe run --leaks --timeout 600 -- python train.py\n  "
+          "memprobe run --format junit --output memory.xml -- pytest "
           "tests/",
       .options = {{"--guard", "WHAT",
                    "tensors; extensions (default): also what native code outside Python and LibTorch allocates; all: "
                    "LibTorch's scratch too",
-                   [&](Text text) { guard.scope = static_cast<GuardScope>(parse_choice(text, scope_names())); },
+                   [&](Text text) {
+                     guard.scope = static_cast<GuardScope>(parse_choice(text, scope_names()));
+                     options.guard_option = "--guard";
+                   },
                    scope_names()},
                   {"--side", "SIDE",
                    "Which end of each block lies against a closed page: end (default), start or random",
-                   [&](Text text) { guard.side = static_cast<Side>(parse_choice(text, side_names())); }, side_names()},
+                   [&](Text text) {
+                     guard.side = static_cast<Side>(parse_choice(text, side_names()));
+                     options.guard_option = "--side";
+                   },
+                   side_names()},
                   {"--unset", "", "Also find results that depend on tensor memory that was never written; this is slow",
-                   [&](Text) { guard.unset = true; }}},
+                   [&](Text) {
+                     guard.unset = true;
+                     options.guard_option = "--unset";
+                   }},
+                  {"--leaks", "",
+                   "In place of guarding blocks, tell whether memory grows, and why: a leak, a cache or fragmentation",
+                   [&](Text) { guard.leaks = true; }},
+                  {"--tolerance", "SIZE",
+                   "With --leaks, the steady growth to accept in a process over the whole run (default 2MiB)",
+                   [&](Text text) { options.tolerance_bytes = parse_size(text); }}},
       .take_command = take_command};
 }
 
@@ -50,9 +72,17 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   if (guard.side != Side::end) label.words.insert(label.words.end(), {"--side", side});
   if (guard.side == Side::random) label.words.insert(label.words.end(), {"--seed", std::to_string(guard.seed)});
   if (guard.unset) label.words.emplace_back("--unset");
-  return {{.label = label,
-           .work = ProgramRequest{options.command, guard, settings.timeout_seconds, settings.data_on_stdout},
-           .rules = {.lists_every_fault = true}}};
+  ProgramRequest request{options.command, guard, settings.timeout_seconds, settings.data_on_stdout};
+  request.tolerance_bytes = options.tolerance_bytes.value_or(request.tolerance_bytes);
+  if (guard.leaks) {
+    label.name = "leaks," + label.name;
+    label.words = {"--leaks"};
+    label.params = {{"command", options.command}, {"leaks", true}, {"tolerance_bytes", request.tolerance_bytes}};
+  }
+  if (options.tolerance_bytes)
+    label.words.insert(label.words.end(),
+                       {"--tolerance", format_size(static_cast<std::uint64_t>(request.tolerance_bytes))});
+  return {{.label = label, .work = request, .rules = {.lists_every_fault = true}}};
 }
 
 }  // namespace memprobe

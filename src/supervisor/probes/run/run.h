@@ -9,6 +9,8 @@ namespace memprobe {
 struct RunOptions {
   Words command;
   ProgramOptions guard;
+  std::string guard_option;  ///< one that was given, of those that `--leaks` has no use for
+  std::optional<std::int64_t> tolerance_bytes;
 };
 
 Subcommand run_command(RunOptions& options);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "supervisor/probes/run/memory_findings.h"
 #include "supervisor/probes/run/program_findings.h"
 #include "supervisor/probes/run/run.h"
 #include "supervisor/verdict/diagnose.h"
@@ -21,8 +22,10 @@ const ProgramFault* first_fault(const ProgramReport& seen, Wanted wanted) {
 
 int fatal_signal(const ProgramReport& seen) { return WIFSIGNALED(seen.wait_status) ? WTERMSIG(seen.wait_status) : 0; }
 
+bool failed_by_itself(const ProgramReport& seen) { return seen.wait_status != 0 && !seen.timed_out; }
+
 void add_program_ending(const ProgramRequest& asked, const ProgramReport& seen, std::vector<Finding>& findings) {
-  if (seen.timed_out) {
+  if (seen.timed_out && !asked.options.leaks) {
     auto hang = std::find_if(findings.begin(), findings.end(),
                              [](const Finding& one) { return one.kind == FindingKind::hang; });
     Finding& finding = hang != findings.end() ? *hang : findings.emplace_back(Finding{.kind = FindingKind::hang});
@@ -73,12 +76,16 @@ std::optional<Trouble> interruption(const ProgramReport& seen) {
 std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const ProgramReport& seen) {
   if (auto trap = placement_trap(seen)) return trap;
   if (!seen.proof_failure.empty())
-    return Trouble{Obstacle::detector_failed,
-                   "the guard heap is not working in a process of the program: " + seen.proof_failure};
+    return Trouble{Obstacle::detector_failed, std::string(asked.options.leaks ? "counting" : "the guard heap") +
+                                                  " is not working in a process of the program: " + seen.proof_failure};
   if (seen.undelivered_faults != 0)
     return Trouble{Obstacle::detector_failed, fmt::format("{} could not be reported, as happens when a process has no "
                                                           "file descriptor left, or has changed its user or network",
                                                           counted(seen.undelivered_faults, "fault"))};
+  if (seen.unheard_processes != 0)
+    return Trouble{Obstacle::detector_failed, counted(seen.unheard_processes, "process", "processes") +
+                                                  " could not report its memory to the end, as happens when one has no "
+                                                  "file descriptor left, or has changed its user or network"};
   if (auto interrupted = interruption(seen)) return interrupted;
   if (seen.watched_processes == 0) {
     return Trouble{Obstacle::not_watched,
@@ -89,7 +96,27 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
   if (asked.options.unset && seen.unset_processes == 0)
     return Trouble{Obstacle::detector_failed,
                    "--unset works through Python's torch package, and no process of the program could prove it there"};
-  return std::nullopt;
+  return asked.options.leaks && !failed_by_itself(seen) ? obstacle_in_memory(seen.memory) : std::nullopt;
+}
+
+void describe_guard(const ProgramOptions& options, const ProgramReport& seen, Result& result) {
+  result.detectors = {"guard-pages", "canaries", "process-watch"};
+  if (options.scope != GuardScope::tensors) result.detectors.emplace_back("guarded-extensions");
+  if (options.scope == GuardScope::all) result.detectors.emplace_back("guarded-libtorch");
+  if (options.unset) result.detectors.emplace_back("unset-mark");
+  result.detector_summary = fmt::format("{}, {} guarded", counted(seen.watched_processes, "process", "processes"),
+                                        counted(seen.guarded_tensors, "tensor"));
+  result.metrics.update({{"guarded_tensors", seen.guarded_tensors},
+                         {"guarded_blocks", seen.guarded_tensors + seen.guarded_blocks},
+                         {"canary_only_blocks", seen.canary_only_tensors + seen.canary_only_blocks}});
+}
+
+void describe_counting(const ProgramReport& seen, Result& result) {
+  result.detectors = {"live-bytes", "resident-bytes", "process-watch"};
+  result.detector_summary = counted(seen.watched_processes, "process", "processes") + " counted";
+  result.metrics["guarded_tensors"] = 0;
+  if (seen.timed_out)
+    result.notes.emplace_back("--timeout ended the program, so this covers what it had run until then");
 }
 
 void add_program_notes(const ProgramReport& seen, Words& notes) {
@@ -113,33 +140,26 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   const auto& asked = std::get<ProgramRequest>(work);
   const ProgramReport& seen = *observation.program;
   result.torch = seen.torch_version;
-  result.detectors = {"guard-pages", "canaries", "process-watch"};
-  if (asked.options.scope != GuardScope::tensors) result.detectors.emplace_back("guarded-extensions");
-  if (asked.options.scope == GuardScope::all) result.detectors.emplace_back("guarded-libtorch");
-  if (asked.options.unset) result.detectors.emplace_back("unset-mark");
-  if (!asked.own_script)
-    result.detector_summary = fmt::format("{}, {} guarded", counted(seen.watched_processes, "process", "processes"),
-                                          counted(seen.guarded_tensors, "tensor"));
   result.metrics = {{"exit_code", fatal_signal(seen) != 0 ? 128 + fatal_signal(seen) : WEXITSTATUS(seen.wait_status)},
-                    {"processes", seen.watched_processes},
-                    {"guarded_tensors", seen.guarded_tensors},
-                    {"guarded_blocks", seen.guarded_tensors + seen.guarded_blocks},
-                    {"canary_only_blocks", seen.canary_only_tensors + seen.canary_only_blocks}};
+                    {"processes", seen.watched_processes}};
+  asked.options.leaks ? describe_counting(seen, result) : describe_guard(asked.options, seen, result);
+  if (asked.own_script) result.detector_summary.clear();
   add_program_notes(seen, result.notes);
   result.findings = program_findings(seen.faults);
   add_program_ending(asked, seen, result.findings);
+  add_memory_findings(seen.memory, asked.tolerance_bytes, result);
 
   if (const auto obstacle = obstacle_in_program(asked, seen)) {
     result.obstacle = obstacle->obstacle;
     result.reason = obstacle->reason + describe_last_output(observation.process.output_tail);
     if (!result.findings.empty() && obstacle->obstacle != Obstacle::not_watched)
       result.notes.push_back(obstacle->reason);
-  } else if (seen.wait_status != 0) {
+  } else if (failed_by_itself(seen)) {
     result.status = Status::rejected;
     result.reason =
         fmt::format("the program {}, and no memory fault explains that{}", describe_wait_status(seen.wait_status),
                     describe_last_output(observation.process.output_tail));
-    if (asked.options.side != Side::start)
+    if (asked.options.side != Side::start && !asked.options.leaks)
       result.reason += ". If it works without memprobe, it may check that tensors are aligned: try --side start";
   } else {
     result.status = Status::pass;

@@ -104,6 +104,8 @@ std::size_t index_of(const dl_phdr_info& library) {
   added.base = base;
   added.owner = owner_of(library);
   added.is_torch_cpu = std::string_view(file_name(library)).starts_with("libtorch_cpu");
+  added.is_c10_or_torch = starts_with_any(file_name(library), {"libc10.", "libtorch_cpu"});
+  added.is_memprobe = starts_with_any(file_name(library), {"libmemprobe-guard"});
   added.is_loader = std::string_view(file_name(library)).starts_with("ld-");
   return library_count++;
 }

@@ -18,7 +18,9 @@ struct LibraryInfo {
   std::uintptr_t base;
   Owner owner;
   bool is_torch_cpu;
+  bool is_c10_or_torch;
   bool is_loader;
+  bool is_memprobe;
   std::atomic<std::size_t> live_blocks;
 };
 

@@ -16,6 +16,8 @@ namespace memprobe::guard {
 /// Null until the library has started, and for good in a process that cannot reach the supervisor's file.
 inline constinit ProgramState* program = nullptr;
 
+inline bool counts_bytes() { return program != nullptr && program->options.leaks; }
+
 inline constinit GuardedHeap program_heap;
 
 /// Set in a process that runs Python or has loaded LibTorch. Others, such as a shell or a compiler, are left alone.

@@ -135,6 +135,8 @@ void attach_when_python_is_ready() {
     python.add_pending_call(attach, nullptr);
 }
 
+bool python_has_ended() { return running_operator != nullptr && python.is_initialized() == 0; }
+
 bool is_python_thread() {
   return running_operator != nullptr && python.is_initialized() != 0 && python.this_thread_state() != nullptr;
 }

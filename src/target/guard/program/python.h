@@ -18,6 +18,9 @@ const void* interpreter_address();
 /// To be called when the interpreter allocates. Once that has started, it is asked to run watch.py.
 void attach_when_python_is_ready();
 
+/// Whether the interpreter is shutting down, or has.
+bool python_has_ended();
+
 /// Whether Python knows this thread.
 bool is_python_thread();
 

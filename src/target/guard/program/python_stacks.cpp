@@ -27,7 +27,7 @@ std::int64_t now_nanoseconds() {
 }
 
 std::uint32_t read_stack() {
-  static decltype(ProgramFaultRecord::python_allocated_at) text;
+  static PythonStackText text;
   dump_python_stacks(Threads::current, text);
   const std::size_t size = std::strlen(text.data()) + 1;
   const std::uint64_t hash = hash_text(0, text.data()) | 1U;

@@ -1,17 +1,15 @@
 #include "target/guard/program/reports.h"
 
-#include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <bit>
-#include <cerrno>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "common/base/capture_stack.h"
+#include "target/guard/program/connection.h"
 #include "target/guard/program/process.h"
 #include "target/guard/program/python.h"
 #include "target/guard/program/python_stacks.h"
@@ -52,26 +50,10 @@ class Turn {
   Setting<bool> reporting_{reporting, true};
 };
 
-bool send_all(int connection, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t sent = TEMP_FAILURE_RETRY(send(connection, bytes.data(), bytes.size(), MSG_NOSIGNAL));
-    if (sent <= 0) return false;
-    bytes.remove_prefix(static_cast<std::size_t>(sent));
-  }
-  return true;
-}
-
 void deliver() {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  std::strncpy(address.sun_path + 1, program->socket_name.data(), sizeof address.sun_path - 2);
-  const int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  char answer = 0;
-  const bool delivered =
-      TEMP_FAILURE_RETRY(connect(connection, reinterpret_cast<const sockaddr*>(&address), sizeof address)) == 0 &&
-      send_all(connection, {reinterpret_cast<const char*>(&message), sizeof message}) &&
-      TEMP_FAILURE_RETRY(recv(connection, &answer, 1, 0)) == 1;
-  if (!delivered) ++program->undelivered_faults;
-  close(connection);
+  Connection connection;
+  connection.send(&message, sizeof message);
+  if (!connection.finish_and_wait()) ++program->undelivered_faults;
 }
 
 /// How many faults this one stands for; 0 when it need not be sent.
@@ -131,10 +113,7 @@ void report_fault(FaultRecord& record, bool from_signal, const char* operator_na
   message.record = record;
   message.retracts = false;
   set_text(message.operator_name, operator_name);
-  message.rank[0] = 0;
-  for (const char* variable : kRankVariables) {
-    if (message.rank[0] == 0) set_text(message.rank, std::getenv(variable));
-  }
+  read_rank(message.rank);
   set_text(message.python_allocated_at, remembered_python_stack(record.block.python_allocated_at));
   set_text(message.python_freed_at, remembered_python_stack(record.block.python_freed_at));
   describe_threads(record);

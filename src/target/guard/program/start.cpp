@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "target/guard/leaks/history.h"
 #include "target/guard/program/blocks.h"
 #include "target/guard/program/handlers.h"
 #include "target/guard/program/process.h"
@@ -34,7 +35,9 @@ ProgramState* map_state() {
 }
 
 /// A child must not inherit a lock that another thread holds.
-std::array<pthread_mutex_t*, 3> locks() { return {&python_stacks_mutex(), &sites_mutex(), &program_heap.mutex()}; }
+std::array<pthread_mutex_t*, 4> locks() {
+  return {&history_mutex(), &python_stacks_mutex(), &sites_mutex(), &program_heap.mutex()};
+}
 
 /// A fork handler that runs in between gets its blocks from the platform.
 void before_fork() {
@@ -52,6 +55,7 @@ void after_fork_in_child() {
   own_pid = getpid();
   creator = {};
   reset_reports_after_fork();
+  restart_history_after_fork();
   forget_proof_after_fork();
 }
 
@@ -76,7 +80,7 @@ void after_fork_in_child() {
 
 bool start_watching() {
   if (under_test) return true;
-  if (!program_heap.begin_program()) return false;
+  if (!counts_bytes() && !program_heap.begin_program()) return false;
   program_heap.set_fault_handler(on_heap_fault);
   install_handlers();
   prepare_thread_for_faults();

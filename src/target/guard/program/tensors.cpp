@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "common/base/capture_stack.h"
+#include "target/guard/leaks/counting.h"
 #include "target/guard/program/blocks.h"
 #include "target/guard/program/process.h"
 #include "target/guard/program/reports.h"
@@ -74,8 +75,20 @@ BlockSource tensor_source() {
   return {"tensor storage", allocate, [](void* /*context*/, void* block) { deleter(block); }};
 }
 
+ProofFailure prove_counts() {
+  const auto [from_malloc, from_new] = runtime_sources();
+  const Setting planting(proving, std::optional(Placement::against_next_page));
+  for (const auto& [source, kind] :
+       {std::pair(tensor_source(), BlockKind::tensor), {from_malloc, BlockKind::block}, {from_new, BlockKind::block}}) {
+    if (const char* what = prove_counting(source, kind)) return {what, source.name};
+  }
+  begin_history();
+  return {};
+}
+
 ProofFailure run_proof() {
   if (!start_watching()) return {"it could not reserve address space; raise ulimit -v"};
+  if (counts_bytes()) return prove_counts();
   const auto [from_malloc, from_new] = runtime_sources();
   for (const Placement placement : {Placement::against_next_page, Placement::against_previous_page}) {
     const Setting planting(proving, std::optional(placement));
@@ -100,13 +113,22 @@ void announce(ProofFailure failure) {
   }
 }
 
+void* allocate_in_libtorch(std::size_t size_bytes) {
+  auto* alloc_cpu = find_c10()->alloc_cpu;
+  making_tensor = true;
+  void* block = alloc_cpu(size_bytes);
+  making_tensor = false;
+  return block;
+}
+
 void* allocate_tensor(std::size_t size_bytes) {
   if (program == nullptr || size_bytes == 0 || in_allocator) return nullptr;
   if (!proving) {
     prove_guard_once();
     has_made_a_tensor.store(true, std::memory_order_relaxed);
   }
-  void* block = under_test ? allocate_guarded({.size_bytes = size_bytes, .tensor = true}, nullptr) : nullptr;
+  void* block =
+      under_test && !counts_bytes() ? allocate_guarded({.size_bytes = size_bytes, .tensor = true}, nullptr) : nullptr;
   if (block != nullptr && program->options.unset && size_bytes % sizeof kUnsetMark == 0)
     std::fill_n(static_cast<std::uint16_t*>(block), size_bytes / sizeof kUnsetMark, kUnsetMark);
   return block;
@@ -157,8 +179,9 @@ namespace c10 {
 
 /// What the guard heap cannot serve goes to LibTorch's own function, which throws the usual error.
 void* alloc_cpu(std::size_t size_bytes) {
-  void* block = memprobe::guard::allocate_tensor(size_bytes);
-  return block != nullptr ? block : memprobe::guard::find_c10()->alloc_cpu(size_bytes);
+  using namespace memprobe::guard;
+  if (void* block = allocate_tensor(size_bytes)) return block;
+  return allocate_in_libtorch(size_bytes);
 }
 
 void free_cpu(void* block) {

@@ -166,13 +166,15 @@ void read_segment(const UniqueFd& file, std::uint64_t offset_bytes, std::span<st
   }
 }
 
-/// Compares the blocks with the file once all are loaded, so that blocks which overlap show too.
-std::optional<std::uint64_t> first_wrong_byte(const Samples& samples, const AlignRequest& request) {
+}  // namespace
+
+std::optional<std::uint64_t> first_wrong_byte(const UniqueFd& file, const std::vector<std::byte*>& blocks,
+                                              const AlignRequest& request) {
   std::vector<std::byte> buffer(std::min<std::size_t>(request.size_bytes, std::size_t{1} << 20U));
   for (std::uint64_t start = 0; start < request.size_bytes; start += buffer.size()) {
     const auto expected = std::span(buffer).first(std::min<std::size_t>(buffer.size(), request.size_bytes - start));
-    read_segment(samples.file(), request.offset_bytes + start, expected);
-    for (const std::byte* block : samples.blocks()) {
+    read_segment(file, request.offset_bytes + start, expected);
+    for (const std::byte* block : blocks) {
       if (std::memcmp(expected.data(), block + start, expected.size()) == 0) continue;
       return start + static_cast<std::uint64_t>(std::mismatch(expected.begin(), expected.end(), block + start).first -
                                                 expected.begin());
@@ -180,8 +182,6 @@ std::optional<std::uint64_t> first_wrong_byte(const Samples& samples, const Alig
   }
   return std::nullopt;
 }
-
-}  // namespace
 
 void count_sample(std::uint64_t address, const AlignRequest& request, AlignEvidence& evidence) {
   const std::uint64_t shortfall = (0 - address) % request.alignment_bytes;
@@ -205,7 +205,7 @@ AlignEvidence sample_allocator(const Context& context, const AlignRequest& reque
     if (samples.file() && request.allocator != Allocator::mmap)
       read_segment(samples.file(), request.offset_bytes, {block, request.size_bytes});
   }
-  if (samples.file()) evidence.first_wrong_byte = first_wrong_byte(samples, request);
+  if (samples.file()) evidence.first_wrong_byte = first_wrong_byte(samples.file(), samples.blocks(), request);
   return evidence;
 }
 

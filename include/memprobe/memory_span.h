@@ -1,0 +1,54 @@
+#pragma once
+
+// What each process tells the supervisor under `run --leaks`: a SpanRecord, and then its SiteChanges.
+
+#include <cstdint>
+
+#include "memprobe/program.h"
+
+namespace memprobe {
+
+/// A process's progress is the number of its allocations outside start-up code. A tensor counts as this many, which is
+/// about how many blocks an operator makes with it.
+inline constexpr std::uint64_t kProgressPerTensor = 16;
+
+/// A run is cut into spans of equal progress. When it has this many, each two become one.
+inline constexpr std::size_t kMaxMemorySpans = 128;
+inline constexpr std::uint64_t kFirstSpanProgress = 64;
+
+/// Stacks are taken for one in about this many allocated bytes.
+inline constexpr std::uint64_t kSampleBytes = 8192;
+
+enum class BlockKind : std::uint8_t { tensor, block, mapping };
+
+struct MemorySpan {
+  double seconds = 0;  ///< at its end, on the monotonic clock
+  std::int64_t least_live_bytes = 0;
+  std::int64_t most_live_bytes = 0;
+  std::int64_t resident_bytes = 0;   ///< at its end, without pages that a file backs
+  std::int64_t allocated_bytes = 0;  ///< freed or not; an estimate
+  double work_since = 0;             ///< the mean progress at which the code that ran in it had first run
+};
+
+struct SpanRecord {
+  ProgramMessage type = ProgramMessage::span;
+  bool first = false;
+  bool new_libraries = false;  ///< the process then waits for an answer, so that its memory map can be read
+  std::uint32_t changes = 0;
+  MemorySpan span;
+  FixedText<32> rank{};
+};
+
+struct SiteChange {
+  std::uint32_t site = 0;
+  bool is_new = false;     ///< a SiteRecord follows
+  std::int64_t bytes = 0;  ///< by how much the least that the site held differs from that of the last span
+};
+
+struct SiteRecord {
+  BlockKind kind = BlockKind::block;
+  RawStack stack;
+  PythonStackText python_stack{};
+};
+
+}  // namespace memprobe

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <string_view>
+
+#include "supervisor/process/installation.h"
+#include "supervisor/process/symbols.h"
+#include "supervisor/verdict/memory_history.h"
+#include "supervisor/verdict/observation.h"
+
+namespace memprobe {
+
+/// Keeps the memory history of each running process of a program, and the trends of those that have ended.
+class MemoryLog {
+ public:
+  MemoryLog(std::int64_t tolerance_bytes, Symbolizer& symbolizer)
+      : tolerance_bytes_(tolerance_bytes), symbolizer_(symbolizer) {}
+
+  /// Takes a SpanRecord and what follows it. One that was cut off is dropped.
+  void take(std::string_view message, pid_t pid);
+
+  /// The processes that matter most, in that order.
+  std::vector<ProcessMemory> finish();
+
+ private:
+  struct Running {
+    MemoryHistory history;
+    MemoryMap map;
+    fs::path folder;
+    std::string rank;
+  };
+
+  void conclude(pid_t pid, const Running& process);
+  std::vector<SiteShare> named(const SiteBytes& shares, const Running& process);
+
+  std::int64_t tolerance_bytes_;
+  Symbolizer& symbolizer_;
+  std::map<pid_t, Running> running_;
+  std::vector<ProcessMemory> ended_;
+  double started_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+};
+
+}  // namespace memprobe

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <string>
+#include <string_view>
+
+#include "common/base/files.h"
+#include "supervisor/process/process.h"
+
+namespace memprobe {
+
+/// Takes messages from all processes of a program, in the order in which each sent them.
+class ProgramListener {
+ public:
+  /// A process that waits for an answer gets it when this returns.
+  using Handler = std::function<void(std::string_view message, pid_t sender)>;
+
+  /// Throws CannotCheck.
+  ProgramListener(const std::string& socket_name, Handler handler);
+
+  [[nodiscard]] Wakeup wakeup() const;
+  /// Takes in what has arrived, without waiting.
+  void advance();
+
+ private:
+  struct Connection {
+    UniqueFd socket;
+    std::string received;
+  };
+
+  /// Says whether the connection is finished with.
+  bool read_from(Connection& connection);
+
+  UniqueFd listener_;
+  Handler handler_;
+  std::list<Connection> connections_;
+};
+
+/// Copies the next record out of a message, and says whether there was one.
+template <typename Record>
+bool read_record(std::string_view& message, Record& record) {
+  if (message.size() < sizeof record) return false;
+  message.copy(reinterpret_cast<char*>(&record), sizeof record);
+  message.remove_prefix(sizeof record);
+  return true;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,129 @@
+#include "supervisor/probes/run/holders.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "supervisor/probes/run/program_findings.h"
+#include "supervisor/verdict/cause.h"
+
+namespace memprobe {
+namespace {
+
+constexpr double kLeastShare = 0.05;
+
+/// The frame that asked for the memory, or null.
+const Frame* allocating_frame(const Stack& stack) {
+  const auto frame = std::ranges::find_if_not(stack, is_library_frame);
+  return frame == stack.end() ? nullptr : &*frame;
+}
+
+Held held_by(const SiteShare& site) {
+  if (site.kind == BlockKind::tensor) return Held::tensors;
+  const Frame* frame = allocating_frame(site.stack);
+  if (frame != nullptr && is_interpreter_frame(*frame)) return Held::python_objects;
+  if (site.kind == BlockKind::mapping) return Held::mappings;
+  if (frame == nullptr) return Held::blocks;
+  if (is_numpy_frame(*frame)) return Held::arrays;
+  const bool in_autograd =
+      frame->module.starts_with("libtorch_cpu") && frame->function.starts_with("torch::autograd::");
+  return in_autograd ? Held::graph : Held::blocks;
+}
+
+/// Adds up the holders that have the same key. The largest comes first.
+template <typename Key>
+std::vector<Holder> gathered(const std::vector<Holder>& holders, Key key_of) {
+  std::map<decltype(key_of(Holder{})), Holder> by_key;
+  for (const Holder& holder : holders) {
+    Holder& all = by_key[key_of(holder)];
+    const double share = all.share + holder.share;
+    if (holder.site.bytes >= all.site.bytes) all = holder;
+    all.share = share;
+  }
+  std::vector<Holder> sums;
+  sums.reserve(by_key.size());
+  for (auto& [key, holder] : by_key) sums.push_back(std::move(holder));
+  std::ranges::stable_sort(sums, std::greater(), &Holder::share);
+  return sums;
+}
+
+/// The user's line numbers, outermost first. Of two places in a loop's body, the later has the greater.
+std::vector<int> position_in_step(const Holder& holder) {
+  std::vector<int> lines;
+  for (const Frame& frame : holder.site.python_stack) {
+    if (is_users_python_frame(frame)) lines.insert(lines.begin(), frame.line);
+  }
+  return lines;
+}
+
+/// Where a good part of a graph's nodes stay alive, the blocks on their lines are the graph's too. Nodes point back in
+/// time, so the one that the program keeps is the last of its step. Returns that one.
+std::optional<Holder> recognise_graph(std::vector<Holder>& holders) {
+  const auto is_graph = [](const Holder& holder) { return holder.held == Held::graph; };
+  std::vector<Holder> nodes;
+  std::ranges::copy_if(holders, std::back_inserter(nodes), is_graph);
+  nodes = gathered(nodes, position_in_step);
+  if (nodes.empty()) return std::nullopt;
+  Holder last = *std::ranges::max_element(nodes, {}, position_in_step);
+  for (Holder& holder : holders) {
+    const auto on_its_line = [&](const Holder& node) { return position_in_step(node) == position_in_step(holder); };
+    if (holder.held == Held::blocks && holder.site.stack.size() != 0 && std::ranges::any_of(nodes, on_its_line) &&
+        std::ranges::none_of(holder.site.stack, is_extension_frame))
+      holder.held = Held::graph;
+  }
+  return last;
+}
+
+}  // namespace
+
+std::vector<Holder> holders_among(const std::vector<SiteShare>& sites) {
+  double all_bytes = 0;
+  for (const SiteShare& site : sites) all_bytes += static_cast<double>(site.bytes);
+  std::vector<Holder> holders;
+  holders.reserve(sites.size());
+  for (const SiteShare& site : sites)
+    holders.push_back({held_by(site), site, static_cast<double>(site.bytes) / all_bytes});
+  const std::optional<Holder> kept_node = recognise_graph(holders);
+
+  // A site stands alone if it is large enough. The smaller ones of each line stand together.
+  const auto by_line = [](const Holder& one) { return std::pair(one.held, users_line(one.site.python_stack)); };
+  const auto by_code = [](const Holder& one) {
+    return std::pair(one.held, one.held == Held::graph ? "" : cause_of({.stack = one.site.stack}));
+  };
+  const auto is_small = [](const Holder& one) { return one.share <= kLeastShare; };
+  holders = gathered(holders, [&](const Holder& one) { return std::pair(by_line(one), by_code(one)); });
+  holders = gathered(holders, [&](const Holder& one) {
+    return std::pair(by_line(one), is_small(one) ? std::pair(one.held, std::string()) : by_code(one));
+  });
+  const auto kept = std::ranges::find_if(
+      holders, [&](const Holder& one) { return kept_node && by_line(one) == by_line(*kept_node); });
+  if (kept != holders.end()) std::rotate(holders.begin(), kept, kept + 1);
+  if (holders.size() > 1) holders.erase(std::remove_if(holders.begin() + 1, holders.end(), is_small), holders.end());
+  return holders;
+}
+
+std::string describe_holder(const Holder& holder) {
+  switch (holder.held) {
+    case Held::tensors: return "tensors";
+    case Held::graph: return "an autograd graph";
+    case Held::arrays: return "NumPy arrays";
+    case Held::python_objects: return "Python objects";
+    case Held::blocks:
+    case Held::mappings: break;
+  }
+  const std::string what = holder.held == Held::mappings ? "mappings" : "blocks";
+  for (const Frame& frame : holder.site.stack) {
+    const auto in = [&](std::string_view prefix) { return frame.function.starts_with(prefix); };
+    if (in("dnnl") || in("ideep::") || in("mkldnn_") || frame.module.starts_with("libdnnl")) return "oneDNN's " + what;
+    if (in("mkl_") || frame.module.starts_with("libmkl")) return "MKL's " + what;
+  }
+  const Frame* frame = allocating_frame(holder.site.stack);
+  if (frame == nullptr) return what;
+  return frame->function.starts_with("0x") ? what + " of " + frame->module : what + " of " + frame->function;
+}
+
+std::string buffer_name(const Holder& holder) {
+  return holder.held == Held::tensors ? "tensor" : (holder.held == Held::arrays ? "ndarray" : "block");
+}
+
+}  // namespace memprobe

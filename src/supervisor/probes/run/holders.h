@@ -1,0 +1,29 @@
+#pragma once
+
+// Gathers the sites of growing or cached memory into the few that a person should look at.
+
+#include <string>
+#include <vector>
+
+#include "supervisor/verdict/observation.h"
+
+namespace memprobe {
+
+enum class Held { blocks, tensors, graph, arrays, python_objects, mappings };
+
+struct Holder {
+  Held held = Held::blocks;
+  SiteShare site;    ///< the largest of those that it stands for
+  double share = 0;  ///< of all the bytes
+};
+
+/// Each that has over 5% of the bytes, or else the largest. The one to look at comes first.
+std::vector<Holder> holders_among(const std::vector<SiteShare>& sites);
+
+/// "tensors", "oneDNN's blocks".
+std::string describe_holder(const Holder& holder);
+
+/// For `--ignore`.
+std::string buffer_name(const Holder& holder);
+
+}  // namespace memprobe

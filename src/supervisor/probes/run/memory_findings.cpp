@@ -1,0 +1,171 @@
+#include "supervisor/probes/run/memory_findings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "common/base/numbers.h"
+#include "common/base/text.h"
+#include "supervisor/probes/run/holders.h"
+#include "supervisor/probes/run/program_findings.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::size_t kMaxNamedInNote = 3;
+
+std::string size_of(std::int64_t bytes) { return roughly_size(static_cast<double>(bytes)); }
+
+double rate_of(const Rise& rise) { return static_cast<double>(rise.bytes) / std::max(rise.seconds, 1e-6); }
+
+std::string describe_rise(const Rise& rise) {
+  return fmt::format("{} in {:.3g} s ({} a second)", size_of(rise.bytes), rise.seconds, roughly_size(rate_of(rise)));
+}
+
+/// "tensors from train.py:12", for the first few.
+std::string name_holders(const std::vector<Holder>& holders) {
+  Words names;
+  std::set<std::pair<Held, std::string>> named;
+  for (const Holder& holder : holders) {
+    const std::string line = users_line(holder.site.python_stack);
+    if (named.emplace(holder.held, line).second)
+      names.push_back(describe_holder(holder) + (line.empty() ? "" : " from " + line.substr(line.rfind('/') + 1)));
+  }
+  return names.empty() ? "" : ": " + first_few(names, kMaxNamedInNote);
+}
+
+Finding finding_at(FindingKind kind, const Holder& holder, const ProcessMemory& process) {
+  return {.kind = kind,
+          .buffer = Buffer{buffer_name(holder)},
+          .stack = holder.site.stack,
+          .program = ProgramPlace{.python_stack = holder.site.python_stack, .pid = process.pid, .rank = process.rank}};
+}
+
+std::string advice_for(const Holder& holder) {
+  switch (holder.held) {
+    case Held::graph:
+      return "a tensor that requires grad outlives its step, most likely the result of this line, and keeps that "
+             "step's graph. Keep its .detach() or .item() instead";
+    case Held::tensors: return "something keeps a reference to each, such as a list, a dict or a view";
+    case Held::python_objects: return "a list or dict may gain entries with each step";
+    default: return "";
+  }
+}
+
+std::vector<Finding> leak_findings(const ProcessMemory& process, const Rise& rise) {
+  std::vector<Holder> holders = holders_among(process.growing);
+  if (holders.empty()) holders.push_back({.share = 1});
+  std::vector<Finding> findings;
+  for (const Holder& holder : holders) {
+    Finding& finding = findings.emplace_back(finding_at(FindingKind::leak, holder, process));
+    const Rise own{static_cast<std::int64_t>(holder.share * static_cast<double>(rise.bytes)), rise.seconds};
+    finding.buffer->size_bytes = own.bytes;
+    finding.message = fmt::format("{} grew by {}, which is {:.0f}% of the growth", describe_holder(holder),
+                                  describe_rise(own), 100 * holder.share);
+    if (findings.size() == 1 && !advice_for(holder).empty()) finding.message += "; " + advice_for(holder);
+  }
+  return findings;
+}
+
+Finding fragmentation_finding(const ProcessMemory& process, const Rise& resident) {
+  const std::vector<Holder> holders = holders_among(process.growing);
+  Finding finding = finding_at(FindingKind::fragmentation, holders.empty() ? Holder{} : holders[0], process);
+  finding.buffer.reset();
+  finding.message = fmt::format(
+      "resident memory grew by {} more than live memory did, so the allocator cannot use freed memory again. {}"
+      "With glibc's malloc, set MALLOC_MMAP_THRESHOLD_=65536, so that large blocks go back to the system, or preload "
+      "jemalloc or tcmalloc",
+      describe_rise(resident),
+      holders.empty() ? "" : "Small blocks that are kept, such as those from this line, split it up. ");
+  return finding;
+}
+
+void add_once(Words& notes, const std::string& note) {
+  if (std::ranges::count(notes, note) == 0) notes.push_back(note);
+}
+
+/// Processes that run the same code leak in the same places.
+void add_unless_known(Finding finding, std::size_t earlier, std::vector<Finding>& findings) {
+  const auto end = findings.begin() + static_cast<std::ptrdiff_t>(earlier);
+  const auto known = std::find_if(findings.begin(), end, [&](const Finding& one) {
+    return one.kind == finding.kind && one.buffer.value_or(Buffer{}).name == finding.buffer.value_or(Buffer{}).name &&
+           users_line(one.program->python_stack) == users_line(finding.program->python_stack);
+  });
+  known == end ? findings.push_back(std::move(finding)) : void(++known->count);
+}
+
+void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes, Words& notes) {
+  const MemoryTrend& trend = process.trend;
+  const std::string whose = process.rank.empty() ? "" : "in rank " + process.rank + ", ";
+  if (trend.live && trend.live->bytes <= tolerance_bytes) {
+    add_once(notes, fmt::format("{}live memory grew steadily by {}, within the --tolerance of {}{}", whose,
+                                describe_rise(*trend.live), describe_size(static_cast<std::uint64_t>(tolerance_bytes)),
+                                name_holders(holders_among(process.growing))));
+  }
+  if (!process.cached.empty()) {
+    add_once(notes, fmt::format("{}{} built up and then levelled off, as a cache does{}", whose,
+                                size_of(total_of(trend.cached)), name_holders(holders_among(process.cached))));
+  }
+  if (trend.resident && !trend.fragmented) {
+    add_once(notes, fmt::format("{}resident memory grew by {} more than live memory did, but is not far beyond it. "
+                                "The program may be filling a block that it allocated earlier",
+                                whose, describe_rise(*trend.resident)));
+  }
+}
+
+}  // namespace
+
+void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64_t tolerance_bytes, Result& result) {
+  if (processes.empty()) return;
+  result.curve = processes[0].curve;
+  if (!processes[0].trend.long_enough) return;
+  std::vector<Finding> findings;
+  Rise fastest;
+  std::int64_t cached_bytes = 0;
+  std::int64_t resident_bytes = 0;
+  std::size_t noted = 0;
+  for (const ProcessMemory& process : processes) {
+    const MemoryTrend& trend = process.trend;
+    if (!trend.long_enough) continue;
+    const std::size_t earlier = findings.size();
+    if (trend.fragmented && trend.resident)
+      add_unless_known(fragmentation_finding(process, *trend.resident), earlier, findings);
+    if (trend.live && trend.live->bytes > tolerance_bytes) {
+      for (Finding& finding : leak_findings(process, *trend.live))
+        add_unless_known(std::move(finding), earlier, findings);
+    }
+    if (trend.live && trend.live->bytes > fastest.bytes) fastest = *trend.live;
+    cached_bytes = std::max(cached_bytes, total_of(trend.cached));
+    resident_bytes = std::max(resident_bytes, process.curve.back().resident_bytes - process.curve[0].resident_bytes);
+    const std::size_t notes_before = result.notes.size();
+    if (noted < kMaxNamedInNote) add_memory_notes(process, tolerance_bytes, result.notes);
+    noted += result.notes.size() == notes_before ? 0 : 1;
+  }
+  result.findings.insert(result.findings.end(), findings.begin(), findings.end());
+  result.metrics.update({{"leaked_bytes", fastest.bytes},
+                         {"leaked_bytes_per_second", std::llround(rate_of(fastest))},
+                         {"cached_bytes", cached_bytes},
+                         {"rss_growth_bytes", resident_bytes}});
+  result.summary = fastest.bytes == 0 ? "no steady growth" : "growth within the tolerance";
+}
+
+std::optional<Trouble> obstacle_in_memory(const std::vector<ProcessMemory>& processes) {
+  const auto any = [&](bool MemoryTrend::*flag) {
+    return std::ranges::any_of(processes, [&](const ProcessMemory& one) { return one.trend.*flag; });
+  };
+  if (any(&MemoryTrend::unclear)) {
+    return Trouble{
+        Obstacle::too_short,
+        "the run was too short to tell: memory grew until the end, but in work that the program had only just "
+        "begun. Let it repeat that work for longer"};
+  }
+  if (any(&MemoryTrend::long_enough)) return std::nullopt;
+  return Trouble{
+      Obstacle::too_short,
+      "the run was too short to tell a leak from start-up: no process repeated its work often enough. Let it "
+      "run for more steps. Imports, loading, compiling and whatever runs inside an __init__ do not count"};
+}
+
+}  // namespace memprobe

@@ -1,0 +1,34 @@
+#pragma once
+
+// What one process held over its run, in flat memory.
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "memprobe/memory_span.h"
+
+namespace memprobe {
+
+/// One value for each span.
+using Levels = std::vector<std::int64_t>;
+
+struct SiteHistory {
+  BlockKind kind = BlockKind::block;
+  RawStack stack;
+  std::string python_stack;  ///< as faulthandler wrote it
+  Levels least_bytes;
+  std::int64_t latest_bytes = 0;  ///< its level in the next span, unless that changes
+};
+
+struct MemoryHistory {
+  std::vector<MemorySpan> spans;
+  std::uint64_t span_progress = kFirstSpanProgress;
+  std::map<std::uint32_t, SiteHistory> sites;
+
+  /// Takes each site's `latest_bytes` with it. At `kMaxMemorySpans`, each two spans become one.
+  void add(const MemorySpan& span);
+};
+
+}  // namespace memprobe

@@ -1,0 +1,37 @@
+#pragma once
+
+// Tells a leak from start-up, a cache and fragmentation, in a program that has no marks for its steps.
+
+#include <optional>
+
+#include "supervisor/verdict/memory_history.h"
+
+namespace memprobe {
+
+/// Less progress than this tells nothing.
+inline constexpr std::uint64_t kLeastProgress = 4096;
+
+/// Bytes, by the id of a site.
+using SiteBytes = std::map<std::uint32_t, std::int64_t>;
+
+std::int64_t total_of(const SiteBytes& sites);
+
+struct Rise {
+  std::int64_t bytes = 0;
+  double seconds = 0;
+};
+
+struct MemoryTrend {
+  bool long_enough = false;      ///< it repeated its work often enough to be judged
+  bool unclear = false;          ///< it grew until the end, but in work that it had not done before
+  std::optional<Rise> live;      ///< a steady rise that lasts as long as the work does
+  SiteBytes growing;             ///< the sites of that rise
+  SiteBytes cached;              ///< those that grew for a while, and stopped
+  std::optional<Rise> resident;  ///< a steady rise of resident memory, beyond that of live memory
+  bool fragmented = false;       ///< that rise is far beyond all that is alive
+};
+
+/// Of several steady rises, one of over `tolerance_bytes` is preferred.
+MemoryTrend trend_of(const MemoryHistory& history, std::int64_t tolerance_bytes);
+
+}  // namespace memprobe

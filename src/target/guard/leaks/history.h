@@ -1,0 +1,45 @@
+#pragma once
+
+// The bytes that are alive in this process, in all and for each site, which go to the supervisor span by span.
+
+#include <pthread.h>
+
+#include <cstdint>
+
+#include "memprobe/memory_span.h"
+
+namespace memprobe::guard {
+
+/// One native stack under one Python stack.
+struct Holder {
+  const RawStack* stack;
+  std::uint32_t python_stack;
+  BlockKind kind;
+  bool described;  ///< to the supervisor
+  std::int64_t bytes;
+  std::int64_t least_bytes;  ///< in this span
+  std::int64_t sent_bytes;
+};
+
+/// Needs no lock.
+void change_live_bytes(std::int64_t bytes);
+
+/// Finds the site of the call that this thread is making. It takes the lock itself. Null when there is no room.
+Holder* current_holder(BlockKind kind);
+
+pthread_mutex_t& history_mutex();
+
+// For the rest, the caller holds that lock.
+
+/// `holder` may be null.
+void change_held_bytes(Holder* holder, std::int64_t bytes);
+
+/// How much progress one call of `add_progress` stands for. It grows with the run, so a long one costs next to nothing.
+std::uint64_t progress_per_tick();
+
+/// `work` identifies the code that is running.
+void add_progress(std::uint64_t work);
+
+void restart_history_after_fork();
+
+}  // namespace memprobe::guard

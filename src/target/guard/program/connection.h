@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+
+#include "memprobe/program.h"
+
+namespace memprobe::guard {
+
+/// Carries one message to the supervisor. A program may close any descriptor, so none is kept between messages.
+/// Signal-safe.
+class Connection {
+ public:
+  Connection();
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  void send(const void* bytes, std::size_t size);
+  /// Ends the message, and says whether all of it went out.
+  bool finish();
+  /// The same, but it waits until the supervisor has dealt with the message.
+  bool finish_and_wait();
+
+ private:
+  int socket_;
+  bool whole_ = false;
+};
+
+/// What a launcher called this process, or nothing.
+void read_rank(FixedText<32>& rank);
+
+}  // namespace memprobe::guard

@@ -1,0 +1,152 @@
+"""`memprobe run --leaks` on the scenes of tests/fixtures/programs/growth.py."""
+
+import resource
+
+import pytest
+from support import ROOT, again, limited, outcome, result, run, usage_error
+
+SCENES = ROOT / "tests/fixtures/programs/growth.py"
+HOARD = ROOT / "tests/fixtures/programs/hoard.cpp"
+MIB = 2**20
+
+# The scene, its marked line, words of its first finding, and the bytes that it keeps.
+LEAKS = [
+    ("graph", "graph", ".detach()", None),
+    ("freed_at_the_end", "tensors", "tensors grew", 8 * MIB),
+    ("after_loading", "tensors", "tensors grew", 8 * MIB),
+    ("before_evaluating", "before_evaluating", "tensors grew", 4.5 * MIB),
+    ("each_epoch", "each_epoch", "tensors grew", 10 * MIB),
+    ("python_objects", "python_objects", "Python objects grew", None),
+    ("library_blocks", "library", "blocks of take_block grew", 20_000 * 200),
+    ("library_pages", "library", "mappings of take_pages grew", 500 * 65_536),
+    ("library_vector", "library", "blocks of log_entry grew", None),
+    ("in_workers", "in_workers", "tensors grew", 8 * MIB),
+    ("in_spawned_workers", "in_workers", "tensors grew", 8 * MIB),
+    ("shared_batches", "shared_batches", "tensors grew", 12.5 * MIB),
+    ("killed", "tensors", "tensors grew", 8 * MIB),
+]
+HEALTHY = ["steady", "library_clean", "gathered_in_each_epoch", "one_time_steps", "replay_buffer"]
+
+
+@pytest.fixture
+def play(python, build_operators):
+    library = build_operators(HOARD, link=False)
+    return lambda scene, options="", **more: result(f"run --leaks {options} --", python, SCENES, scene, library, **more)
+
+
+def marked(name, path=SCENES):
+    return 1 + next(
+        i for i, line in enumerate(path.read_text().splitlines()) if line.endswith((f"# {name}", f"// {name}"))
+    )
+
+
+def line_of(finding):
+    return next(frame["line"] for frame in finding["python_stack"] if frame["file"] == str(SCENES))
+
+
+@pytest.mark.parametrize("scene, marker, words, kept_bytes", LEAKS)
+def test_a_leak_names_its_line_and_its_size(play, scene, marker, words, kept_bytes):
+    one = play(scene)
+    first = one["findings"][0]
+    assert (first["kind"], line_of(first)) == ("leak", marked(marker))
+    assert words in first["message"] and first["stack"]
+    assert one["metrics"]["leaked_bytes_per_second"] > 0
+    if kept_bytes:
+        assert one["metrics"]["leaked_bytes"] == pytest.approx(kept_bytes, rel=0.25)
+
+
+def test_each_site_has_a_finding_with_tensors_and_other_blocks_apart(play):
+    one = play("two_lines")
+    assert [(line_of(finding), finding["buffer"]["name"]) for finding in one["findings"][:2]] == [
+        (marked("two_lines"), "tensor"),
+        (marked("other_line"), "ndarray"),
+    ]
+    assert one["memory_curve"][-3]["live_bytes"] - one["memory_curve"][0]["live_bytes"] > 8 * MIB
+    assert outcome(again(one)) == "leak"
+
+
+def test_growth_within_the_tolerance_is_a_note_that_names_it(play):
+    within = play("library_trickle")
+    assert within["status"] == "pass"
+    assert f"blocks of take_block from growth.py:{marked('library')}" in within["notes"][0]
+    assert within["metrics"]["leaked_bytes"] == pytest.approx(4000 * 200, rel=0.25)
+    (finding,) = play("library_trickle", "--tolerance 100k")["findings"]
+    assert (finding["stack"][0]["file"], finding["stack"][0]["line"]) == (str(HOARD), marked("block line", HOARD))
+
+
+@pytest.mark.parametrize("scene", [*HEALTHY, "resnet", "transformer"])
+def test_healthy_programs_pass(play, scene):
+    one = play(scene)
+    assert (outcome(one), one["metrics"]["leaked_bytes"] < MIB / 4) == ("pass", True)
+
+
+@pytest.mark.parametrize(
+    "scene, mebibytes", [("bounded_cache", 12), ("cache_of_random_keys", 24), ("long_loading", 158)]
+)
+def test_growth_that_levels_off_is_a_cache(play, scene, mebibytes):
+    one = play(scene)
+    assert (outcome(one), "levelled off" in one["notes"][-1], "from growth.py:" in one["notes"][-1]) == (
+        "pass",
+        True,
+        True,
+    )
+    assert one["metrics"]["cached_bytes"] == pytest.approx(mebibytes * MIB, rel=0.2)
+
+
+def test_fragmentation_outranks_a_small_leak_and_its_remedies_work(play):
+    one = play("fragments", "--tolerance 0")
+    assert [finding["kind"] for finding in one["findings"][:2]] == ["fragmentation", "leak"]
+    assert line_of(one["findings"][0]) == marked("fragments")
+    assert one["metrics"]["rss_growth_bytes"] > 200 * MIB
+    assert "MALLOC_MMAP_THRESHOLD_=65536" in one["findings"][0]["message"]
+    for remedy in (
+        {"MALLOC_MMAP_THRESHOLD_": "65536"},
+        {"LD_PRELOAD": "libjemalloc.so.2"},
+        {"LD_PRELOAD": "libtcmalloc_minimal.so.4"},
+    ):
+        cured = play("fragments", env=remedy)
+        assert (outcome(cured), cured["metrics"]["rss_growth_bytes"] < 32 * MIB) == ("pass", True)
+
+
+@pytest.mark.parametrize("scene", ["only_imports", "only_loads", "one_step"])
+def test_start_up_alone_is_too_short_to_tell(play, scene):
+    one = play(scene)
+    assert (one["status"], one["obstacle"]) == ("error", "too-short")
+
+
+def test_a_timeout_ends_a_job_and_judges_what_was_seen(build_operators):
+    program = build_operators(ROOT / "tests/fixtures/programs/endless_program.cpp", shared=False)
+    leaking, clean = (result("run --leaks --timeout 8 --", program, how) for how in ("keep", "drop"))
+    assert (outcome(leaking), outcome(clean)) == ("leak", "pass")
+    assert "--timeout ended the program" in clean["notes"][0]
+
+
+def test_a_process_that_can_no_longer_report_is_no_pass(python):
+    script = """import os, torch
+for step in range(4000):
+    torch.ones(4).sum()
+    try: step > 2000 and os.dup(0)
+    except OSError: pass
+os._exit(0)"""
+    one = result("run --leaks --", python, "-c", script, **limited(resource.RLIMIT_NOFILE, 64))
+    assert (one["status"], one["obstacle"]) == ("error", "detector-failed")
+
+
+def test_a_crash_and_a_failure_keep_their_verdicts(python):
+    crashed = result("run --leaks --", python, "-c", "import ctypes, torch; ctypes.string_at(8)")
+    assert (outcome(crashed), outcome(result("run --leaks --", python, "-c", "import torch; 1 / 0"))) == (
+        "crash",
+        "rejected",
+    )
+
+
+def test_the_text_shows_a_curve(python):
+    lines = run("run --leaks --", python, SCENES, "tensors").stderr.splitlines()
+    name, bars = lines[1].split()[:2]
+    assert (name, lines[2].split()[0]) == ("live", "resident")
+    assert bars[0] == "▁" and bars[-3] in "▇█"
+
+
+@pytest.mark.parametrize("options, complaint", [("--leaks --unset", "two runs"), ("--tolerance 1M", "needs --leaks")])
+def test_bad_usage(options, complaint):
+    assert complaint in usage_error(f"run {options} -- true")
