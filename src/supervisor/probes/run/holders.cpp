@@ -25,9 +25,10 @@ Held held_by(const SiteShare& site) {
   if (site.kind == BlockKind::mapping) return Held::mappings;
   if (frame == nullptr) return Held::blocks;
   if (is_numpy_frame(*frame)) return Held::arrays;
-  const bool in_autograd =
-      frame->module.starts_with("libtorch_cpu") && frame->function.starts_with("torch::autograd::");
-  return in_autograd ? Held::graph : Held::blocks;
+  // These allocate a node of the graph themselves, and all else through other functions.
+  const auto caller =
+      std::ranges::find_if(site.stack, [](const Frame& one) { return !one.function.starts_with("std::"); });
+  return caller->function.starts_with("torch::autograd::VariableType::") ? Held::graph : Held::blocks;
 }
 
 /// Adds up the holders that have the same key. The largest comes first.
@@ -56,7 +57,7 @@ std::vector<int> position_in_step(const Holder& holder) {
   return lines;
 }
 
-/// Where a good part of a graph's nodes stay alive, the blocks on their lines are the graph's too. Nodes point back in
+/// Where a graph's nodes stay alive, the blocks on their lines are the graph's too. Nodes point back in
 /// time, so the one that the program keeps is the last of its step. Returns that one.
 std::optional<Holder> recognise_graph(std::vector<Holder>& holders) {
   const auto is_graph = [](const Holder& holder) { return holder.held == Held::graph; };
@@ -67,7 +68,7 @@ std::optional<Holder> recognise_graph(std::vector<Holder>& holders) {
   Holder last = *std::ranges::max_element(nodes, {}, position_in_step);
   for (Holder& holder : holders) {
     const auto on_its_line = [&](const Holder& node) { return position_in_step(node) == position_in_step(holder); };
-    if (holder.held == Held::blocks && holder.site.stack.size() != 0 && std::ranges::any_of(nodes, on_its_line) &&
+    if (holder.held == Held::blocks && !holder.site.stack.empty() && std::ranges::any_of(nodes, on_its_line) &&
         std::ranges::none_of(holder.site.stack, is_extension_frame))
       holder.held = Held::graph;
   }

@@ -94,6 +94,8 @@ void count_new_mapping(Mapped pages, int protection, int flags, const void* call
   if (count_progress(tensor)) {
     const Setting busy(in_allocator, true);
     pages.holder = current_holder(tensor ? BlockKind::tensor : BlockKind::mapping);
+  } else if (library.owner != Owner::runtime) {
+    return;  // as they load, libraries reserve far more than they will touch, such as a buffer for each core
   }
   count_mapped(pages);
 }
