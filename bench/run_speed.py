@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What `memprobe run` costs, beside the program alone and under `memray run --native`. The three take turns."""
+"""What `memprobe run` costs, with and without --leaks, beside the program alone and under `memray run --native`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ class Work(NamedTuple):
     title: str
     arguments: list[str]
     most_time: float
+    most_leaks_time: float
 
 
 class Cost(NamedTuple):
@@ -28,9 +29,9 @@ class Cost(NamedTuple):
     peak_mib: float
 
 
-def workload(title: str, name: str, steps: int, threads: int, most_time: float = 1.15) -> Work:
+def workload(title: str, name: str, steps: int, threads: int, most_times: tuple[float, float] = (1.15, 1.3)) -> Work:
     arguments = [str(ROOT / "bench/workloads.py"), name, str(steps), str(threads)]
-    return Work(f"{title}, {steps:,} steps, {threads} thread{'s' * (threads > 1)}", arguments, most_time)
+    return Work(f"{title}, {steps:,} steps, {threads} thread{'s' * (threads > 1)}", arguments, *most_times)
 
 
 WORK = [
@@ -38,8 +39,8 @@ WORK = [
     *(workload("ResNet-18 training", "resnet_training", 4, threads) for threads in (1, 2)),
     *(workload("A small transformer's training", "transformer_training", 10, threads) for threads in (1, 2)),
     workload("A small transformer's training", "transformer_training", 100, 1),
-    *(workload("A tiny MLP's training", "tiny_mlp", steps, 1, 2) for steps in (5_000, 50_000)),
-    Work("`python -c 'import torch'`", ["-c", "import torch"], 1.2),
+    *(workload("A tiny MLP's training", "tiny_mlp", steps, 1, (2, 2)) for steps in (5_000, 50_000)),
+    Work("`python -c 'import torch'`", ["-c", "import torch"], 1.2, 1.3),
 ]
 
 
@@ -48,28 +49,39 @@ def cost(command: list[str], folder: str) -> Cost:
     started = time.perf_counter()
     finished = subprocess.run(["time", "--format=%M", *command], capture_output=True, text=True, cwd=folder)
     whole = time.perf_counter() - started
-    if finished.returncode != 0:
+    # A run that is too short to judge costs the same.
+    if finished.returncode != 0 and "too short to tell" not in finished.stderr:
         raise SystemExit(finished.stderr)
     return Cost(float(finished.stdout or whole), int(finished.stderr.split()[-1]) / 1024)
 
 
 def measure(work: Work, folder: str) -> bool:
     memray = [sys.executable, "-m", "memray", "run", "--native", "--quiet", "--force", "-o", str(Path(folder, "out"))]
-    prefixes = [sys.executable], [BINARY, "run", "--", sys.executable], memray
+    prefixes = [sys.executable], *([BINARY, "run", *more, "--", sys.executable] for more in ([], ["--leaks"])), memray
     turns = [[cost([*prefix, *work.arguments], folder) for prefix in prefixes] for _ in range(TURNS)]
     native_seconds, native_mib = (statistics.median(turn[0][field] for turn in turns) for field in (0, 1))
-    (time_ratio, memory_ratio), (memray_time, memray_memory) = (
-        [statistics.median(turn[tool][field] / turn[0][field] for turn in turns) for field in (0, 1)] for tool in (1, 2)
+    ratios = [
+        [statistics.median(turn[tool][field] / turn[0][field] for turn in turns) for field in (0, 1)]
+        for tool in (1, 2, 3)
+    ]
+    (guard_time, guard_memory), (leaks_time, _), (memray_time, _) = ratios
+    met = [
+        guard_time <= work.most_time and guard_memory <= MOST_MEMORY,
+        leaks_time <= min(work.most_leaks_time, memray_time),
+    ]
+    targets = f"{work.most_time}x, {MOST_MEMORY}x", f"{work.most_leaks_time}x, under memray"
+    print_row(
+        work.title,
+        f"{native_seconds:.2f} s, {native_mib:.0f} MiB",
+        *(f"{seconds:.2f}x, {memory:.2f}x" for seconds, memory in ratios),
+        *(target + " MISSED" * (not one) for target, one in zip(targets, met)),
     )
-    met = time_ratio <= work.most_time and memory_ratio <= MOST_MEMORY
-    ours, theirs = f"{time_ratio:.2f}x, {memory_ratio:.2f}x", f"{memray_time:.2f}x, {memray_memory:.2f}x"
-    target = f"{work.most_time}x, {MOST_MEMORY}x" + " MISSED" * (not met)
-    print_row(work.title, f"{native_seconds:.2f} s, {native_mib:.0f} MiB", ours, theirs, target)
-    return met
+    return all(met)
 
 
 def main() -> int:
-    print_header("Program", "Alone: time, peak memory", "`memprobe run`", "`memray run --native`", "Target")
+    tools = "`run`", "`run --leaks`", "`memray run --native`"
+    print_header("Program", "Alone: time, peak memory", *tools, "Target of `run`", "Of `--leaks`")
     with tempfile.TemporaryDirectory() as folder:
         met = [measure(work, folder) for work in WORK]
     return 0 if all(met) else 1

@@ -11,7 +11,9 @@ _memprobe() {
   case $command:$option in
     align:--size) words='' files=0 ;;
     align:--alignment) words='' files=0 ;;
-    align:--allocator) words='malloc calloc realloc new aligned_alloc posix_memalign aligned_new mmap torch device pitched stream_ordered page_locked' files=0 ;;
+    align:--allocator) words='malloc calloc realloc new aligned_alloc posix_memalign aligned_new mmap torch executorch device pitched stream_ordered page_locked' files=0 ;;
+    align:--executorch) words='' files=1 ;;
+    align:--loader) words='file mmap' files=0 ;;
     align:--malloc) words='jemalloc tcmalloc mimalloc' files=1 ;;
     align:--samples) words='' files=0 ;;
     align:--file) words='' files=1 ;;
@@ -43,6 +45,7 @@ _memprobe() {
     pin:--pin-fn) words='' files=0 ;;
     run:--guard) words='tensors extensions all' files=0 ;;
     run:--side) words='end start random' files=0 ;;
+    run:--tolerance) words='' files=0 ;;
     check:--level) words='quick standard deep' files=0 ;;
     check:--require) words='torch cuda' files=0 ;;
     check:--only) words='' files=0 ;;
@@ -52,24 +55,24 @@ _memprobe() {
     *:--torch) words='' files=1 ;;
     *:--load) words='' files=1 ;;
     *:--sanitizer) words='auto guard valgrind asan compute-sanitizer none' files=0 ;;
-    *:--format) words='text json jsonl junit prometheus' files=0 ;;
+    *:--format) words='text json jsonl junit prometheus html' files=0 ;;
     *:--output) words='' files=1 ;;
     *:--sweep) words='' files=0 ;;
     *:--repro) words='' files=1 ;;
-    *:--expect) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang rejected' files=0 ;;
-    *:--ignore) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang unexpected' files=0 ;;
+    *:--expect) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation rejected' files=0 ;;
+    *:--ignore) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation unexpected' files=0 ;;
     *:--seed) words='' files=0 ;;
     *:--threads) words='' files=0 ;;
     *:--jobs) words='' files=0 ;;
     *:--timeout) words='' files=0 ;;
     *:--max-memory) words='' files=0 ;;
-    align:*) words+=' --size --alignment --allocator --malloc --samples --file --offset' files=0 ;;
+    align:*) words+=' --size --alignment --allocator --executorch --loader --malloc --samples --file --offset' files=0 ;;
     leak:*) words+=' --shape --nnz --dtype --layout --alpha --uncoalesced --in-place --iterations --tolerance' files=1 ;;
     topk:*) words+=' --shape --k --dim --dtype --layout --values --smallest --unsorted' files=0 ;;
     roialign:*) words+=' --shape --rois --box --output-size --dtype --layout --box-layout --spatial-scale --sampling-ratio --aligned --backward' files=0 ;;
     pin:*) words+=' --size --batch --pin-fn' files=0 ;;
     op:*) words+=' ' files=1 ;;
-    run:*) words+=' --guard --side --unset' files=1 ;;
+    run:*) words+=' --guard --side --unset --leaks --tolerance' files=1 ;;
     selftest:*) words+=' --quick' files=0 ;;
     check:*) words+=' --level --require --list --only' files=1 ;;
     compare:*) words+=' --baseline --hosts' files=1 ;;

@@ -1,5 +1,6 @@
 """Each format is read by its real consumer, with a path and a message that are as awkward as they can be."""
 
+import html.parser
 import json
 import os
 import pty
@@ -59,6 +60,47 @@ def test_a_junit_parser_keeps_failures_errors_and_skips_apart(mixed):
     assert [[type(r).__name__ for r in case.result] for case in cases] == [[], ["Failure"], ["Skipped"], ["Error"]]
     assert len({case.name for case in cases}) == 4
     assert "a\"b'<&>\\\\x0a\\x1b[31m\\xff" in cases[3].result[0].message
+
+
+class Page(html.parser.HTMLParser):
+    """The text under each tag, as a browser would read it, and the names of all attributes."""
+
+    def __init__(self, text):
+        super().__init__()
+        self.texts, self.attributes, self.tag = {}, set(), None
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tag = tag
+        self.texts.setdefault(tag, []).append("")
+        self.attributes.update(name for name, _ in attributes)
+
+    def handle_data(self, data):
+        if self.tag:
+            self.texts[self.tag][-1] += data.strip()
+
+
+def test_the_page_groups_results_and_needs_no_other_file(mixed):
+    text = mixed("html")
+    page = Page(text)
+    assert page.texts["h1"] == ["memprobe: fail"]
+    assert page.texts["h2"] == ["misaligned", "1 failed", "1 not checked", "1 skipped", "1 passed", "Platform"]
+    assert any("a\"b'<&>" in paragraph for paragraph in page.texts["p"])
+    assert not {"script", "link"} & set(page.texts) and not {"src", "href"} & page.attributes and "url(" not in text
+
+
+def test_markup_in_a_users_text_stays_text(tmp_path):
+    markup = "<img src=x><script>alert(1)</script>"
+    for host in markup, "n2":
+        run("align --json --output", tmp_path / f"{len(host)}.json", env={"SLURMD_NODENAME": host})
+    for words in ("compare --format html", tmp_path), ("run --format html -- true", markup):
+        texts = Page(run(*words).stdout).texts
+        assert not {"img", "script"} & set(texts) and any(markup in "".join(parts) for parts in texts.values())
+
+
+def test_the_page_plots_live_and_resident_memory(python):
+    page = Page(run("run --leaks --format html --", python, ROOT / "docs/grow.py").stdout)
+    assert (len(page.texts["polyline"]), page.texts["h2"][1]) == (2, "leak")
 
 
 def test_promtool_accepts_the_metrics_and_the_alert_rules(mixed):

@@ -147,6 +147,15 @@ def test_the_text_shows_a_curve(python):
     assert bars[0] == "▁" and bars[-3] in "▇█"
 
 
+def test_the_manuals_example_leaks_at_its_line_and_passes_once_mended(python, tmp_path):
+    said = run("run --leaks --", python, "grow.py", cwd=ROOT / "docs").stderr
+    shown = [line.strip() for line in (ROOT / "docs/leaks.md").read_text().splitlines() if "at grow.py:" in line]
+    assert shown and all(line in said for line in shown), said
+    mended = tmp_path / "grow.py"
+    mended.write_text((ROOT / "docs/grow.py").read_text().replace("append(loss)", "append(loss.item())"))
+    assert outcome(result("run --leaks --", python, mended)) == "pass"
+
+
 @pytest.mark.parametrize("options, complaint", [("--leaks --unset", "two runs"), ("--tolerance 1M", "needs --leaks")])
 def test_bad_usage(options, complaint):
     assert complaint in usage_error(f"run {options} -- true")

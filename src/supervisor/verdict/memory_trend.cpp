@@ -47,6 +47,15 @@ std::int64_t usual_increase(Increases increases) {
   return most > 2 * middle ? (least + middle) / 2 : (least + middle + most) / 3;
 }
 
+/// What is gathered in each epoch and dropped at its end only rises to where it has been, in the spans from `since`.
+bool was_as_high(const Levels& levels, Stretch stretch, std::size_t since) {
+  const std::size_t width = stretch.window(3).size();
+  for (std::size_t end = stretch.begin; end >= since + width; end -= width) {
+    if (least_in(levels, {end - width, end}) >= least_in(levels, stretch.window(2))) return true;
+  }
+  return false;
+}
+
 /// The rise over the stretch, if it is steady and lasts to its end; else 0.
 std::int64_t steady_rise(const Levels& levels, Stretch stretch) {
   const Increases increases = increases_in(levels, stretch);
@@ -55,12 +64,7 @@ std::int64_t steady_rise(const Levels& levels, Stretch stretch) {
   const bool slows_down = 2 * increases[0] > 3 * increases[1] && 2 * increases[1] > 3 * increases[2];
   const Stretch last = stretch.window(3);
   const bool has_stopped = 2 * (least_in(levels, last.window(3)) - least_in(levels, last)) < usual - usual / 4;
-  // What is gathered in each epoch and dropped at its end only rises to where it has been.
-  const std::size_t width = last.size();
-  for (std::size_t end = stretch.begin; end >= stretch.preceding().begin + width; end -= width) {
-    if (least_in(levels, {end - width, end}) >= least_in(levels, stretch.window(2))) return 0;
-  }
-  return slows_down || has_stopped ? 0 : 4 * usual;
+  return slows_down || has_stopped || was_as_high(levels, stretch, stretch.preceding().begin) ? 0 : 4 * usual;
 }
 
 /// A container that doubles its capacity grows in ever rarer steps. Returns what it holds, or 0.
@@ -176,7 +180,7 @@ class TrendFinder {
     return 2 * bytes * static_cast<std::int64_t>(whole.size()) >= whole_bytes * static_cast<std::int64_t>(later.size());
   }
 
-  /// A group counts if it rose more than once, and not much more slowly than before.
+  /// A group counts if it rose more than once, not much more slowly than before, and higher than ever.
   [[nodiscard]] SiteBytes sites_growing_in(Stretch stretch) const {
     const Stretch before = stretch.preceding();
     SiteBytes growing;
@@ -185,7 +189,8 @@ class TrendFinder {
       const std::int64_t usual = usual_increase(increases);
       const std::int64_t earlier =
           before.size() == stretch.size() ? usual_increase(increases_in(group.least_bytes, before)) : 0;
-      if (usual <= 0 || 2 * earlier > 3 * usual + kWellSampledBytes) continue;
+      if (usual <= 0 || 2 * earlier > 3 * usual + kWellSampledBytes || was_as_high(group.least_bytes, stretch, 0))
+        continue;
       const Stretch since = increases[0] > 2 * usual ? stretch.window(1) : stretch.window(0);
       share_out(group, 4 * usual, since, stretch.window(3), growing);
     }

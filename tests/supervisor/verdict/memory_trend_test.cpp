@@ -1,0 +1,95 @@
+#include "supervisor/verdict/memory_trend.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <functional>
+
+namespace memprobe {
+namespace {
+
+constexpr std::int64_t kMebibyte = 1 << 20;
+constexpr std::int64_t kTrendTolerance = 2 * kMebibyte;
+constexpr std::uint32_t kOnlySite = 7;
+
+/// Mebibytes at each of 100 spans.
+using MemoryCourse = std::function<std::int64_t(std::int64_t span)>;
+
+/// A loop that began with the run and takes a second for each span, with one site that holds all that is alive.
+MemoryHistory history_of(
+    const MemoryCourse& live, const MemoryCourse& unusable = [](std::int64_t) { return 0; }) {
+  MemoryHistory history;
+  for (std::int64_t span = 0; span < 100; ++span) {
+    const std::int64_t bytes = live(span) * kMebibyte;
+    history.sites[kOnlySite].latest_bytes = bytes;
+    history.add({.seconds = static_cast<double>(span + 1),
+                 .least_live_bytes = bytes,
+                 .most_live_bytes = bytes + kMebibyte,
+                 .resident_bytes = bytes + unusable(span) * kMebibyte,
+                 .allocated_bytes = 100 * kMebibyte});
+  }
+  return history;
+}
+
+TEST(MemoryTrend, ASteadyRiseHasItsSizeItsTimeAndItsSite) {
+  const MemoryTrend trend = trend_of(history_of([](std::int64_t span) { return 50 + span; }), kTrendTolerance);
+  EXPECT_EQ(trend.live.value_or(Rise{}).bytes, 100 * kMebibyte);
+  EXPECT_DOUBLE_EQ(trend.live.value_or(Rise{}).seconds, 100);
+  EXPECT_EQ(trend.growing, (SiteBytes{{kOnlySite, 100 * kMebibyte}}));
+  EXPECT_FALSE(trend.fragmented);
+}
+
+TEST(MemoryTrend, FreeingEverythingAtTheEndHidesNoRise) {
+  EXPECT_TRUE(trend_of(history_of([](std::int64_t span) { return span < 99 ? span : 0; }), kTrendTolerance).live);
+}
+
+TEST(MemoryTrend, ARiseThatLevelsOffIsACache) {
+  const MemoryTrend trend =
+      trend_of(history_of([](std::int64_t span) { return std::min<std::int64_t>(span, 60); }), kTrendTolerance);
+  EXPECT_FALSE(trend.live);
+  EXPECT_EQ(total_of(trend.cached), 60 * kMebibyte);
+}
+
+TEST(MemoryTrend, OneStepIsNoRiseWhereverItFalls) {
+  for (std::int64_t at = 1; at < 100; ++at)
+    EXPECT_FALSE(trend_of(history_of([at](std::int64_t span) { return span < at ? 0 : 500; }), kTrendTolerance).live);
+}
+
+TEST(MemoryTrend, WhatEachEpochDropsIsNoRise) {
+  for (std::int64_t epoch = 2; epoch <= 50; ++epoch) {
+    const MemoryTrend trend =
+        trend_of(history_of([epoch](std::int64_t span) { return span % epoch; }), kTrendTolerance);
+    EXPECT_FALSE(trend.live) << epoch;
+  }
+}
+
+TEST(MemoryTrend, ResidentMemoryFarBeyondLiveMemoryIsFragmentation) {
+  const auto unusable = [](std::int64_t span) { return 3 * span; };
+  EXPECT_TRUE(trend_of(history_of([](std::int64_t) { return 20; }, unusable), kTrendTolerance).fragmented);
+  EXPECT_FALSE(trend_of(history_of([](std::int64_t) { return 2000; }, unusable), kTrendTolerance).fragmented);
+}
+
+TEST(MemoryTrend, ARunOfFewAllocationsOrOfEverNewWorkIsTooShort) {
+  MemoryHistory brief = history_of([](std::int64_t span) { return span; });
+  MemoryHistory ever_new = brief;
+  brief.span_progress = 1;
+  for (std::size_t i = 0; i < ever_new.spans.size(); ++i)
+    ever_new.spans[i].work_since = static_cast<double>(i * ever_new.span_progress);
+  EXPECT_FALSE(trend_of(brief, kTrendTolerance).long_enough);
+  EXPECT_FALSE(trend_of(ever_new, kTrendTolerance).long_enough);
+  EXPECT_FALSE(trend_of({}, kTrendTolerance).long_enough);
+}
+
+TEST(MemoryHistory, ItsSizeIsBoundedHoweverLongTheRun) {
+  MemoryHistory history;
+  for (std::int64_t span = 0; span < 100'000; ++span) {
+    history.sites[kOnlySite].latest_bytes = span;
+    history.add({.least_live_bytes = span});
+  }
+  EXPECT_LT(history.spans.size(), kMaxMemorySpans);
+  EXPECT_EQ(history.sites[kOnlySite].least_bytes.size(), history.spans.size());
+  EXPECT_EQ(history.spans.front().least_live_bytes, 0);
+}
+
+}  // namespace
+}  // namespace memprobe
