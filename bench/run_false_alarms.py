@@ -18,7 +18,7 @@ PROGRAMS = {
     "generation": "`distilbert/distilgpt2`, generating through transformers",
     "opinfo": "PyTorch's OpInfo samples in f32, bf16 and i64, and backwards in f32",
 }
-OPTIONS = [], ["--guard", "all", "--side", "random"], ["--unset"]
+OPTIONS: list[list[str]] = [[], ["--guard", "all", "--side", "random"], ["--unset"]]
 # docs/detection.md says how each was confirmed.
 CONFIRMED: set[tuple[str, str]] = set()
 

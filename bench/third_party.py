@@ -29,7 +29,7 @@ def detection() -> None:
     images = [torch.rand(3, 97, 131) for _ in range(2)]
     for name in "fasterrcnn_mobilenet_v3_large_320_fpn", "maskrcnn_resnet50_fpn", "retinanet_resnet50_fpn":
         model = models.get_model(name, weights_backbone=None, num_classes=3, min_size=97, max_size=131)
-        sum(model(images, [target, target]).values()).backward()
+        torch.stack(list(model(images, [target, target]).values())).sum().backward()
         model.eval()(images)
 
 
