@@ -228,8 +228,8 @@ void Arena::close_stepped_pages(Slot& slot) {
 
 std::uint64_t Arena::end_quarantine() {
   close_opened_pages();
-  for (std::size_t size_class = 0; size_class < quarantined_.size(); ++size_class) {
-    while (Slot* slot = quarantined_[size_class].pop()) recycle(*slot);
+  for (auto& queue : quarantined_) {
+    while (Slot* slot = queue.pop()) recycle(*slot);
   }
   const std::uint64_t reused = reused_slots_;
   reused_slots_ = 0;

@@ -39,11 +39,11 @@ std::string with_overload(const std::string& name, const std::string& torch_cpu)
 }  // namespace
 
 std::string OperatorNames::running_in(const Stack& stack, const std::string& torch_cpu) {
-  constexpr std::string_view kPrefix = "at::_ops::";
+  constexpr std::string_view kScope = "at::_ops::";
   for (const Frame& frame : stack) {
-    if (!frame.function.starts_with(kPrefix)) continue;
+    if (!frame.function.starts_with(kScope)) continue;
     const std::string name =
-        frame.function.substr(kPrefix.size(), frame.function.find("::", kPrefix.size()) - kPrefix.size());
+        frame.function.substr(kScope.size(), frame.function.find("::", kScope.size()) - kScope.size());
     std::string& known = by_struct_[name];
     if (known.empty()) known = "aten::" + with_overload(name, torch_cpu);
     return known;

@@ -112,7 +112,7 @@ std::string describe_holder(const Holder& holder) {
     case Held::blocks:
     case Held::mappings: break;
   }
-  const std::string what = holder.held == Held::mappings ? "mappings" : "blocks";
+  std::string what = holder.held == Held::mappings ? "mappings" : "blocks";
   for (const Frame& frame : holder.site.stack) {
     const auto in = [&](std::string_view prefix) { return frame.function.starts_with(prefix); };
     if (in("dnnl") || in("ideep::") || in("mkldnn_") || frame.module.starts_with("libdnnl")) return "oneDNN's " + what;

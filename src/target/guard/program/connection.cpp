@@ -30,7 +30,10 @@ void Connection::send(const void* bytes, std::size_t size) {
   }
 }
 
-bool Connection::finish() { return whole_ && shutdown(socket_, SHUT_WR) == 0; }
+bool Connection::finish() {
+  whole_ = whole_ && shutdown(socket_, SHUT_WR) == 0;
+  return whole_;
+}
 
 bool Connection::finish_and_wait() {
   char answer = 0;

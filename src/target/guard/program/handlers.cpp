@@ -39,6 +39,10 @@ int real_sigaction(int number, const struct sigaction* action, struct sigaction*
   return next_function(next, "sigaction")(number, action, earlier);
 }
 
+struct sigaction& program_action(int number) {
+  return program_actions[static_cast<std::size_t>(number)];
+}
+
 bool is_ours(int number) {
   return handlers_installed && std::find(kFatalSignals.begin(), kFatalSignals.end(), number) != kFatalSignals.end();
 }
@@ -77,15 +81,15 @@ void die(int number) {
 
 void call_program_handler(FaultRecord& record, siginfo_t* details, void* context) {
   const int number = record.signal;
-  const struct sigaction action = program_actions[number];
-  if ((static_cast<unsigned>(action.sa_flags) & SA_RESETHAND) != 0) program_actions[number] = {};
+  const struct sigaction action = program_action(number);
+  if ((static_cast<unsigned>(action.sa_flags) & SA_RESETHAND) != 0) program_action(number) = {};
   // A handler may never return, so a bad access is reported first. Programs raise the other signals on purpose, to try
   // an instruction for example.
   const bool is_bad_access = (number == SIGSEGV || number == SIGBUS) && details->si_code > 0;
   if ((is_bad_access && !program_recovers) || number == SIGABRT || record.kind != FaultKind::signal)
     report_crash(record);
   (action.sa_flags & SA_SIGINFO) != 0 ? action.sa_sigaction(number, details, context) : action.sa_handler(number);
-  if (!has_handler(program_actions[number]) || record.kind != FaultKind::signal) return;
+  if (!has_handler(program_action(number)) || record.kind != FaultKind::signal) return;
   if (std::exchange(crash.reported, false)) retract_crash();
   if (!is_bad_access) return;
   program_recovers = true;
@@ -116,8 +120,8 @@ void handle(int number, siginfo_t* details, ucontext_t* context) {
     return record.last ? die(number) : void();
   }
   if (number == SIGSEGV && details->si_code == SI_KERNEL) recognise_placement_trap(*context, record);
-  if (has_handler(program_actions[number])) return call_program_handler(record, details, context);
-  if (program_actions[number].sa_handler == SIG_IGN && details->si_code <= 0 && number != SIGABRT) return;
+  if (has_handler(program_action(number))) return call_program_handler(record, details, context);
+  if (program_action(number).sa_handler == SIG_IGN && details->si_code <= 0 && number != SIGABRT) return;
   report_crash(record);
   die(number);
 }
@@ -142,7 +146,7 @@ void install_handlers() {
   struct sigaction action {};
   action.sa_sigaction = on_fatal_signal;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER | SA_RESTART;
-  for (const int number : kFatalSignals) real_sigaction(number, &action, &program_actions[number]);
+  for (const int number : kFatalSignals) real_sigaction(number, &action, &program_action(number));
   handlers_installed = true;
 }
 
@@ -150,10 +154,10 @@ void install_handlers() {
 
 extern "C" int sigaction(int number, const struct sigaction* action, struct sigaction* earlier) noexcept {
   if (!is_ours(number)) return real_sigaction(number, action, earlier);
-  const struct sigaction before = program_actions[number];
+  const struct sigaction before = program_action(number);
   // A child of vfork shares this memory, and resets its handlers before exec.
   if (action != nullptr && getpid() != own_pid) return real_sigaction(number, action, earlier);
-  if (action != nullptr) program_actions[number] = *action;
+  if (action != nullptr) program_action(number) = *action;
   if (earlier != nullptr) *earlier = before;
   return 0;
 }
