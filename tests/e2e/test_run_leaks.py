@@ -14,6 +14,7 @@ LEAKS = [
     ("graph", "graph", ".detach()", None),
     ("freed_at_the_end", "tensors", "tensors grew", 8 * MIB),
     ("after_loading", "tensors", "tensors grew", 8 * MIB),
+    ("after_compiling", "tensors", "tensors grew", 8 * MIB),
     ("before_evaluating", "before_evaluating", "tensors grew", 4.5 * MIB),
     ("each_epoch", "each_epoch", "tensors grew", 10 * MIB),
     ("python_objects", "python_objects", "Python objects grew", None),
@@ -93,6 +94,12 @@ def test_growth_that_levels_off_is_a_cache(play, scene, mebibytes):
     assert one["metrics"]["cached_bytes"] == pytest.approx(mebibytes * MIB, rel=0.2)
 
 
+def test_a_cache_of_onednn_that_is_still_filling_is_named_with_settings_that_end_it(play):
+    message = play("new_shapes")["findings"][0]["message"]
+    settings = dict(word.rstrip(",").split("=") for word in message.split() if "=" in word)
+    assert (len(settings), outcome(play("new_shapes", env=settings))) == (2, "pass")
+
+
 def test_fragmentation_outranks_a_small_leak_and_its_remedies_work(play):
     one = play("fragments", "--tolerance 0")
     assert [finding["kind"] for finding in one["findings"][:2]] == ["fragmentation", "leak"]
@@ -108,7 +115,7 @@ def test_fragmentation_outranks_a_small_leak_and_its_remedies_work(play):
         assert (outcome(cured), cured["metrics"]["rss_growth_bytes"] < 32 * MIB) == ("pass", True)
 
 
-@pytest.mark.parametrize("scene", ["only_imports", "only_loads", "one_step"])
+@pytest.mark.parametrize("scene", ["only_imports", "only_loads", "one_step", "one_scripted_step"])
 def test_start_up_alone_is_too_short_to_tell(play, scene):
     one = play(scene)
     assert (one["status"], one["obstacle"]) == ("error", "too-short")

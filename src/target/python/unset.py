@@ -13,6 +13,7 @@ import threading
 from typing import Any, Callable, Iterator
 
 import torch
+from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map
 
@@ -213,7 +214,7 @@ def prove() -> bool:
 
 def checked_tolist(tensor: torch.Tensor, tolist: Any = torch.Tensor.tolist) -> Any:
     """This one way to read a tensor calls no operator."""
-    with torch._C._DisableTorchDispatch():
+    with no_dispatch():
         where = unset_elements(tensor)
         if where is not None:
             report(tensor, where, "")

@@ -18,6 +18,11 @@ const Frame* allocating_frame(const Stack& stack) {
   return frame == stack.end() ? nullptr : &*frame;
 }
 
+bool is_onednn_frame(const Frame& frame) {
+  const auto in = [&](std::string_view prefix) { return frame.function.starts_with(prefix); };
+  return in("dnnl") || in("ideep::") || in("mkldnn_") || frame.module.starts_with("libdnnl");
+}
+
 Held held_by(const SiteShare& site) {
   if (site.kind == BlockKind::tensor) return Held::tensors;
   const Frame* frame = allocating_frame(site.stack);
@@ -114,13 +119,27 @@ std::string describe_holder(const Holder& holder) {
   }
   std::string what = holder.held == Held::mappings ? "mappings" : "blocks";
   for (const Frame& frame : holder.site.stack) {
-    const auto in = [&](std::string_view prefix) { return frame.function.starts_with(prefix); };
-    if (in("dnnl") || in("ideep::") || in("mkldnn_") || frame.module.starts_with("libdnnl")) return "oneDNN's " + what;
-    if (in("mkl_") || frame.module.starts_with("libmkl")) return "MKL's " + what;
+    if (is_onednn_frame(frame)) return "oneDNN's " + what;
+    if (frame.function.starts_with("mkl_") || frame.module.starts_with("libmkl")) return "MKL's " + what;
   }
   const Frame* frame = allocating_frame(holder.site.stack);
   if (frame == nullptr) return what;
   return frame->function.starts_with("0x") ? what + " of " + frame->module : what + " of " + frame->function;
+}
+
+std::string advice_for(const Holder& holder) {
+  switch (holder.held) {
+    case Held::graph:
+      return "a tensor that requires grad outlives its step, most likely the result of this line, and keeps that "
+             "step's graph. Keep its .detach() or .item() instead";
+    case Held::tensors: return "something keeps a reference to each, such as a list, a dict or a view";
+    case Held::python_objects: return "a list or dict may gain entries with each step";
+    default: break;
+  }
+  return std::ranges::any_of(holder.site.stack, is_onednn_frame)
+             ? "oneDNN caches a kernel for each new shape, up to 1,024 of them. Run for longer, or set "
+               "ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1, to see whether that cache was still filling"
+             : "";
 }
 
 std::string buffer_name(const Holder& holder) {

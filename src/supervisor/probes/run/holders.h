@@ -23,6 +23,9 @@ std::vector<Holder> holders_among(const std::vector<SiteShare>& sites);
 /// "tensors", "oneDNN's blocks".
 std::string describe_holder(const Holder& holder);
 
+/// The likely cause, where a known pattern fits; else nothing.
+std::string advice_for(const Holder& holder);
+
 /// For `--ignore`.
 std::string buffer_name(const Holder& holder);
 

@@ -43,17 +43,6 @@ Finding finding_at(FindingKind kind, const Holder& holder, const ProcessMemory& 
           .program = ProgramPlace{.python_stack = holder.site.python_stack, .pid = process.pid, .rank = process.rank}};
 }
 
-std::string advice_for(const Holder& holder) {
-  switch (holder.held) {
-    case Held::graph:
-      return "a tensor that requires grad outlives its step, most likely the result of this line, and keeps that "
-             "step's graph. Keep its .detach() or .item() instead";
-    case Held::tensors: return "something keeps a reference to each, such as a list, a dict or a view";
-    case Held::python_objects: return "a list or dict may gain entries with each step";
-    default: return "";
-  }
-}
-
 std::vector<Finding> leak_findings(const ProcessMemory& process, const Rise& rise) {
   std::vector<Holder> holders = holders_among(process.growing);
   if (holders.empty()) holders.push_back({.share = 1});

@@ -6,16 +6,12 @@
 namespace memprobe::guard {
 namespace {
 
-constexpr std::array<std::string_view, 10> kLoaders{" in __init__\n",
-                                                    " in from_pretrained\n",
-                                                    " in load_state_dict\n",
-                                                    "/torch/serialization.py",
-                                                    "/torch/jit/_recursive.py",
-                                                    "/torch/jit/_serialization.py",
-                                                    "/torch/_dynamo/convert_frame.py",
-                                                    "/torch/_inductor/compile_fx.py",
-                                                    "/torch/_inductor/codecache.py",
-                                                    "/safetensors/"};
+constexpr std::array<std::string_view, 7> kLoaders{
+    " in __init__\n",           " in from_pretrained\n",        " in load_state_dict\n", "/torch/serialization.py",
+    "/torch/jit/_recursive.py", "/torch/jit/_serialization.py", "/safetensors/"};
+
+constexpr std::array<std::string_view, 3> kCompilers{"/torch/_dynamo/convert_frame.py",
+                                                     "/torch/_inductor/compile_fx.py", "/torch/_inductor/codecache.py"};
 
 constexpr std::array<std::string_view, 2> kExitHandlers{" in _exitfunc\n", " in _exit_function\n"};
 
@@ -40,6 +36,7 @@ Activity activity_in(std::string_view python_stack) {
   if (imported.size() != own.size() && !ends_in_users_module(imported)) return Activity::once;
   const auto runs = [&](std::string_view code) { return has(own, code); };
   if (std::ranges::any_of(kExitHandlers, runs)) return Activity::once;
+  if (std::ranges::any_of(kCompilers, runs)) return Activity::compiling;
   return std::ranges::any_of(kLoaders, runs) ? Activity::loading : Activity::working;
 }
 

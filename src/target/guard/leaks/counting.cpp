@@ -17,6 +17,8 @@ namespace {
 constexpr std::size_t kSamplesPerHalving = 16'384;
 /// In start-up code, a thread looks at its stack ever more rarely, down to once in this many allocations.
 constexpr std::uint64_t kLongestPause = 1024;
+/// Within one long call from Python, such as TorchScript's first, only the native stack tells whether work repeats.
+constexpr std::uint64_t kTicksOfLongCall = 4;
 constexpr unsigned kSampleFilterBits = 18;
 
 struct Sample {
@@ -29,6 +31,8 @@ struct ThreadProgress {
   std::int64_t until_tick;
   std::uint64_t pause;
   Activity activity;
+  std::uint64_t python_work;    ///< at the last tick
+  std::uint64_t ticks_in_call;  ///< since that changed
 };
 
 constinit std::atomic<bool> history_began = false;
@@ -52,12 +56,13 @@ void tick() {
   const Setting keep_errno(errno, errno);
   const Setting busy(in_allocator, true);
   const bool has_stack = is_python_thread();
-  const std::uint64_t native_work = has_stack ? 0 : address_of(&current_site(nullptr));
+  ThreadProgress& own = own_progress;
+  const bool is_native = !has_stack || (own.pause == 0 && own.ticks_in_call >= kTicksOfLongCall);
+  const std::uint64_t native_work = is_native ? address_of(&current_site(nullptr)) : 0;
   const Lock lock(history_mutex());
   static FixedText<32'768> text;
   text[0] = 0;
   if (has_stack) dump_python_stacks(Threads::current, text);
-  ThreadProgress& own = own_progress;
   own.activity = python_has_ended() ? Activity::once : activity_in(text.data());
   if (own.activity != Activity::working) {
     own.pause = std::clamp<std::uint64_t>(2 * own.pause, kProgressPerTensor, kLongestPause);
@@ -65,7 +70,9 @@ void tick() {
     return;
   }
   own.pause = 0;
-  const std::uint64_t work = hash_text(native_work, text.data());
+  const std::uint64_t python_work = hash_text(0, text.data());
+  own.ticks_in_call = std::exchange(own.python_work, python_work) == python_work ? own.ticks_in_call + 1 : 0;
+  const std::uint64_t work = mix(python_work, !has_stack || own.ticks_in_call > kTicksOfLongCall ? native_work : 0);
   while (own.until_tick <= 0) {
     add_progress(work);
     own.until_tick += static_cast<std::int64_t>(random_below(2 * progress_per_tick()) + 1);
@@ -109,6 +116,8 @@ bool count_progress(bool tensor) {
   if (own.until_tick <= 0) tick();
   return own.activity != Activity::once;
 }
+
+Holder* current_holder(BlockKind kind) { return find_holder(kind, own_progress.activity == Activity::compiling); }
 
 void count_allocated(void* block) {
   const bool tensor = !in_allocator && std::exchange(making_tensor, false);

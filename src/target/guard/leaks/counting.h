@@ -17,6 +17,8 @@ void count_freed(void* block);
 
 /// Counts an allocation as progress, and says whether it may be given a site.
 bool count_progress(bool tensor);
+/// The site of that allocation, or null.
+Holder* current_holder(BlockKind kind);
 
 /// Takes a block from the source and gives it back. Returns what went uncounted, or null.
 const char* prove_counting(const BlockSource& source, BlockKind kind);

@@ -20,6 +20,9 @@ namespace {
 
 constexpr std::uint64_t kTicksPerSpan = 8;
 constexpr std::size_t kMaxHolders = 65'536;
+constexpr std::size_t kMaxCompilerHolders = 2048;
+constexpr std::size_t kBlockKinds = 3;
+constexpr RawStack kNoStack{};
 
 struct Clock {
   std::uint64_t progress;
@@ -36,6 +39,7 @@ constinit std::atomic<std::int64_t> least_live_bytes = 0;
 constinit std::atomic<std::int64_t> most_live_bytes = 0;
 constinit std::atomic<std::uint64_t> span_progress = kFirstSpanProgress;
 constinit std::atomic<std::uint64_t> libraries_loaded = 0;
+constinit std::atomic<std::size_t> compiler_holders = 0;
 
 constinit Clock history_clock{};
 constinit std::int64_t allocated_bytes = 0;
@@ -45,6 +49,16 @@ constinit AddressTable<Holder*> holders_by_hash;
 constinit std::array<Holder, kMaxHolders> all_holders{};
 
 std::span<Holder> holders() { return {all_holders.data(), holders_by_hash.size()}; }
+
+std::uint64_t hash_of(const Holder& holder) {
+  return mix(mix(address_of(holder.stack), holder.python_stack), static_cast<std::uint64_t>(holder.kind)) | 1U;
+}
+
+Holder* intern_holder(const Holder& wanted) {
+  if (Holder* const* known = holders_by_hash.find(hash_of(wanted))) return *known;
+  Holder& holder = all_holders[holders_by_hash.size()] = wanted;
+  return holders_by_hash.insert(hash_of(wanted), &holder) ? &holder : nullptr;
+}
 
 std::uint64_t count_library_loads() {
   std::uint64_t loads = 0;
@@ -133,21 +147,18 @@ void change_live_bytes(std::int64_t bytes) {
   if (now > most_live_bytes.load(kRelaxed)) most_live_bytes.store(now, kRelaxed);
 }
 
-Holder* current_holder(BlockKind kind) {
-  const Site& site = current_site(nullptr);
-  const std::uint32_t python_stack = python_stack_now();
-  const std::uint64_t hash = mix(mix(address_of(&site), python_stack), static_cast<std::uint64_t>(kind)) | 1U;
+Holder* find_holder(BlockKind kind, bool compiling) {
+  const bool wants_stacks = !compiling || compiler_holders < kMaxCompilerHolders;
+  const Holder wanted{wants_stacks ? &current_site(nullptr).stack : &kNoStack, wants_stacks ? python_stack_now() : 0,
+                      kind};
   {
     const Lock lock(history_lock);
-    if (Holder* const* known = holders_by_hash.find(hash)) return *known;
+    if (Holder* const* known = holders_by_hash.find(hash_of(wanted))) return *known;
   }
   libraries_loaded = count_library_loads();  // it takes the loader's lock, and so runs outside ours
   const Lock lock(history_lock);
-  if (Holder* const* known = holders_by_hash.find(hash)) return *known;
-  if (holders_by_hash.size() == kMaxHolders) return nullptr;
-  Holder& holder = all_holders[holders_by_hash.size()];
-  holder = {&site.stack, python_stack, kind};
-  return holders_by_hash.insert(hash, &holder) ? &holder : nullptr;
+  compiler_holders += compiling ? 1 : 0;
+  return intern_holder(holders_by_hash.size() < kMaxHolders - kBlockKinds ? wanted : Holder{&kNoStack, 0, kind});
 }
 
 pthread_mutex_t& history_mutex() { return history_lock; }

@@ -24,8 +24,9 @@ struct Holder {
 /// Needs no lock.
 void change_live_bytes(std::int64_t bytes);
 
-/// Finds the site of the call that this thread is making. It takes the lock itself. Null when there is no room.
-Holder* current_holder(BlockKind kind);
+/// Finds the site of the call that this thread is making. It takes the lock itself. Calls that there is no room for
+/// share one without stacks, and a compiler gets little room, so that enough is left for the program's own work.
+Holder* find_holder(BlockKind kind, bool compiling);
 
 pthread_mutex_t& history_mutex();
 

@@ -15,7 +15,7 @@ constexpr std::int64_t kSavedNanoseconds = 20'000'000;
 
 pthread_mutex_t stacks_mutex = PTHREAD_MUTEX_INITIALIZER;
 constinit AddressTable<std::uint32_t> keys_by_hash;
-constinit std::array<char, std::size_t{8} << 20U> texts{};  ///< a key is an offset into this
+constinit std::array<char, std::size_t{32} << 20U> texts{};  ///< a key is an offset into this
 constinit std::size_t texts_end = 1;
 /// The time from which stacks may be read again.
 constinit std::array<std::atomic<std::int64_t>, 2> next_turn{};
