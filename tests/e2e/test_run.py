@@ -190,6 +190,19 @@ def test_the_example_gives_the_finding_that_the_help_and_the_docs_show(python):
         assert len(shown) >= 3 and all(line in said for line in shown), said
 
 
+@pytest.mark.parametrize(
+    "mode, kind, code",
+    [
+        ("", "out-of-bounds-read", "x = torch.ones(4); ctypes.string_at(x.data_ptr(), 16 + planted)"),
+        ("--unset", "uninitialized", "(torch.empty if planted else torch.ones)(4).tolist()"),
+        ("--leaks", "leak", "kept = [torch.ones(2048 * planted + 1) for _ in range(1000)]"),
+    ],
+)
+def test_each_mode_finds_its_fault_with_this_release(python, mode, kind, code):
+    scripts = (f"import ctypes, torch; planted = {planted}; {code}" for planted in (1, 0))
+    assert [outcome(result(f"run {mode} --", python, "-c", script)) for script in scripts] == [kind, "pass"]
+
+
 def test_under_torchrun_a_finding_names_its_rank(python, tmp_path):
     script = tmp_path / "job.py"
     script.write_text(

@@ -125,6 +125,10 @@ def test_protection_does_not_fade_in_a_long_run_or_in_a_crowd(play):
     assert "had canaries only" in one["notes"][0]
 
 
+def test_a_library_with_thousands_of_tables_leaves_guard_pages_for_others(play):
+    assert outcome(play("planted many_tables shrunk_array")) == "out-of-bounds-read"
+
+
 def test_a_fault_that_the_program_mends_is_no_finding(play):
     assert play("clean recovering_handler")["status"] == "pass"
 

@@ -21,8 +21,8 @@ bool earns_guard_pages(const Allocation& allocation, const Site& site) {
   const std::size_t spare = program_heap.spare_slots();
   if (allocation.tensor || allocation.size_bytes > GuardedHeap::kSmallBytes) return site.live_blocks < spare;
   if (site.live_blocks >= spare / kSharesForBlocks) return false;
-  // A library that sets itself up has thousands of sites, none of which frees anything.
-  return site.has_freed || site.library_blocks == nullptr || *site.library_blocks < spare / kSharesForLibrary;
+  // A library that sets itself up has thousands of sites, few of which free anything.
+  return site.library_blocks == nullptr || *site.library_blocks < (site.has_freed ? spare : spare / kSharesForLibrary);
 }
 
 /// The arena would grant any size, where the system refuses one that it could never back.
@@ -56,7 +56,7 @@ void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
   if (proving) return program_heap.allocate(allocation, nullptr);
   allocation.placement = next_placement();
   Trace& trace = allocation.trace;
-  trace.site = &current_site(library != nullptr ? &library->live_blocks : nullptr);
+  trace.site = &current_site(library);
   allocation.canary_only = !earns_guard_pages(allocation, *trace.site);
   if (!allocation.canary_only) {
     trace.python_stack = remember_python_stack(allocation.tensor);

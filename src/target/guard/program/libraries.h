@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "target/guard/platform.h"
+
 namespace memprobe::guard {
 
 enum class Owner : std::uint8_t {
@@ -22,6 +24,8 @@ struct LibraryInfo {
   bool is_loader;
   bool is_memprobe;
   std::atomic<std::size_t> live_blocks;
+  std::size_t site_count;  ///< `sites_mutex` guards it
+  Site other_sites;        ///< stands for those that it has no room for
 };
 
 /// The library that holds the address. Code that lies in none, such as a JIT's, is one more extension. Thread-safe.

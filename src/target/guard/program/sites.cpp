@@ -10,7 +10,8 @@
 namespace memprobe::guard {
 namespace {
 
-constexpr std::size_t kMaxSites = 32'768;
+constexpr std::size_t kMaxSites = 65'536;
+constexpr std::size_t kMaxSitesOfLibrary = kMaxSites / 2;
 constexpr std::size_t kShortcutSets = 512;
 constexpr std::size_t kShortcutsPerSet = 16;
 constexpr std::size_t kMaxFrames = std::tuple_size_v<decltype(RawStack::frames)>;
@@ -76,21 +77,26 @@ _Unwind_Reason_Code take_frame(_Unwind_Context* context, void* argument) {
   return walk.stack.depth < kMaxFrames ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-Site* intern(const RawStack& stack, std::atomic<std::size_t>* library_blocks, std::uint32_t python_stack = 0) {
+Site* intern(const RawStack& stack, LibraryInfo* library, std::uint32_t python_stack = 0) {
   std::uint64_t hash = python_stack;
   for (const std::uint64_t address : stack.frames) hash = mix(hash, address);
   hash |= 1U;
   if (Site* const* known = sites_by_hash.find(hash)) return *known;
+  if (library != nullptr && (library->site_count == kMaxSitesOfLibrary || sites_by_hash.size() == kMaxSites))
+    return &library->other_sites;
   if (sites_by_hash.size() == kMaxSites) return nullptr;
   Site& site = sites[sites_by_hash.size()];
   site.stack = stack;
-  site.library_blocks = library_blocks;
+  if (library != nullptr) {
+    site.library_blocks = &library->live_blocks;
+    ++library->site_count;
+  }
   return sites_by_hash.insert(hash, &site) ? &site : nullptr;
 }
 
 }  // namespace
 
-[[gnu::noinline]] Site& current_site(std::atomic<std::size_t>* library_blocks) {
+[[gnu::noinline]] Site& current_site(LibraryInfo* library) {
   const std::uintptr_t frame = address_of(__builtin_frame_address(0));
   ShortcutSet& set = shortcut_sets[mix(0, frame) % kShortcutSets];
   {
@@ -103,15 +109,16 @@ Site* intern(const RawStack& stack, std::atomic<std::size_t>* library_blocks, st
   _Unwind_Backtrace(take_frame, &walk);  // it takes the loader's lock, and so runs outside ours
   const Lock lock(table_mutex);
   walk.shortcut.frame = frame;
-  walk.shortcut.site = intern(walk.stack, library_blocks);
+  walk.shortcut.site = intern(walk.stack, library);
   if (walk.shortcut.site == nullptr) return unknown_site;
-  if (walk.has_shortcut) set.shortcuts[set.added++ % kShortcutsPerSet] = walk.shortcut;
+  if (walk.has_shortcut && walk.shortcut.site->stack.depth != 0)
+    set.shortcuts[set.added++ % kShortcutsPerSet] = walk.shortcut;
   return *walk.shortcut.site;
 }
 
 Site& site_from_python(const Site& site, std::uint32_t python_stack) {
   const Lock lock(table_mutex);
-  Site* own = intern(site.stack, site.library_blocks, python_stack);
+  Site* own = intern(site.stack, nullptr, python_stack);
   return own != nullptr ? *own : unknown_site;
 }
 

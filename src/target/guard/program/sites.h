@@ -1,12 +1,11 @@
 #pragma once
 
-#include "target/guard/platform.h"
+#include "target/guard/program/libraries.h"
 
 namespace memprobe::guard {
 
-/// The site for this thread's native stack. A new one counts its blocks in `library_blocks` too, unless that is null.
-/// Thread-safe.
-Site& current_site(std::atomic<std::size_t>* library_blocks);
+/// The site for this thread's native stack. A new one belongs to `library`, unless that is null. Thread-safe.
+Site& current_site(LibraryInfo* library);
 
 /// A site of its own for the calls that come to `site` from one Python stack.
 Site& site_from_python(const Site& site, std::uint32_t python_stack);
