@@ -47,7 +47,9 @@ std::string status_of(const Comparison& comparison) {
   return code == 0 ? "pass" : (code == 1 ? "fail" : "error");
 }
 
-std::string last_line(const Comparison& comparison, std::size_t hosts) {
+std::string last_line(const Comparison& comparison) {
+  std::size_t hosts = 0;
+  for (const HostGroup& group : comparison.groups) hosts += group.hosts.size();
   Words parts;
   const bool whole = comparison.problems.empty() && comparison.missing_host_count == 0;
   if (comparison.nothing_checked) {
@@ -80,10 +82,8 @@ std::string last_line(const Comparison& comparison, std::size_t hosts) {
 
 std::string format_comparison_text(const Comparison& comparison) {
   std::string text;
-  std::size_t hosts = 0;
   for (const HostGroup& group : comparison.groups) {
-    const bool usual = hosts == 0;
-    hosts += group.hosts.size();
+    const bool usual = &group == comparison.groups.data();
     text += fmt::format("{}  {}  {}\n", usual ? "most" : "ODD", counted(group.hosts.size(), "host"),
                         printable(first_few(group.hosts, usual ? 5 : 50)));
     text += fmt::format("  {}, of which {} failed or could not be checked\n", counted(group.results, "result"),
@@ -101,17 +101,15 @@ std::string format_comparison_text(const Comparison& comparison) {
   for (const std::string& remark : comparison.remarks) notices += "note  " + printable(remark) + "\n";
   for (const std::string& problem : comparison.problems) notices += "ERROR  " + printable(problem) + "\n";
   for (const std::string& host : comparison.missing_hosts) notices += "ERROR  " + printable(host) + " did not report\n";
-  return text + notices + (notices.empty() ? "" : "\n") + printable(last_line(comparison, hosts)) + "\n";
+  return text + notices + (notices.empty() ? "" : "\n") + printable(last_line(comparison)) + "\n";
 }
 
 std::string format_comparison_html(const Comparison& comparison) {
-  std::size_t hosts = 0;
-  for (const HostGroup& group : comparison.groups) hosts += group.hosts.size();
   const std::string title = "memprobe compare: " + status_of(comparison);
   const HtmlPage page(title);
   const pugi::xml_node body = page.body();
   add_element(body, "h1", title, status_of(comparison));
-  add_element(body, "p", last_line(comparison, hosts));
+  add_element(body, "p", last_line(comparison));
   for (const HostGroup& group : comparison.groups) {
     const bool usual = &group == comparison.groups.data();
     add_element(body, "h2", (usual ? "Most: " : "Odd: ") + counted(group.hosts.size(), "host"), usual ? "" : "fail");

@@ -226,9 +226,9 @@ class TrendFinder {
   }
 
   void look_for_doubling(Stretch run, MemoryTrend& trend) const {
+    const std::int64_t in_all = least_in(live_, run.window(3).window(3)) - least_in(live_, run.window(1));
     for (const auto& [id, site] : history_.sites) {
       const std::int64_t bytes = doubling_rise(site.least_bytes, run);
-      const std::int64_t in_all = least_in(live_, run.window(3).window(3)) - least_in(live_, run.window(1));
       if (bytes < std::max(kWellSampledBytes, trend.live.value_or(Rise{}).bytes) || 4 * in_all < bytes ||
           was_loading(run, bytes))
         continue;

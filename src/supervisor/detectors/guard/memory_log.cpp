@@ -6,6 +6,7 @@
 
 #include "supervisor/detectors/guard/program_listener.h"
 #include "supervisor/detectors/guard/program_stacks.h"
+#include "supervisor/process/process_watch.h"
 
 namespace memprobe {
 namespace {
@@ -89,8 +90,7 @@ std::vector<SiteShare> MemoryLog::named(const SiteBytes& shares, const Running& 
     const SiteHistory& site = process.history.sites.at(id);
     const auto [python, is_new] = python_stacks.try_emplace(site.python_stack);
     if (is_new) python->second = python_stack_of(site.python_stack, {}, process.folder);
-    const std::span frames(site.stack.frames);
-    Stack stack = symbolizer_.name(frames.first(std::min<std::size_t>(site.stack.depth, frames.size())), process.map);
+    Stack stack = named_fault({.stack = site.stack}, process.map, symbolizer_).stack;
     cut_at_interpreter(stack);
     sites.push_back({bytes, site.kind, std::move(stack), python->second});
   }

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <ctime>
 #include <span>
 #include <utility>
 
@@ -84,9 +83,7 @@ std::int64_t own_resident_bytes() {
 }
 
 MemorySpan span_so_far() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return {.seconds = static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) / 1e9,
+  return {.seconds = static_cast<double>(now_nanoseconds()) / 1e9,
           .least_live_bytes = least_live_bytes,
           .most_live_bytes = most_live_bytes,
           .resident_bytes = own_resident_bytes(),

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <ctime>
 #include <string_view>
 
 #include "memprobe/program.h"
@@ -63,6 +64,12 @@ template <std::size_t kBytes>
 void set_text(FixedText<kBytes>& text, const char* value) {
   text[0] = 0;
   if (value != nullptr) append_text(text, value);
+}
+
+inline std::int64_t now_nanoseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
 constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {

@@ -1,7 +1,6 @@
 #include "target/guard/program/python_stacks.h"
 
 #include <cstring>
-#include <ctime>
 
 #include "target/guard/address_table.h"
 #include "target/guard/program/process.h"
@@ -19,12 +18,6 @@ constinit std::array<char, std::size_t{32} << 20U> texts{};  ///< a key is an of
 constinit std::size_t texts_end = 1;
 /// The time from which stacks may be read again.
 constinit std::array<std::atomic<std::int64_t>, 2> next_turn{};
-
-std::int64_t now_nanoseconds() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
-}
 
 std::uint32_t read_stack() {
   static PythonStackText text;
