@@ -149,6 +149,20 @@ def test_unset_finds_what_is_computed_from_unwritten_memory_and_not_what_is_only
     assert play(" ".join(["clean", *UNSET, "backward", "custom_op", "forked_worker"]), "--unset")["status"] == "pass"
 
 
+def test_a_thread_has_left_the_unset_check_when_it_is_joined(python):
+    """Otherwise the program can abort as it exits."""
+    script = (
+        "import threading, weakref, torch\n"
+        "from torch.utils._python_dispatch import _get_current_dispatch_mode as mode\n"
+        "dropped = []\n"
+        "def work(): weakref.finalize(mode(), dropped.append, 1)\n"
+        "for count in range(1, 200):\n"
+        "    thread = threading.Thread(target=work); thread.start(); thread.join()\n"
+        "    assert len(dropped) == count\n"
+    )
+    assert result("run --unset --", python, "-c", script)["status"] == "pass"
+
+
 def test_under_pytest_each_cause_names_its_tests(python, with_extension, tmp_path):
     (tmp_path / "test_kernels.py").write_text(
         "import extension, pytest, torch\n"

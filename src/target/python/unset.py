@@ -222,9 +222,25 @@ def checked_tolist(tensor: torch.Tensor, tolist: Any = torch.Tensor.tolist) -> A
     return tolist(tensor)
 
 
+class ThreadMode:
+    """Leaves the mode when Python ends the thread. LibTorch would drop it only after `join` has returned, and aborts
+    if the interpreter is shutting down by then."""
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+        self.mode = UnsetMode().__enter__()
+
+    def __del__(self, current_thread: Callable[[], int] = threading.get_ident) -> None:
+        if current_thread() == self.thread:
+            self.mode.__exit__(None, None, None)
+
+
+this_thread = threading.local()
+
+
 def watch_new_thread(*_: Any) -> None:
     sys.setprofile(None)
-    UnsetMode().__enter__()
+    this_thread.mode = ThreadMode()
 
 
 if prove():
