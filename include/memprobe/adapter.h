@@ -42,6 +42,7 @@ struct DenseTensor {
   double scale;
   std::int64_t zero_point;
   int device;
+  std::size_t shift_bytes;  ///< of the storage, from the start of its block
 };
 
 /// A dense piece of a value: a tensor, the indices or values of a sparse one, or a number.
@@ -70,8 +71,8 @@ struct Api {
 
   void (*list_operators)(void (*visit)(void* context, const char* name), void* context);
   const Operator* (*find_operator)(const char* name);
-  /// A hash of the kernels that are registered for the operator. It changes when a library adds one.
-  std::uint64_t (*kernel_digest)(const char* name);
+  /// The dispatcher's account of the operator, with a line `KEY: ...` for each kernel. It is valid until the next call.
+  const char* (*kernels_of)(const char* name);
   /// Returns the schema as text.
   const char* (*describe)(const Operator*, void (*visit)(void* context, const Parameter&), void* context);
 
@@ -92,6 +93,12 @@ struct Api {
   /// Takes one value for each argument, null for its default, and returns the list of results. `running` is told
   /// when the operator starts and when it has returned or thrown.
   Value* (*call)(const Operator*, Value* const* arguments, void (*running)(bool));
+  /// Marks the dense floating tensors of an argument.
+  bool (*require_gradients)(Value* argument);
+  /// The list of the dense tensors among the results that a gradient can flow from.
+  Value* (*differentiable)(const Value* results);
+  /// Returns a value of the same form as `inputs`, with a gradient for each marked tensor that has one.
+  Value* (*backward)(const Value* outputs, const Value* output_gradients, const Value* inputs, void (*running)(bool));
   bool (*inspect)(const Value*, void (*visit)(void* context, const Part&), void* context);
 
   /// The totals of the CUDA caching allocator; zeros when it does not report them.

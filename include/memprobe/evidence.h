@@ -80,11 +80,18 @@ struct LockEvidence {
   int error_number = 0;
 };
 
+struct ListedOperator {
+  Schema schema;
+  std::vector<std::string> backends;  ///< the dispatch keys that have a kernel for it
+  bool from_user = false;
+};
+
 struct Description {
   std::optional<Schema> schema;
   std::vector<std::string> known_names;     ///< every operator, when this one is unknown
   std::vector<std::string> user_operators;  ///< those that the `--load` libraries defined
   std::vector<std::string> idle_libraries;  ///< the `--load` libraries, when none registered an operator or a kernel
+  std::vector<ListedOperator> operators;    ///< all of them, by name, when the request names none
 };
 
 struct Thrown {
@@ -133,7 +140,10 @@ struct OperatorEvidence {
   std::uint64_t refused_bytes = 0;
   Squeeze slack_needs = Squeeze::none;
   double call_seconds = 0;
-  bool needs_fresh_process = false;  ///< too many blocks outlived their calls
+  bool needs_fresh_process = false;           ///< too many blocks outlived their calls
+  std::vector<std::string> without_gradient;  ///< the arguments that the operator refused to differentiate
+  std::string not_compared;                   ///< why not with the plain program
+  std::vector<Value> returned;
 };
 
 /// The least and most of a resource that was held between calls, over one stretch of calls.

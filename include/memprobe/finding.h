@@ -29,6 +29,13 @@ enum class FindingKind {
   unexpected,
 };
 
+/// How well-formed the input of a case is known to be, the best first.
+enum class InputClass {
+  given,       ///< the user's call, or a recorded one
+  equivalent,  ///< the same values as a call that passed, in another layout or through `out=`
+  arbitrary,
+};
+
 struct Frame {
   std::string function;
   std::string module;
@@ -75,6 +82,7 @@ struct Finding {
   std::string advice;         ///< the end of the message, where other findings may share it
   std::uint64_t count = 1;    ///< how many cases of a sweep showed it, or how often a program did
   std::optional<ProgramPlace> program;
+  std::string reproduce;  ///< of a program's finding: an `op` command that shows it too
 };
 
 }  // namespace memprobe

@@ -27,6 +27,7 @@ struct ProgramOptions {
   Side side = Side::end;
   bool unset = false;
   bool leaks = false;  ///< in place of guarding blocks, count them
+  bool records = false;
   std::uint64_t seed = 0;
 };
 
@@ -49,6 +50,7 @@ struct ProgramState {
   FixedText<108> socket_name{};  ///< in the abstract namespace
   FixedText<4096> preload{};     ///< the library's own entry in LD_PRELOAD
   FixedText<4096> python_folder{};
+  FixedText<4096> record_file{};  ///< for record.py to append to; empty without `--record`
 
   Count watched_processes = 0;  ///< those that loaded LibTorch and proved their guard
   Count unset_processes = 0;    ///< those that also proved the check for `--unset`

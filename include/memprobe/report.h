@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "memprobe/call.h"
 #include "memprobe/finding.h"
 #include "memprobe/gpu_info.h"
 #include "memprobe/obstacle.h"
@@ -20,6 +21,13 @@ struct MemoryPoint {
   double seconds = 0;  ///< since the program started
   std::int64_t live_bytes = 0;
   std::int64_t resident_bytes = 0;
+};
+
+/// What a failing result becomes when a baseline holds all its findings.
+struct Remainder {
+  Status status = Status::pass;
+  std::optional<Obstacle> obstacle;
+  std::string reason;
 };
 
 struct Result {
@@ -45,6 +53,13 @@ struct Result {
   std::vector<Finding> expected_findings;
   std::vector<std::string> notes;
   std::string reproduce;
+  std::optional<InputClass> input_class;  ///< in a sweep or a hunt
+  /// In a hunt, how many cases it stands for. The first result of an operator has them all.
+  std::optional<std::uint64_t> cases;
+  // No report shows the rest.
+  Remainder without_findings;
+  std::vector<Value> returned;  ///< the dtypes and shapes of the outputs, where the case asked for them
+  std::string recording;        ///< what record.py wrote in all processes of a program
 };
 
 struct Platform {

@@ -97,7 +97,7 @@ struct ProofRequest {
 };
 
 struct DescribeRequest {
-  std::string name;
+  std::string name;  ///< empty for all operators
 };
 
 /// Compare the outputs with the reference for `topk` of argument 0.
@@ -133,6 +133,9 @@ struct Program {
   std::vector<Call> calls;
   std::uint64_t seed = 0;
   std::uint64_t max_memory_bytes = 0;
+  bool backward = false;                      ///< from the last call's outputs to every floating input
+  std::vector<std::string> without_gradient;  ///< the arguments that the backward pass leaves out
+  bool plain = false;                         ///< every dense input is contiguous, whatever its layout says
 };
 
 struct OperatorRequest {
@@ -146,6 +149,8 @@ struct OperatorRequest {
   // With either of these the program runs once, for its faults alone.
   Squeeze squeeze = Squeeze::none;
   std::uint64_t spared_serial = 0;
+  std::optional<Program> plain;  ///< one that must give the same results
+  bool describes_outputs = false;
 };
 
 struct LeakRequest {

@@ -26,9 +26,14 @@ enum class Dtype {
   qu8 = 13,
   qi32 = 14,
   bf16 = 15,
+  f8e5m2 = 23,
+  f8e4m3fn = 24,
+  f8e5m2fnuz = 25,
+  f8e4m3fnuz = 26,
   u16 = 27,
   u32 = 28,
   u64 = 29,
+  f8e8m0fnu = 44,
 };
 
 enum class Layout { contiguous, transposed, strided, offset, expanded, channels_last, sparse, csr };
@@ -53,7 +58,17 @@ enum class Fill {
   descending,
   some_nan,
   some_inf,
-  file,  ///< the bytes of `path` from `file_offset_bytes` on
+  file,
+};
+
+/// Where the elements of a tensor lie in a file.
+struct TensorFile {
+  std::string path;
+  std::string key;
+  std::uint64_t offset_bytes = 0;
+  Shape strides;
+  bool swapped = false;
+  bool keeps_strides = false;  ///< the tensor has them too, unless a modifier gives it others
 };
 
 /// A recipe for a tensor. With a seed, it gives the same values on every machine and LibTorch.
@@ -70,10 +85,11 @@ struct TensorSpec {
   std::int64_t nnz = 0;
   bool coalesced = true;
 
-  std::string path;
-  std::uint64_t file_offset_bytes = 0;
-  bool file_column_major = false;
-  bool file_swapped = false;
+  TensorFile file;
+
+  Shape strides;                  ///< in place of the layout's, unless it is empty
+  std::int64_t offset_bytes = 0;  ///< what is no whole element of it misaligns the storage
+  bool on_cpu = false;            ///< even when the call is for a GPU
 };
 
 /// Where the elements of a dense tensor lie in its storage. Everything counts elements.
@@ -82,6 +98,7 @@ struct Geometry {
   Shape strides;
   std::int64_t offset = 0;
   std::int64_t storage_elements = 0;
+  std::size_t shift_bytes = 0;  ///< of the storage, from an address that suits its elements
 };
 
 /// A dense tensor that somebody else owns. `data` points at its first element.

@@ -12,6 +12,7 @@
 #include "common/tensor/batch_literal.h"
 #include "common/tensor/bind.h"
 #include "common/tensor/npy.h"
+#include "common/tensor/safetensors.h"
 #include "common/tensor/shape.h"
 #include "common/tensor/tensor_data.h"
 #include "common/tensor/tensor_literal.h"
@@ -105,8 +106,14 @@ void call(const std::string& bytes) {
   accepted(canonical_operator_name, bytes);
 }
 
-void npy(const std::string& bytes) {
-  if (const auto spec = accepted(parse_npy, std::string("a.npy"), bytes)) fill_if_small(*spec, bytes);
+template <SavedTensors (*kParse)(std::string_view)>
+void tensor_file(const std::string& bytes) {
+  const SavedTensors tensors = accepted(kParse, bytes).value_or(SavedTensors());
+  for (const auto& [key, saved] : tensors) {
+    for (const std::string& choice : {key, key.empty() ? "strided" : key + ":strided"}) {
+      if (const auto spec = accepted(pick_saved_tensor, tensors, choice, bytes.size())) fill_if_small(*spec, bytes);
+    }
+  }
 }
 
 void plan(const std::string& bytes) {
@@ -141,7 +148,8 @@ const std::map<std::string, std::function<void(const std::string&)>>& targets() 
       {"tensor", tensor},
       {"call", call},
       {"batch", [](Bytes text) { round_trip(parse_batch, format_batch, text); }},
-      {"npy", npy},
+      {"npy", tensor_file<parse_npy>},
+      {"safetensors", tensor_file<parse_safetensors>},
       {"plan", plan},
       {"command-line", [](Bytes bytes) { accepted(parse_command_line, words_of(bytes)); }},
       {"reports", reports},

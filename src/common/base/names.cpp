@@ -72,6 +72,10 @@ const Words& status_names() {
   return names;
 }
 
+std::string name_of(InputClass input_class) {
+  return Words{"given", "equivalent", "arbitrary"}.at(static_cast<std::size_t>(input_class));
+}
+
 const std::string& name_of(Layout layout) { return layout_names().at(static_cast<std::size_t>(layout)); }
 const std::string& name_of(Allocator allocator) { return allocator_names().at(static_cast<std::size_t>(allocator)); }
 const std::string& name_of(FindingKind kind) { return finding_kind_names().at(static_cast<std::size_t>(kind)); }

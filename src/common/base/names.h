@@ -29,6 +29,7 @@ const std::string& name_of(Allocator allocator);
 const std::string& name_of(FindingKind kind);
 const std::string& name_of(SanitizerTool tool);
 const std::string& name_of(Status status);
+std::string name_of(InputClass input_class);
 std::string name_of(Obstacle obstacle);
 
 Layout parse_layout(std::string_view text);

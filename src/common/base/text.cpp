@@ -1,6 +1,7 @@
 #include "common/base/text.h"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <array>
@@ -169,6 +170,12 @@ std::string printable(std::string_view text) {
     text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return shown;
+}
+
+bool matches_any(std::string_view patterns, const std::string& text) {
+  const Words each = split(patterns, ' ');
+  return std::any_of(each.begin(), each.end(),
+                     [&](const auto& pattern) { return fnmatch(pattern.c_str(), text.c_str(), 0) == 0; });
 }
 
 Words near_matches(std::string_view text, const Words& candidates, std::size_t most) {

@@ -40,6 +40,9 @@ std::string shell_command(const Words& words);
 /// Replaces control characters and invalid UTF-8 with `\xNN`, so that the text cannot steer a terminal.
 std::string printable(std::string_view text);
 
+/// Whether the text matches one of the shell patterns, which have blanks between them.
+bool matches_any(std::string_view patterns, const std::string& text);
+
 /// The candidates that look most like `text`, best first.
 Words near_matches(std::string_view text, const Words& candidates, std::size_t most);
 

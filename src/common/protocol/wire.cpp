@@ -30,8 +30,9 @@ constexpr bool kIsPlain = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::i
   }
 
 MEMPROBE_MEMBERS(Number, real, imag, exact)
-MEMPROBE_MEMBERS(TensorSpec, dtype, shape, layout, fill, values, scale, zero_point, nnz, coalesced, path, file_offset,
-                 column_major, swapped)
+MEMPROBE_MEMBERS(TensorFile, path, key, offset, strides, swapped, keeps_strides)
+MEMPROBE_MEMBERS(TensorSpec, dtype, shape, layout, fill, values, scale, zero_point, nnz, coalesced, file, strides,
+                 offset, on_cpu)
 MEMPROBE_MEMBERS(Parameter, name, type, fixed_length, has_default, written, keyword_only)
 MEMPROBE_MEMBERS(Schema, name, text, arguments, returns)
 MEMPROBE_MEMBERS(Value, kind, number, text, tensor, items, step, output)
@@ -46,9 +47,9 @@ MEMPROBE_MEMBERS(DescribeRequest, name)
 MEMPROBE_MEMBERS(TopkCheck, k, dim, largest, sorted)
 MEMPROBE_MEMBERS(RoiAlignCheck, shape, height, width, scale, ratio, aligned, backward, zero_point, box_scale, box_zero)
 MEMPROBE_MEMBERS(OutputIndex, step, output)
-MEMPROBE_MEMBERS(Program, calls, seed, max_memory)
+MEMPROBE_MEMBERS(Program, calls, seed, max_memory, backward, without_gradient, plain)
 MEMPROBE_MEMBERS(OperatorRequest, program, topk, roi_align, may_be_unset, alignment, vary_padding, trace, squeeze,
-                 spared)
+                 spared, plain, describes_outputs)
 MEMPROBE_MEMBERS(LeakRequest, program, iterations, tolerance, budget, limit)
 MEMPROBE_MEMBERS(Ready, malloc_library)
 MEMPROBE_MEMBERS(Trouble, obstacle, reason)
@@ -62,7 +63,8 @@ MEMPROBE_MEMBERS(GpuInfo, index, name, uuid, memory, driver, driver_cuda)
 MEMPROBE_MEMBERS(GpuList, gpus)
 MEMPROBE_MEMBERS(GpuPinEvidence, refusal, pinned, still_pinned, first_wrong_byte)
 MEMPROBE_MEMBERS(LockEvidence, rounded, locked, resident, still_locked, limit, error)
-MEMPROBE_MEMBERS(Description, schema, known_names, user_operators, idle_libraries)
+MEMPROBE_MEMBERS(ListedOperator, schema, backends, from_user)
+MEMPROBE_MEMBERS(Description, schema, known_names, user_operators, idle_libraries, operators)
 MEMPROBE_MEMBERS(Thrown, message, out_of_memory)
 MEMPROBE_MEMBERS(BufferDamage, name, size, offset, elements, total_elements, never_written, step)
 MEMPROBE_MEMBERS(Mismatch, buffer, what)
@@ -71,7 +73,7 @@ MEMPROBE_MEMBERS(BatchView, kind, type, type_id, key, content, pinned, attribute
 MEMPROBE_MEMBERS(BatchEvidence, before, after, thrown, really_pinned)
 MEMPROBE_MEMBERS(OperatorEvidence, thrown, device_error, overrun, modified, unset, padding_read, overlap, mismatch,
                  fill_decides, placement_decides, nondeterministic, opaque, guarded, canary, reused, refused, slack,
-                 seconds, needs_fresh)
+                 seconds, needs_fresh, without_gradient, not_compared, returned)
 MEMPROBE_MEMBERS(Span, low, high)
 MEMPROBE_MEMBERS(Series, spans, calls_per_span)
 MEMPROBE_MEMBERS(LeakSite, stack, argument, bytes, blocks, tensor)

@@ -7,6 +7,7 @@
 #include "common/base/errors.h"
 #include "common/base/names.h"
 #include "common/tensor/bind.h"
+#include "common/tensor/shape.h"
 #include "common/tensor/tensor_literal.h"
 
 namespace memprobe {
@@ -49,7 +50,11 @@ void parse_children(std::string_view text, int depth, BatchNode& node) {
 BatchNode parse_node(std::string_view text, int depth) {
   if (depth > kMaxNesting) throw UsageError(fmt::format("a batch nests at most {} deep", kMaxNesting));
   text = trim(text);
-  if (looks_like_tensor(text)) return {.kind = "tensor", .tensor = parse_tensor(text)};
+  if (looks_like_tensor(text)) {
+    const TensorSpec tensor = parse_tensor(text);
+    if (geometry_of(tensor).shift_bytes != 0) throw UsageError("in a batch, a byteoffset must be whole elements");
+    return {.kind = "tensor", .tensor = tensor};
+  }
   if (const auto leaf = find_choice(text, leaves())) return {.kind = leaves()[*leaf]};
   const auto open = text.find('(');
   const auto container = find_choice(text.substr(0, open), containers());

@@ -72,8 +72,8 @@ Value parse_string(std::string_view text) { return {.kind = Kind::string, .text 
 
 class Reader {
  public:
-  Reader(const Parameter& parameter, const std::vector<Call>& earlier, const NpyReader& read_npy)
-      : parameter_(parameter), earlier_(earlier), read_npy_(read_npy) {}
+  Reader(const Parameter& parameter, const std::vector<Call>& earlier, const FileReader& read_file_tensor)
+      : parameter_(parameter), earlier_(earlier), read_file_tensor_(read_file_tensor) {}
 
   [[nodiscard]] Value read(std::string_view type, std::string_view text, int depth = 0) const {
     if (depth > kMaxNesting) throw UsageError(fmt::format("lists nest at most {} deep", kMaxNesting));
@@ -126,7 +126,7 @@ class Reader {
   }
 
   [[nodiscard]] Value tensor(std::string_view text) const {
-    if (text.starts_with('@') && read_npy_) return tensor_value(read_npy_(std::string(text.substr(1))));
+    if (text.starts_with('@') && read_file_tensor_) return tensor_value(read_file_tensor_(std::string(text.substr(1))));
     return tensor_value(parse_tensor(text));
   }
 
@@ -173,7 +173,7 @@ class Reader {
 
   const Parameter& parameter_;
   const std::vector<Call>& earlier_;
-  const NpyReader& read_npy_;
+  const FileReader& read_file_tensor_;
 };
 
 /// The `name` of `name=value`, or nothing.
@@ -183,7 +183,8 @@ std::string_view keyword_of(std::string_view word) {
   return name.size() < word.size() && std::all_of(name.begin(), name.end(), is_letter) ? name : std::string_view();
 }
 
-Call bind_words(const Schema& schema, const Words& words, const std::vector<Call>& earlier, const NpyReader& read_npy) {
+Call bind_words(const Schema& schema, const Words& words, const std::vector<Call>& earlier,
+                const FileReader& read_file_tensor) {
   const auto& parameters = schema.arguments;
   Call call{schema, std::vector<Value>(parameters.size())};
   std::size_t next = 0;
@@ -203,7 +204,7 @@ Call bind_words(const Schema& schema, const Words& words, const std::vector<Call
     const Parameter& parameter = parameters[index];
     if (call.values[index].kind != Kind::omitted) throw UsageError(quote(parameter.name) + " is given twice");
     try {
-      call.values[index] = Reader(parameter, earlier, read_npy).read(parameter.type, word);
+      call.values[index] = Reader(parameter, earlier, read_file_tensor).read(parameter.type, word);
     } catch (const UsageError& error) {
       throw UsageError(fmt::format("argument '{}' ({}): {}", parameter.name, parameter.type, error.what()));
     }
@@ -243,12 +244,17 @@ std::string base_type(std::string_view type) {
   return base.starts_with("Sym") ? lowercase(base.substr(3)) : base;
 }
 
-Call bind_call(const Schema& schema, const Words& words, const std::vector<Call>& earlier, const NpyReader& read_npy) {
+Call bind_call(const Schema& schema, const Words& words, const std::vector<Call>& earlier,
+               const FileReader& read_file_tensor) {
   try {
-    return bind_words(schema, words, earlier, read_npy);
+    return bind_words(schema, words, earlier, read_file_tensor);
   } catch (const UsageError& error) {
     throw UsageError(fmt::format("{}: {}\n  schema: {}", schema.name, error.what(), schema.text));
   }
+}
+
+Value bind_argument(const Parameter& parameter, std::string_view text) {
+  return Reader(parameter, {}, {}).read(parameter.type, text);
 }
 
 std::string format_value(const Value& value) {

@@ -14,8 +14,8 @@ namespace memprobe {
 
 inline constexpr int kMaxNesting = 32;
 
-/// Describes the tensor in the `.npy` file at a path.
-using NpyReader = std::function<TensorSpec(const std::string& path)>;
+/// Describes the tensor that the text after an `@` names.
+using FileReader = std::function<TensorSpec(const std::string& text)>;
 
 /// `aten::topk` for `torch.ops.aten.topk.default`, `aten.topk` or `topk`.
 std::string canonical_operator_name(std::string_view text);
@@ -26,7 +26,10 @@ std::string base_type(std::string_view type);
 /// `words` are positional in schema order, or `name=value`. `earlier` are the calls that `%N` may refer to.
 /// Throws a UsageError that shows the schema.
 Call bind_call(const Schema& schema, const Words& words, const std::vector<Call>& earlier = {},
-               const NpyReader& read_npy = {});
+               const FileReader& read_file_tensor = {});
+
+/// One argument. Throws UsageError.
+Value bind_argument(const Parameter& parameter, std::string_view text);
 
 std::string format_value(const Value& value);
 /// The words that bind to these calls again: `OP ARG... --then OP ARG...`.

@@ -10,11 +10,16 @@ namespace {
 
 using enum Dtype;
 
-constexpr std::array<DtypeInfo, 19> kDtypes{{
+constexpr std::array<DtypeInfo, 24> kDtypes{{
     {f16, "f16", "float16", "half", Category::floating, 2, f16, 0, 0},
     {bf16, "bf16", "bfloat16", "", Category::floating, 2, bf16, 0, 0},
     {f32, "f32", "float32", "float", Category::floating, 4, f32, 0, 0},
     {f64, "f64", "float64", "double", Category::floating, 8, f64, 0, 0},
+    {f8e4m3fn, "f8e4m3fn", "float8_e4m3fn", "f8e4m3", Category::floating, 1, f8e4m3fn, 0, 0},
+    {f8e5m2, "f8e5m2", "float8_e5m2", "", Category::floating, 1, f8e5m2, 0, 0},
+    {f8e4m3fnuz, "f8e4m3fnuz", "float8_e4m3fnuz", "", Category::floating, 1, f8e4m3fnuz, 0, 0},
+    {f8e5m2fnuz, "f8e5m2fnuz", "float8_e5m2fnuz", "", Category::floating, 1, f8e5m2fnuz, 0, 0},
+    {f8e8m0fnu, "f8e8m0fnu", "float8_e8m0fnu", "f8e8m0", Category::floating, 1, f8e8m0fnu, 0, 0},
     {c32, "c32", "complex32", "chalf", Category::complex, 4, f16, 0, 0},
     {c64, "c64", "complex64", "cfloat", Category::complex, 8, f32, 0, 0},
     {c128, "c128", "complex128", "cdouble", Category::complex, 16, f64, 0, 0},
@@ -38,6 +43,10 @@ const DtypeInfo& info(Dtype dtype) {
   const auto* found = std::find_if(kDtypes.begin(), kDtypes.end(), [&](const auto& row) { return row.dtype == dtype; });
   if (found == kDtypes.end()) throw CannotCheck("unknown dtype number " + std::to_string(static_cast<int>(dtype)));
   return *found;
+}
+
+bool is_known(Dtype dtype) {
+  return std::any_of(kDtypes.begin(), kDtypes.end(), [&](const auto& row) { return row.dtype == dtype; });
 }
 
 std::string name_of(Dtype dtype) { return std::string(info(dtype).name); }

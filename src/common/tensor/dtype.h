@@ -25,6 +25,8 @@ struct DtypeInfo {
   std::int64_t most;
 };
 
+/// LibTorch has some that memprobe has no name for.
+bool is_known(Dtype dtype);
 const DtypeInfo& info(Dtype dtype);
 std::string name_of(Dtype dtype);
 Words dtype_names();

@@ -1,5 +1,6 @@
 #include "common/tensor/elements.h"
 
+#include <algorithm>
 #include <array>
 #include <type_traits>
 
@@ -121,6 +122,21 @@ std::vector<double> load_all(const TensorView& tensor) {
     rest = rest.subspan(static_cast<std::size_t>(length));
   });
   return values;
+}
+
+void copy_elements(const TensorView& from, std::size_t element_bytes, std::byte* to, const Shape& to_strides) {
+  const auto bytes = static_cast<std::int64_t>(element_bytes);
+  if (from.strides == to_strides) {
+    return for_each_run(from.sizes, from.strides, [&](std::int64_t offset, std::int64_t length, std::int64_t stride) {
+      const std::int64_t together = stride == 1 ? length : 1;
+      for (std::int64_t i = 0; i < length; i += together)
+        std::copy_n(from.data + (offset + i * stride) * bytes, together * bytes, to + (offset + i * stride) * bytes);
+    });
+  }
+  OffsetWalk target(from.sizes, to_strides);
+  for_each_offset(from.sizes, from.strides, [&](std::int64_t offset) {
+    std::copy_n(from.data + offset * bytes, bytes, to + target.next() * bytes);
+  });
 }
 
 double rounded_to(Dtype dtype, double value) {

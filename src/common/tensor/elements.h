@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/tensor/dtype.h"
+#include "common/tensor/float8.h"
 #include "memprobe/tensor.h"
 
 namespace memprobe {
@@ -44,6 +45,11 @@ decltype(auto) with_stored_type(Dtype dtype, Visit&& visit) {
     case Dtype::i64: return visit(std::int64_t{});
     case Dtype::f16: return visit(Half{});
     case Dtype::bf16: return visit(BFloat16{});
+    case Dtype::f8e4m3fn: return visit(Float8<Dtype::f8e4m3fn>{});
+    case Dtype::f8e5m2: return visit(Float8<Dtype::f8e5m2>{});
+    case Dtype::f8e4m3fnuz: return visit(Float8<Dtype::f8e4m3fnuz>{});
+    case Dtype::f8e5m2fnuz: return visit(Float8<Dtype::f8e5m2fnuz>{});
+    case Dtype::f8e8m0fnu: return visit(Float8<Dtype::f8e8m0fnu>{});
     case Dtype::f32: return visit(float{});
     default: return visit(double{});
   }
@@ -58,6 +64,9 @@ void load(Dtype dtype, const std::byte* first, std::int64_t stride_bytes, std::s
 
 /// Every element of a real tensor, in row-major order. Quantized ones come as their stored integers.
 std::vector<double> load_all(const TensorView& tensor);
+
+/// Copies each element to the same index of a tensor with other strides.
+void copy_elements(const TensorView& from, std::size_t element_bytes, std::byte* to, const Shape& to_strides);
 
 /// The nearest value that a floating dtype can hold.
 double rounded_to(Dtype dtype, double value);

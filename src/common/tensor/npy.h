@@ -1,14 +1,15 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
-#include "memprobe/tensor.h"
+#include "common/tensor/saved_tensors.h"
 
 namespace memprobe {
 
-/// The tensor in a NumPy `.npy` file, format versions 1 to 3, given the file's content. Only the header is read.
-/// Throws a UsageError for another kind of file, a dtype that PyTorch lacks, or data that is cut short.
-TensorSpec parse_npy(const std::string& path, std::string_view content);
+bool is_npy(std::string_view content);
+
+/// The one tensor in a NumPy `.npy` file, format versions 1 to 3. Only the header is read. Throws a UsageError when
+/// that is damaged, or names a dtype that PyTorch lacks.
+SavedTensors parse_npy(std::string_view content);
 
 }  // namespace memprobe

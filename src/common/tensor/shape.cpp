@@ -8,12 +8,10 @@
 #include "common/base/errors.h"
 #include "common/base/numbers.h"
 #include "common/base/text.h"
+#include "common/tensor/dtype.h"
 
 namespace memprobe {
 namespace {
-
-/// Leaves room for the widest element and the sparsest layout, so that byte counts fit an int64.
-constexpr std::uint64_t kMaxElements = std::uint64_t{1} << 57U;
 
 /// The dimensions from the one that varies slowest in memory to the one that varies fastest.
 std::vector<std::size_t> memory_order(std::size_t rank, Layout layout) {
@@ -92,9 +90,43 @@ Geometry geometry_of(const Shape& shape, Layout layout) {
     geometry.offset = 0;
     return geometry;
   }
-  geometry.storage_elements = geometry.offset + 1;
-  for (std::size_t d = 0; d < shape.size(); ++d) geometry.storage_elements += (shape[d] - 1) * geometry.strides[d];
+  geometry.storage_elements = geometry.offset + static_cast<std::int64_t>(span_of(shape, geometry.strides));
   return geometry;
+}
+
+Geometry geometry_of(const TensorSpec& spec) {
+  Geometry geometry = geometry_of(spec.shape, spec.layout);
+  if (!spec.strides.empty()) geometry.strides = spec.strides;
+  if (geometry.storage_elements == 0) return geometry;
+  const auto bytes = static_cast<std::int64_t>(info(spec.dtype).bytes);
+  geometry.offset += spec.offset_bytes / bytes;
+  geometry.shift_bytes = static_cast<std::size_t>(spec.offset_bytes % bytes);
+  geometry.storage_elements = geometry.offset + static_cast<std::int64_t>(span_of(spec.shape, geometry.strides));
+  return geometry;
+}
+
+std::uint64_t span_of(const Shape& sizes, const Shape& strides) {
+  if (element_count(sizes) == 0) return 0;
+  std::uint64_t span = 1;
+  for (std::size_t d = 0; d < sizes.size(); ++d) {
+    span = saturating_add(
+        span, saturating_multiply(static_cast<std::uint64_t>(sizes[d] - 1), static_cast<std::uint64_t>(strides[d])));
+  }
+  return span;
+}
+
+bool is_rearranged(const TensorSpec& spec) {
+  if (is_sparse(spec.layout)) return false;
+  const Geometry geometry = geometry_of(spec);
+  return geometry.offset != 0 || geometry.shift_bytes != 0 ||
+         geometry.strides != geometry_of(spec.shape, Layout::contiguous).strides;
+}
+
+TensorSpec in_layout(TensorSpec spec, Layout layout) {
+  spec.layout = layout;
+  spec.strides.clear();
+  spec.offset_bytes = 0;
+  return spec;
 }
 
 }  // namespace memprobe

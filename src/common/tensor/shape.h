@@ -9,6 +9,8 @@
 namespace memprobe {
 
 inline constexpr std::size_t kMaxRank = 64;
+/// Leaves room for the widest element and the sparsest layout, so that byte counts fit an int64.
+inline constexpr std::uint64_t kMaxElements = std::uint64_t{1} << 57U;
 
 /// `2x3`, `2X3`, `(2, 3)`, `[2,3]`, `2,3`, `7` or `scalar`. Throws UsageError, also when the element count overflows.
 Shape parse_shape(std::string_view text);
@@ -25,22 +27,41 @@ bool is_sparse(Layout layout);
 bool layout_fits(Layout layout, std::size_t rank);
 /// The storage is as tight as the layout allows: it ends with the last element.
 Geometry geometry_of(const Shape& shape, Layout layout);
+Geometry geometry_of(const TensorSpec& spec);
+/// From the first element to the end of the last. It saturates.
+std::uint64_t span_of(const Shape& sizes, const Shape& strides);
+/// Whether the tensor is dense, and lies in its storage in any other way than a new one does.
+bool is_rearranged(const TensorSpec& spec);
+/// The same values in that layout alone.
+TensorSpec in_layout(TensorSpec spec, Layout layout);
 
-/// Calls `visit(offset)` for each index of `sizes` in row-major order, where offset is its product with `strides`.
+/// For each index of `sizes` in row-major order, its product with `strides`. Both must outlive it.
+class OffsetWalk {
+ public:
+  OffsetWalk(const Shape& sizes, const Shape& strides) : sizes_(sizes), strides_(strides), index_(sizes.size(), 0) {}
+
+  std::int64_t next() {
+    const std::int64_t current = offset_;
+    for (std::size_t d = sizes_.size(); d-- > 0;) {
+      offset_ += strides_[d];
+      if (++index_[d] < sizes_[d]) break;
+      offset_ -= strides_[d] * sizes_[d];
+      index_[d] = 0;
+    }
+    return current;
+  }
+
+ private:
+  const Shape& sizes_;
+  const Shape& strides_;
+  Shape index_;
+  std::int64_t offset_ = 0;
+};
+
 template <typename Visit>
 void for_each_offset(const Shape& sizes, const Shape& strides, Visit&& visit) {
-  const std::int64_t count = element_count(sizes);
-  Shape index(sizes.size(), 0);
-  std::int64_t offset = 0;
-  for (std::int64_t i = 0; i < count; ++i) {
-    visit(offset);
-    for (std::size_t d = sizes.size(); d-- > 0;) {
-      offset += strides[d];
-      if (++index[d] < sizes[d]) break;
-      offset -= strides[d] * sizes[d];
-      index[d] = 0;
-    }
-  }
+  OffsetWalk walk(sizes, strides);
+  for (std::int64_t left = element_count(sizes); left > 0; --left) visit(walk.next());
 }
 
 /// Calls `visit(offset, length, stride)` for runs of equally spaced elements that cover the tensor in row-major order.

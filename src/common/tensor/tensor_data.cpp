@@ -20,10 +20,12 @@ namespace {
 
 constexpr std::int64_t kChunk = 512;
 
-/// The sizes of what is stored: an expanded tensor stores its first row only.
+/// The sizes of what is stored: a dimension of stride 0 stores its first row only.
 Shape stored_shape(const TensorSpec& spec) {
   Shape shape = spec.shape;
   if (spec.layout == Layout::expanded && !shape.empty()) shape[0] = std::min<std::int64_t>(shape[0], 1);
+  for (std::size_t d = 0; d < spec.strides.size(); ++d)
+    shape[d] = spec.strides[d] == 0 ? std::min<std::int64_t>(shape[d], 1) : shape[d];
   return shape;
 }
 
@@ -124,26 +126,16 @@ class Source {
 };
 
 void copy_file(const TensorSpec& spec, std::span<const std::byte> file, std::byte* storage) {
-  const std::uint64_t size_bytes = storage_bytes(spec);
-  if (file.size() < saturating_add(spec.file_offset_bytes, size_bytes)) {
-    throw CannotCheck(quote(spec.path) + " became shorter during the run");
-  }
-  if (size_bytes == 0) return;
-  const std::byte* source = file.data() + spec.file_offset_bytes;
+  if (file.size() < end_in_file(spec)) throw CannotCheck(quote(spec.file.path) + " became shorter during the run");
+  if (stored_count(spec) == 0) return;
+  const Geometry geometry = geometry_of(spec);
   const std::size_t bytes = info(spec.dtype).bytes;
-  if (spec.file_column_major) {
-    Shape strides = geometry_of({spec.shape.rbegin(), spec.shape.rend()}, Layout::contiguous).strides;
-    std::reverse(strides.begin(), strides.end());
-    std::byte* next = storage;
-    for_each_offset(spec.shape, strides, [&](std::int64_t offset) {
-      next = std::copy_n(source + static_cast<std::size_t>(offset) * bytes, bytes, next);
-    });
-  } else {
-    std::memcpy(storage, source, size_bytes);
-  }
-  if (!spec.file_swapped) return;
   const std::size_t component = info(info(spec.dtype).stored_as).bytes;
-  for (std::byte* at = storage; at < storage + size_bytes; at += component) std::reverse(at, at + component);
+  std::byte* first = storage + static_cast<std::size_t>(geometry.offset) * bytes;
+  copy_elements({spec.dtype, file.data() + spec.file.offset_bytes, stored_shape(spec), spec.file.strides}, bytes, first,
+                geometry.strides);
+  std::byte* end = spec.file.swapped ? storage + storage_bytes(spec) : first;
+  for (std::byte* at = first; at < end; at += component) std::reverse(at, at + component);
 }
 
 /// Row-major positions of the entries: distinct and sorted, or, when uncoalesced, unsorted and with a repeat.
@@ -189,10 +181,23 @@ bool is_pure_output(const Call& call, std::size_t index) {
          !is_sparse(value.tensor.layout);
 }
 
+bool holds_a_reference(const Value& value) {
+  return value.kind == Value::Kind::reference || std::any_of(value.items.begin(), value.items.end(), holds_a_reference);
+}
+
+bool may_get_gradient(const Call& call, std::size_t index) {
+  const Parameter& parameter = call.schema.arguments[index];
+  bool has_floats = false;
+  for_each_tensor(call.values[index],
+                  [&](const TensorSpec& spec) { has_floats = has_floats || !holds_integers(spec.dtype); });
+  return has_floats && !parameter.written && parameter.type.starts_with("Tensor") &&
+         !holds_a_reference(call.values[index]);
+}
+
 std::uint64_t storage_bytes(const TensorSpec& spec) {
   const std::size_t bytes = info(spec.dtype).bytes;
   if (!is_sparse(spec.layout)) {
-    return static_cast<std::uint64_t>(geometry_of(spec.shape, spec.layout).storage_elements) * bytes;
+    return static_cast<std::uint64_t>(geometry_of(spec).storage_elements) * bytes;
   }
   // Indices pass through a TensorSpec on their way into the tensor, which costs more than the tensor itself.
   constexpr std::uint64_t kIndexBytes = sizeof(Number) + 3 * sizeof(std::int64_t);
@@ -212,13 +217,18 @@ std::uint64_t storage_bytes(const std::vector<Call>& calls) {
   return total;
 }
 
+std::uint64_t end_in_file(const TensorSpec& spec) {
+  return saturating_add(spec.file.offset_bytes,
+                        saturating_multiply(span_of(spec.shape, spec.file.strides), info(spec.dtype).bytes));
+}
+
 void fill_dense(const TensorSpec& spec, std::uint64_t seed, std::span<const std::byte> file, std::byte* storage,
                 Share share) {
   if (spec.fill == Fill::file) return share.index == 0 ? copy_file(spec, file, storage) : void();
   const std::int64_t share_length = stored_count(spec) / share.count + 1;
   const std::int64_t share_start = share.index * share_length;
   const Source source(spec, seed);
-  const Geometry geometry = geometry_of(spec.shape, spec.layout);
+  const Geometry geometry = geometry_of(spec);
   const auto bytes = static_cast<std::int64_t>(info(spec.dtype).bytes);
   const bool integral = holds_integers(spec.dtype);
   const bool complex = info(spec.dtype).category == Category::complex;

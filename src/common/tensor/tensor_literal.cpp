@@ -54,21 +54,98 @@ void parse_fill(std::string_view text, TensorSpec& spec) {
   for (const std::string& piece : split(text, ',')) spec.values.push_back(parse_element(piece, spec.dtype));
 }
 
-void parse_modifiers(const Words& modifiers, TensorSpec& spec) {
-  std::optional<std::int64_t> nnz;
-  std::optional<Layout> layout;
+constexpr const char* kPlacingModifiers = "stridesAxB, offsetN, byteoffsetN, cpu";
+
+/// What follows the word in `strides3x1` or `offset2`.
+std::optional<std::string_view> number_after(std::string_view word, std::string_view modifier) {
+  const bool has_number = modifier.starts_with(word) && modifier.find_first_of("0123456789([-") == word.size();
+  return has_number ? std::optional(modifier.substr(word.size())) : std::nullopt;
+}
+
+Shape parse_strides(std::string_view text) {
+  if (text.find_first_of("([") == 0) text = text.substr(1, text.size() - 2);
+  Shape strides;
+  for (const std::string& stride : split(replaced(text, "x", ","), ','))
+    strides.push_back(parse_integer(stride, 0, kMaxElements));
+  return strides;
+}
+
+/// Applies the modifiers that say where the elements lie, and returns the others.
+Words apply_layout(const Words& modifiers, TensorSpec& spec) {
+  Words others;
+  int layouts = 0;
   for (const std::string& written : modifiers) {
     const std::string modifier = lowercase(written);
     if (const auto index = find_choice(modifier, layout_names())) {
-      if (layout) throw UsageError("a tensor takes one layout");
-      layout = static_cast<Layout>(*index);
-    } else if (modifier.starts_with("nnz")) {
+      spec.layout = static_cast<Layout>(*index);
+      spec.strides.clear();
+      ++layouts;
+    } else if (const auto strides = number_after("strides", modifier)) {
+      spec.strides = parse_strides(*strides);
+      ++layouts;
+    } else if (const auto elements = number_after("offset", modifier)) {
+      spec.offset_bytes = parse_integer(*elements, 0, kMaxElements) * static_cast<std::int64_t>(info(spec.dtype).bytes);
+    } else if (const auto bytes = number_after("byteoffset", modifier)) {
+      spec.offset_bytes = parse_integer(*bytes, 0, kMaxElements);
+    } else if (modifier == "cpu") {
+      spec.on_cpu = true;
+    } else {
+      others.push_back(written);
+    }
+  }
+  if (layouts > 1) throw UsageError("a tensor takes one layout, or strides in its place");
+  return others;
+}
+
+std::string format_layout(const TensorSpec& spec) {
+  if (!spec.strides.empty()) return ":strides" + format_shape(spec.strides);
+  return spec.layout == Layout::contiguous ? "" : ":" + name_of(spec.layout);
+}
+
+std::string format_place(const TensorSpec& spec) {
+  const auto bytes = static_cast<std::int64_t>(info(spec.dtype).bytes);
+  const std::string offset = spec.offset_bytes % bytes == 0 ? fmt::format(":offset{}", spec.offset_bytes / bytes)
+                                                            : fmt::format(":byteoffset{}", spec.offset_bytes);
+  return (spec.offset_bytes == 0 ? "" : offset) + (spec.on_cpu ? ":cpu" : "");
+}
+
+/// The strides that a file's tensor has when no modifier is given; none for a contiguous one.
+Shape strides_from_file(const TensorSpec& spec) {
+  const bool kept = spec.file.keeps_strides && spec.file.strides != geometry_of(spec.shape, Layout::contiguous).strides;
+  return kept ? spec.file.strides : Shape();
+}
+
+std::string format_file(const TensorSpec& spec) {
+  std::string layout = format_layout(spec);
+  if (spec.layout == Layout::contiguous && spec.strides == strides_from_file(spec)) {
+    layout.clear();
+  } else if (layout.empty()) {
+    layout = ":contiguous";
+  }
+  return "@" + spec.file.path + (spec.file.key.empty() ? "" : ":" + spec.file.key) + layout + format_place(spec);
+}
+
+void validate_strides(const TensorSpec& spec) {
+  if (is_sparse(spec.layout) && spec.offset_bytes != 0) throw UsageError("a sparse tensor has no offset");
+  if (spec.strides.empty()) return;
+  if (spec.strides.size() != spec.shape.size())
+    throw UsageError(fmt::format("it has {} and {}", counted(spec.shape.size(), "dimension"),
+                                 counted(spec.strides.size(), "stride")));
+  if (span_of(spec.shape, spec.strides) > kMaxElements)
+    throw UsageError("the strides are too large: its size in bytes would overflow");
+}
+
+void parse_modifiers(const Words& modifiers, TensorSpec& spec) {
+  std::optional<std::int64_t> nnz;
+  for (const std::string& written : apply_layout(modifiers, spec)) {
+    const std::string modifier = lowercase(written);
+    if (modifier.starts_with("nnz")) {
       nnz = parse_integer(modifier.substr(3), 0);
     } else if (modifier == "uncoalesced" || modifier == "coalesced") {
       spec.coalesced = modifier == "coalesced";
     } else if (!modifier.starts_with("scale") && !modifier.starts_with("zero")) {
-      throw UsageError(fmt::format("{} is not one of {}, nnzN, uncoalesced, scaleX, zeroN", quote(written),
-                                   join(layout_names(), ", ")));
+      throw UsageError(fmt::format("{} is not one of {}, {}, nnzN, uncoalesced, scaleX, zeroN", quote(written),
+                                   join(layout_names(), ", "), kPlacingModifiers));
     } else if (info(spec.dtype).category != Category::quantized) {
       throw UsageError("scale and zero belong to the quantized dtypes qu8, qi8 and qi32");
     } else if (modifier.starts_with("scale")) {
@@ -77,7 +154,6 @@ void parse_modifiers(const Words& modifiers, TensorSpec& spec) {
       spec.zero_point = parse_integer(modifier.substr(4));
     }
   }
-  spec.layout = layout.value_or(Layout::contiguous);
   if (nnz && !is_sparse(spec.layout)) throw UsageError("nnz belongs to the layouts sparse and csr");
   const bool listed = spec.fill == Fill::values && spec.values.size() > 1;
   if (is_sparse(spec.layout)) {
@@ -148,17 +224,32 @@ TensorSpec parse_tensor(std::string_view text) {
 }
 
 std::string format_tensor(const TensorSpec& spec) {
-  if (spec.fill == Fill::file) return "@" + spec.path;
+  if (spec.fill == Fill::file) return format_file(spec);
   std::string text = name_of(spec.dtype) + ":" + format_shape(spec.shape);
   if (info(spec.dtype).category == Category::quantized)
     text += fmt::format(":scale{}:zero{}", spec.scale, spec.zero_point);
-  if (spec.layout != Layout::contiguous) text += ":" + name_of(spec.layout);
+  text += format_layout(spec);
   if (is_sparse(spec.layout)) text += fmt::format(":nnz{}{}", spec.nnz, spec.coalesced ? "" : ":uncoalesced");
-  return text + format_fill(spec);
+  return text + format_place(spec) + format_fill(spec);
+}
+
+bool is_layout_modifier(std::string_view word) {
+  TensorSpec any;
+  return apply_layout({std::string(word)}, any).empty();
+}
+
+void apply_file_modifiers(const Words& modifiers, TensorSpec& spec) {
+  validate_shape(spec.shape);
+  spec.strides = strides_from_file(spec);
+  if (const Words others = apply_layout(modifiers, spec); !others.empty() || is_sparse(spec.layout))
+    throw UsageError(fmt::format("{} is not one of a file's modifiers: a dense layout, {}",
+                                 quote(others.empty() ? name_of(spec.layout) : others[0]), kPlacingModifiers));
+  validate(spec);
 }
 
 void validate(const TensorSpec& spec) {
   validate_shape(spec.shape);
+  validate_strides(spec);
   const DtypeInfo& type = info(spec.dtype);
   if (!layout_fits(spec.layout, spec.shape.size())) {
     throw UsageError(fmt::format("the layout {} needs {} dimensions, and {} has {}", name_of(spec.layout),

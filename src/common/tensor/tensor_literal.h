@@ -15,6 +15,11 @@ bool looks_like_tensor(std::string_view text);
 TensorSpec parse_tensor(std::string_view text);
 std::string format_tensor(const TensorSpec& spec);
 
+/// Whether the word is one of the modifiers that say where the elements lie, which a file takes too.
+bool is_layout_modifier(std::string_view word);
+/// Gives the tensor of a file its layout: the file's, unless the modifiers name another. Throws UsageError.
+void apply_file_modifiers(const Words& modifiers, TensorSpec& spec);
+
 /// Throws a UsageError when no tensor can be made from the spec.
 void validate(const TensorSpec& spec);
 

@@ -26,7 +26,7 @@ Words with_defaults(const Words& own, const Words& defaults) {
     const std::string name = option.substr(0, option.find('='));
     const bool overridden = std::any_of(
         own.begin(), own.end(), [&](const std::string& word) { return word == name || word.starts_with(name + "="); });
-    const bool adds_up = name == "--load" || name == "--ignore";
+    const bool adds_up = name == "--load" || name == "--import" || name == "--ignore";
 
     if ((adds_up || !overridden) && !(has_own_expectations && (name == "--ignore" || name == "--expect")))
       words.push_back(option);
@@ -40,8 +40,8 @@ Invocation parse_line(const Words& words, const Words& defaults) {
   auto* invocation = std::get_if<Invocation>(&parsed);
   if (invocation == nullptr || invocation->probe == nullptr || invocation->probe->traits.runs_program)
     throw UsageError("a plan holds only " + probe_names(&ProbeTraits::runs_program, false));
-  if (!invocation->output.empty() || !invocation->repro.empty())
-    throw UsageError("a plan gives one report, so --output and --repro do not go on its lines");
+  if (!invocation->output.empty() || !invocation->repro.empty() || !invocation->baselines.empty())
+    throw UsageError("a plan gives one report, so --output, --repro and --baseline do not go on its lines");
   return std::move(*invocation);
 }
 
@@ -69,7 +69,42 @@ auto at_place(const std::string& place, Work work) {
   }
 }
 
+std::string plan_name(const std::string& path) { return path == "-" ? "stdin" : path; }
+
+std::string read_plan(const std::string& path) {
+  const auto bytes = read_input(path, kMaxPlanBytes + 1);
+  if (!bytes) throw UsageError(with_errno("cannot read the plan " + quote(path), errno));
+  return *bytes;
+}
+
+/// A library of the same name is another build of it, and the two could not be loaded together.
+void add_libraries(const Settings& line, Settings& settings) {
+  append(settings.imports, line.imports);
+  for (const fs::path library : line.libraries) {
+    const auto has_its_name = [&](const fs::path& other) { return other.filename() == library.filename(); };
+    if (std::none_of(settings.libraries.begin(), settings.libraries.end(), has_its_name))
+      settings.libraries.push_back(library);
+  }
+}
+
 }  // namespace
+
+void read_given_calls(Invocation& hunt) {
+  for (const std::string& path : hunt.settings.plans) {
+    bool has_call = false;
+    for (const PlanLine& written : parse_plan(read_plan(path), plan_name(path))) {
+      const std::string place = fmt::format("{}:{}", plan_name(path), written.number);
+      const Invocation line = at_place(place, [&] { return parse_line(written.words, {}); });
+      if (!line.probe->traits.sweeps) continue;
+      has_call = true;
+      add_libraries(line.settings, hunt.settings);
+      hunt.take_plan_line([place, planner = line.planner](const Catalog& catalog, const Settings& settings) {
+        return at_place(place, [&] { return planner(catalog, settings); });
+      });
+    }
+    if (!has_call) throw UsageError("--from: " + quote(plan_name(path)) + " has no operator call in it");
+  }
+}
 
 Checklist::Checklist(const Invocation& check) : check_(check) {
   const Words& defaults = check.common_words;
@@ -77,11 +112,7 @@ Checklist::Checklist(const Invocation& check) : check_(check) {
                                         [](const std::string& word) { return word.starts_with("--device="); });
   if (check.operands.empty())
     add_plan("the suite", suite_plan(check.check.level.value_or(Level::standard), !chose_device));
-  for (const std::string& path : check.operands) {
-    const auto bytes = read_input(path, kMaxPlanBytes + 1);
-    if (!bytes) throw UsageError(with_errno("cannot read the plan " + quote(path), errno));
-    add_plan(path == "-" ? "stdin" : path, *bytes);
-  }
+  for (const std::string& path : check.operands) add_plan(plan_name(path), read_plan(path));
   if (lines_.empty())
     throw UsageError(check.check.only.empty() ? "the plan has no command in it"
                                               : "--only matches no probe and no case's id; --list shows the suite");
@@ -91,6 +122,7 @@ void Checklist::add_plan(const std::string& name, const std::string& bytes) {
   for (const PlanLine& written : parse_plan(bytes, name)) {
     Line line{fmt::format("{}:{}", name, written.number), written.words};
     line.invocation = at_place(line.place, [&] { return parse_line(written.words, check_.common_words); });
+    at_place(line.place, [&] { read_given_calls(line.invocation); });
     Settings& settings = line.invocation.settings;
     settings.may_install_torch = false;
     settings.torch_need = check_.check.requires_torch ? Need::required : Need::optional;

@@ -9,6 +9,9 @@
 
 namespace memprobe {
 
+/// Hands the lines of `hunt --from` to the probe, and adds their libraries to the settings. Throws UsageError.
+void read_given_calls(Invocation& hunt);
+
 /// The lines that `check` runs: its plans, or the built-in suite.
 class Checklist {
  public:

@@ -159,7 +159,7 @@ void take_operands(const WordSorter& sorter, const Subcommand& command) {
 void refuse_for_program(const Invocation& invocation, const std::string& name) {
   for (const std::string& word : invocation.common_words) {
     const std::string option = word.substr(0, word.find('='));
-    if (find_choice(option, {"--torch", "--load", "--threads", "--jobs", "--max-memory"}))
+    if (find_choice(option, {"--torch", "--load", "--import", "--threads", "--jobs", "--max-memory"}))
       throw UsageError(fmt::format("{} is not for {}: the program decides that itself", option, name));
   }
   if (invocation.settings.devices != Words{"cpu"} || !sanitizer_option(invocation.settings).empty())
@@ -177,6 +177,11 @@ void complete(Invocation& invocation, const std::string& name) {
     if (given && !traits.sweeps)
       throw UsageError(fmt::format("{} is for {}, not {}", option, probe_names(&ProbeTraits::sweeps), name));
   }
+  if (!settings.keep.empty() && settings.sweep == 0 && !settings.shrink && !traits.searches)
+    throw UsageError("--keep is for --sweep, --shrink and hunt");
+  if (traits.searches && settings.expect)
+    throw UsageError("--expect is for one case; " + name + " takes --ignore and --baseline");
+  settings.searches = traits.searches;
   if (traits.plants_faults && (settings.expect || !settings.ignore.empty()))
     throw UsageError("--expect and --ignore are not for " + name + ", whose cases have their own expectations");
   if (settings.devices.empty()) settings.devices = {"cpu"};
@@ -223,6 +228,7 @@ std::variant<Invocation, Reply> parse_command_line(const Words& words) {
   invocation.action = choice->action;
   invocation.probe = choice->probe;
   invocation.planner = choice->planner;
+  invocation.take_plan_line = choice->command.take_plan_line;
   invocation.common_words = sorter.common_words();
   take_operands(sorter, choice->command);
   complete(invocation, choice->command.name);

@@ -83,6 +83,8 @@ std::vector<Option> common_options(Invocation& target) {
        [&](Text text) { settings.torches.push_back(torch_path(text)); }},
       {"--load", "LIB", "A shared library of custom operators; may repeat",
        [&](Text text) { settings.libraries.push_back(absolute_path(text)); }},
+      {"--import", "MODULE", "The libraries of custom operators that importing this Python module loads; may repeat",
+       [&](Text text) { append(settings.imports, {text}); }},
       {"--sanitizer", "NAME",
        "auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU. Or "
        "valgrind, asan (for a --load library built with it), none",
@@ -96,6 +98,8 @@ std::vector<Option> common_options(Invocation& target) {
        [&](Text text) { settings.sweep = parse_count(text, 1, kMaxCases); }},
       {"--shrink", "", "Shrink each finding to the smallest case that shows it, as --sweep does",
        [&](Text) { settings.shrink = true; }},
+      {"--keep", "ARG", "Hold the argument of that name fixed in a sweep, a shrink or a hunt; may repeat",
+       [&](Text text) { append(settings.keep, split(text, ',')); }},
       {"--repro", "FILE.py", "Write a stand-alone PyTorch script for the first finding",
        [&](Text text) { target.repro = text; }},
       {"--expect", "KIND", "Count that kind of finding, or 'rejected', as a pass, and any other outcome as a fail",
@@ -109,7 +113,8 @@ std::vector<Option> common_options(Invocation& target) {
        [&](Text text) { settings.seed = parse_count(text, 0, INT64_MAX); }},
       {"--threads", "N", "Threads for the kernels (default 1)",
        [&](Text text) { settings.threads = static_cast<int>(parse_count(text, 1, kMaxParallel)); }},
-      {"--jobs", "N", "Workers that run cases side by side (default 1; for a large sweep, one a core, up to 8)",
+      {"--jobs", "N",
+       "Workers that run cases side by side (default 1; for a large sweep or a hunt, one a core, up to 8)",
        [&](Text text) { settings.jobs = static_cast<unsigned>(parse_count(text, 1, kMaxParallel)); }},
       {"--timeout", "SECONDS",
        "When a call counts as a hang (default 10, and 1 more for each 2 MiB of the case); time in which the machine "

@@ -35,7 +35,7 @@ struct CheckOptions {
   Words only;
 };
 
-enum class Action { probe, check, compare, prepare, manual };
+enum class Action { probe, check, ops, compare, prepare, manual };
 
 /// All that a command line says.
 struct Invocation {
@@ -44,14 +44,19 @@ struct Invocation {
   Format format = Format::text;
   std::string output;
   std::string repro;
+  std::string record;
+  Words baselines;
 
   const Probe* probe = nullptr;  ///< for `Action::probe`
   Planner planner;               ///< which holds the probe's own options
+  std::function<void(Planner)> take_plan_line;
   CheckOptions check;
   CompareOptions compare;
 
-  Words operands;      ///< plans, reports or the kind of manual
+  Words operands;      ///< plans, patterns, reports or the kind of manual
   Words common_words;  ///< the common options that shape a run, each as `--name=value`
+
+  [[nodiscard]] bool runs_program() const { return probe != nullptr && probe->traits.runs_program; }
 };
 
 /// A subcommand, and what choosing it means.

@@ -8,10 +8,10 @@
 
 namespace memprobe {
 
-/// Counts cases on stderr when that is a terminal, and wipes the line when it goes.
+/// Counts cases or operators on stderr when that is a terminal, and wipes the line when it goes.
 class ProgressLine {
  public:
-  ProgressLine() = default;
+  explicit ProgressLine(const char* what) : what_(what) {}
   ProgressLine(const ProgressLine&) = delete;
   ProgressLine& operator=(const ProgressLine&) = delete;
   ~ProgressLine() { wipe(); }
@@ -24,10 +24,11 @@ class ProgressLine {
     if (!on_terminal_ || total < 2 || (Clock::now() < next_update_ && done != total)) return;
     next_update_ = seconds_from_now(0.1);
     shown_ = true;
-    write_all(STDERR_FILENO, fmt::format("\r\033[K{}/{} cases", done, total));
+    write_all(STDERR_FILENO, fmt::format("\r\033[K{}/{} {}", done, total, what_));
   }
 
  private:
+  const char* what_;
   bool on_terminal_ = isatty(STDERR_FILENO) != 0;
   bool shown_ = false;
   Clock::time_point next_update_;

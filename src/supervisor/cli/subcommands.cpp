@@ -6,6 +6,7 @@
 #include "common/base/names.h"
 #include "common/base/numbers.h"
 #include "supervisor/cli/options.h"
+#include "supervisor/process/installation.h"
 
 namespace memprobe {
 namespace {
@@ -17,6 +18,44 @@ void add_requirement(Text text, CheckOptions& check) {
   check.requires_torch = check.requires_torch || what == "torch";
   if (what != "torch")
     check.required_gpus = static_cast<std::size_t>(what == "cuda" ? 1 : parse_integer(what.substr(5), 1));
+}
+
+Option baseline_option(Invocation& target) {
+  return {"--baseline", "REPORT",
+          "Fail only on findings that this earlier report, or folder of reports, does not hold; may repeat",
+          [&](Text text) { target.baselines.push_back(text); }};
+}
+
+/// Those that are about files around a probe, and not about its cases.
+void add_file_options(const ProbeTraits& traits, Invocation& target, Subcommand& command) {
+  if (command.take_plan_line) {
+    command.options.push_back(
+        {"--from", "PLAN", "Start from the calls of this plan, such as run --record writes; may repeat",
+         [&](Text text) { target.settings.plans.push_back(text == "-" ? text : absolute_path(text)); }});
+  }
+  if (traits.runs_program) {
+    command.options.push_back({"--record", "PLAN",
+                               "Write the program's distinct operator calls there, for check and hunt --from",
+                               [&](Text text) {
+                                 target.record = text;
+                                 target.settings.records = true;
+                               }});
+  }
+  if (traits.runs_program || traits.searches) command.options.push_back(baseline_option(target));
+}
+
+Subcommand ops_command(Invocation& target) {
+  const auto take_patterns = [&](const Words& patterns) {
+    if (target.format > Format::json) throw UsageError("--format of ops is text or json");
+    if (target.settings.torches.size() > 1) throw UsageError("ops lists one --torch at a time");
+    target.operands = patterns;
+  };
+  return {.description = "List operators, with their schemas and back ends",
+          .epilogue =
+              "PATTERN... are shell patterns over operator names. Default: what --load and --import register, else "
+              "aten::*.\n\nExamples:\n  memprobe ops 'aten::*pool*'\n  memprobe ops --import fbgemm_gpu --json",
+          .take_words = take_patterns,
+          .name = "ops"};
 }
 
 Subcommand check_command(Invocation& target) {
@@ -41,7 +80,8 @@ Subcommand check_command(Invocation& target) {
             {"torch", "cuda"}},
            {"--list", "", "Print the lines as a plan, and run nothing", [&](Text) { check.list = true; }},
            {"--only", "GLOB", "Keep the cases whose probe or id matches; may repeat",
-            [&](Text text) { check.only.push_back(text); }}},
+            [&](Text text) { check.only.push_back(text); }},
+           baseline_option(target)},
           {},
           take_plans,
           "check"};
@@ -104,9 +144,11 @@ std::vector<Choice> subcommands(Invocation& target) {
   std::vector<Choice> choices;
   for (const Probe& probe : probes()) {
     auto [command, planner] = probe.use();
+    add_file_options(probe.traits, target, command);
     choices.push_back({std::move(command), Action::probe, &probe, std::move(planner)});
   }
   choices.push_back({check_command(target), Action::check});
+  choices.push_back({ops_command(target), Action::ops});
   choices.push_back({compare_command(target), Action::compare});
   choices.push_back({prepare_command(), Action::prepare});
   choices.push_back({manual_command(target), Action::manual});

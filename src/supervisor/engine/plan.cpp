@@ -4,6 +4,7 @@
 #include "common/base/numbers.h"
 #include "supervisor/detectors/table.h"
 #include "supervisor/engine/scheduler.h"
+#include "supervisor/probes/op/operator_names.h"
 #include "supervisor/process/machine.h"
 
 namespace memprobe {
@@ -19,7 +20,18 @@ Settings on_device(Settings settings, const Device& device) {
 }
 
 Catalog refusing_catalog(const Trouble& trouble) {
-  return [trouble](const std::string&) -> Description { throw CannotCheck(trouble); };
+  return {[trouble](const std::string&) -> Description { throw CannotCheck(trouble); },
+          [trouble]() -> const std::vector<ListedOperator>& { throw CannotCheck(trouble); }};
+}
+
+void require_kept_arguments(const std::vector<Case>& cases, const Settings& settings) {
+  std::vector<Schema> schemas;
+  for (const Case& planned : cases) {
+    const Program* program = settings.keep.empty() ? nullptr : program_of(planned.work);
+    for (std::size_t i = 0; program != nullptr && i < program->calls.size(); ++i)
+      schemas.push_back(program->calls[i].schema);
+  }
+  if (!schemas.empty()) require_arguments(settings.keep, schemas);
 }
 
 /// A call that fits the schema of one LibTorch but not another's is an error on that one, not bad usage.
@@ -27,8 +39,8 @@ void plan_each_target(const Planner& planner, DevicePlan& plan) {
   Words usage_errors;
   for (Target& target : plan.targets) {
     try {
-      target.cases =
-          planner([&target](const std::string& name) { return target.runner.describe(name); }, plan.settings);
+      target.cases = planner(target.runner.catalog(), plan.settings);
+      require_kept_arguments(target.cases, plan.settings);
     } catch (const UsageError& error) {
       usage_errors.emplace_back(error.what());
       if (usage_errors.size() == plan.targets.size()) throw UsageError(usage_errors[0]);
@@ -41,7 +53,7 @@ void plan_each_target(const Planner& planner, DevicePlan& plan) {
 
 Target::Target(const std::string& path, SharedWorkers& shared, const Settings& settings)
     : torch_path(path),
-      torch(path, settings.libraries, settings.may_install_torch, shared.libraries),
+      torch(path, settings, shared.libraries, shared.imports),
       detector(make_detector(settings)),
       runner(torch, *detector, shared, job_count(settings), settings.threads, settings.gpu) {}
 
@@ -68,6 +80,17 @@ Plan make_plan(const Probe& probe, const Planner& planner, const Settings& setti
     plan_each_target(planner, part);
   }
   return plan;
+}
+
+std::vector<ListedOperator> list_operators(const Words& patterns, const Settings& settings) {
+  SharedWorkers shared;
+  TorchEnvironment torch(settings.torches.empty() ? "" : settings.torches[0], settings, shared.libraries,
+                         shared.imports);
+  Detector none;
+  // Only a case starts the driver, so CUDA's kernels are listed on any machine.
+  const bool has_cuda = !torch.install().library("libtorch_cuda.so").empty();
+  WorkerRunner runner(torch, none, shared, 1, 1, has_cuda ? std::optional(0) : std::nullopt);
+  return choose_operators(patterns, runner.catalog(), settings);
 }
 
 std::size_t count_cases(const Planner& planner, const Settings& settings) {

@@ -40,6 +40,9 @@ struct Plan {
 /// Plans a probe for each device and LibTorch. Throws UsageError and Interrupted.
 Plan make_plan(const Probe& probe, const Planner& planner, const Settings& settings, SharedWorkers& shared);
 
+/// What `ops` prints. Throws UsageError, CannotCheck and Interrupted.
+std::vector<ListedOperator> list_operators(const Words& patterns, const Settings& settings);
+
 /// How many cases a probe has, found without a LibTorch or a GPU. Throws a UsageError for options that make no sense.
 std::size_t count_cases(const Planner& planner, const Settings& settings);
 

@@ -13,7 +13,7 @@ namespace memprobe {
 std::string reproduce_command(const Probe& probe, const Outcome& outcome, const Settings& settings,
                               const std::string& torch, const std::string& malloc) {
   const auto& [planned, result] = outcome;
-  Words words{"memprobe", probe.name};
+  Words words{"memprobe", planned.label.subcommand.empty() ? probe.name : planned.label.subcommand};
   words.insert(words.end(), planned.label.words.begin(), planned.label.words.end());
   const auto add = [&](const char* option, const std::string& value) { words.insert(words.end(), {option, value}); };
   if (result.device != "cpu") add("--device", result.device);
@@ -21,6 +21,7 @@ std::string reproduce_command(const Probe& probe, const Outcome& outcome, const 
     add("--malloc", planned.launch.malloc.empty() ? malloc : planned.launch.malloc);
   if (!torch.empty() && (!result.torch.empty() || result.status == Status::error)) add("--torch", torch);
   if (probe.traits.calls_operators) {
+    for (const std::string& module : settings.imports) add("--import", module);
     for (const std::string& library : settings.libraries) add("--load", library);
     if (const std::string sanitizer = sanitizer_option(settings); !sanitizer.empty()) add("--sanitizer", sanitizer);
     if (settings.threads != 1) add("--threads", std::to_string(settings.threads));

@@ -1,5 +1,8 @@
 #include "supervisor/engine/scheduler.h"
 
+#include <fmt/format.h>
+
+#include "supervisor/process/interrupt.h"
 #include "supervisor/process/machine.h"
 #include "supervisor/verdict/judge.h"
 
@@ -25,11 +28,16 @@ unsigned job_count(const Settings& settings) {
   constexpr std::size_t kCasesPerDefaultJob = 200;  // a worker costs as much to start as this many small cases take
   if (settings.jobs) return *settings.jobs;
   const auto worth_it =
-      static_cast<unsigned>(std::min<std::uint64_t>(settings.sweep / kCasesPerDefaultJob, kMaxDefaultJobs));
+      settings.searches
+          ? kMaxDefaultJobs
+          : static_cast<unsigned>(std::min<std::uint64_t>(settings.sweep / kCasesPerDefaultJob, kMaxDefaultJobs));
   return std::max(std::min(usable_cores() / static_cast<unsigned>(settings.threads), worth_it), 1U);
 }
 
 void Scheduler::run(std::vector<Case> cases, const Progress& progress, const Sink& sink) {
+  if (settings_.searches) return run_searches(std::move(cases), progress, sink);
+  for (Case& planned : cases)
+    planned.rules.input_class = settings_.sweep != 0 ? std::optional(InputClass::given) : std::nullopt;
   const std::size_t total = std::max<std::size_t>(cases.size(), settings_.sweep);
   const bool shrinks = settings_.sweep != 0 || settings_.shrink;
   Outcomes outcomes;
@@ -95,12 +103,74 @@ void Scheduler::run_all(const CaseSource& source, Outcomes& outcomes,
 void Scheduler::continue_trial(std::size_t number, Lane& lane, Outcomes& outcomes) {
   if (const Attempt* attempt = lane.trial->attempt()) return runner_.start(number, *attempt);
   auto& [planned, result] = outcomes[lane.index];
-  result = lane.trial->take_result();
+  result = verdict_of(*lane.trial, planned);
   lane.trial.reset();
+}
+
+Result Scheduler::verdict_of(Trial& trial, const Case& planned) {
+  Result result = trial.take_result();
   if (needs_torch(planned.work)) result.torch = runner_.torch_version();
   mention_address_space(result);
   const auto& expected = planned.rules.expect ? planned.rules.expect : settings_.expect;
   if (expected) apply_expectation(*expected, result);
+  return result;
+}
+
+void Scheduler::run_searches(std::vector<Case> cases, const Progress& progress, const Sink& sink) {
+  std::vector<SearchLane> lanes(runner_.lanes());
+  auto next = cases.begin();
+  std::size_t done = 0;
+  const auto report = [&](std::vector<Outcome> outcomes) {
+    for (Outcome& outcome : outcomes) {
+      outcome.result.cases = outcome.result.cases.value_or(0);
+      sink(std::move(outcome));
+    }
+  };
+  const auto keep_busy = [&](std::size_t number) {
+    for (SearchLane& lane = lanes[number]; lane.search || next != cases.end();) {
+      if (!lane.search && next->family.search) {
+        lane.search = std::exchange(*next++, {}).family.search(lanes.size());
+        runner_.drop_process(number);  // so that its results do not depend on which search ran there before
+      }
+      if (lane.search && continue_search(number, lane)) return;
+      if (lane.search) {
+        report(std::exchange(lane.search, nullptr)->finish());
+      } else {
+        report({{*next, not_run(*next, std::get<Trouble>(next->work), settings_)}});
+        ++next;
+      }
+      progress(++done, cases.size());
+    }
+  };
+  try {
+    for (std::size_t number = 0; number < lanes.size(); ++number) keep_busy(number);
+    while (done < cases.size()) {
+      for (auto& [number, seen] : runner_.wait()) {
+        if (lanes[number].trial->take(std::move(seen))) runner_.drop_process(number);
+        keep_busy(number);
+      }
+      progress(done, cases.size());
+    }
+  } catch (const Interrupted&) {
+    for (SearchLane& lane : lanes) report(lane.search ? lane.search->findings() : std::vector<Outcome>());
+    const Case rest{{.name = "interrupted", .title = "the rest of the hunt", .params = {{"op", "*"}}}};
+    const std::string reason =
+        fmt::format("it was interrupted with {} of {} done", done, counted(cases.size(), "operator"));
+    report({{rest, not_run(rest, {Obstacle::interrupted, reason}, settings_)}});
+    throw;
+  }
+}
+
+bool Scheduler::continue_search(std::size_t number, SearchLane& lane) {
+  while (!lane.trial || lane.trial->attempt() == nullptr) {
+    if (lane.trial) lane.search->take(verdict_of(*lane.trial, *lane.planned));
+    lane.trial.reset();
+    lane.planned = lane.search->next();
+    if (!lane.planned) return false;
+    lane.trial.emplace(*lane.planned, judge_, detector_, settings_);
+  }
+  runner_.start(number, *lane.trial->attempt());
+  return true;
 }
 
 }  // namespace memprobe

@@ -22,7 +22,8 @@ class Scheduler {
   Scheduler(CaseRunner& runner, EvidenceJudge judge, const Detector& detector, const Settings& settings)
       : runner_(runner), judge_(judge), detector_(detector), settings_(settings) {}
 
-  /// Gives `sink` the outcomes in the cases' order: each as it ends, or all at the end of a sweep.
+  /// Gives `sink` the outcomes in the cases' order: each as it ends, or all at the end of a sweep. Searches report in
+  /// the order that they end.
   void run(std::vector<Case> cases, const Progress& progress, const Sink& sink);
 
  private:
@@ -30,6 +31,19 @@ class Scheduler {
     std::size_t index = 0;  ///< of its case among the outcomes
     std::optional<Trial> trial;
   };
+
+  /// A lane that runs one search after another.
+  struct SearchLane {
+    std::unique_ptr<Search> search;
+    std::optional<Case> planned;
+    std::optional<Trial> trial;
+  };
+
+  /// Gives each lane a search at a time. When it is interrupted, `sink` still gets the findings so far.
+  void run_searches(std::vector<Case> cases, const Progress& progress, const Sink& sink);
+  /// Starts the search's next attempt. False when it has none left.
+  bool continue_search(std::size_t number, SearchLane& lane);
+  Result verdict_of(Trial& trial, const Case& planned);
 
   /// Appends an outcome for each of the source's cases. `finished` hears how many at the front are complete.
   void run_all(const CaseSource& source, Outcomes& outcomes, const std::function<void(std::size_t)>& finished);

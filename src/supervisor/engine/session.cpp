@@ -98,8 +98,9 @@ void Session::add_outcome(Outcome outcome, const Probe& probe, const DevicePlan&
     mallocs_.insert(result.malloc);
     run_.report.platform.malloc = mallocs_.size() == 1 ? result.malloc : machine_malloc_;
   }
+  observer_.amend(result);
   if (!run_.first_failure && result.status == Status::fail && program_of(outcome.planned.work) != nullptr)
-    run_.first_failure = {*program_of(outcome.planned.work), result};
+    run_.first_failure = {outcome.planned.work, result};
   add(std::move(result));
 }
 
@@ -114,7 +115,7 @@ Result Session::require_torch(const Settings& settings) {
   std::optional<Trouble> obstacle;
   try {
     for (const std::string& path : or_default<std::string>(settings.torches, "")) {
-      TorchEnvironment torch(path, {}, true, shared_.libraries);
+      TorchEnvironment torch(path, {}, shared_.libraries, shared_.imports);
       add_to_platform(torch.install());
       WorkerHandle(torch.bare_worker_spec(), shared_.symbolizer)
           .malloc_library();  // it answers once LibTorch has loaded

@@ -13,6 +13,8 @@ namespace memprobe {
 struct Observer {
   Progress progress = [](std::size_t, std::size_t) {};
 
+  /// May change the result of a case, before anything else sees it.
+  std::function<void(Result&)> amend = [](Result&) {};
   /// Hears of each result once it is the last of the report.
   std::function<void(const Report&)> added = [](const Report&) {};
 };
@@ -20,7 +22,7 @@ struct Observer {
 struct Run {
   Report report;
   /// The first failing case that calls an operator.
-  std::optional<std::pair<Program, Result>> first_failure;
+  std::optional<std::pair<Work, Result>> first_failure;
 };
 
 /// Gathers the results of one or more probes into a report. Every function may throw Interrupted.

@@ -4,7 +4,11 @@
 #include <map>
 #include <set>
 
+#include "common/base/names.h"
 #include "common/base/numbers.h"
+#include "common/tensor/bind.h"
+#include "supervisor/explore/call_edits.h"
+#include "supervisor/explore/equivalent_calls.h"
 #include "supervisor/process/process.h"
 #include "supervisor/verdict/cause.h"
 #include "supervisor/verdict/judge.h"
@@ -19,8 +23,25 @@ constexpr double kShrinkSeconds = 20;
 
 bool is_hang(const Result& result) { return !result.findings.empty() && result.findings[0].kind == FindingKind::hang; }
 
+/// Whether the variation leaves alone what `--keep` names.
+bool keeps_arguments(const Case& variation, const Case& original, const Settings& settings) {
+  const Program* varied = program_of(variation.work);
+  const Program* program = program_of(original.work);
+  return settings.keep.empty() || varied == nullptr || program == nullptr ||
+         format_calls(with_kept(varied->calls, program->calls, settings.keep)) == format_calls(varied->calls);
+}
+
+InputClass class_of(const Case& variation, const Outcome& original) {
+  const Program* varied = program_of(variation.work);
+  const Program* program = program_of(original.planned.work);
+  const bool equivalent = original.result.status == Status::pass && varied != nullptr && program != nullptr &&
+                          same_values(varied->calls, program->calls);
+  return equivalent ? InputClass::equivalent : InputClass::arbitrary;
+}
+
 void limit_variation(Case& variation, const Outcome& original, const Settings& settings, SweepPace pace) {
   variation.rules.origin = Origin::variation;
+  if (settings.sweep != 0) variation.rules.input_class = class_of(variation, original);
   if (Program* program = program_of(variation.work)) {
     program->max_memory_bytes =
         std::min(settings.max_memory_bytes,
@@ -54,7 +75,9 @@ class Variations {
     }
     const bool has_thresholds = !seeds_.empty() && seeds_[0]->planned.family.thresholds;
     for (Case& threshold : has_thresholds ? seeds_[0]->planned.family.thresholds() : std::vector<Case>()) {
-      if (is_new(threshold)) thresholds_.push_back(std::move(threshold));
+      threshold.rules.input_class = InputClass::arbitrary;
+      if (keeps_arguments(threshold, seeds_[0]->planned, settings) && is_new(threshold))
+        thresholds_.push_back(std::move(threshold));
     }
     most_draws_ = seeds_.empty() ? 0 : kDrawsPerCase * (count + thresholds_.size());
   }
@@ -64,7 +87,7 @@ class Variations {
     while (left_ > 0 && draws_ < most_draws_) {
       const Outcome& original = *seeds_[draws_++ % seeds_.size()];
       Case variation = original.planned.family.vary(random_);
-      if (!is_new(variation)) continue;
+      if (!keeps_arguments(variation, original.planned, settings_) || !is_new(variation)) continue;
       limit_variation(variation, original, settings_, pace_);
       --left_;
       return variation;
@@ -133,12 +156,14 @@ void shrink(Outcome& outcome, const RunCase& run, const Settings& settings, Swee
   const std::string cause = cause_of(outcome.result.findings[0]);
   const std::uint64_t count = outcome.result.findings[0].count;
   const Words original = outcome.planned.label.words;
+  const InputClass found_on = outcome.result.input_class.value_or(InputClass::arbitrary);
   const auto deadline = seconds_from_now(kShrinkSeconds);
   std::set<Words> tried{original};
   for (bool improved = true; improved;) {
     improved = false;
     for (Case& candidate : outcome.planned.family.smaller()) {
       if (improved || Clock::now() > deadline || !tried.insert(candidate.label.words).second) continue;
+      if (!keeps_arguments(candidate, outcome.planned, settings)) continue;
       limit_variation(candidate, outcome, settings, pace);
       Result result = run(candidate);
       improved = with_cause(result, cause) != nullptr;
@@ -147,7 +172,9 @@ void shrink(Outcome& outcome, const RunCase& run, const Settings& settings, Swee
   }
   for (Finding& finding : outcome.result.findings) finding.count = count;
   if (outcome.planned.label.words != original)
-    outcome.result.notes.push_back("shrunk from " + abbreviate(shell_command(original), 400));
+    outcome.result.notes.push_back(
+        "shrunk from " + abbreviate(shell_command(original), 400) +
+        (found_on == InputClass::arbitrary ? "" : ", which is " + name_of(found_on) + " input"));
   if (Clock::now() > deadline)
     outcome.result.notes.emplace_back("shrinking ran out of time, so a smaller case may exist");
 }

@@ -30,8 +30,11 @@ Limits limits_for(const Case& planned, const DetectorTraits& detector, const Set
   const std::uint64_t max_memory_bytes = program != nullptr ? program->max_memory_bytes : settings.max_memory_bytes;
   const auto overhead_bytes =
       static_cast<std::uint64_t>(detector.memory_overhead * static_cast<double>(max_memory_bytes));
-  return {timeout_seconds(planned, settings, detector.slowdown), max_memory_bytes,
-          detector.allowance_bytes + overhead_bytes, settings.ignore.empty()};
+  const double usual_seconds = timeout_seconds(planned, settings, detector.slowdown);
+  const double tight_seconds =
+      detector.slow_to_start ? usual_seconds : detector.slowdown * planned.launch.tight_seconds.value_or(usual_seconds);
+  return {std::min(usual_seconds, tight_seconds), max_memory_bytes, detector.allowance_bytes + overhead_bytes,
+          settings.ignore.empty()};
 }
 
 }  // namespace
@@ -98,6 +101,8 @@ bool Trial::take(Observation seen) {
 }
 
 void Trial::after_first(Result result) {
+  if (!result.findings.empty() && planned_.rules.needs_no_proof && planned_.rules.needs_no_proof(result))
+    return finish(std::move(result));
   const bool went_wrong = has_findings(result) || (result.status == Status::error && !seen_.detector.unproven);
   if (seen_.process.alone || !went_wrong || program_of(planned_.work) == nullptr)
     return test_alignment_if_suspect(std::move(result));

@@ -169,6 +169,18 @@ Description WorkerRunner::describe(const std::string& operator_name) {
   return description;
 }
 
+const std::vector<ListedOperator>& WorkerRunner::list_operators() {
+  const std::size_t extensions = plain_spec().setup.extensions.size();
+  if (operators_.empty() || extensions != listed_extensions_) operators_ = ask_worker("").operators;
+  listed_extensions_ = extensions;
+  return operators_;
+}
+
+Catalog WorkerRunner::catalog() {
+  return {[this](const std::string& name) { return describe(name); },
+          [this]() -> const std::vector<ListedOperator>& { return list_operators(); }};
+}
+
 Description WorkerRunner::look_up(const std::string& operator_name) {
   // The user's own library may be a build of torchvision, and then the installed one must stay out.
   if (torch_.has_user_libraries()) {
@@ -192,7 +204,9 @@ Description WorkerRunner::ask_worker(const std::string& operator_name) {
   Observation seen = pool_of(*idle).get(spec).run(DescribeRequest{operator_name}, {});
   if (auto* description = std::get_if<Description>(&seen.evidence)) return std::move(*description);
   if (const auto* trouble = std::get_if<Trouble>(&seen.evidence)) throw CannotCheck(*trouble);
-  throw CannotCheck("the worker " + describe_ending(seen, "while it looked up " + operator_name));
+  throw CannotCheck(
+      "the worker " +
+      describe_ending(seen, "while it looked up " + (operator_name.empty() ? "the operators" : operator_name)));
 }
 
 }  // namespace memprobe

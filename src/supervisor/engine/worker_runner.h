@@ -13,6 +13,7 @@ namespace memprobe {
 struct SharedWorkers {
   Symbolizer symbolizer;
   LibraryCache libraries;
+  Imports imports;
   WorkerPool first_job{symbolizer};
 };
 
@@ -26,6 +27,9 @@ class WorkerRunner final : public CaseRunner {
   /// Looks an operator up through a job that has no task, so it must be called while a lane is free. It remembers its
   /// answers, and its failures. Throws CannotCheck.
   Description describe(const std::string& operator_name);
+  /// The same for all operators. The list is valid until the next call of either.
+  const std::vector<ListedOperator>& list_operators();
+  [[nodiscard]] Catalog catalog();
   /// Leaves nothing of the cases that have run, and only the first job's workers.
   void finish();
 
@@ -59,6 +63,8 @@ class WorkerRunner final : public CaseRunner {
   std::optional<int> gpu_;
   std::deque<Job> jobs_;
   std::map<std::string, std::variant<Description, Trouble>> descriptions_;
+  std::vector<ListedOperator> operators_;
+  std::size_t listed_extensions_ = 0;                  ///< how many were loaded for that list
   std::map<std::string, Words> executorch_libraries_;  ///< by `--executorch`
 };
 

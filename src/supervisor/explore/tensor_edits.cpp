@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "common/base/errors.h"
 #include "common/tensor/dtype.h"
@@ -28,6 +29,22 @@ void refit(TensorSpec& spec) {
   if (spec.values.empty()) spec.fill = Fill::random;
 }
 
+/// Keeps the order of the dimensions in memory, and which of them repeat or have gaps.
+void refit_strides(TensorSpec& spec, const Shape& old_shape) {
+  std::vector<std::size_t> order(spec.strides.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return spec.strides[a] < spec.strides[b]; });
+  std::int64_t old_extent = 1;
+  std::int64_t extent = 1;
+  for (const std::size_t d : order) {
+    if (spec.strides[d] == 0) continue;
+    const bool has_gap = old_shape[d] > 1 && spec.strides[d] > old_extent;
+    if (old_shape[d] > 1) old_extent = spec.strides[d] * old_shape[d];
+    spec.strides[d] = has_gap ? 2 * extent : extent;
+    extent = spec.strides[d] * std::max<std::int64_t>(spec.shape[d], 1);
+  }
+}
+
 void add_slots(const Parameter& parameter, Value& value, bool in_list, std::vector<Slot>& slots) {
   slots.push_back({&parameter, &value, in_list});
   for (Value& item : value.items) add_slots(parameter, item, true, slots);
@@ -50,24 +67,30 @@ void resize_dimension(TensorSpec& spec, std::size_t dimension, std::int64_t size
     }
     spec.values = std::move(values);
   }
+  const Shape old_shape = spec.shape;
   spec.shape[dimension] = size;
+  refit_strides(spec, old_shape);
   refit(spec);
 }
 
 void remove_dimension(TensorSpec& spec, std::size_t dimension) {
   resize_dimension(spec, dimension, 1);
   spec.shape.erase(spec.shape.begin() + static_cast<std::ptrdiff_t>(dimension));
+  if (!spec.strides.empty()) spec.strides.erase(spec.strides.begin() + static_cast<std::ptrdiff_t>(dimension));
   refit(spec);
 }
 
 void insert_dimension(TensorSpec& spec, std::size_t dimension) {
   spec.shape.insert(spec.shape.begin() + static_cast<std::ptrdiff_t>(dimension), 1);
+  if (!spec.strides.empty()) spec.strides.insert(spec.strides.begin() + static_cast<std::ptrdiff_t>(dimension), 1);
   refit(spec);
 }
 
 void change_dtype(TensorSpec& spec, Dtype dtype) {
   if (dtype == spec.dtype) return;
   const DtypeInfo& type = info(dtype);
+  if (const auto old_bytes = static_cast<std::int64_t>(info(spec.dtype).bytes); spec.offset_bytes % old_bytes == 0)
+    spec.offset_bytes = spec.offset_bytes / old_bytes * static_cast<std::int64_t>(type.bytes);
   spec.dtype = dtype;
   spec.zero_point = 0;
   if (spec.fill == Fill::some_nan && holds_integers(dtype)) spec.fill = Fill::some_inf;
@@ -81,8 +104,8 @@ void change_dtype(TensorSpec& spec, Dtype dtype) {
 }
 
 void change_layout(TensorSpec& spec, Layout layout) {
-  if (layout == spec.layout) return;
-  spec.layout = layout;
+  if (layout == spec.layout && spec.strides.empty() && spec.offset_bytes == 0) return;
+  spec = in_layout(spec, layout);
   refit(spec);
 }
 

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
-#include <map>
 
 #include "common/tensor/bind.h"
 #include "common/tensor/dtype.h"
 #include "common/tensor/shape.h"
+#include "supervisor/explore/argument_guesses.h"
 #include "supervisor/explore/call_edits.h"
 #include "supervisor/explore/edges.h"
 #include "supervisor/explore/tensor_edits.h"
@@ -13,24 +13,6 @@ namespace memprobe {
 namespace {
 
 using Kind = Value::Kind;
-
-/// The strings that LibTorch's operators accept, by argument name.
-const Words* known_strings(const std::string& argument) {
-  static const std::map<std::string, Words> known{
-      {"driver", {"gels", "gelsy", "gelsd", "gelss"}},
-      {"reduce", {"sum", "prod", "mean", "amax", "amin", "add", "multiply", "max", "min"}},
-      {"mode", {"constant", "reflect", "replicate", "circular", "reduced", "complete", "r"}},
-      {"side", {"left", "right"}},
-      {"UPLO", {"L", "U"}},
-      {"norm", {"forward", "backward", "ortho"}},
-      {"rounding_mode", {"floor", "trunc"}},
-      {"approximate", {"none", "tanh"}},
-      {"interpolation", {"linear", "lower", "higher", "midpoint", "nearest"}},
-      {"padding", {"same", "valid"}},
-  };
-  const auto found = known.find(argument);
-  return found == known.end() ? nullptr : &found->second;
-}
 
 class Mutator {
  public:
@@ -218,6 +200,16 @@ class Mutator {
 };
 
 }  // namespace
+
+std::vector<Call> with_kept(std::vector<Call> calls, const std::vector<Call>& original, const Words& kept) {
+  for (std::size_t step = 0; step < std::min(calls.size(), original.size()); ++step) {
+    for (std::size_t i = 0; i < std::min(calls[step].values.size(), original[step].values.size()); ++i) {
+      if (std::count(kept.begin(), kept.end(), calls[step].schema.arguments[i].name) != 0)
+        calls[step].values[i] = original[step].values[i];
+    }
+  }
+  return calls;
+}
 
 std::vector<Call> varied_calls(const std::vector<Call>& calls, Random& random) {
   for (int attempt = 0; attempt < 20; ++attempt) {

@@ -15,7 +15,7 @@ Json to_json(const BatchNode& node) {
   for (const BatchNode& child : node.children) object["children"].push_back(to_json(child));
   if (node.kind != "tensor") return object;
   const DtypeInfo& type = info(node.tensor.dtype);
-  const Geometry geometry = geometry_of(node.tensor.shape, node.tensor.layout);
+  const Geometry geometry = geometry_of(node.tensor);
   object["tensor"] = {{"dtype", type.torch_name},
                       {"quantized", type.category == Category::quantized},
                       {"layout", name_of(node.tensor.layout)},

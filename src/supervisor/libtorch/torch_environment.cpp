@@ -12,8 +12,13 @@ constexpr const char* kSelftestNamespace = "memprobe_selftest";
 
 }  // namespace
 
-TorchEnvironment::TorchEnvironment(std::string path, Words user_libraries, bool may_install, LibraryCache& cache)
-    : path_(std::move(path)), user_libraries_(std::move(user_libraries)), may_install_(may_install), cache_(cache) {}
+TorchEnvironment::TorchEnvironment(std::string path, const Settings& settings, LibraryCache& cache, Imports& imports)
+    : path_(std::move(path)),
+      user_libraries_(settings.libraries),
+      modules_(settings.imports),
+      may_install_(settings.may_install_torch),
+      cache_(cache),
+      imports_(imports) {}
 
 void TorchEnvironment::require_cuda() {
   const TorchInstall& torch = install();
@@ -46,6 +51,10 @@ void TorchEnvironment::load() {
   if (!adapter_.empty()) return;
   std::string context;
   try {
+    context = "--import: ";
+    for (const std::string& module : modules_) {
+      for (const std::string& library : imports_.libraries_of(module, torch)) add_library(library, true);
+    }
     context = "--load: ";
     for (const std::string& library : user_libraries_) add_library(library, true);
     context.clear();

@@ -9,9 +9,11 @@
 #include "common/base/text.h"
 
 #include "memprobe/obstacle.h"
+#include "supervisor/libtorch/imports.h"
 #include "supervisor/libtorch/library_cache.h"
 #include "supervisor/libtorch/torch_install.h"
 #include "supervisor/process/worker_spec.h"
+#include "supervisor/verdict/settings.h"
 
 namespace memprobe {
 
@@ -20,7 +22,7 @@ namespace memprobe {
 class TorchEnvironment {
  public:
   /// An empty `path` stands for the default LibTorch.
-  TorchEnvironment(std::string path, Words user_libraries, bool may_install, LibraryCache& cache);
+  TorchEnvironment(std::string path, const Settings& settings, LibraryCache& cache, Imports& imports);
 
   /// `may_install` allows a download when there is no LibTorch.
   const TorchInstall& install(bool may_install = true);
@@ -31,7 +33,7 @@ class TorchEnvironment {
 
   /// From now on, loads the library that memprobe knows for the operator's namespace, if it knows one.
   void include_library_for(const std::string& operator_name, bool with_asan);
-  [[nodiscard]] bool has_user_libraries() const { return !user_libraries_.empty(); }
+  [[nodiscard]] bool has_user_libraries() const { return !user_libraries_.empty() || !modules_.empty(); }
 
   /// A worker that has LibTorch, the adapter and the operator libraries, and no detector.
   WorkerSpec worker_spec(int threads, std::optional<int> gpu);
@@ -48,10 +50,12 @@ class TorchEnvironment {
 
   std::string path_;
   Words user_libraries_;
+  Words modules_;
   bool may_install_;
   std::optional<TorchInstall> install_;
   std::optional<Trouble> failure_;
   LibraryCache& cache_;
+  Imports& imports_;
   std::string adapter_;
   std::vector<Extension> extensions_;
 

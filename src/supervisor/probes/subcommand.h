@@ -9,6 +9,7 @@
 
 #include "common/base/text.h"
 #include "memprobe/tensor.h"
+#include "supervisor/verdict/case.h"
 
 namespace memprobe {
 
@@ -38,6 +39,7 @@ struct Subcommand {
   std::function<void(const Words&)> take_words;
   std::string name;                                ///< the table that lists it fills this in
   std::function<void(const Words&)> take_command;  ///< in place of those two: its first word ends the options
+  std::function<void(Planner)> take_plan_line;     ///< with it, the subcommand has `--from PLAN`
 
   [[nodiscard]] bool takes_operands() const { return take_calls || take_words || take_command; }
 };

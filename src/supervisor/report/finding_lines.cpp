@@ -71,6 +71,7 @@ Words finding_lines(const Finding& finding) {
   add_native("allocated in", finding.allocated_at, place.python_allocated_at.empty() ? 2 : 1, lines);
   add_python("freed at", place.python_freed_at, 1, lines);
   add_native("freed in", finding.freed_at, place.python_freed_at.empty() ? 2 : 1, lines);
+  if (!finding.reproduce.empty()) lines.push_back("as one call: " + finding.reproduce);
   return lines;
 }
 

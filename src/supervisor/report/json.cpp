@@ -17,6 +17,7 @@ Json json_of(const Stack& stack) {
     if (frame.file.empty()) continue;
     entry["file"] = frame.file;
     entry["line"] = frame.line;
+    if (!frame.source.empty()) entry["source"] = frame.source;
   }
   return frames;
 }
@@ -47,6 +48,7 @@ Json json_of(const std::vector<Finding>& findings) {
     if (!finding.allocated_at.empty()) entry["allocation_stack"] = json_of(finding.allocated_at);
     if (!finding.freed_at.empty()) entry["free_stack"] = json_of(finding.freed_at);
     if (finding.program) add_place(*finding.program, entry);
+    if (!finding.reproduce.empty()) entry["reproduce"] = finding.reproduce;
   }
   return all;
 }
@@ -57,6 +59,7 @@ Json json_of(const Result& result) {
   if (!result.reason.empty()) entry["reason"] = result.reason;
   if (!result.torch.empty()) entry["torch"] = result.torch;
   if (!result.malloc.empty()) entry["malloc"] = result.malloc;
+  if (result.input_class) entry["input_class"] = name_of(*result.input_class);
   entry["params"] = result.params;
   entry["metrics"] = result.metrics;
   for (const MemoryPoint& point : result.curve) {

@@ -60,9 +60,9 @@ bool survives_a_list(Dtype dtype, const std::vector<std::byte>& storage) {
 }
 
 std::string dense_tensor(const TensorSpec& spec, std::uint64_t seed, const std::string& device) {
-  const Geometry geometry = geometry_of(spec.shape, spec.layout);
+  const Geometry geometry = geometry_of(spec);
   std::vector<std::byte> storage(storage_bytes(spec));
-  const Mapping file = spec.fill == Fill::file ? map_file(spec.path) : Mapping();
+  const Mapping file = spec.fill == Fill::file ? map_file(spec.file.path) : Mapping();
   fill_dense(spec, seed, file.bytes(), storage.data());
   const bool quantized = info(spec.dtype).category == Category::quantized;
   const std::string dtype = python_dtype(quantized ? info(spec.dtype).stored_as : spec.dtype);
@@ -70,11 +70,14 @@ std::string dense_tensor(const TensorSpec& spec, std::uint64_t seed, const std::
       geometry.storage_elements <= kMaxListedElements && survives_a_list(spec.dtype, storage)
           ? fmt::format("torch.tensor({}, dtype={})", listed_elements(spec.dtype, storage), dtype)
           : fmt::format("torch.frombuffer(bytearray.fromhex(\"{}\"), dtype={}).clone()", hex_of(storage), dtype);
-  if (device != "cpu") text += fmt::format(".to(\"{}\")", device);
+  if (geometry.shift_bytes != 0)
+    text = fmt::format("torch.frombuffer(bytearray({0}) + bytes.fromhex(\"{1}\"), dtype={2}, offset={0})",
+                       geometry.shift_bytes, hex_of(storage), dtype);
+  if (device != "cpu" && !spec.on_cpu) text += fmt::format(".to(\"{}\")", device);
   if (quantized)
     text = fmt::format("torch._make_per_tensor_quantized_tensor({}, {}, {})", text, python_real(spec.scale),
                        spec.zero_point);
-  if (spec.layout == Layout::contiguous)
+  if (!is_rearranged(spec))
     return spec.shape.size() == 1 ? text : fmt::format("{}.reshape({})", text, python_list(spec.shape));
   return fmt::format("{}.as_strided({}, {}, {})", text, python_list(spec.shape), python_list(geometry.strides),
                      geometry.offset);
@@ -99,10 +102,11 @@ std::string python_real(double value) {
 }
 
 std::string python_tensor(const TensorSpec& spec, std::uint64_t seed, const std::string& device, Unwritten unwritten) {
-  const bool has_gaps = spec.layout == Layout::strided || spec.layout == Layout::offset;
+  const bool has_gaps = !is_sparse(spec.layout) && stored_count(spec) == element_count(spec.shape) &&
+                        geometry_of(spec).storage_elements > stored_count(spec);
   if (info(spec.dtype).category != Category::quantized &&
       (unwritten == Unwritten::all || (unwritten == Unwritten::gaps && has_gaps))) {
-    const Geometry geometry = geometry_of(spec.shape, spec.layout);
+    const Geometry geometry = geometry_of(spec);
     const std::string empty =
         fmt::format("torch.empty({}, dtype={}).as_strided({}, {}, {})", geometry.storage_elements,
                     python_dtype(spec.dtype), python_list(spec.shape), python_list(geometry.strides), geometry.offset);
@@ -110,7 +114,8 @@ std::string python_tensor(const TensorSpec& spec, std::uint64_t seed, const std:
   }
   if (!is_sparse(spec.layout)) return dense_tensor(spec, seed, device);
   Words arguments;
-  for (const TensorSpec& piece : sparse_pieces(spec, seed)) arguments.push_back(dense_tensor(piece, seed, device));
+  for (const TensorSpec& piece : sparse_pieces(spec, seed))
+    arguments.push_back(dense_tensor(piece, seed, spec.on_cpu ? "cpu" : device));
   arguments.push_back(python_list(spec.shape));
   if (spec.layout == Layout::csr) return fmt::format("torch.sparse_csr_tensor({})", join(arguments, ", "));
   return fmt::format("torch.sparse_coo_tensor({})._coalesced_({})", join(arguments, ", "),

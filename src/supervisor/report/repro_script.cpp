@@ -10,6 +10,7 @@
 
 #include "common/tensor/tensor_data.h"
 #include "supervisor/report/python_literals.h"
+#include "supervisor/report/repro_helpers.h"
 
 namespace memprobe {
 namespace {
@@ -32,7 +33,7 @@ std::string python_operator(const std::string& name) {
 }
 
 /// What the script does to show the finding, besides making the calls.
-enum class Proof { none, growth, two_fills, changed_input };
+enum class Proof { none, growth, two_fills, changed_input, plain_call };
 
 class ScriptWriter {
  public:
@@ -42,11 +43,18 @@ class ScriptWriter {
   /// The statements of one pass over the program.
   [[nodiscard]] Words statements() const {
     Words lines;
+    if (program_.backward) lines.emplace_back("leaves = []");
     for (std::size_t step = 0; step < program_.calls.size(); ++step) add_call(step, lines);
+    if (program_.backward) {
+      lines.push_back(fmt::format("gradients = backward(result_{}, leaves)", program_.calls.size() - 1));
+      if (keeps_outputs()) lines.emplace_back("outputs.append(gradients)");
+    }
     return lines;
   }
 
  private:
+  [[nodiscard]] bool keeps_outputs() const { return proof_ == Proof::two_fills || proof_ == Proof::plain_call; }
+
   void add_call(std::size_t step, Words& lines) const {
     const Call& call = program_.calls[step];
     Words arguments;
@@ -61,20 +69,27 @@ class ScriptWriter {
       bool holds_tensors = false;
       for_each_tensor(call.values[i], [&](const TensorSpec&) { holds_tensors = true; });
       if (holds_tensors) {
+        const Words& left_out = program_.without_gradient;
+        if (program_.plain) text = "plain(" + text + ")";
+        if (program_.backward && may_get_gradient(call, i) &&
+            std::count(left_out.begin(), left_out.end(), parameter.name) == 0)
+          text = "with_gradient(" + text + ", leaves)";
         const std::string variable =
             fmt::format("{}_{}", parameter.name == "result" ? "result_argument" : parameter.name, step);
         lines.push_back(fmt::format("{} = {}", variable, std::exchange(text, variable)));
       }
       if (proof_ == Proof::changed_input && !parameter.written && base_type(parameter.type) == "Tensor")
         lines.push_back(fmt::format("inputs.append(({0}, {1}, contents({1})))", python_string(parameter.name), text));
-      if (proof_ == Proof::two_fills && parameter.written) lines.push_back(fmt::format("outputs.append({})", text));
+      const bool is_returned = !call.schema.returns.empty() && call.schema.returns[0].written;
+      if (keeps_outputs() && parameter.written && !is_returned)
+        lines.push_back(fmt::format("outputs.append({})", text));
       if (by_name)
         text = is_python_keyword(parameter.name) ? fmt::format("**{{\"{}\": {}}}", parameter.name, text)
                                                  : fmt::format("{}={}", parameter.name, text);
       arguments.push_back(text);
     }
     lines.push_back(fmt::format("result_{} = {}({})", step, python_operator(call.schema.name), join(arguments, ", ")));
-    if (proof_ == Proof::two_fills) lines.push_back(fmt::format("outputs.append(result_{})", step));
+    if (keeps_outputs()) lines.push_back(fmt::format("outputs.append(result_{})", step));
   }
 
   [[nodiscard]] std::string expression(const Value& value, const std::string& type, std::uint64_t seed,
@@ -112,76 +127,10 @@ class ScriptWriter {
   Proof proof_;
 };
 
-constexpr const char* kLeakLoop = R"(def resident_bytes():
-    with open("/proc/self/statm") as statm:
-        return int(statm.read().split()[1]) * os.sysconf("SC_PAGESIZE")
-
-
-for call in range(1, 10001):
-    try:
-        run()
-    except RuntimeError as error:  # error paths leak too
-        if call == 1:
-            print(error)
-    if call % 1000 == 0:
-        print(f"after {call} calls: {resident_bytes()} bytes resident")
-        if torch.cuda.is_initialized():
-            print(f"  and {torch.cuda.memory_allocated()} bytes allocated on the GPU")
-)";
-
-constexpr const char* kLoadLibrary = R"(def load_library(path):
-    try:
-        torch.ops.load_library(path)
-    except OSError:  # it does not link what it uses, so that has to be global
-        for name in ("libc10.so", "libtorch_cpu.so", *torch.ops.loaded_libraries):
-            ctypes.CDLL(name, ctypes.RTLD_GLOBAL)
-        torch.ops.load_library(path)
-
-
-)";
-
-constexpr const char* kContents = R"(def contents(value):
-    if isinstance(value, (list, tuple)):
-        return "[" + ", ".join(map(contents, value)) + "]"
-    if not isinstance(value, torch.Tensor):
-        return repr(value)
-    if value.layout != torch.strided:
-        return contents(value._values() if value.is_sparse else value.values())
-    return repr((value.int_repr() if value.is_quantized else value).tolist())
-
-
-)";
-
-/// glibc's cache of small blocks does not fill them, and can be turned off only at start.
-constexpr const char* kWithoutMallocCache = R"(
-if "tcache_count=0" not in os.environ.get("GLIBC_TUNABLES", ""):  # so that malloc fills small blocks too
-    os.execve(sys.executable, [sys.executable, *sys.argv], {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"})
-)";
-
-constexpr const char* kTwoFills = R"(seen = []
-for fill in (0x00, 0xFF):
-    ctypes.CDLL(None).mallopt(-6, 0x100 | (fill ^ 0xFF))  # M_PERTURB: malloc fills new memory with this byte
-    outputs = []
-    try:
-        run()
-    except RuntimeError as error:
-        outputs.append(error)
-    seen.append(contents(outputs))
-    print(f"with new memory full of {fill:#04x}: {seen[-1][:2000]}")
-if seen[0] != seen[1]:
-    sys.exit("the output depends on memory that was never written")
-print("the fill changed nothing here; valgrind may show the read")
-)";
-
-constexpr const char* kChangedInputs = R"(
-for name, value, before in inputs:
-    if contents(value) != before:
-        sys.exit(f"the input {name} changed from {before[:2000]} to {contents(value)[:2000]}")
-)";
-
-Proof proof_for(const Result& result) {
+Proof proof_for(const Result& result, bool has_plain) {
   if (result.params.contains("iterations")) return Proof::growth;
   const FindingKind kind = result.findings.at(0).kind;
+  if (kind == FindingKind::wrong_result && has_plain) return Proof::plain_call;
   if (kind == FindingKind::uninitialized && result.device == "cpu") return Proof::two_fills;
   return kind == FindingKind::input_modified ? Proof::changed_input : Proof::none;
 }
@@ -199,13 +148,19 @@ std::string header(const Result& result, Proof proof) {
                                                    : "compute-sanitizer,\n# with PYTORCH_NO_CUDA_MEMORY_CACHING=1");
 }
 
-std::string imports(const Program& program, const Words& libraries, Proof proof) {
+std::string imports(const Program& program, const Settings& settings, Proof proof) {
+  const Words& libraries = settings.libraries;
   std::string text;
   if (proof == Proof::two_fills || !libraries.empty()) text += "import ctypes\n";
   if (proof == Proof::two_fills || proof == Proof::growth) text += "import os\n";
-  if (proof == Proof::two_fills || proof == Proof::changed_input) text += "import sys\n";
+  if (proof == Proof::two_fills || proof == Proof::changed_input || proof == Proof::plain_call) text += "import sys\n";
   if (proof == Proof::two_fills) text += kWithoutMallocCache;
-  text += "\nimport torch\n\n\n";
+  text += "\nimport torch\n";
+  for (const std::string& module : settings.imports) text += fmt::format("__import__({})\n", python_string(module));
+  text += "\n\n";
+  if (program.backward || proof == Proof::plain_call) text += kFlatten;
+  if (program.backward) text += kBackward;
+  if (proof == Proof::plain_call) text += kPlain;
   if (proof == Proof::two_fills || proof == Proof::changed_input) text += kContents;
   if (!libraries.empty()) text += kLoadLibrary;
   for (const std::string& library : libraries) text += fmt::format("load_library({})\n", python_string(library));
@@ -222,13 +177,26 @@ std::string imports(const Program& program, const Words& libraries, Proof proof)
 
 }  // namespace
 
-std::string format_repro_script(const Program& program, const Result& result, const std::vector<std::string>& libraries,
-                                int threads) {
-  const Proof proof = proof_for(result);
-  Words statements = ScriptWriter(program, result.device, proof).statements();
-  statements.insert(statements.begin(), fmt::format("torch.manual_seed({})", program.seed));
-  const std::string start =
-      header(result, proof) + imports(program, libraries, proof) + fmt::format("torch.set_num_threads({})\n", threads);
+std::string format_repro_script(const Work& work, const Result& result, const Settings& settings) {
+  const auto* request = std::get_if<OperatorRequest>(&work);
+  const Proof proof = proof_for(result, request != nullptr && request->plain);
+  const Program& program = *program_of(work);
+  const auto statements_of = [&](Program calls) {
+    calls.without_gradient = result.params.value("without_gradient", Words());
+    Words lines = ScriptWriter(calls, result.device, proof).statements();
+    lines.insert(lines.begin(), fmt::format("torch.manual_seed({})", program.seed));
+    return lines;
+  };
+  const Words statements = statements_of(program);
+  const std::string start = header(result, proof) + imports(program, settings, proof) +
+                            fmt::format("torch.set_num_threads({})\n", settings.threads);
+  if (proof == Proof::plain_call) {
+    const auto function = [](const char* name, const Words& lines) {
+      return fmt::format("\n\ndef {}():\n    outputs = []\n    {}\n    return outputs\n", name, join(lines, "\n    "));
+    };
+    return start + function("run", statements) +
+           function("run_plain", statements_of(request->plain.value_or(program))) + "\n\n" + kCompareWithPlain;
+  }
   if (proof == Proof::growth || proof == Proof::two_fills)
     return start + "\n\ndef run():\n    " + join(statements, "\n    ") + "\n\n\n" +
            (proof == Proof::growth ? kLeakLoop : kTwoFills);

@@ -15,7 +15,8 @@ class Tally {
       ++counts_.at(static_cast<std::size_t>(result.status));
       unchecked_under_strict_ +=
           result.strict && (result.status == Status::skip || result.status == Status::rejected) ? 1 : 0;
-      cases_ += result.findings.empty() || result.findings[0].program ? 1 : result.findings[0].count;
+      cases_ +=
+          result.cases.value_or(result.findings.empty() || result.findings[0].program ? 1 : result.findings[0].count);
     }
   }
 

@@ -74,7 +74,7 @@ class Page {
       std::map<std::pair<std::string, std::string>, std::size_t> counts;
       for (const Result* result : results) ++counts[{result->probe, result->device}];
       for (const auto& [where, count] : counts)
-        rows.push_back({"pass", where.first, where.second, counted(count, "case")});
+        rows.push_back({"pass", where.first, where.second, counted(count, results[0]->cases ? "operator" : "case")});
       return table(rows);
     }
     Words notes;
@@ -120,6 +120,36 @@ class Page {
                      results.size() - shown));
   }
 
+  /// The operators that a hunt left alone. Many are listed by name, under the kind of reason.
+  void unhunted(const Results& results) {
+    std::map<std::string, Words> names;
+    for (const Result* result : results) {
+      const bool refused = result->obstacle == Obstacle::cannot_call && results.size() > kMaxTableRows;
+      names[refused ? "no call reached their kernels; --json has the reason for each" : result->reason].push_back(
+          result->title);
+    }
+    for (const auto& [reason, titles] : names) {
+      gap();
+      line(fmt::format("skip  {}  {}  {}", results[0]->probe, results[0]->device,
+                       titles.size() == 1 ? titles[0] : counted(titles.size(), "operator")));
+      paragraph(reason);
+      if (titles.size() > 1) paragraph(join(titles, " "));
+    }
+  }
+
+  void well_formed(const Results& failures) {
+    std::vector<Words> rows;
+    for (const Result* result : failures) {
+      if (result->input_class != InputClass::arbitrary)
+        rows.push_back({" ", name_of(result->findings[0].kind), title_of(*result)});
+    }
+    if (failures.empty()) return;
+    gap();
+    line(fmt::format("{} of the {} above {} given or equivalent input{}", rows.size(),
+                     counted(failures.size(), "failure"), rows.size() == 1 ? "has" : "have", rows.empty() ? "" : ":"));
+    table(rows);
+  }
+
   /// Failures with the same advice share an entry, which gives that advice once.
   void failures(const Results& results) {
     std::vector<Results> groups;
@@ -140,7 +170,7 @@ class Page {
 
  private:
   void failure(const Result& result, bool without_advice) {
-    heading(result, "");
+    heading(result, result.input_class ? "  [" + name_of(*result.input_class) + " input]" : "");
     curve(result);
     for (const Finding& finding : result.findings) {
       const std::string message =
@@ -207,6 +237,26 @@ std::vector<Words> version_table(const Report& report) {
   return rows;
 }
 
+enum class Failures { in_full, printed_before };
+
+std::string text_report(const Report& report, Failures failures) {
+  std::map<Status, Results> by_status;
+  Results unhunted;
+  for (const Result& result : report.results)
+    (result.cases && result.status == Status::skip ? unhunted : by_status[result.status]).push_back(&result);
+  const bool compares = std::any_of(report.results.begin(), report.results.end(),
+                                    [](const Result& result) { return result.torch_position > 0; });
+  Page page(report);
+  if (!compares) page.passes(by_status[Status::pass]);
+  page.unhunted(unhunted);
+  for (const Status status : {Status::skip, Status::rejected, Status::error}) page.unchecked(by_status[status]);
+  failures == Failures::in_full ? page.failures(by_status[Status::fail]) : page.well_formed(by_status[Status::fail]);
+  page.gap();
+  if (compares) page.table(version_table(report));
+  page.gap();
+  return page.text() + format_summary(report) + "\n";
+}
+
 }  // namespace
 
 std::string with_colour(const std::string& text) {
@@ -269,19 +319,14 @@ std::string format_summary(const Report& report) {
                                context.empty() ? "" : " (" + join(context, ", ") + ")"));
 }
 
-std::string format_text(const Report& report) {
-  std::map<Status, Results> by_status;
-  for (const Result& result : report.results) by_status[result.status].push_back(&result);
-  const bool compares = std::any_of(report.results.begin(), report.results.end(),
-                                    [](const Result& result) { return result.torch_position > 0; });
+std::string format_text(const Report& report) { return text_report(report, Failures::in_full); }
+
+std::string format_text_after_failures(const Report& report) { return text_report(report, Failures::printed_before); }
+
+std::string format_failure(const Report& report, const Result& result) {
   Page page(report);
-  if (!compares) page.passes(by_status[Status::pass]);
-  for (const Status status : {Status::skip, Status::rejected, Status::error}) page.unchecked(by_status[status]);
-  page.failures(by_status[Status::fail]);
-  page.gap();
-  if (compares) page.table(version_table(report));
-  page.gap();
-  return page.text() + format_summary(report) + "\n";
+  page.failures({&result});
+  return page.text() + "\n";
 }
 
 }  // namespace memprobe

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/errors.h"
 #include "common/base/numbers.h"
@@ -48,6 +49,18 @@ void limit_cases(std::initializer_list<std::size_t> list_lengths) {
   for (const std::size_t length : list_lengths) count = saturating_multiply(count, std::max<std::size_t>(length, 1));
   if (count > kMaxCases)
     throw UsageError(fmt::format("the lists multiply into {} cases, and the limit is {}", count, kMaxCases));
+}
+
+void require_arguments(const Words& names, const std::vector<Schema>& schemas) {
+  std::set<std::string> known;
+  for (const Schema& schema : schemas) {
+    for (const Parameter& parameter : schema.arguments) known.insert(parameter.name);
+  }
+  for (const std::string& name : names) {
+    if (!known.contains(name))
+      throw UsageError(fmt::format("--keep: no argument is named {}; there are {}", quote(name),
+                                   first_few({known.begin(), known.end()}, 12)));
+  }
 }
 
 void require_a_runnable_case(const std::vector<Case>& cases) {

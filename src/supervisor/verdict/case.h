@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <variant>
@@ -48,6 +49,7 @@ enum class Origin {
 };
 
 struct Case;
+class Search;
 
 /// How a report describes a case.
 struct CaseLabel {
@@ -57,15 +59,17 @@ struct CaseLabel {
   Words command;  ///< which ends that command line, after `--`
   Json params = Json::object();
   Words notes;
+  std::string subcommand;  ///< that takes `words`, when it is not the probe's own
 };
 
 /// What the engine needs in order to start a case.
 struct CaseLaunch {
   std::uint64_t memory_bytes = 0;  ///< known to be needed before it starts
   std::optional<double> timeout_seconds;
-  std::string malloc;                 ///< the allocator to preload: a name or a path
-  std::string executorch;             ///< `--executorch`
-  std::optional<SanitizerTool> tool;  ///< in place of the user's
+  std::optional<double> tight_seconds;  ///< a shorter one, under a detector that costs little
+  std::string malloc;                   ///< the allocator to preload: a name or a path
+  std::string executorch;               ///< `--executorch`
+  std::optional<SanitizerTool> tool;    ///< in place of the user's
 };
 
 /// What the judge needs besides the evidence.
@@ -74,6 +78,9 @@ struct CaseRules {
   bool known_valid = false;  ///< so a refusal tells of the build, and is not `rejected`
   std::optional<Expectation> expect;
   bool lists_every_fault = false;  ///< otherwise the first memory fault stands alone
+  std::optional<InputClass> input_class;
+  /// Says of a first run with findings that it need not be run again to confirm them.
+  std::function<bool(const Result&)> needs_no_proof;
 };
 
 /// How a sweep finds the cases near this one.
@@ -83,6 +90,8 @@ struct CaseFamily {
   std::function<std::vector<Case>()> smaller;
   /// Cases that a sweep adds whatever their size, since they lie where the device's kernels change.
   std::function<std::vector<Case>()> thresholds;
+  /// Starts the search that runs in this case's place. It is told how many run side by side.
+  std::function<std::unique_ptr<Search>(std::size_t lanes)> search;
 };
 
 struct Case {
@@ -99,8 +108,27 @@ struct Outcome {
   Result result;
 };
 
-/// Looks an operator up in the LibTorch under test. Throws CannotCheck when there is none to ask.
-using Catalog = std::function<Description(const std::string& name)>;
+/// Chooses each case by what came of those before it.
+class Search {
+ public:
+  virtual ~Search() = default;
+
+  /// None at the end. Otherwise `take` is to hear of its result.
+  virtual std::optional<Case> next() = 0;
+  virtual void take(Result result) = 0;
+  /// One of these ends it: with all that it has to report, or, when it is cut short, with the findings so far.
+  virtual std::vector<Outcome> finish() = 0;
+  virtual std::vector<Outcome> findings() = 0;
+};
+
+/// The operators of the LibTorch under test. It throws CannotCheck when there is none to ask.
+struct Catalog {
+  std::function<Description(const std::string& name)> describe;
+  /// By name. The list is valid until the next call of either function.
+  std::function<const std::vector<ListedOperator>&()> list;
+
+  Description operator()(const std::string& name) const { return describe(name); }
+};
 
 /// Turns a probe's own options into cases for one LibTorch on one device. The cases may refer to the settings. Throws
 /// UsageError.
@@ -120,6 +148,9 @@ bool needs_torch(const Work& work);
 
 /// Throws a UsageError when lists of these lengths multiply into too many cases.
 void limit_cases(std::initializer_list<std::size_t> list_lengths);
+
+/// Throws a UsageError unless each name of `--keep` is that of an argument.
+void require_arguments(const Words& names, const std::vector<Schema>& schemas);
 
 /// Combinations that make no sense are skips. Throws a UsageError when no other is left.
 void require_a_runnable_case(const std::vector<Case>& cases);

@@ -61,10 +61,27 @@ void block(const Trouble& why, Origin origin, const Settings& settings, Result& 
   result.reason = why.reason;
 }
 
+void settle_without_findings(const Case& planned, const Observation& seen, std::optional<Trouble> obstacle,
+                             const Settings& settings, Result& result) {
+  const bool cut_short = seen.process.ending != Ending::finished || !seen.detector.device_findings.empty() ||
+                         result.status == Status::error;
+  if (!obstacle && !result.obstacle && cut_short && !result.expected_findings.empty() &&
+      result.status != Status::rejected) {
+    result.status = Status::pass;
+    result.notes.emplace_back("the call could not go on after the ignored finding, so the rest of it was not checked");
+    if (result.detectors.empty()) result.detectors = {"process-watch"};
+  }
+  if (!obstacle) obstacle = obstacle_to_verdict(planned, seen, result);
+  if (obstacle) block(*obstacle, planned.rules.origin, settings, result);
+}
+
 }  // namespace
 
 Result describe(const Case& planned) {
-  return {.title = planned.label.title, .params = planned.label.params, .notes = planned.label.notes};
+  return {.title = planned.label.title,
+          .params = planned.label.params,
+          .notes = planned.label.notes,
+          .input_class = planned.rules.input_class};
 }
 
 Result not_run(const Case& planned, const Trouble& why, const Settings& settings) {
@@ -96,21 +113,18 @@ Result judge(const Case& planned, const Observation& seen, EvidenceJudge judge_e
   name_operators(planned.work, findings);
   sort_findings(std::move(findings), planned.rules, settings, result);
   if (!result.findings.empty()) {
+    if (seen.program) {  // it may also have failed by itself, or not have been watched
+      Result rest = result;
+      rest.expected_findings = std::exchange(rest.findings, {});
+      settle_without_findings(planned, seen, obstacle, settings, rest);
+      result.without_findings = {rest.status, rest.obstacle, rest.reason};
+    }
     result.status = Status::fail;
     result.obstacle.reset();
     result.reason.clear();
     return result;
   }
-  const bool cut_short = seen.process.ending != Ending::finished || !seen.detector.device_findings.empty() ||
-                         result.status == Status::error;
-  if (!obstacle && !result.obstacle && cut_short && !result.expected_findings.empty() &&
-      result.status != Status::rejected) {
-    result.status = Status::pass;
-    result.notes.emplace_back("the call could not go on after the ignored finding, so the rest of it was not checked");
-    if (result.detectors.empty()) result.detectors = {"process-watch"};
-  }
-  if (!obstacle) obstacle = obstacle_to_verdict(planned, seen, result);
-  if (obstacle) block(*obstacle, planned.rules.origin, settings, result);
+  settle_without_findings(planned, seen, obstacle, settings, result);
   return result;
 }
 

@@ -111,6 +111,7 @@ struct ProgramReport {
   std::uint64_t undelivered_faults = 0;
   std::string proof_failure;
   std::string torch_version;
+  std::string recording;
 };
 
 /// By block serial.

@@ -32,6 +32,9 @@ struct Settings {
   Words devices;
   Words torches;
   Words libraries;
+  Words imports;
+  Words plans;  ///< of `hunt --from`
+  Words keep;
   Sanitizer sanitizer = Sanitizer::automatic;
   SanitizerTool tool = SanitizerTool::memcheck;
   std::uint64_t seed = 0;
@@ -43,6 +46,8 @@ struct Settings {
   std::vector<IgnoreRule> ignore;
   std::uint64_t sweep = 0;
   bool shrink = false;
+  bool searches = false;  ///< the cases are searches, each of very many runs
+  bool records = false;   ///< `run --record`
   bool may_install_torch = true;
   bool strict = false;
   bool data_on_stdout = false;  ///< a report for machines goes there

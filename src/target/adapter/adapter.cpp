@@ -88,7 +88,7 @@ extern "C" [[gnu::visibility("default")]] const Api memprobe_adapter_api{
     use_allocator,
     list_operators,
     find_operator,
-    kernel_digest,
+    kernels_of,
     describe,
     [] { return wrap({}); },
     [](bool value) { return wrap(value); },
@@ -103,6 +103,9 @@ extern "C" [[gnu::visibility("default")]] const Api memprobe_adapter_api{
     item,
     [](Value* value) { delete value; },
     call,
+    require_gradients,
+    differentiable,
+    backward,
     inspect,
     device_bytes,
 };

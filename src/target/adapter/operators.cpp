@@ -42,17 +42,6 @@ bool is_written(const c10::AliasInfo* alias) {
   return written;
 }
 
-class Running {
- public:
-  explicit Running(void (*tell)(bool)) : tell_(tell) { tell_(true); }
-  Running(const Running&) = delete;
-  Running& operator=(const Running&) = delete;
-  ~Running() { tell_(false); }
-
- private:
-  void (*tell_)(bool);
-};
-
 }  // namespace
 
 void list_operators(void (*visit)(void*, const char*), void* context) {
@@ -76,9 +65,11 @@ const Operator* find_operator(const char* name) {
   });
 }
 
-std::uint64_t kernel_digest(const char* name) {
+const char* kernels_of(const char* name) {
+  static auto& text = *new std::string();
   const Operator* op = find_operator(name);
-  return op == nullptr ? 0 : shielded([&] { return std::hash<std::string>()(op->handle.dumpState()); });
+  text = op == nullptr ? "" : shielded([&] { return op->handle.dumpState(); });
+  return text.c_str();
 }
 
 const char* describe(const Operator* op, void (*visit)(void*, const Parameter&), void* context) {

@@ -40,6 +40,15 @@ class ForwardingAllocator final : public c10::Allocator {
 };
 // NOLINTEND(modernize-use-override,clang-diagnostic-overloaded-virtual)
 
+/// Moves the storage that far into a block of one more element, as `torch.frombuffer` can.
+void shift_storage(const at::Tensor& tensor, std::size_t shift_bytes) {
+  const c10::Storage& storage = tensor.storage();
+  auto* block = new at::Tensor(at::empty({static_cast<std::int64_t>(storage.nbytes() + tensor.itemsize())},
+                                         at::device(tensor.device()).dtype(at::kByte)));
+  const auto release = [](void* owner) { delete static_cast<at::Tensor*>(owner); };
+  storage.set_data_ptr_noswap({static_cast<char*>(block->data_ptr()) + shift_bytes, block, release, tensor.device()});
+}
+
 struct Inspector {
   void (*visit)(void*, const Part&);
   void* context;
@@ -66,9 +75,9 @@ struct Inspector {
   }
 
   template <typename T>
-  void number(const T& value, const std::string& suffix) const {
-    visit(context, {suffix.c_str(), false, static_cast<int>(at::kByte), sizeof value, 0, nullptr, nullptr, &value,
-                    nullptr, sizeof value});
+  void number(const T& value, at::ScalarType type, const std::string& suffix) const {
+    visit(context, {suffix.c_str(), false, static_cast<int>(type), sizeof value, 0, nullptr, nullptr, &value, nullptr,
+                    sizeof value});
   }
 
   void opaque(const std::string& suffix) const {
@@ -101,10 +110,10 @@ struct Inspector {
 
   void value(const c10::IValue& held, const std::string& suffix) const {
     if (held.isTensor()) return tensor(held.toTensor(), suffix);
-    if (held.isInt()) return number(held.toInt(), suffix);
-    if (held.isBool()) return number(held.toBool(), suffix);
-    if (held.isDouble()) return number(held.toDouble(), suffix);
-    if (held.isComplexDouble()) return number(held.toComplexDouble(), suffix);
+    if (held.isInt()) return number(held.toInt(), at::kLong, suffix);
+    if (held.isBool()) return number(held.toBool(), at::kBool, suffix);
+    if (held.isDouble()) return number(held.toDouble(), at::kDouble, suffix);
+    if (held.isComplexDouble()) return number(held.toComplexDouble(), at::kComplexDouble, suffix);
     if (!held.isList() && !held.isTuple()) return;
     const c10::ArrayRef<c10::IValue> items =
         held.isList() ? held.toListRef() : held.toTupleRef().elements().asArrayRef();
@@ -133,6 +142,7 @@ Value* make_dense(const DenseTensor& tensor, void** storage) {
     const at::Tensor made = c10::isQIntType(type)
                                 ? at::_empty_affine_quantized(first_shape, options, tensor.scale, tensor.zero_point)
                                 : at::empty(first_shape, options);
+    if (tensor.shift_bytes != 0) shift_storage(made, tensor.shift_bytes);
     made.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, c10::IntArrayRef(tensor.strides, sizes.size()));
     made.unsafeGetTensorImpl()->set_storage_offset(tensor.offset);
     *storage = made.storage().data_ptr().get();

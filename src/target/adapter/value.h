@@ -35,6 +35,18 @@ auto shielded(Work&& work) noexcept -> decltype(work()) {
   }
 }
 
+/// Tells the heap that an operator runs during its scope.
+class Running {
+ public:
+  explicit Running(void (*tell)(bool)) : tell_(tell) { tell_(true); }
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() { tell_(false); }
+
+ private:
+  void (*tell_)(bool);
+};
+
 at::TensorOptions options_for(int device);
 bool device_bytes(int device, DeviceBytes* bytes);
 
@@ -46,8 +58,12 @@ bool inspect(const Value* value, void (*visit)(void*, const Part&), void* contex
 
 void list_operators(void (*visit)(void*, const char*), void* context);
 const Operator* find_operator(const char* name);
-std::uint64_t kernel_digest(const char* name);
+const char* kernels_of(const char* name);
 const char* describe(const Operator* op, void (*visit)(void*, const Parameter&), void* context);
 Value* call(const Operator* op, Value* const* arguments, void (*running)(bool));
+
+bool require_gradients(Value* argument);
+Value* differentiable(const Value* results);
+Value* backward(const Value* outputs, const Value* output_gradients, const Value* inputs, void (*running)(bool));
 
 }  // namespace memprobe::adapter

@@ -8,8 +8,6 @@ hold them, it has computed with unset memory.
 from __future__ import annotations
 
 import ctypes
-import sys
-import threading
 from typing import Any, Callable, Iterator
 
 import torch
@@ -163,16 +161,10 @@ def clear(tensor: torch.Tensor, where: torch.Tensor) -> None:
 
 
 class UnsetMode(TorchDispatchMode):  # type: ignore[misc]
-    supports_higher_order_operators = True
-
     def __init__(self, on_finding: Callable[[torch.Tensor, torch.Tensor, str], None] = report) -> None:
         super().__init__()
         self.on_finding = on_finding
         self.worth_trying: dict[Any, bool] = {}
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -222,29 +214,10 @@ def checked_tolist(tensor: torch.Tensor, tolist: Any = torch.Tensor.tolist) -> A
     return tolist(tensor)
 
 
-class ThreadMode:
-    """Leaves the mode when Python ends the thread. LibTorch would drop it only after `join` has returned, and aborts
-    if the interpreter is shutting down by then."""
-
-    def __init__(self) -> None:
-        self.thread = threading.get_ident()
-        self.mode = UnsetMode().__enter__()
-
-    def __del__(self, current_thread: Callable[[], int] = threading.get_ident) -> None:
-        if current_thread() == self.thread:
-            self.mode.__exit__(None, None, None)
-
-
-this_thread = threading.local()
-
-
-def watch_new_thread(*_: Any) -> None:
-    sys.setprofile(None)
-    this_thread.mode = ThreadMode()
-
-
-if prove():
+def start() -> type[UnsetMode] | None:
+    """Returns the class of the mode for each thread to enter, if it works."""
+    if not prove():
+        return None
     library.memprobe_unset_proven()
-    UnsetMode().__enter__()
-    threading.setprofile(watch_new_thread)
     torch.Tensor.tolist = checked_tolist
+    return UnsetMode

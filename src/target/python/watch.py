@@ -7,19 +7,35 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import FrameType, ModuleType
-    from typing import Any
+    from typing import Any, Callable
+
+# Each is told of the thread that a fault has stopped within an operator.
+fault_listeners: "list[Callable[[int], None]]" = []
 
 
-def start(descriptor: int, own_thread_signal: int, all_threads_signal: int, unset: int) -> None:
+def start(descriptor: int, own_thread_signal: int, all_threads_signal: int, unset: int, record_file: bytes) -> None:
     """The guard library takes the two handlers off these signals again, and calls them itself."""
     faulthandler.register(own_thread_signal, descriptor, all_threads=False)
     faulthandler.register(all_threads_signal, descriptor, all_threads=True)
-    if unset:
-        sys.meta_path.insert(0, AfterTorchImport())
+    if unset or record_file:
+        sys.meta_path.insert(
+            0, AfterTorchImport(lambda: load("modes")["start"](load, unset, record_file, fault_listeners))
+        )
+
+
+def load(name: str) -> "dict[str, Any]":
+    """Runs a script beside this one, which leaves no trace in sys.modules or on the disk."""
+    script = f"{start.__code__.co_filename.rpartition('/')[0]}/{name}.py"
+    scope = {"__name__": f"memprobe_{name}", "__file__": script}
+    with open(script, "rb") as source:
+        exec(compile(source.read(), script, "exec"), scope)
+    return scope
 
 
 def running_operator(thread: int) -> str:
     """The innermost operator that the thread has called through torch.ops."""
+    for listener in fault_listeners:
+        listener(thread)
     frame: FrameType | None = sys._current_frames().get(thread)
     while frame is not None:
         if frame.f_code.co_filename.endswith("/torch/_ops.py"):
@@ -34,7 +50,10 @@ def running_operator(thread: int) -> str:
 
 
 class AfterTorchImport:
-    """Runs unset.py as soon as torch has been imported."""
+    """Calls a function as soon as torch has been imported."""
+
+    def __init__(self, function: "Callable[[], None]") -> None:
+        self.function = function
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
         if name != "torch":
@@ -49,9 +68,7 @@ class AfterTorchImport:
             del spec.loader.exec_module
             execute(module)
             sys.meta_path.remove(self)
-            script = start.__code__.co_filename.rpartition("/")[0] + "/unset.py"
-            with open(script, "rb") as source:
-                exec(compile(source.read(), script, "exec"), {"__name__": "memprobe_unset"})
+            self.function()
 
         spec.loader.exec_module = execute_and_watch
         return spec  # type: ignore[no-any-return]

@@ -54,6 +54,22 @@ Description LibTorch::describe(const std::string& name) const {
   return description;
 }
 
+Words LibTorch::backends_of(const std::string& name) const {
+  Words backends;
+  bool has_autograd = false;
+  for (const std::string& line : split(api_.kernels_of(name.c_str()), '\n')) {
+    const std::string key = replaced(line.substr(0, line.find(':')), "[alias]", "");
+    has_autograd = has_autograd || key == "Autograd" || key == "AutogradCPU";
+    if (!key.starts_with("Auto") &&
+        matches_any("*CPU *CUDA *HIP *XPU *MPS *MTIA *Meta *PrivateUse? Composite*[a-z]", key))
+      backends.push_back(key);
+    if (key == "catchall") backends.emplace_back("CompositeImplicitAutograd");
+  }
+  // An extension may do all its work in an autograd function.
+  if (backends.empty() && has_autograd && !name.starts_with("aten::")) backends.emplace_back("Autograd");
+  return backends;
+}
+
 std::pair<Handle, void*> LibTorch::allocate(std::size_t size_bytes, int device) const {
   const auto size = static_cast<std::int64_t>(size_bytes);
   const std::int64_t stride = 1;
@@ -81,6 +97,19 @@ std::variant<Handle, Thrown> LibTorch::call(const std::string& name, const std::
   if (results == nullptr) return last_failure();
   return own(results);
 }
+
+std::variant<Handle, Thrown> LibTorch::backward(const Handle& outputs, const Handle& output_gradients,
+                                                const Handle& inputs, void (*running)(bool)) const {
+  adapter::Value* gradients = api_.backward(outputs.get(), output_gradients.get(), inputs.get(), running);
+  if (gradients == nullptr) return last_failure();
+  return own(gradients);
+}
+
+Handle LibTorch::list_of(const std::vector<adapter::Value*>& items) const {
+  return own(api_.make_list(items.data(), items.size()));
+}
+
+Handle LibTorch::item(const Handle& list, std::size_t index) const { return own(api_.item(list.get(), index)); }
 
 std::vector<Piece> LibTorch::pieces(const Handle& value, const std::string& name) const {
   std::vector<Piece> found;

@@ -38,6 +38,8 @@ class LibTorch {
 
   [[nodiscard]] std::vector<std::string> operator_names() const;
   [[nodiscard]] Description describe(const std::string& name) const;
+  /// The dispatch keys that compute the operator for some kind of tensor, and not those that only pass it on.
+  [[nodiscard]] std::vector<std::string> backends_of(const std::string& name) const;
   /// A contiguous tensor of bytes, and its address.
   [[nodiscard]] std::pair<Handle, void*> allocate(std::size_t size_bytes, int device = adapter::kHost) const;
   void seed(std::uint64_t seed, int device) const;
@@ -45,6 +47,11 @@ class LibTorch {
   /// Returns the list of results, or what the operator threw.
   [[nodiscard]] std::variant<Handle, Thrown> call(const std::string& name, const std::vector<Handle>& arguments,
                                                   void (*running)(bool)) const;
+  /// Returns the gradients, in a list like `inputs`.
+  [[nodiscard]] std::variant<Handle, Thrown> backward(const Handle& outputs, const Handle& output_gradients,
+                                                      const Handle& inputs, void (*running)(bool)) const;
+  [[nodiscard]] Handle list_of(const std::vector<adapter::Value*>& items) const;
+  [[nodiscard]] Handle item(const Handle& list, std::size_t index) const;
   [[nodiscard]] std::vector<Piece> pieces(const Handle& value, const std::string& name) const;
 
  private:

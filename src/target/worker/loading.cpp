@@ -24,7 +24,8 @@ bool misses_part_of_torch(const std::string& complaint) {
 
 std::map<std::string, std::uint64_t> kernel_digests(const LibTorch& torch) {
   std::map<std::string, std::uint64_t> digests;
-  for (const std::string& name : torch.operator_names()) digests[name] = torch.api().kernel_digest(name.c_str());
+  for (const std::string& name : torch.operator_names())
+    digests[name] = stable_hash(torch.api().kernels_of(name.c_str()));
   return digests;
 }
 
@@ -101,6 +102,19 @@ Words Loaded::idle_libraries() const {
     if (extension.from_user) idle.push_back(extension.path);
   }
   return idle;
+}
+
+std::vector<ListedOperator> Loaded::list_operators() const {
+  const LibTorch torch(*adapter);
+  const std::unordered_set<std::string_view> own(user_operators.begin(), user_operators.end());
+  Words names = torch.operator_names();
+  std::sort(names.begin(), names.end());
+  std::vector<ListedOperator> listed;
+  for (const std::string& name : names) {
+    if (auto schema = torch.describe(name).schema)
+      listed.push_back({std::move(*schema), torch.backends_of(name), own.contains(name)});
+  }
+  return listed;
 }
 
 void Loaded::require_watched(const Program& program) const {

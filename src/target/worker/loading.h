@@ -4,6 +4,7 @@
 #include <string>
 
 #include "memprobe/adapter.h"
+#include "memprobe/evidence.h"
 #include "memprobe/request.h"
 #include "target/worker/heaps/heap.h"
 
@@ -19,6 +20,7 @@ struct Loaded {
 
   /// The `--load` libraries, when none of them registered an operator or a kernel.
   [[nodiscard]] std::vector<std::string> idle_libraries() const;
+  [[nodiscard]] std::vector<ListedOperator> list_operators() const;
 
   /// ASan is silent about code that was built without it, so this throws CannotCheck when all of the program is such.
   void require_watched(const Program& program) const;

@@ -62,6 +62,7 @@ class Server {
     return ProofRan{};
   }
   Evidence operator()(const DescribeRequest& request) const {
+    if (request.name.empty()) return Description{.operators = loaded_.list_operators()};
     Description description = context_.torch->describe(request.name);
     description.user_operators = loaded_.user_operators;
     description.idle_libraries = loaded_.idle_libraries();

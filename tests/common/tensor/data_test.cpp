@@ -21,7 +21,7 @@ using testing::ElementsAre;
 std::vector<double> values_of(const TensorSpec& spec, std::uint64_t seed = 0) {
   std::vector<std::byte> storage(storage_bytes(spec));
   fill_dense(spec, seed, {}, storage.data());
-  const Geometry geometry = geometry_of(spec.shape, spec.layout);
+  const Geometry geometry = geometry_of(spec);
   return load_all({spec.dtype, storage.data() + static_cast<std::size_t>(geometry.offset) * info(spec.dtype).bytes,
                    geometry.sizes, geometry.strides});
 }
@@ -94,12 +94,12 @@ TEST(Elements, EveryHalfSurvivesTheTripThroughADouble) {
 
 TEST(Wire, CarriesNanAndBytesThatAreNotUtf8) {
   TensorSpec spec = parse_tensor("f32:2=nan,3");
-  spec.path = "\xff\xfe";
+  spec.file.path = "\xff\xfe";
   const Request sent = OperatorRequest{
       .program = {.calls = {{{}, {{.kind = Value::Kind::tensor, .tensor = spec}}}}, .seed = UINT64_MAX}};
   const Program program = std::get<OperatorRequest>(decode_request(encode(sent))).program;
   EXPECT_EQ(format_tensor(program.calls[0].values[0].tensor), "f32:2=nan,3");
-  EXPECT_EQ(program.calls[0].values[0].tensor.path, spec.path);
+  EXPECT_EQ(program.calls[0].values[0].tensor.file.path, spec.file.path);
   EXPECT_EQ(program.seed, UINT64_MAX);
   EXPECT_THROW(decode_request(encode(sent).substr(0, 9)), CannotCheck);
 }

@@ -46,9 +46,11 @@ class SharedState {
     store_text(state_->socket_name, fmt::format("memprobe-run-{}-{:x}", getpid(), std::random_device()()));
     store_text(state_->preload, preloadable(helper_path("libmemprobe-guard-run.so")));
     store_text(state_->python_folder, shared_path("python"));
+    if (options.records) store_text(state_->record_file, record_path());
   }
 
   const ProgramState* operator->() const { return state_; }
+  [[nodiscard]] std::string record_path() const { return folder_.path() / "calls"; }
 
   [[nodiscard]] std::map<std::string, std::string> environment() const {
     const std::string users = environment_variable("LD_PRELOAD");
@@ -187,6 +189,7 @@ class ProgramTask final : public Task {
     report_.canary_only_tensors = state_->canary_only_tensors;
     report_.canary_only_blocks = state_->canary_only_blocks;
     report_.undelivered_faults = state_->undelivered_faults;
+    report_.recording = read_file(state_.record_path()).value_or("");
     report_.proof_failure = text_in(state_->proof_failure);
     report_.torch_version = torch_version_of(text_in(state_->torch_library));
     return {.process = {.output_tail = script_ ? script_->take_output() : ""}, .program = std::move(report_)};

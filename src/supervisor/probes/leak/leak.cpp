@@ -148,7 +148,7 @@ Case plan_user_calls(const LeakOptions& options, const Catalog& catalog, const L
         "--shape, --nnz, --dtype, --layout, --alpha, --uncoalesced and --in-place describe the default addition; with "
         "an OP, write its arguments instead");
   }
-  return plan_steps(options.steps, catalog, [loop](const std::vector<Call>& calls) {
+  return plan_steps(options.steps, catalog, loop.settings, [loop](const std::vector<Call>& calls) {
     Case planned = describe_calls(calls);
     loop.describe(planned);
     planned.work = loop.request(calls);

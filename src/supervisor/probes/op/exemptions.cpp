@@ -1,7 +1,5 @@
 #include "supervisor/probes/op/exemptions.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <array>
 
@@ -31,19 +29,33 @@ constexpr std::array kUnmarkedWrites{
     Exemption{"fused_moving_avg_obs_fake_quant", "running_min running_max scale zero_point"},
 };
 
-bool matches(const char* patterns, const std::string& text) {
-  const Words each = split(patterns, ' ');
-  return std::any_of(each.begin(), each.end(),
-                     [&](const auto& pattern) { return fnmatch(pattern.c_str(), text.c_str(), 0) == 0; });
+struct Difference {
+  const char* operators;
+  const char* reason;
+};
+
+constexpr std::array kDifferences{
+    Difference{"as_strided* _reshape_alias* set set_ resize resize_ resize_as resize_as_ _resize_output* "
+               "*storage_offset stride sym_stride is_contiguous sym_is_contiguous is_set_to "
+               "_debug_has_internal_overlap _has_same_storage_numel",
+               "it works on the storage, or tells of the layout"},
+    Difference{"rand* *_rand* *dropout* bernoulli* normal* uniform* cauchy* exponential* geometric* log_normal* "
+               "poisson binomial multinomial rrelu* _standard_gamma _sample_dirichlet",
+               "it draws random numbers in the order of memory"},
+};
+
+/// Empty for an operator of another namespace.
+std::string aten_name(const Call& call) {
+  const std::string& name = call.schema.name;
+  return name.starts_with("aten::") ? name.substr(6, name.find('.') - 6) : "";
 }
 
 template <typename Table>
 bool is_listed(const Table& table, const Call& call, const std::string& what) {
-  const std::string& name = call.schema.name;
-  if (!name.starts_with("aten::")) return false;
-  const std::string base = name.substr(6, name.find('.') - 6);
-  return std::any_of(table.begin(), table.end(),
-                     [&](const Exemption& row) { return matches(row.operators, base) && matches(row.what, what); });
+  const std::string base = aten_name(call);
+  return std::any_of(table.begin(), table.end(), [&](const Exemption& row) {
+    return matches_any(row.operators, base) && matches_any(row.what, what);
+  });
 }
 
 }  // namespace
@@ -57,6 +69,15 @@ std::vector<OutputIndex> outputs_unset_by_design(const std::vector<Call>& calls)
     }
   }
   return outputs;
+}
+
+std::string reason_to_differ(const std::vector<Call>& calls) {
+  for (const Call& call : calls) {
+    for (const Difference& row : kDifferences) {
+      if (matches_any(row.operators, aten_name(call))) return row.reason;
+    }
+  }
+  return "";
 }
 
 bool is_written_by_design(const std::vector<Call>& calls, const std::string& argument) {

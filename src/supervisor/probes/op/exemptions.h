@@ -1,6 +1,6 @@
 #pragma once
 
-// Operators that leave output unset, or write an input that their schema does not mark, by design.
+// Operators that by design leave output unset, write an input that their schema does not mark, or depend on the layout.
 
 #include <string>
 #include <vector>
@@ -11,6 +11,9 @@ namespace memprobe {
 
 /// The outputs of these calls that may hold unset bytes.
 std::vector<OutputIndex> outputs_unset_by_design(const std::vector<Call>& calls);
+
+/// Why the calls may give another result in another layout; or nothing.
+std::string reason_to_differ(const std::vector<Call>& calls);
 
 /// Whether one of the calls may write the argument with that name.
 bool is_written_by_design(const std::vector<Call>& calls, const std::string& argument);

@@ -16,12 +16,12 @@ constexpr std::int64_t kMaxShownValues = 8;
 std::string with_integers(TensorSpec spec, std::uint64_t seed) {
   const DtypeInfo& type = info(spec.dtype);
   const std::int64_t count = stored_count(spec);
-  if (count == 0 || count > kMaxShownValues || is_sparse(spec.layout) || spec.layout == Layout::expanded) {
+  if (count == 0 || count > kMaxShownValues || is_sparse(spec.layout) || count != element_count(spec.shape) ||
+      spec.layout == Layout::expanded) {
     spec.fill = Fill::random;
     return fmt::format("{}(with {} and {})", format_tensor(spec), type.least, type.most);
   }
-  TensorSpec flat = spec;
-  flat.layout = Layout::contiguous;
+  const TensorSpec flat = in_layout(spec, Layout::contiguous);
   std::vector<std::byte> storage(storage_bytes(flat));
   fill_dense(flat, seed, {}, storage.data());
   Shape values(static_cast<std::size_t>(count));

@@ -3,61 +3,42 @@
 #include <fmt/format.h>
 
 #include "common/base/errors.h"
-#include "common/base/files.h"
-#include "common/tensor/npy.h"
 #include "common/tensor/tensor_data.h"
 #include "supervisor/explore/call_edits.h"
+#include "supervisor/explore/equivalent_calls.h"
+#include "supervisor/libtorch/tensor_files.h"
 #include "supervisor/probes/op/exemptions.h"
-#include "supervisor/process/installation.h"
+#include "supervisor/probes/op/operator_names.h"
 
 namespace memprobe {
 namespace {
 
-constexpr std::size_t kMaxSuggestions = 6;
-
-std::string without_overload(const std::string& name) { return name.substr(0, name.find('.')); }
-std::string bare_name(const std::string& name) { return without_overload(name.substr(name.rfind(':') + 1)); }
-
-/// The overloads of the name if it has any; else the names that look like it, in any namespace.
-Words suggestions_for(const std::string& name, const Words& known) {
-  Words overloads;
-  Words bare_names;
-  for (const std::string& other : known) {
-    if (without_overload(other) == without_overload(name)) overloads.push_back(other);
-    bare_names.push_back(bare_name(other));
-  }
-  std::sort(overloads.begin(), overloads.end());
-  if (!overloads.empty()) return overloads;
-
-  Words found;
-  for (const std::string& match : near_matches(bare_name(name), bare_names, kMaxSuggestions)) {
-    Words full;
-    for (std::size_t i = 0; i < known.size(); ++i) {
-      if (bare_names[i] == match) full.push_back(known[i]);
-    }
-    std::sort(full.begin(), full.end());
-    found.insert(found.end(), full.begin(), full.begin() + std::min<std::ptrdiff_t>(std::ssize(full), 3));
-  }
-  found.resize(std::min(found.size(), kMaxSuggestions));
-  return found;
-}
-
-Case with_family(const std::vector<Call>& calls, const CaseMaker& make) {
+Case with_family(const std::vector<Call>& calls, const CaseMaker& make, const Words& kept) {
   Case planned = make(calls);
-  planned.family.vary = [calls, make](Random& random) { return with_family(varied_calls(calls, random), make); };
-  planned.family.smaller = [calls, make] {
+  planned.family.vary = [calls, make, &kept](Random& random) {
+    return with_family(with_kept(varied_calls(calls, random), calls, kept), make, kept);
+  };
+  planned.family.smaller = [calls, make, &kept] {
     std::vector<Case> cases;
-    for (const auto& smaller : smaller_calls(calls)) cases.push_back(with_family(smaller, make));
+    for (const auto& smaller : smaller_calls(calls))
+      cases.push_back(with_family(with_kept(smaller, calls, kept), make, kept));
     return cases;
   };
   return planned;
 }
 
-TensorSpec read_npy(const std::string& path) {
-  try {
-    return parse_npy(absolute_path(path), map_file(path).text());
-  } catch (const CannotCheck& error) {
-    throw UsageError(error.what());
+Call bind_with_files(const Schema& schema, const Words& words, const std::vector<Call>& earlier,
+                     const Settings& settings) {
+  return bind_call(schema, words, earlier,
+                   [&](const std::string& text) { return read_tensor_file(text, settings.torches); });
+}
+
+void describe_checks(CallChecks checks, CaseLabel& label) {
+  for (const auto& [name, wanted] : {std::pair{"backward", checks.backward}, {"equivalent", checks.equivalent}}) {
+    if (!wanted) continue;
+    label.words.push_back(std::string("--") + name);
+    label.title += " " + label.words.back();
+    label.params[name] = true;
   }
 }
 
@@ -115,14 +96,13 @@ std::string check_meant_for_libtorch(const std::string& written, const Descripti
 Schema find_schema(const Catalog& catalog, const std::string& name) {
   const Description description = catalog(name);
   if (description.schema) return *description.schema;
-  std::string message = "there is no operator " + quote(name);
-  if (const Words near = suggestions_for(name, description.known_names); !near.empty())
-    message += "; did you mean " + join(near, ", ") + "?";
+  std::string message = "there is no operator " + quote(name) + operators_like(name, description.known_names);
   if (!description.idle_libraries.empty()) {
     message += "\n  " + no_operator_in(description.idle_libraries);
   } else if (!name.starts_with("aten::")) {
     message +=
-        "\n  a custom operator needs --load with its shared library; one written in Python or Triton is out of reach";
+        "\n  a custom operator needs --load with its shared library, or --import; one written in Python or Triton is "
+        "out of reach";
   }
   throw UsageError(message);
 }
@@ -160,7 +140,7 @@ Case describe_calls(const std::vector<Call>& calls) {
   return planned;
 }
 
-Case plan_steps(const Steps& steps, const Catalog& catalog, const CaseMaker& make) {
+Case plan_steps(const Steps& steps, const Catalog& catalog, const Settings& settings, const CaseMaker& make) {
   try {
     std::vector<Call> calls;
     Words notes;
@@ -168,9 +148,9 @@ Case plan_steps(const Steps& steps, const Catalog& catalog, const CaseMaker& mak
       const std::string name = canonical_operator_name(step.at(0));
       const Schema schema = find_schema(catalog, name);
       notes.push_back(check_meant_for_libtorch(step[0], catalog(name)));
-      calls.push_back(bind_call(schema, {step.begin() + 1, step.end()}, calls, read_npy));
+      calls.push_back(bind_with_files(schema, {step.begin() + 1, step.end()}, calls, settings));
     }
-    Case planned = with_family(calls, make);
+    Case planned = with_family(calls, make, settings.keep);
     std::remove_copy(notes.begin(), notes.end(), std::back_inserter(planned.label.notes), "");
     return planned;
   } catch (const CannotCheck& error) {
@@ -178,12 +158,39 @@ Case plan_steps(const Steps& steps, const Catalog& catalog, const CaseMaker& mak
   }
 }
 
+Program plain_program(Program program, const std::optional<Schema>& functional) {
+  if (functional) program.calls.back() = without_outs(program.calls.back(), *functional);
+  program.plain = true;
+  return program;
+}
+
+Case call_case(const std::vector<Call>& calls, CallChecks checks, const std::optional<Schema>& functional,
+               const Settings& settings) {
+  Case planned = describe_calls(calls);
+  describe_checks(checks, planned.label);
+  OperatorRequest request = operator_request(calls, settings);
+  request.program.backward = checks.backward;
+  const std::string exemption = checks.equivalent ? reason_to_differ(calls) : "";
+  if (!exemption.empty()) {
+    planned.label.notes.push_back("it was not compared with the plain call, since " + exemption);
+  } else if (checks.equivalent) {
+    request.plain = plain_program(request.program, functional);
+  }
+  planned.work = std::move(request);
+  return planned;
+}
+
 std::vector<Case> plan_op(const OpOptions& options, const Catalog& catalog, const Settings& settings) {
-  return {plan_steps(options.steps, catalog, [&settings](const std::vector<Call>& calls) {
-    Case planned = describe_calls(calls);
-    planned.work = operator_request(calls, settings);
-    return planned;
-  })};
+  const auto make = [checks = options.checks, catalog, &settings](const std::vector<Call>& calls) {
+    const Schema& last = calls.back().schema;
+    const bool has_outs =
+        checks.equivalent && std::any_of(last.arguments.begin(), last.arguments.end(), is_out_argument);
+    return call_case(calls, checks,
+                     has_outs ? functional_overload(last, overloads_of(last.name, catalog)) : std::nullopt, settings);
+  };
+  Case planned = plan_steps(options.steps, catalog, settings, make);
+  if (program_of(planned.work) == nullptr) describe_checks(options.checks, planned.label);
+  return {planned};
 }
 
 }  // namespace memprobe

@@ -9,8 +9,15 @@
 
 namespace memprobe {
 
+/// What to do besides making the calls.
+struct CallChecks {
+  bool backward = false;
+  bool equivalent = false;  ///< compare with the plain program
+};
+
 struct OpOptions {
   Steps steps;
+  CallChecks checks;
 };
 
 /// Makes a probe's case of some calls.
@@ -29,10 +36,17 @@ OperatorRequest operator_request(std::vector<Call> calls, const Settings& settin
 Work preset_work(const std::function<Work()>& make);
 
 /// The case for the user's own calls, with the means to sweep and shrink it. Throws UsageError.
-Case plan_steps(const Steps& steps, const Catalog& catalog, const CaseMaker& make);
+Case plan_steps(const Steps& steps, const Catalog& catalog, const Settings& settings, const CaseMaker& make);
 
 /// What `op` and `leak OP` share: title, words, params and size.
 Case describe_calls(const std::vector<Call>& calls);
+
+/// The same on contiguous inputs. `functional` takes the place of a last call with `out=`.
+Program plain_program(Program program, const std::optional<Schema>& functional);
+
+/// A case of `op`.
+Case call_case(const std::vector<Call>& calls, CallChecks checks, const std::optional<Schema>& functional,
+               const Settings& settings);
 
 Subcommand op_command(OpOptions& op);
 

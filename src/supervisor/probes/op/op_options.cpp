@@ -8,7 +8,8 @@ constexpr const char* kOperatorHelp = R"(OP ARG... [--then OP ARG...]...
   OP is a dispatcher name, such as aten::add.Tensor. Arguments follow its schema, in order or as name=value.
   f32:2x3            a seeded random tensor     i64:4=0,1,2,9   given values     i64:100=0..49  a range
   f32:2x3:transposed a layout                   f32:9x9:sparse:nnz5              qu8:2x3:scale0.1:zero3
-  @input.npy         a NumPy file               3 0.5 true none [1,2]            %0 %0.1  an earlier step's output
+  f32:2x3:strides1x4 strides of your own        @x.npy  @model.pt:fc.weight      @w.safetensors:KEY:strided
+  3 0.5 true none [1,2]                         %0 %0.1  an earlier step's output
 
 Examples:
   memprobe op aten::add.Tensor f32:2x3 f32:3 alpha=2
@@ -22,7 +23,14 @@ Subcommand op_command(OpOptions& op) {
       throw UsageError("op needs an operator and its arguments, such as: memprobe op aten::topk f32:2x8 3");
     op.steps = steps;
   };
-  return {"Run any dispatcher operator under every detector", kOperatorHelp, {}, take_calls};
+  return {
+      "Run any dispatcher operator under every detector",
+      kOperatorHelp,
+      {{"--backward", "", "Also run the backward pass, and check the gradients",
+        [&](Text) { op.checks.backward = true; }},
+       {"--equivalent", "", "Also compare the result with that of the same call on contiguous tensors and without out=",
+        [&](Text) { op.checks.equivalent = true; }}},
+      take_calls};
 }
 
 }  // namespace memprobe

@@ -69,6 +69,8 @@ void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words
   }
   if (seen.opaque_output)
     notes.emplace_back("an output's bytes cannot be reached, so it was not checked for unset memory");
+  if (!seen.without_gradient.empty())
+    notes.push_back("the operator has no derivative for " + join(seen.without_gradient, ", "));
   if (!asked.may_be_unset.empty())
     notes.emplace_back("this operator may leave output unset by design, so that output was not checked");
 }
@@ -82,10 +84,13 @@ void judge_operator(const Work& work, const Observation& seen, Result& result) {
   result.detectors = seen.detector.checks;
   result.detectors.emplace_back("process-watch");
   if (asked.topk || asked.roi_align) result.detectors.emplace_back("reference");
+  if (asked.plain) result.detectors.emplace_back("plain-call");
   const auto* evidence = std::get_if<OperatorEvidence>(&seen.evidence);
   if (evidence == nullptr) return;
 
   result.status = Status::pass;
+  result.returned = evidence->returned;
+  if (!evidence->without_gradient.empty()) result.params["without_gradient"] = evidence->without_gradient;
   result.metrics = {{"call_seconds", evidence->call_seconds},
                     {"guarded_blocks", evidence->guarded_blocks},
                     {"canary_only_blocks", evidence->canary_blocks}};
@@ -107,7 +112,10 @@ void judge_operator(const Work& work, const Observation& seen, Result& result) {
   for (const BufferDamage& damage : evidence->modified_inputs) {
     if (!is_written_by_design(asked.program.calls, damage.name)) result.findings.push_back(modified_input(damage));
   }
-  for (const BufferDamage& damage : evidence->unset_outputs) result.findings.push_back(unset_output(damage));
+  // A kernel that mistakes the layout reads or leaves the gaps, which is the same fault as its wrong result.
+  for (const BufferDamage& damage : evidence->unset_outputs) {
+    if (!asked.plain || !evidence->mismatch) result.findings.push_back(unset_output(damage));
+  }
   if (evidence->fill_decides_throw) {
     result.findings.push_back({.kind = FindingKind::uninitialized,
                                .message = "whether it throws depends on memory that was never written: " +
@@ -120,6 +128,9 @@ void judge_operator(const Work& work, const Observation& seen, Result& result) {
   if (evidence->thrown) {
     result.status = Status::rejected;
     result.reason = evidence->thrown->message;
+  } else if (!evidence->not_compared.empty()) {
+    result.status = Status::rejected;
+    result.reason = "there is nothing to compare it with: " + evidence->not_compared;
   }
 }
 

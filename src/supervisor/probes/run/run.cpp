@@ -3,12 +3,26 @@
 #include "common/base/errors.h"
 #include "common/base/names.h"
 #include "common/base/numbers.h"
+#include "supervisor/process/installation.h"
 
 namespace memprobe {
 namespace {
 
 Words scope_names() { return {"tensors", "extensions", "all"}; }
 Words side_names() { return {"end", "start", "random"}; }
+
+/// For an id that is the same in every checkout: a path under the working folder becomes relative, and any other
+/// absolute one keeps only its last name.
+Words without_folders(Words command) {
+  std::error_code ignored;
+  const std::string here = fs::current_path(ignored).string() + "/";
+  for (std::string& word : command) {
+    if (here.size() > 2) word = replaced(word, here, "");
+    const std::size_t start = word.starts_with('-') ? word.find('=') + 1 : 0;
+    if (word.compare(start, 1, "/") == 0) word.erase(start, word.find_last_of('/', word.size() - 2) + 1 - start);
+  }
+  return command;
+}
 
 }  // namespace
 
@@ -62,12 +76,14 @@ Subcommand run_command(RunOptions& options) {
 std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/, const Settings& settings) {
   ProgramOptions guard = options.guard;
   guard.seed = settings.seed;
+  guard.records = settings.records;
+  if (guard.records && guard.leaks) throw UsageError("--leaks would count what --record keeps; make two runs");
   const std::string scope = scope_names().at(static_cast<std::size_t>(guard.scope));
   const std::string side = side_names().at(static_cast<std::size_t>(guard.side));
   CaseLabel label{.title = shell_command(options.command),
                   .command = options.command,
                   .params = {{"command", options.command}, {"guard", scope}, {"side", side}, {"unset", guard.unset}}};
-  label.name = label.title;
+  label.name = shell_command(without_folders(options.command));
   if (guard.scope != GuardScope::extensions) label.words.insert(label.words.end(), {"--guard", scope});
   if (guard.side != Side::end) label.words.insert(label.words.end(), {"--side", side});
   if (guard.side == Side::random) label.words.insert(label.words.end(), {"--seed", std::to_string(guard.seed)});

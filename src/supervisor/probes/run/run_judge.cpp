@@ -96,6 +96,10 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
   if (asked.options.unset && seen.unset_processes == 0)
     return Trouble{Obstacle::detector_failed,
                    "--unset works through Python's torch package, and no process of the program could prove it there"};
+  if (asked.options.records && seen.recording.empty())
+    return Trouble{Obstacle::detector_failed,
+                   "--record works through Python's torch package, which no process of the program imported, so no "
+                   "plan was written"};
   return asked.options.leaks && !failed_by_itself(seen) ? obstacle_in_memory(seen.memory) : std::nullopt;
 }
 
@@ -140,6 +144,7 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   const auto& asked = std::get<ProgramRequest>(work);
   const ProgramReport& seen = *observation.program;
   result.torch = seen.torch_version;
+  result.recording = seen.recording;
   result.metrics = {{"exit_code", fatal_signal(seen) != 0 ? 128 + fatal_signal(seen) : WEXITSTATUS(seen.wait_status)},
                     {"processes", seen.watched_processes}};
   asked.options.leaks ? describe_counting(seen, result) : describe_guard(asked.options, seen, result);

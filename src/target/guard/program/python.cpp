@@ -78,9 +78,10 @@ int attach(void* /*unused*/) {
   for (const Threads which : {Threads::current, Threads::all})
     sigaction(signal_for(which), nullptr, &earlier[static_cast<std::size_t>(which)]);
   PyObject* globals = run_script();
-  const bool started = globals != nullptr && python.call(python.dict_item(globals, "start"), "iiii", kCapturedFd,
-                                                         signal_for(Threads::current), signal_for(Threads::all),
-                                                         program->options.unset ? 1 : 0) != nullptr;
+  const bool started =
+      globals != nullptr &&
+      python.call(python.dict_item(globals, "start"), "iiiiy", kCapturedFd, signal_for(Threads::current),
+                  signal_for(Threads::all), program->options.unset ? 1 : 0, program->record_file.data()) != nullptr;
   python.clear_error();
   for (const Threads which : {Threads::current, Threads::all}) {
     const auto index = static_cast<std::size_t>(which);

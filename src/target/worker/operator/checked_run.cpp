@@ -4,6 +4,9 @@
 #include <bit>
 
 #include "common/base/errors.h"
+#include "common/tensor/bind.h"
+#include "common/tensor/dtype.h"
+#include "target/worker/operator/equivalence.h"
 #include "target/worker/operator/execution.h"
 #include "target/worker/operator/input_watch.h"
 #include "target/worker/operator/piece_bytes.h"
@@ -41,19 +44,46 @@ struct RunOutcome {
 
 class CheckedRun {
  public:
-  CheckedRun(const Context& context, const OperatorRequest& request) : context_(context), request_(request) {}
+  CheckedRun(const Context& context, OperatorRequest request) : context_(context), request_(std::move(request)) {}
 
   OperatorEvidence run() {
-    const RunOutcome first = run_once({});
-    if (!context_.heap.fills || faults_only_ || (evidence_.thrown && evidence_.thrown->out_of_memory)) return evidence_;
-    const RunOutcome second = run_once({.placement = Placement::against_previous_page, .fill = kFill});
-    if (first != second) confirm_difference();
-    evidence_.placement_decides_throw = first.threw != second.threw && !evidence_.fill_decides_throw;
-    if (request_.vary_padding && !evidence_.nondeterministic) look_into_padding(first);
+    RunOutcome first = run_once({});
+    while (drop_refused_gradient()) first = run_once({});
+    if (faults_only_ || (evidence_.thrown && evidence_.thrown->out_of_memory)) return evidence_;
+    if (context_.heap.fills) vary_the_heap(first);
+    if (request_.plain && !evidence_.thrown && !evidence_.device_error)
+      compare_with_plain(context_, request_, evidence_);
     return evidence_;
   }
 
  private:
+  /// Autograd names an argument that has no derivative. Says whether there was one to leave out.
+  bool drop_refused_gradient() {
+    Program& program = request_.program;
+    const std::string message = program.backward && evidence_.thrown ? evidence_.thrown->message : "";
+    if (message.find("derivative") == std::string::npos && message.find("differentiable") == std::string::npos)
+      return false;
+    for (const Call& call : program.calls) {
+      for (const Parameter& parameter : call.schema.arguments) {
+        if (message.find("'" + parameter.name + "'") == std::string::npos ||
+            std::count(program.without_gradient.begin(), program.without_gradient.end(), parameter.name) != 0)
+          continue;
+        program.without_gradient.push_back(parameter.name);
+        evidence_ = {.without_gradient = program.without_gradient};
+        if (request_.plain) request_.plain->without_gradient = program.without_gradient;
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void vary_the_heap(const RunOutcome& first) {
+    const RunOutcome second = run_once({.placement = Placement::against_previous_page, .fill = kFill});
+    if (first != second) confirm_difference();
+    evidence_.placement_decides_throw = first.threw != second.threw && !evidence_.fill_decides_throw;
+    if (request_.vary_padding && !evidence_.nondeterministic) look_into_padding(first);
+  }
+
   /// Addresses and hidden state move results too, so only a difference that follows the fill alone counts. The fills
   /// take turns in Thue-Morse order, which no counter inside an operator keeps step with.
   void confirm_difference() {
@@ -174,20 +204,22 @@ class CheckedRun {
     evidence_.device_error = execution.device_error();
     for (std::size_t i = 0; i < schema.returns.size() && !thrown && request_.trace; ++i)
       name_blocks(execution.output(i), BufferRole::output);
+    const bool is_last = step + 1 == request_.program.calls.size();
+    if (is_last && !thrown && request_.describes_outputs && runs_ == 0) describe_outputs(execution, schema);
+    const bool goes_back = is_last && request_.program.backward && !thrown && !evidence_.device_error;
+    if (goes_back) {
+      thrown = execution.backward();
+      evidence_.device_error = execution.device_error();
+      if (!thrown && request_.trace) name_blocks(execution.gradients(), BufferRole::output);
+    }
     outcome.threw = thrown || evidence_.device_error;
     if (evidence_.device_error) return;
     if (thrown && !evidence_.thrown) evidence_.thrown = std::move(thrown);
     if (faults_only_) return;
 
     const std::size_t digests_before = outcome.digests.size();
-    const auto record = [&](const std::vector<Piece>& pieces, std::size_t index) {
-      if (!may_be_unset(step, index)) record_outputs(pieces, outputs, outcome);
-    };
-    for (std::size_t i = 0; i < schema.returns.size() && !outcome.threw; ++i) record(execution.output(i), i);
-    const bool returns_what_it_writes = !schema.returns.empty() && schema.returns[0].written;
-    for (std::size_t i = 0; i < arguments.size() && !outcome.threw && !returns_what_it_writes; ++i) {
-      if (schema.arguments[i].written) record(context_.torch->pieces(arguments[i], schema.arguments[i].name), 0);
-    }
+    if (!outcome.threw) record_outputs(execution.results(request_.may_be_unset), outputs, outcome);
+    if (goes_back && !outcome.threw) record_gradients(execution, outputs, outcome);
     inputs->check(execution, chain_step_, evidence_);
     if (!outcome.threw && outcome.digests.size() > digests_before && outcome.digests != judged_digests_) {
       judged_digests_ = outcome.digests;
@@ -221,10 +253,23 @@ class CheckedRun {
     }
   }
 
-  [[nodiscard]] bool may_be_unset(std::size_t step, std::size_t output) const {
-    return std::any_of(request_.may_be_unset.begin(), request_.may_be_unset.end(), [&](const OutputIndex& index) {
-      return static_cast<std::size_t>(index.step) == step && static_cast<std::size_t>(index.output) == output;
-    });
+  void record_gradients(const Execution& execution, Outputs outputs, RunOutcome& outcome) {
+    record_outputs(execution.gradients(), outputs, outcome);
+    if (const auto changed = runs_ == 0 ? execution.changed_output_gradient() : std::nullopt)
+      evidence_.modified_inputs.push_back(*changed);
+  }
+
+  /// An output that is not made of dense tensors stays `omitted`.
+  void describe_outputs(const Execution& execution, const Schema& schema) {
+    for (std::size_t i = 0; i < schema.returns.size(); ++i) {
+      Value list{.kind = Value::Kind::list};
+      for (const Piece& piece : execution.output(i)) {
+        if (!piece.opaque && is_known(piece.view.dtype))
+          list.items.push_back(tensor_value({piece.view.dtype, piece.view.sizes}));
+      }
+      const bool is_list = schema.returns[i].type.ends_with("[]");
+      evidence_.returned.push_back(is_list ? list : (list.items.size() == 1 ? list.items[0] : Value()));
+    }
   }
 
   void name_blocks(const std::vector<Piece>& pieces, BufferRole role) const {
@@ -249,7 +294,7 @@ class CheckedRun {
   }
 
   const Context& context_;
-  const OperatorRequest& request_;
+  OperatorRequest request_;
   const bool faults_only_ = request_.squeeze != Squeeze::none || request_.spared_serial != 0;
   OperatorEvidence evidence_;
   std::vector<std::uint64_t> judged_digests_;

@@ -4,14 +4,11 @@
 #include <set>
 
 #include "common/tensor/shape.h"
+#include "common/tensor/tensor_data.h"
 #include "target/worker/operator/piece_bytes.h"
 
 namespace memprobe {
 namespace {
-
-bool holds_a_reference(const Value& value) {
-  return value.kind == Value::Kind::reference || std::any_of(value.items.begin(), value.items.end(), holds_a_reference);
-}
 
 void add_once(std::vector<BufferDamage>& list, BufferDamage damage, const std::string& name, int step) {
   damage.name = name;
@@ -27,11 +24,9 @@ std::uint64_t storage_key(const Piece& piece) {
 /// From the first element to the end of the last, as offsets into the storage.
 std::pair<std::int64_t, std::int64_t> byte_range(const Piece& piece) {
   const TensorView& view = piece.view;
-  if (piece.opaque || element_count(view.sizes) == 0) return {};
-  std::int64_t elements = 1;
-  for (std::size_t d = 0; d < view.sizes.size(); ++d) elements += (view.sizes[d] - 1) * view.strides[d];
+  if (piece.opaque) return {};
   const std::int64_t start = view.data - piece.storage;
-  return {start, start + elements * static_cast<std::int64_t>(piece.element_bytes)};
+  return {start, start + static_cast<std::int64_t>(span_of(view.sizes, view.strides) * piece.element_bytes)};
 }
 
 bool share_bytes(const Piece& a, const Piece& b) {

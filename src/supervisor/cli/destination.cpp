@@ -1,0 +1,76 @@
+#include "supervisor/cli/destination.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "common/base/errors.h"
+#include "supervisor/process/machine.h"
+#include "supervisor/report/html.h"
+#include "supervisor/report/json.h"
+#include "supervisor/report/junit.h"
+#include "supervisor/report/prometheus.h"
+#include "supervisor/report/text.h"
+
+namespace memprobe {
+
+void tell(const std::string& message) {
+  std::string text = "memprobe: ";
+  for (std::size_t start = 0; start < message.size();) {
+    const std::size_t end = std::min(message.find('\n', start), message.size());
+    text += printable(message.substr(start, end - start)) + "\n";
+    start = end + 1;
+  }
+  write_all(STDERR_FILENO, text);
+}
+
+void print(const std::string& text) {
+  if (!write_all(STDOUT_FILENO, text) && errno != EPIPE) throw CannotCheck(with_errno("cannot write to stdout", errno));
+}
+
+std::string path_for_rank(const std::string& path) {
+  const std::string rank = launcher_rank();
+  return replaced(replaced(path, "{host}", describe_platform().host), "{rank}", rank.empty() ? "0" : rank);
+}
+
+Destination::Destination(const Invocation& invocation)
+    : format_(invocation.format),
+      text_on_stderr_(invocation.runs_program() && format_ == Format::text),
+      streams_failures_(invocation.settings.searches && format_ == Format::text && invocation.output.empty()) {
+  if (!invocation.output.empty())
+    file_.emplace("--output", invocation.runs_program() ? path_for_rank(invocation.output) : invocation.output);
+}
+
+bool Destination::streams(const Result& result) const {
+  return streams_failures_ ? result.status == Status::fail : format_ == Format::jsonl && !file_;
+}
+
+void Destination::stream(const Report& report, const Result& result) const {
+  deliver(streams_failures_ ? format_failure(report, result) : format_json_line(report, result));
+}
+
+void Destination::deliver(const std::string& text) const {
+  const bool colour = format_ == Format::text && isatty(text_on_stderr_ ? STDERR_FILENO : STDOUT_FILENO) != 0 &&
+                      environment_variable("NO_COLOR").empty() && environment_variable("TERM") != "dumb";
+  if (!file_ && text_on_stderr_) return void(write_all(STDERR_FILENO, colour ? with_colour(text) : text));
+  if (!file_) return print(colour ? with_colour(text) : text);
+  try {
+    file_->write(text);
+  } catch (const CannotCheck&) {
+    print(text);
+    throw;
+  }
+}
+
+void Destination::deliver(const Report& report) const {
+  const std::array formatters{streams_failures_ ? format_text_after_failures : format_text,
+                              format_json,
+                              format_json_lines,
+                              format_junit,
+                              format_prometheus,
+                              format_html};
+  if (format_ != Format::jsonl || file_) deliver(formatters.at(static_cast<std::size_t>(format_))(report));
+  if (file_) tell(format_summary(report));
+}
+
+}  // namespace memprobe

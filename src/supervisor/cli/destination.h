@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "supervisor/cli/options.h"
+#include "supervisor/cli/output_file.h"
+
+namespace memprobe {
+
+/// A message on stderr.
+void tell(const std::string& message);
+/// A reader that has gone, as `head` does, is no failure. Throws CannotCheck.
+void print(const std::string& text);
+
+/// The ranks of a job share one command line, and each needs a file of its own: this fills in `{host}` and `{rank}`.
+std::string path_for_rank(const std::string& path);
+
+/// Where a report goes. It is found to be writable before the work starts.
+class Destination {
+ public:
+  explicit Destination(const Invocation& invocation);
+
+  /// Whether the result is printed as it comes: on stdout, each as JSON Lines, and the failures of a hunt as text.
+  [[nodiscard]] bool streams(const Result& result) const;
+  void stream(const Report& report, const Result& result) const;
+
+  /// What cannot go to its file goes to stdout, so that the run is not lost.
+  void deliver(const std::string& text) const;
+  void deliver(const Report& report) const;
+
+ private:
+  Format format_;
+  bool text_on_stderr_;  ///< stdout is the program's
+  bool streams_failures_;
+  std::optional<OutputFile> file_;
+};
+
+}  // namespace memprobe

@@ -1,0 +1,111 @@
+#include "supervisor/fleet/baseline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/base/errors.h"
+#include "common/base/files.h"
+#include "common/base/names.h"
+#include "common/base/plan_text.h"
+#include "supervisor/fleet/report_stream.h"
+#include "supervisor/fleet/sources.h"
+#include "supervisor/verdict/cause.h"
+
+namespace memprobe {
+namespace {
+
+/// It holds no line number and no folder, so that it survives an edit elsewhere and another checkout. A program's
+/// finding says itself where it is, so it is known under any command.
+std::string key_of(const std::string& id, const Finding& finding) {
+  if (!finding.program) return id + "\n" + cause_of(finding);
+  const Stack& stack = finding.program->python_stack;
+  const auto own = std::find_if(stack.begin(), stack.end(), is_users_python_frame);
+  const Frame frame = own == stack.end() ? Frame() : *own;
+  return fmt::format("{}\n{}\n{}\n{}", cause_of(finding), std::filesystem::path(frame.file).filename().string(),
+                     frame.function, frame.source);
+}
+
+Stack saved_stack(const Json& finding, const char* field) {
+  Stack stack;
+  for (const Json& frame : finding.value(field, Json::array())) {
+    stack.push_back({frame.at("function"), frame.at("module"), frame.value("file", ""), 0, frame.value("source", "")});
+  }
+  return stack;
+}
+
+Finding saved_finding(const Json& saved) {
+  Finding finding{.kind = parse_finding_kind(saved.at("kind").get<std::string>()),
+                  .stack = saved_stack(saved, "stack")};
+  if (saved.contains("buffer")) finding.buffer = Buffer{saved.at("buffer").at("name")};
+  if (saved.contains("python_stack")) finding.program = ProgramPlace{saved_stack(saved, "python_stack")};
+  return finding;
+}
+
+}  // namespace
+
+void Baseline::read(const Words& paths) {
+  for (const Source& source : sources_under(paths)) {
+    const bool is_report = source.path.extension() == ".json" || source.path.extension() == ".jsonl";
+    if (source.kind != Source::Kind::named && (source.kind != Source::Kind::in_folder || !is_report)) continue;
+    const auto bytes = read_input(source.path, ReportStream::kMaxObjectBytes);
+    if (!bytes) throw UsageError(with_errno("cannot read the baseline " + quote(source.path.string()), errno));
+    try {
+      add(*bytes);
+    } catch (const UsageError& error) {
+      throw UsageError(fmt::format("cannot use the baseline {}: {}", quote(source.path.string()), error.what()));
+    }
+  }
+}
+
+void Baseline::add(std::string_view bytes) {
+  bool has_report = false;
+  const auto damaged = [](std::string_view, const ReportStream::Where& where) {
+    throw UsageError(fmt::format("the report that starts on line {} is cut off or damaged", where.line));
+  };
+  const auto take = [&](std::string_view text, const ReportStream::Where& where) {
+    try {
+      const Json report = Json::parse(text);
+      if (!report.contains("schema")) return;
+      if (report.at("schema") != 1)
+        throw UsageError("a newer memprobe wrote it, with the schema " + report.at("schema").dump());
+      for (const Json& result : report.value("results", Json::array({report}))) add_result(result);
+      has_report = true;
+    } catch (const Json::exception&) {
+      if (text.find("\"schema\"") != std::string_view::npos) damaged(text, where);
+    }
+  };
+  Leftovers leftovers;
+  ReportStream stream(take, damaged, leftovers);
+  stream.feed(decode_text(bytes));
+  stream.finish();
+  if (!has_report) throw UsageError("it holds no report; write one with --format json or jsonl");
+}
+
+void Baseline::add_result(const Json& result) {
+  std::map<std::string, int> counts;
+  for (const char* field : {"findings", "expected_findings"}) {
+    for (const Json& finding : result.value(field, Json::array()))
+      ++counts[key_of(result.at("id"), saved_finding(finding))];
+  }
+  for (const auto& [key, count] : counts) known_[key] = std::max(known_[key], count);
+}
+
+void Baseline::excuse(Result& result) const {
+  if (result.status != Status::fail) return;
+  std::map<std::string, int> used;
+  std::vector<Finding> fresh;
+  for (Finding& finding : result.findings) {
+    const auto known = known_.find(key_of(result.id, finding));
+    const bool held = known != known_.end() && ++used[known->first] <= known->second;
+    (held ? result.expected_findings : fresh).push_back(std::move(finding));
+  }
+  result.findings = std::move(fresh);
+  if (!result.findings.empty()) return;
+  result.status = result.without_findings.status;
+  result.obstacle = result.without_findings.obstacle;
+  result.reason = result.without_findings.reason;
+  if (result.detectors.empty()) result.detectors = {"process-watch"};
+}
+
+}  // namespace memprobe

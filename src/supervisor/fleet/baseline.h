@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "common/base/text.h"
+#include "memprobe/report.h"
+
+namespace memprobe {
+
+/// The findings that earlier reports hold, for `--baseline` of check, run and hunt.
+class Baseline {
+ public:
+  /// Reads files, folders or `-`, in JSON or JSON Lines. Throws UsageError.
+  void read(const Words& paths);
+  /// Takes the bytes of one file. Throws a UsageError when it holds no report, or a damaged one.
+  void add(std::string_view bytes);
+
+  /// Moves the findings that it holds to `expected_findings`. A result that has no other left no longer fails.
+  void excuse(Result& result) const;
+
+ private:
+  void add_result(const Json& result);
+
+  /// How many findings of one result had each key. A second fault that looks like a known one is still new.
+  std::map<std::string, int> known_;
+};
+
+}  // namespace memprobe

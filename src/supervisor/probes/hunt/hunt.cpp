@@ -1,0 +1,132 @@
+#include "supervisor/probes/hunt/hunt.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "common/base/errors.h"
+#include "supervisor/explore/argument_guesses.h"
+#include "supervisor/explore/equivalent_calls.h"
+#include "supervisor/probes/hunt/operator_search.h"
+#include "supervisor/probes/op/operator_names.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::uint64_t kDefaultCases = 500;
+
+/// By operator. A chain belongs to its last.
+using GivenCalls = std::map<std::string, std::vector<Program>>;
+
+GivenCalls given_calls(const HuntOptions& options, const Catalog& catalog, const Settings& settings) {
+  GivenCalls given;
+  for (const Planner& line : options.given) {
+    for (const Case& planned : line(catalog, settings)) {
+      if (const Program* program = program_of(planned.work))
+        given[program->calls.back().schema.name].push_back(*program);
+      const auto* trouble = std::get_if<Trouble>(&planned.work);
+      if (trouble != nullptr && trouble->obstacle != Obstacle::misuse && trouble->obstacle != Obstacle::not_applicable)
+        throw CannotCheck(*trouble);
+    }
+  }
+  return given;
+}
+
+/// With no pattern and no library, a plan's operators count too, whatever their namespace.
+Words patterns_of(const HuntOptions& options, const GivenCalls& given, const Settings& settings) {
+  if (!options.patterns.empty() || !settings.libraries.empty() || !settings.imports.empty()) return options.patterns;
+  Words patterns{"aten::*"};
+  for (const auto& [name, calls] : given) {
+    if (!name.starts_with("aten::")) patterns.push_back(name);
+  }
+  return patterns;
+}
+
+bool has_kernel(const Words& backends, const Settings& settings) {
+  return std::any_of(backends.begin(), backends.end(), [&](const std::string& backend) {
+    return backend.ends_with(settings.gpu ? "CUDA" : "CPU") || backend.starts_with("Composite") ||
+           backend == "Autograd";
+  });
+}
+
+std::optional<Trouble> obstacle_to_hunt(const Quarry& quarry, const Settings& settings) {
+  const Schema& schema = quarry.listed.schema;
+  if (const std::string reason = reason_to_leave_out(schema); !reason.empty())
+    return Trouble{Obstacle::not_applicable, "left out, since " + reason};
+  if (!quarry.given.empty()) return std::nullopt;
+  if (!has_kernel(quarry.listed.backends, settings))
+    return Trouble{Obstacle::unsupported,
+                   fmt::format("it has no native kernel for the {}", settings.gpu ? "GPU" : "CPU")};
+  const auto unwritable = std::find_if_not(schema.arguments.begin(), schema.arguments.end(), can_be_guessed);
+  if (unwritable == schema.arguments.end()) return std::nullopt;
+  return Trouble{
+      Obstacle::cannot_call,
+      fmt::format("its argument {} has the type {}, which only another operator can make; give a chain with --from",
+                  quote(unwritable->name), unwritable->type)};
+}
+
+CaseLabel operator_label(const std::string& name, const HuntOptions& options, const Settings& settings) {
+  CaseLabel label{.name = name, .title = name, .params = {{"op", name}}};
+  label.words = {name.find('.') == std::string::npos ? name + ".default" : name};
+  if (options.cases) label.words.insert(label.words.end(), {"--cases", std::to_string(*options.cases)});
+  for (const std::string& plan : settings.plans) label.words.insert(label.words.end(), {"--from", plan});
+  for (const std::string& kept : settings.keep) label.words.insert(label.words.end(), {"--keep", kept});
+  return label;
+}
+
+Quarry quarry_of(const ListedOperator& listed, const GivenCalls& given, const Catalog& catalog) {
+  const auto calls_of = [&](const std::string& name) {
+    return given.contains(name) ? given.at(name) : std::vector<Program>();
+  };
+  Quarry quarry{listed, functional_overload(listed.schema, overloads_of(listed.schema.name, catalog)),
+                calls_of(listed.schema.name)};
+  if (quarry.functional) quarry.given_functional = calls_of(quarry.functional->name);
+  return quarry;
+}
+
+std::vector<Case> plan_searches(const HuntOptions& options, const Catalog& catalog, const Settings& settings) {
+  const auto clock = std::make_shared<HuntClock>(options.minutes);
+  const GivenCalls given = given_calls(options, catalog, settings);
+  std::vector<Quarry> quarries;
+  std::vector<Schema> schemas;
+  for (const ListedOperator& listed : choose_operators(patterns_of(options, given, settings), catalog, settings)) {
+    quarries.push_back(quarry_of(listed, given, catalog));
+    schemas.push_back(listed.schema);
+  }
+  require_arguments(settings.keep, schemas);
+  // Each shard gets its part of those that can be hunted, and the user's own calls run before the time can run out.
+  std::stable_partition(quarries.begin(), quarries.end(), [](const Quarry& one) { return !one.given.empty(); });
+  std::stable_partition(quarries.begin(), quarries.end(),
+                        [&](const Quarry& one) { return !obstacle_to_hunt(one, settings); });
+
+  const std::uint64_t most_cases = options.cases.value_or(options.minutes ? UINT64_MAX : kDefaultCases);
+  std::vector<Case> cases;
+  for (std::size_t i = options.shard; i < quarries.size(); i += options.shards) {
+    const CaseLabel label = operator_label(quarries[i].listed.schema.name, options, settings);
+    const auto obstacle = obstacle_to_hunt(quarries[i], settings);
+    Case& planned = cases.emplace_back(Case{label, obstacle.value_or(Trouble{}), {}, {.origin = Origin::variation}});
+    if (obstacle) continue;
+    clock->add_operator();
+    planned.family.search = [=, quarry = std::move(quarries[i]), &settings](std::size_t lanes) {
+      return search_operator(quarry, label, {most_cases, clock->take_share(lanes), clock->end()}, settings);
+    };
+  }
+  if (cases.empty())
+    throw UsageError(fmt::format("--shard leaves this part empty, as there {} only {}",
+                                 quarries.size() == 1 ? "is" : "are", counted(quarries.size(), "operator")));
+  return cases;
+}
+
+}  // namespace
+
+std::vector<Case> plan_hunt(const HuntOptions& options, const Catalog& catalog, const Settings& settings) {
+  try {
+    return plan_searches(options, catalog, settings);
+  } catch (const CannotCheck& error) {
+    const std::string name = options.patterns.empty() ? "*" : join(options.patterns, ",");
+    return {{{.name = name, .title = name, .words = options.patterns, .params = {{"op", name}}}, error.trouble()}};
+  }
+}
+
+}  // namespace memprobe

@@ -1,0 +1,219 @@
+#include "supervisor/probes/hunt/operator_search.h"
+
+#include <fmt/format.h>
+
+#include <map>
+
+#include "common/base/names.h"
+#include "supervisor/probes/hunt/pursuit.h"
+#include "supervisor/probes/hunt/shots.h"
+#include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/judge.h"
+
+namespace memprobe {
+namespace {
+
+/// Without a limit on cases, an operator that has refused this many is left.
+constexpr std::uint64_t kMaxGuesses = 5000;
+/// How far reaching an operator, and shrinking a finding, may overdraw its share of the time.
+constexpr double kGuessingShares = 4;
+constexpr double kShrinkingShares = 8;
+constexpr std::uint64_t kMaxSlowCases = 4;
+
+bool ran_out_of_time(const Result& result) {
+  return !result.findings.empty() && result.findings[0].kind == FindingKind::hang;
+}
+
+class OperatorSearch final : public Search {
+ public:
+  OperatorSearch(Quarry quarry, CaseLabel label, SearchBudget budget, const Settings& settings)
+      : quarry_(std::move(quarry)),
+        label_(std::move(label)),
+        budget_(budget),
+        settings_(settings),
+        shots_(quarry_, settings) {}
+
+  std::optional<Case> next() override {
+    if (auto planned = pursuit_ ? pursuit_->next(has_used(kShrinkingShares)) : std::nullopt) return planned;
+    end_pursuit();
+    if (!patient_) shot_ = may_go_on() ? shots_.next() : std::nullopt;
+    if (!shot_) return std::nullopt;
+    Case planned = case_for(*shot_, quarry_, settings_);
+    if (patient_) planned.launch.tight_seconds.reset();
+    planned.rules.needs_no_proof = [this, tight = planned.launch.tight_seconds](const Result& result) {
+      return shot_->purpose == Shot::Purpose::outputs || (tight && ran_out_of_time(result)) ||
+             found_.contains({shot_->input_class, cause_of(result.findings[0])});
+    };
+    return planned;
+  }
+
+  void take(Result result) override {
+    if (pursuit_) {
+      const bool knew_class = pursuit_->knows_class();
+      pursuit_->take(std::move(result));
+      if (!knew_class && count_repeat(pursuit_->shot(), pursuit_->result())) pursuit_.reset();
+      return;
+    }
+    const bool was_tight = !std::exchange(patient_, false) && shot_->input_class != InputClass::given;
+    patient_ = was_tight && ran_out_of_time(result) && deserves_patience();
+    if (patient_) return;
+    ++cases_;
+    shots_.learn(*shot_, result);
+    slow_cases_ += ran_out_of_time(result) ? 1 : 0;
+    if (result.status == Status::error) return take_error(std::move(result));
+    if (result.status == Status::rejected) {
+      ++rejected_;
+      last_refusal_ = result.reason;
+    } else if (result.status == Status::skip || (was_tight && ran_out_of_time(result))) {
+      ++skipped_;
+      if (last_refusal_.empty()) last_refusal_ = result.reason;
+    } else if (shot_->purpose == Shot::Purpose::outputs) {
+      return;  // that overload has a hunt of its own
+    } else if (result.status == Status::pass) {
+      take_pass(std::move(result));
+    } else if (!count_repeat(*shot_, result)) {
+      pursuit_.emplace(*shot_, std::move(result), quarry_, settings_);
+    }
+  }
+
+  std::vector<Outcome> findings() override {
+    if (pursuit_ && pursuit_->knows_class()) end_pursuit();
+    std::vector<Outcome> outcomes;
+    for (auto& [key, outcome] : found_) outcomes.push_back(std::move(outcome));
+    if (!outcomes.empty()) outcomes[0].result.cases = cases_;
+    return outcomes;
+  }
+
+  std::vector<Outcome> finish() override {
+    std::vector<Outcome> outcomes = findings();
+    // A fault that comes and goes beside a confirmed one is most likely its doing.
+    if (!outcomes.empty() && (!error_ || error_->obstacle == Obstacle::not_repeatable)) return outcomes;
+    const Case whole{.label = label_, .rules = {.origin = Origin::variation}};
+    Result result = error_ ? not_run(whole, *error_, settings_)
+                           : (passed_ == 0 ? not_run(whole, why_unreached(), settings_) : pass(whole));
+    result.metrics = {{"cases", cases_},
+                      {"passed_cases", passed_},
+                      {"rejected_cases", rejected_},
+                      {"skipped_cases", skipped_},
+                      {"given_cases", given_},
+                      {"equivalent_cases", equivalent_},
+                      {"backward_cases", backward_}};
+    result.cases = outcomes.empty() ? cases_ : 0;
+    outcomes.push_back({whole, std::move(result)});
+    return outcomes;
+  }
+
+ private:
+  [[nodiscard]] bool has_used(double shares) const {
+    return Clock::now() > budget_.end_of_hunt ||
+           (budget_.seconds && seconds_since(started_) > shares * *budget_.seconds);
+  }
+
+  [[nodiscard]] bool may_go_on() const {
+    if (gave_up_ || Clock::now() > budget_.end_of_hunt) return false;
+    if (shots_.has_given_left()) return true;
+    if (cases_ >= budget_.cases || slow_cases_ >= kMaxSlowCases) return false;
+    if (shots_.has_base() || !found_.empty()) return !has_used(1);
+    return !has_used(kGuessingShares) && (budget_.cases != UINT64_MAX || cases_ < kMaxGuesses);
+  }
+
+  /// A slow case is mostly just large. The first one that is not gets the full timeout, if the hunt can afford that.
+  bool deserves_patience() {
+    constexpr double kLeastSecondsLeft = 30;
+    return shot_->purpose != Shot::Purpose::outputs && !has_huge_number(shot_->calls) &&
+           (!budget_.seconds || -seconds_since(budget_.end_of_hunt) > kLeastSecondsLeft) &&
+           !std::exchange(was_patient_, true);
+  }
+
+  void take_error(Result result) {
+    const Obstacle obstacle = result.obstacle.value_or(Obstacle::failed);
+    gave_up_ = obstacle == Obstacle::detector_failed || obstacle == Obstacle::broken_torch ||
+               obstacle == Obstacle::no_gpu || ++errors_ == kMaxSlowCases;
+    if (!error_ || error_->obstacle == Obstacle::not_repeatable)
+      error_ = {obstacle == Obstacle::over_budget || obstacle == Obstacle::cannot_call ? Obstacle::failed : obstacle,
+                fmt::format("{}; the call was {}", result.reason, abbreviate(result.title, 300))};
+  }
+
+  void take_pass(Result result) {
+    ++passed_;
+    given_ += shot_->input_class == InputClass::given ? 1 : 0;
+    equivalent_ += shot_->input_class == InputClass::equivalent ? 1 : 0;
+    backward_ += shot_->backward ? 1 : 0;
+    for (Finding& finding : result.expected_findings) ignored_.try_emplace(cause_of(finding), std::move(finding));
+    for (const std::string& detector : result.detectors) {
+      if (std::count(sample_.detectors.begin(), sample_.detectors.end(), detector) == 0)
+        sample_.detectors.push_back(detector);
+    }
+    sample_.detector_summary = result.detector_summary;
+    sample_.torch = result.torch;
+  }
+
+  bool count_repeat(const Shot& shot, const Result& result) {
+    const auto known = found_.find({shot.input_class, cause_of(result.findings.at(0))});
+    if (known == found_.end()) return false;
+    for (Finding& finding : known->second.result.findings) ++finding.count;
+    return true;
+  }
+
+  void end_pursuit() {
+    if (!pursuit_) return;
+    const Shot& shot = pursuit_->shot();
+    Outcome outcome{case_for(shot, quarry_, settings_), pursuit_->result()};
+    const Finding& finding = outcome.result.findings.at(0);
+    const std::string cause = cause_of(finding);
+    // The id names the bug and not the call, which another seed or budget would change.
+    outcome.planned.label.name = fmt::format("{},{},{},{:08x}", label_.name, name_of(shot.input_class),
+                                             name_of(finding.kind), stable_hash(cause) >> 32U);
+    outcome.result.params["op"] = label_.name;
+    outcome.result.input_class = shot.input_class;
+    outcome.result.cases = 0;
+    found_.emplace(std::pair(shot.input_class, cause), std::move(outcome));
+    pursuit_.reset();
+  }
+
+  [[nodiscard]] Trouble why_unreached() const {
+    if (cases_ == 0) return {Obstacle::over_budget, "--minutes ran out before its turn"};
+    return {Obstacle::cannot_call,
+            fmt::format("none of {} reached its kernel{}", counted(cases_, "call"),
+                        last_refusal_.empty() ? "" : "; the last refusal was: " + abbreviate(last_refusal_, 400))};
+  }
+
+  Result pass(const Case& whole) {
+    Result result = describe(whole);
+    result.status = Status::pass;
+    result.input_class = given_ != 0 ? InputClass::given : InputClass::arbitrary;
+    result.torch = sample_.torch;
+    result.detectors = sample_.detectors;
+    result.detector_summary = sample_.detector_summary;
+    result.summary = fmt::format("{} of {} returned", passed_, counted(cases_, "case"));
+    for (auto& [cause, finding] : ignored_) result.expected_findings.push_back(std::move(finding));
+    return result;
+  }
+
+  Quarry quarry_;
+  CaseLabel label_;
+  SearchBudget budget_;
+  const Settings& settings_;
+  Clock::time_point started_ = Clock::now();
+  Shots shots_;
+  std::optional<Shot> shot_;
+  bool patient_ = false;  ///< `shot_` is to run again, with the full timeout
+  bool was_patient_ = false;
+  bool gave_up_ = false;
+  std::optional<Pursuit> pursuit_;
+  std::map<std::pair<InputClass, std::string>, Outcome> found_;  ///< by class and cause
+  std::map<std::string, Finding> ignored_;                       ///< by cause
+  std::optional<Trouble> error_;
+  std::string last_refusal_;
+  Result sample_;  ///< what the passing cases say of LibTorch and the detectors
+  std::uint64_t cases_ = 0, passed_ = 0, rejected_ = 0, skipped_ = 0, errors_ = 0, slow_cases_ = 0;
+  std::uint64_t given_ = 0, equivalent_ = 0, backward_ = 0;  ///< of those that passed
+};
+
+}  // namespace
+
+std::unique_ptr<Search> search_operator(Quarry quarry, CaseLabel label, SearchBudget budget, const Settings& settings) {
+  return std::make_unique<OperatorSearch>(std::move(quarry), std::move(label), budget, settings);
+}
+
+}  // namespace memprobe
