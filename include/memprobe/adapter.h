@@ -58,6 +58,8 @@ struct Part {
   const void* storage;  ///< null for a number
   std::size_t storage_bytes;
   bool on_gpu;
+  bool conjugated;  ///< these two say what is still to be done to the stored elements
+  bool negated;
 };
 
 /// Functions that return a pointer return null on failure; `last_failure` then says why.

@@ -92,7 +92,8 @@ class ArgumentGuess {
     if (named("*zero_point*")) return indices({size}, 0, 0);
 
     TensorSpec spec{theme_.dtype, full_shape()};
-    const bool is_statistic = named("*bias* b_?h *mean *var *std *scale* gamma beta total_weight");
+    const bool is_statistic = named("*bias* b_?h *mean *var *std *scale* gamma beta");
+    if (named("total_weight")) return {theme_.dtype};
     if (is_statistic || (named("*weight*") && random_.one_in(3))) spec.shape = {size};
     if (!holds_integers(spec.dtype) && (named("*var *std *scale* p *prob*") || random_.one_in(4))) {
       spec.fill = Fill::range;

@@ -59,8 +59,9 @@ struct Hints {
     if (number && *number <= kLargestHint) numbers.push_back(*number);
     if (number && *number <= kLargestHint && in_brackets) shapes.back().push_back(*number);
     if (const auto dtype = dtype_meant_by(word)) dtypes.push_back(*dtype);
-    if (word.starts_with("sparse") || word == "coo") layouts.push_back(Layout::sparse);
-    if (word.find("csr") != std::string::npos || word == "compressed") layouts.push_back(Layout::csr);
+    if (word.starts_with("sparse") || word == "coo" || word == "backend") layouts.push_back(Layout::sparse);
+    if (word.find("csr") != std::string::npos || word == "compressed" || word == "backend")
+      layouts.push_back(Layout::csr);
     if (word == "strided" || word == "dense") layouts.push_back(Layout::contiguous);
     if (quoted) strings.push_back(written);
     words.push_back(word);
@@ -70,7 +71,8 @@ struct Hints {
     const std::string name = lowercase(parameter.name);
     return std::any_of(words.begin(), words.end(), [&](const std::string& word) {
       return word == name || word == replaced(name, "_", "") || word == name + "_" ||
-             (word.size() > 3 && name.starts_with(word)) || (name == "self" && word == "input");
+             (word.size() > 3 && name.starts_with(word)) || (name == "self" && word == "input") ||
+             (name == "layout" && word == "backend");
     });
   }
 
@@ -134,7 +136,10 @@ class Repair {
   void change(const Parameter& parameter, Value& value) {
     using Kind = Value::Kind;
     const std::string type = base_type(parameter.type);
-    if (random_.one_in(8) || value.kind == Kind::omitted || value.kind == Kind::none || value.kind == Kind::real) {
+    if (type == "Layout") {
+      value = bind_argument({parameter.name, type}, random_.pick({"strided", "sparse_coo", "sparse_csr"}));
+    } else if (random_.one_in(8) || value.kind == Kind::omitted || value.kind == Kind::none ||
+               value.kind == Kind::real) {
       Theme theme = any_theme(random_);
       theme.size = std::max<std::int64_t>(random_.pick(sizes_), 1);
       theme.fills_in = !random_.one_in(4);
@@ -151,8 +156,6 @@ class Repair {
       value = integer_value(random_.one_in(8) ? -1 : number());
     } else if (type == "str" && !hints_.words.empty()) {
       value.text = random_.pick(hints_.strings.empty() ? hints_.words : hints_.strings);
-    } else if (type == "Layout") {
-      value = bind_argument({parameter.name, type}, random_.pick({"strided", "sparse_coo", "sparse_csr"}));
     }
   }
 

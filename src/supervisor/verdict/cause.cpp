@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "common/base/names.h"
+#include "common/base/text.h"
 
 namespace memprobe {
 namespace {
@@ -78,6 +79,25 @@ std::string cause_of(const Finding& finding) {
     if (++frames == kTopFrames) break;
   }
   return frames == 0 && finding.buffer ? cause + " " + finding.buffer->name : cause;
+}
+
+std::string cause_in_operator(const Finding& finding) {
+  Finding kernel{.kind = finding.kind, .buffer = finding.buffer};
+  if (finding.kind == FindingKind::wrong_result) kernel.buffer.reset();
+  for (Frame frame : finding.stack) {
+    frame.function = without_template_arguments(frame.function.substr(0, frame.function.find("::{lambda")));
+    const bool is_kernel =
+        frame.module.starts_with("libtorch")
+            ? frame.function.starts_with("at::") && !matches_any(
+                                                        "at::parallel* at::internal::* at::TensorIter* *blas* *gemm* "
+                                                        "*gemv* *lapack* *_loop *_loop2d *::operator()",
+                                                        frame.function)
+            : !is_library_frame(frame) && !starts_with_any(frame.function, {"at::parallel", "at::internal::"}) &&
+                  !starts_with_any(frame.module, {"libmkl", "libopenblas"});
+    if (is_kernel && (kernel.stack.empty() || kernel.stack.back().function != frame.function))
+      kernel.stack.push_back(frame);
+  }
+  return cause_of(kernel);
 }
 
 }  // namespace memprobe

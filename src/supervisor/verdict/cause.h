@@ -25,4 +25,8 @@ bool is_users_python_frame(const Frame& frame);
 /// Equal for findings that one bug would explain: their kind and their top frames, whatever the dtype or size.
 std::string cause_of(const Finding& finding);
 
+/// The same among the findings of one operator. It looks past the BLAS routines, loops and lambdas that the kernel ran
+/// in, which change with the dtype, the size and the CPU.
+std::string cause_in_operator(const Finding& finding);
+
 }  // namespace memprobe

@@ -64,7 +64,8 @@ struct Inspector {
     const auto element_bytes = static_cast<std::size_t>(tensor.element_size());
     const char* data = storage + static_cast<std::size_t>(tensor.storage_offset()) * element_bytes;
     visit(context, {suffix.c_str(), false, static_cast<int>(type), element_bytes, static_cast<int>(tensor.dim()),
-                    tensor.sizes().data(), tensor.strides().data(), data, storage, storage_bytes, tensor.is_cuda()});
+                    tensor.sizes().data(), tensor.strides().data(), data, storage, storage_bytes, tensor.is_cuda(),
+                    tensor.is_conj(), tensor.is_neg()});
   }
 
   void bytes(const void* data, std::size_t size_bytes, const void* storage, const std::string& suffix) const {

@@ -50,7 +50,14 @@ def listed(values: torch.Tensor) -> str:
     )
 
 
-def values_text(tensor: torch.Tensor, is_custom: bool) -> str:
+def holds_indices(reals: torch.Tensor, shape: torch.Size) -> bool:
+    """Whether all are whole numbers, or a column is, as that of the batch numbers among boxes."""
+    whole = reals == reals.trunc()
+    is_table = len(shape) == 2 and shape[1] <= FEW and len(reals) == shape.numel()
+    return bool(whole.reshape(shape).all(0).any() if is_table else whole.all() and reals.max() > 1)
+
+
+def values_text(tensor: torch.Tensor, is_custom: bool, in_full: bool) -> str:
     """A range stands for a large tensor only where any values from it are as valid as the real ones."""
     stored = tensor.as_strided(
         [min(size, 1) if step == 0 else size for size, step in zip(tensor.shape, tensor.stride())], tensor.stride()
@@ -66,11 +73,10 @@ def values_text(tensor: torch.Tensor, is_custom: bool) -> str:
     if is_index and torch.equal(values, torch.arange(len(values))):
         return "=ascending"
     if values.is_floating_point():
-        # Floats hold indices too, as the batch number of a box does.
-        matters = is_custom and 8 * int(((values == values.trunc()) & (values != 0)).sum()) > len(values)
+        matters = is_custom and holds_indices(values, tensor.shape)
     else:
         matters = is_index and (is_custom or bool((values[1:] >= values[:-1]).all()))
-    may_matter = is_custom or not values.is_floating_point()
+    may_matter = in_full or not values.is_floating_point() or not bool(values.isfinite().all())
     if len(values) <= (MANY if matters else SOME if may_matter else FEW):
         return listed(values)
     if matters:
@@ -89,8 +95,8 @@ def sparse_text(tensor: torch.Tensor) -> str:
 
 
 class CallWriter:
-    def __init__(self, schema: Any, args: Any, kwargs: Any, on_gpu: bool) -> None:
-        self.schema, self.on_gpu = schema, on_gpu
+    def __init__(self, schema: Any, args: Any, kwargs: Any, on_gpu: bool, in_full: bool) -> None:
+        self.schema, self.on_gpu, self.in_full = schema, on_gpu, in_full
         self.given = {**{one.name: value for one, value in zip(schema.arguments, args)}, **kwargs}
         self.is_custom = not schema.name.startswith("aten::")
 
@@ -151,4 +157,4 @@ class CallWriter:
             text += f":byteoffset{offset_bytes + shift}" if shift else f":offset{tensor.storage_offset()}"
         if tensor.data_ptr() == offset_bytes:
             raise UnwritableError("a tensor has lost its storage")
-        return text + place + ("" if is_out else values_text(tensor, self.is_custom))
+        return text + place + ("" if is_out else values_text(tensor, self.is_custom, self.in_full))

@@ -78,6 +78,7 @@ class Recorder:
     def __init__(self, path: str) -> None:
         self.path = path
         self.torch_libraries = set(loaded_libraries())
+        self.torch_operators = set(torch._C._dispatch_get_all_op_names())
         self.counts: collections.Counter[Any] = collections.Counter()
         self.native: dict[Any, bool] = {}
         self.serials = itertools.count()
@@ -100,10 +101,10 @@ class Recorder:
             schema = operator._schema
             namespace = schema.name.partition("::")[0]
             name = ".".join(filter(None, (schema.name, schema.overload_name)))
-            self.native[operator] = is_native(name)
-            if namespace not in ("aten", "prim") and not self.native[operator]:
+            self.native[operator] = namespace != "profiler" and is_native(name)
+            if namespace not in ("aten", "prim", "profiler") and not self.native[operator]:
                 self.leave_out(operator, "it is written in Python")
-            elif namespace != "aten":
+            elif self.native[operator] and name not in self.torch_operators:
                 paths = [
                     os.path.abspath(os.fsdecode(one)) for one in loaded_libraries() if one not in self.torch_libraries
                 ]
@@ -126,11 +127,11 @@ class Recorder:
         counts.update((operator, kind, form, call))
         return True
 
-    def words_of(self, operator: Any, args: Any, kwargs: Any) -> list[str] | None:
+    def words_of(self, operator: Any, args: Any, kwargs: Any, in_full: bool = False) -> list[str] | None:
         values = leaves((*args, *kwargs.values()))
         on_gpu = any(getattr(getattr(value, "device", value), "type", "") == "cuda" for value in values)
         try:
-            return list(call_words["CallWriter"](operator._schema, args, kwargs, on_gpu).words())
+            return list(call_words["CallWriter"](operator._schema, args, kwargs, on_gpu, in_full).words())
         except call_words["UnwritableError"] as error:
             self.leave_out(operator, str(error))
         except (RuntimeError, KeyError) as error:
@@ -175,9 +176,9 @@ class Recorder:
 
     def on_fault(self, thread: int) -> None:
         """Runs on another thread, while the one that faulted stands still."""
-        if thread in self.running:
+        for in_full in (False, True) if thread in self.running else ():
             with torch.no_grad():
-                words = self.words_of(*self.running[thread])
+                words = self.words_of(*self.running[thread], in_full)
             if words:
                 self.write(suspect=words)
 

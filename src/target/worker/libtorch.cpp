@@ -128,6 +128,8 @@ std::vector<Piece> LibTorch::pieces(const Handle& value, const std::string& name
       piece.copy = std::make_shared<std::vector<std::byte>>(data, data + part.element_bytes);
       piece.view.data = piece.storage = piece.copy->data();
     }
+    piece.conjugated = part.conjugated;
+    piece.negated = part.negated;
     if (part.on_gpu) piece.gpu_address = reinterpret_cast<std::uintptr_t>(part.storage);
     static_cast<std::vector<Piece>*>(context)->push_back(std::move(piece));
   };

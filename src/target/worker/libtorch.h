@@ -24,6 +24,8 @@ struct Piece {
   std::size_t storage_bytes = 0;
   std::shared_ptr<std::vector<std::byte>> copy;  ///< what the pointers point into, for a number or a fetched piece
   std::uint64_t gpu_address = 0;                 ///< of the storage; its bytes can be read only once it is fetched
+  bool conjugated = false;
+  bool negated = false;
 };
 
 /// The adapter, with C++ types. Where LibTorch refuses anything but the call itself, CannotCheck is thrown.

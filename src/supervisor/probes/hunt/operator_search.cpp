@@ -18,7 +18,11 @@ constexpr std::uint64_t kMaxGuesses = 5000;
 /// How far reaching an operator, and shrinking a finding, may overdraw its share of the time.
 constexpr double kGuessingShares = 4;
 constexpr double kShrinkingShares = 8;
+/// An operator is left after this many slow cases or errors, or this many faults in a row that show nothing new. Each
+/// costs as much as a hundred other cases.
 constexpr std::uint64_t kMaxSlowCases = 4;
+constexpr std::uint64_t kMaxErrors = 4;
+constexpr std::uint64_t kMaxRepeats = 24;
 
 bool ran_out_of_time(const Result& result) {
   return !result.findings.empty() && result.findings[0].kind == FindingKind::hang;
@@ -42,7 +46,7 @@ class OperatorSearch final : public Search {
     if (patient_) planned.launch.tight_seconds.reset();
     planned.rules.needs_no_proof = [this, tight = planned.launch.tight_seconds](const Result& result) {
       return shot_->purpose == Shot::Purpose::outputs || (tight && ran_out_of_time(result)) ||
-             found_.contains({shot_->input_class, cause_of(result.findings[0])});
+             found_.contains({shot_->input_class, cause_in_operator(result.findings[0])});
     };
     return planned;
   }
@@ -68,7 +72,7 @@ class OperatorSearch final : public Search {
       ++skipped_;
       if (last_refusal_.empty()) last_refusal_ = result.reason;
     } else if (shot_->purpose == Shot::Purpose::outputs) {
-      return;  // that overload has a hunt of its own
+      repeats_ += result.status == Status::fail ? 1 : 0;  // that overload has a hunt of its own
     } else if (result.status == Status::pass) {
       take_pass(std::move(result));
     } else if (!count_repeat(*shot_, result)) {
@@ -112,7 +116,7 @@ class OperatorSearch final : public Search {
   [[nodiscard]] bool may_go_on() const {
     if (gave_up_ || Clock::now() > budget_.end_of_hunt) return false;
     if (shots_.has_given_left()) return true;
-    if (cases_ >= budget_.cases || slow_cases_ >= kMaxSlowCases) return false;
+    if (cases_ >= budget_.cases || slow_cases_ >= kMaxSlowCases || repeats_ >= kMaxRepeats) return false;
     if (shots_.has_base() || !found_.empty()) return !has_used(1);
     return !has_used(kGuessingShares) && (budget_.cases != UINT64_MAX || cases_ < kMaxGuesses);
   }
@@ -128,7 +132,7 @@ class OperatorSearch final : public Search {
   void take_error(Result result) {
     const Obstacle obstacle = result.obstacle.value_or(Obstacle::failed);
     gave_up_ = obstacle == Obstacle::detector_failed || obstacle == Obstacle::broken_torch ||
-               obstacle == Obstacle::no_gpu || ++errors_ == kMaxSlowCases;
+               obstacle == Obstacle::no_gpu || ++errors_ == kMaxErrors;
     if (!error_ || error_->obstacle == Obstacle::not_repeatable)
       error_ = {obstacle == Obstacle::over_budget || obstacle == Obstacle::cannot_call ? Obstacle::failed : obstacle,
                 fmt::format("{}; the call was {}", result.reason, abbreviate(result.title, 300))};
@@ -139,7 +143,8 @@ class OperatorSearch final : public Search {
     given_ += shot_->input_class == InputClass::given ? 1 : 0;
     equivalent_ += shot_->input_class == InputClass::equivalent ? 1 : 0;
     backward_ += shot_->backward ? 1 : 0;
-    for (Finding& finding : result.expected_findings) ignored_.try_emplace(cause_of(finding), std::move(finding));
+    for (Finding& finding : result.expected_findings)
+      ignored_.try_emplace(cause_in_operator(finding), std::move(finding));
     for (const std::string& detector : result.detectors) {
       if (std::count(sample_.detectors.begin(), sample_.detectors.end(), detector) == 0)
         sample_.detectors.push_back(detector);
@@ -149,7 +154,8 @@ class OperatorSearch final : public Search {
   }
 
   bool count_repeat(const Shot& shot, const Result& result) {
-    const auto known = found_.find({shot.input_class, cause_of(result.findings.at(0))});
+    const auto known = found_.find({shot.input_class, cause_in_operator(result.findings.at(0))});
+    repeats_ = known == found_.end() ? 0 : repeats_ + 1;
     if (known == found_.end()) return false;
     for (Finding& finding : known->second.result.findings) ++finding.count;
     return true;
@@ -160,7 +166,7 @@ class OperatorSearch final : public Search {
     const Shot& shot = pursuit_->shot();
     Outcome outcome{case_for(shot, quarry_, settings_), pursuit_->result()};
     const Finding& finding = outcome.result.findings.at(0);
-    const std::string cause = cause_of(finding);
+    const std::string cause = cause_in_operator(finding);
     // The id names the bug and not the call, which another seed or budget would change.
     outcome.planned.label.name = fmt::format("{},{},{},{:08x}", label_.name, name_of(shot.input_class),
                                              name_of(finding.kind), stable_hash(cause) >> 32U);
@@ -206,7 +212,7 @@ class OperatorSearch final : public Search {
   std::optional<Trouble> error_;
   std::string last_refusal_;
   Result sample_;  ///< what the passing cases say of LibTorch and the detectors
-  std::uint64_t cases_ = 0, passed_ = 0, rejected_ = 0, skipped_ = 0, errors_ = 0, slow_cases_ = 0;
+  std::uint64_t cases_ = 0, passed_ = 0, rejected_ = 0, skipped_ = 0, errors_ = 0, slow_cases_ = 0, repeats_ = 0;
   std::uint64_t given_ = 0, equivalent_ = 0, backward_ = 0;  ///< of those that passed
 };
 

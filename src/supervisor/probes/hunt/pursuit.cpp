@@ -1,6 +1,7 @@
 #include "supervisor/probes/hunt/pursuit.h"
 
 #include <algorithm>
+#include <map>
 
 #include "common/base/numbers.h"
 #include "common/tensor/dtype.h"
@@ -13,7 +14,7 @@ namespace memprobe {
 namespace {
 
 /// A count and not a time, so that a seed gives the same report on every machine.
-constexpr std::size_t kMaxShrinkTries = 60;
+constexpr std::size_t kMaxShrinkTries = 40;
 constexpr std::uint64_t kLeastHuntBytes = 32 * kMiB;
 constexpr double kTightSeconds = 0.5;
 
@@ -24,6 +25,25 @@ bool lists_integers(std::vector<Call> calls) {
     return holds_integers(spec->dtype) &&
            (spec->fill == Fill::file || (spec->fill == Fill::values && spec->values.size() > 1));
   });
+}
+
+/// Whether each tensor has its rank still, and sizes that two tensors shared still agree. An operator that checks
+/// little would otherwise let a well-formed call shrink into a malformed one.
+bool keeps_sizes_in_step(std::vector<Call> before, std::vector<Call> after) {
+  const auto old_tensors = tensors_of(before);
+  const auto tensors = tensors_of(after);
+  if (tensors.size() != old_tensors.size()) return true;  // it only leaves some out
+  std::map<std::pair<std::size_t, std::int64_t>, std::int64_t>
+      became;  // by the position from the back, and the old size
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const Shape& old_shape = old_tensors[i]->shape;
+    const Shape& shape = tensors[i]->shape;
+    if (shape.size() != old_shape.size()) return false;
+    for (std::size_t d = 0; d < shape.size(); ++d) {
+      if (became.try_emplace({shape.size() - d, old_shape[d]}, shape[d]).first->second != shape[d]) return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace
@@ -54,7 +74,7 @@ Pursuit::Pursuit(Shot shot, Result result, const Quarry& quarry, const Settings&
       stage_(shot.input_class == InputClass::equivalent ? Stage::class_twin : Stage::smaller),
       found_(std::move(shot)),
       result_(std::move(result)),
-      cause_(cause_of(result_.findings.at(0))),
+      cause_(cause_in_operator(result_.findings.at(0))),
       smallest_(found_),
       tried_{format_calls(found_.calls)} {
   list_smaller();
@@ -69,7 +89,8 @@ void Pursuit::list_smaller() {
   for (std::vector<Call>& calls : smaller_calls(smallest_.calls)) {
     calls = with_kept(std::move(calls), smallest_.calls, settings_.keep);
     if (calls.size() == smallest_.calls.size() && (!keeps_values || same_values(calls, smallest_.calls)) &&
-        (!equivalent || quarry_.functional || has_rearranged_tensor(calls)))
+        (!equivalent ||
+         (keeps_sizes_in_step(smallest_.calls, calls) && (quarry_.functional || has_rearranged_tensor(calls)))))
       candidates_.push_back(std::move(calls));
   }
 }
@@ -102,7 +123,7 @@ std::optional<Case> Pursuit::next(bool hurry) {
 
 void Pursuit::take(Result result) {
   const bool clean = result.status == Status::pass;
-  const bool same = !result.findings.empty() && cause_of(result.findings[0]) == cause_;
+  const bool same = !result.findings.empty() && cause_in_operator(result.findings[0]) == cause_;
   const Stage stage = std::exchange(stage_, Stage::smaller);
   if (stage == Stage::class_twin) {
     if (!clean) found_ = smallest_ = {found_.calls, found_.purpose, InputClass::arbitrary, found_.backward, true};

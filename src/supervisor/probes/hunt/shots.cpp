@@ -7,7 +7,7 @@
 #include "supervisor/explore/call_edits.h"
 #include "supervisor/explore/equivalent_calls.h"
 #include "supervisor/explore/tensor_edits.h"
-#include "supervisor/probes/op/operator_names.h"
+#include "supervisor/probes/op/exemptions.h"
 
 namespace memprobe {
 namespace {
@@ -42,6 +42,13 @@ Shots::Shots(const Quarry& quarry, const Settings& settings)
 }
 
 std::optional<Shot> Shots::next() {
+  std::optional<Shot> shot = next_new();
+  if (shot && shot->input_class == InputClass::equivalent && !reason_to_differ(shot->calls).empty())
+    shot->input_class = InputClass::arbitrary;
+  return shot;
+}
+
+std::optional<Shot> Shots::next_new() {
   for (std::deque<Shot>* waiting : {&given_, &queue_}) {
     while (!waiting->empty()) {
       Shot shot = std::move(waiting->front());

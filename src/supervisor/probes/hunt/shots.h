@@ -23,6 +23,7 @@ class Shots {
   void learn(const Shot& shot, const Result& result);
 
  private:
+  std::optional<Shot> next_new();
   Shot draw();
   Shot guess();
   /// For an overload with `out=`, a call of the functional one where that can be.

@@ -21,10 +21,12 @@ constexpr std::array kUnsetOutputs{
     Exemption{"_ctc_loss", "1"},
     Exemption{"_embedding_bag _embedding_bag_forward_only embedding_bag", "[123]"},
     Exemption{"mkldnn_rnn_layer", "3"},
+    Exemption{"fbgemm_pack_*", "*"},
 };
 
 constexpr std::array kUnmarkedWrites{
     Exemption{"*batch_norm* instance_norm", "running_mean running_var"},
+    Exemption{"mkldnn_rnn_layer_backward", "workspace"},
     Exemption{"rrelu_with_noise*", "noise"},
     Exemption{"fused_moving_avg_obs_fake_quant", "running_min running_max scale zero_point"},
 };
@@ -35,12 +37,17 @@ struct Difference {
 };
 
 constexpr std::array kDifferences{
-    Difference{"as_strided* _reshape_alias* set set_ resize resize_ resize_as resize_as_ _resize_output* "
-               "*storage_offset stride sym_stride is_contiguous sym_is_contiguous is_set_to "
-               "_debug_has_internal_overlap _has_same_storage_numel",
-               "it works on the storage, or tells of the layout"},
-    Difference{"rand* *_rand* *dropout* bernoulli* normal* uniform* cauchy* exponential* geometric* log_normal* "
-               "poisson binomial multinomial rrelu* _standard_gamma _sample_dirichlet",
+    Difference{"as_strided* _reshape_alias* slice_inverse set set_ resize resize_ resize_as resize_as_ _resize_output*",
+               "it works on the storage, and not on the elements"},
+    Difference{"*storage_offset *stride *is_contiguous is_set_to _debug_has_internal_overlap _has_same_storage_numel "
+               "_fused_sdp_choice",
+               "its result tells of the layout"},
+    Difference{"_linalg_det _linalg_slogdet _linalg_solve_ex",
+               "it factors the transpose of a contiguous matrix, and returns those factors"},
+    Difference{"*index_put* put put_ scatter scatter_ index_copy* max_unpool*",
+               "it does not promise which of several writes to one index is the last"},
+    Difference{"rand* *dropout* bernoulli* normal* uniform* cauchy* exponential* geometric* log_normal* poisson "
+               "binomial multinomial rrelu* _standard_gamma _sample_dirichlet",
                "it draws random numbers in the order of memory"},
 };
 

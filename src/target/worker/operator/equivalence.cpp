@@ -39,6 +39,8 @@ Numbers numbers_of(const Piece& piece) {
     view.strides.push_back(1);
   }
   numbers.values = load_all(view);
+  for (std::size_t i = 0; i < numbers.values.size(); ++i)
+    numbers.values[i] *= piece.negated != (piece.conjugated && i % 2 == 1) ? -1 : 1;
   return numbers;
 }
 
@@ -124,9 +126,10 @@ std::string describe_difference(const Numbers& plain, const Numbers& given, cons
     return fmt::format("{} has the shape {}, but {} in {}", given.name, format_shape(given.sizes),
                        format_shape(plain.sizes), kPlain);
   const std::size_t parts = info(plain.dtype).category == Category::complex ? 2 : 1;
-  return fmt::format("element {} of {} is {:.6g}, but {:.6g} in {}; {} of its {} differ", distance.position / parts,
-                     given.name, given.values[distance.position], plain.values[distance.position], kPlain,
-                     distance.count, counted(plain.values.size(), "number"));
+  return fmt::format(
+      "element {} of {} is {:.6g}, but {:.6g} in {}{}", distance.position / parts, given.name,
+      given.values[distance.position], plain.values[distance.position], kPlain,
+      distance.count == 1 ? "" : fmt::format("; {} of its {} numbers differ", distance.count, plain.values.size()));
 }
 
 class Comparison {
