@@ -5,17 +5,40 @@ confirmed bug of PyTorch fails it."""
 from __future__ import annotations
 
 import collections
+import shlex
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from common import ROOT, print_header, print_row, run_plan
-from opinfo_calls import record_calls
+from common import ROOT, print_header, print_row, run, run_plan
 
 LEAST_OPERATORS = 300
+CALLS_PER_OPERATOR = 5
 # Each is described, with the proof of it, in docs/detection.md.
 CONFIRMED = {("aten::linalg_lstsq", "uninitialized")}
+
+
+def recorded_calls(plan: Path) -> list[list[str]]:
+    """A few calls of each operator, from all over the plan."""
+    run(
+        "run",
+        "--guard",
+        "tensors",
+        "--side",
+        "start",
+        "--record",
+        str(plan),
+        "--",
+        sys.executable,
+        str(ROOT / "bench/opinfo_samples.py"),
+    )
+    calls = collections.defaultdict(list)
+    for line in plan.read_text().splitlines():
+        if line.startswith("op aten::"):
+            calls[line.split()[1]].append(line)
+    chosen = [line for lines in calls.values() for line in lines[:: -(-len(lines) // CALLS_PER_OPERATOR)]]
+    return [shlex.split(line)[1:] for line in chosen]
 
 
 def large_calls() -> list[list[str]]:
@@ -30,7 +53,7 @@ def operator_of(result: Any) -> str:
 def main() -> int:
     trouble = []
     with tempfile.TemporaryDirectory() as folder:
-        calls = record_calls(Path(folder)) + large_calls()
+        calls = recorded_calls(Path(folder) / "plan") + large_calls()
         print_header(
             "Probe", "Threads", "Operators that passed", "Calls", "Passed", "Rejected", "Confirmed", "Unconfirmed"
         )

@@ -85,6 +85,12 @@ def faulty(build_operators):
 
 
 @pytest.fixture(scope="session")
+def hunted(build_operators):
+    """The words that load tests/fixtures/hunted_operators.cpp."""
+    return "--load", build_operators(ROOT / "tests/fixtures/hunted_operators.cpp")
+
+
+@pytest.fixture(scope="session")
 def tensor_program(build_operators):
     """It starts much faster than Python, and reads the element of a tensor of five that its argument names."""
     return build_operators(ROOT / "tests/fixtures/programs/tensor_program.cpp", shared=False)

@@ -87,3 +87,8 @@ def test_a_mapped_segment_is_as_aligned_as_its_offset(tmp_path):
 def test_a_case_over_max_memory_is_refused():
     assert "--max-memory" in result("align --allocator malloc --size 1GiB --samples 100 --max-memory 1GiB")["reason"]
     assert run("align --size 7EiB").returncode == 3
+
+
+def test_allocators_that_fail_alike_share_one_explanation():
+    text = " ".join(run("align --size 2 --alignment 16 --malloc jemalloc").stdout.split())
+    assert (text.count("FAIL"), text.count("the C standard"), text.count("for all 4:")) == (4, 1, 1)

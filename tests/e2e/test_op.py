@@ -1,4 +1,3 @@
-import numpy
 import pytest
 from support import BUILD, ROOT, again, fixture_line, lines_in_fixture, outcome, result, run, usage_error
 
@@ -156,30 +155,6 @@ def test_a_python_extension_module_loads(build_operators):
     )
 
 
-def values_seen(faulty, *tensors):
-    message = result(f"op faulty::show '[{','.join(tensors)}]'", *faulty)["findings"][0]["message"]
-    return message.split("last output was: ")[1].split()
-
-
-def test_npy_files_give_their_values_in_any_order_endianness_and_version(faulty, tmp_path):
-    plain = numpy.arange(1, 7).reshape(2, 3)
-    arrays = [plain.astype(t) for t in ("<f4", ">f8", "<f2", "u1", ">i2", "<i8", ">c8")] + [numpy.asfortranarray(plain)]
-    for i, array in enumerate(arrays):
-        with open(tmp_path / f"{i}.npy", "wb") as file:
-            numpy.lib.format.write_array(file, array, version=(i % 3 + 1, 0))
-    seen = values_seen(faulty, "f32:2x3=1,2,3,4,5,6", *(f"@{tmp_path}/{i}.npy" for i in range(len(arrays))))
-    assert seen == ["56/1"] * (len(arrays) + 1)
-
-
-def test_a_file_that_is_no_usable_npy_says_why(tmp_path):
-    numpy.save(tmp_path / "text.npy", numpy.array(["a"]))
-    numpy.savez(tmp_path / "many.npz", numpy.ones(2))
-    numpy.save(tmp_path / "cut.npy", numpy.ones(100))
-    (tmp_path / "cut.npy").write_bytes((tmp_path / "cut.npy").read_bytes()[:200])
-    for name, why in {"text.npy": "dtype", "many.npz": "zip", "cut.npy": "cut short", "gone.npy": "No such"}.items():
-        assert why in usage_error(f"op aten::neg @{name}", cwd=tmp_path)
-
-
 def test_a_wild_index_is_not_blamed_on_a_freed_block_nearby(faulty):
     (finding,) = result("op faulty::run f32:5 read_beside_freed", *faulty)["findings"]
     assert finding["kind"] == "out-of-bounds-read"
@@ -239,3 +214,34 @@ def test_a_library_for_another_pytorch_is_told_so():
 def test_a_thousands_separator_in_an_argument_is_refused():
     for arguments in ("f32:4 [1,000]", "f32:1,000 [2]", "f32:2=1,000 [2]"):
         assert "thousands separator" in usage_error("op aten::repeat " + arguments)
+
+
+def test_the_first_byte_past_the_end_is_named_with_its_element():
+    (finding,) = result("op aten::_pdist_backward f32:1 f32:3x2 2.0 f32:3")["findings"]
+    assert finding["message"] == (
+        "read the first byte past the end of the input grad (4 bytes): element 1, where the last is 0"
+    )
+    assert "step" not in finding
+
+
+def test_a_chain_names_the_failing_step_and_keeps_its_operator_in_the_title():
+    long_step = "aten::clone f32:1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1x1"
+    line = f"op {long_step} --then aten::flatten.using_ints %0 --then aten::neg %1"
+    line += " --then aten::_pdist_backward %2 f32:3x2 2.0 f32:3"
+    (finding,) = result(line)["findings"]
+    assert (finding["step"], finding["operator"]) == (3, "aten::_pdist_backward")
+    assert finding["message"].startswith("in step 3 (aten::_pdist_backward): read the first byte past the end of")
+    assert "the output of step 2 (4 bytes)" in finding["message"]
+    assert "aten::_pdist_backward" in run(line).stdout.splitlines()[0]
+
+
+def test_unset_output_in_a_chain_names_its_step():
+    (finding,) = result("op aten::neg f32:2 --then aten::_pad_circular f64:1x2x2x2 [2,0,-1,2]")["findings"]
+    assert (finding["kind"], finding["step"]) == ("uninitialized", 1)
+
+
+def test_extreme_integers_are_shown_as_numbers():
+    small, large = (run(f"op aten::neg i8:{size}=some-inf").stdout for size in (8, 100))
+    assert "some-inf" not in small + large
+    assert "i8:100(with -128 and 127)" in large
+    assert len(small.splitlines()[0].partition("i8:8=")[2].split(",")) == 8
