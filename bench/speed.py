@@ -164,6 +164,7 @@ def growth() -> list[bool]:
         ("rows of `topk`", "topk --k 100 --shape {}x100000", 256, False),
         ("boxes of `roialign`", "roialign --shape 1x16x50x50 --output-size 7x7 --rois {}", 1000, False),
         ("cases of a sweep", SMALL_TOPK + " --sweep {}", 1000, True),
+        ("cases of a hunt", "hunt aten::add.Tensor --cases {}", 2000, True),
         ("iterations of `leak`", LEAK + " {}", 1000, True),
     ):
         more, few = line.format(10 * usual), line.format(usual)

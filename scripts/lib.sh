@@ -102,6 +102,18 @@ torch_env() {
   env -u PYTHONDONTWRITEBYTECODE "$cache/$name/bin/python" -c 'import torch, torchvision' >&2
 }
 
+# conda_torch TORCH_VERSION TORCHVISION_VERSION installs conda-forge's CPU builds as $cache/conda-torch-TORCH_VERSION.
+conda_torch() {
+  local prefix=$cache/conda-torch-$1 conda
+  [[ ! -e $prefix/.complete ]] || return 0
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || die "this needs micromamba, mamba or conda"
+  say "installing torch $1 into $prefix"
+  rm -rf "$prefix"
+  "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "pytorch=$1=cpu*" "torchvision=$2=cpu*" >&2 ||
+    die "could not install torch $1"
+  touch "$prefix/.complete"
+}
+
 # Exports MEMPROBE_TORCH: the user's, else what python3 imports, else the pinned wheels.
 choose_torch() {
   if [[ -z ${MEMPROBE_TORCH:-} ]]; then

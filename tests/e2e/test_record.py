@@ -15,6 +15,7 @@ torch.arange(9.0)[4::2].sin()
 torch.frombuffer(bytearray(10), dtype=torch.float32, offset=2).tan()
 torch.ops.sound.firsts(torch.rand(50), torch.tensor([0, 7, 50]))
 torch.ops.sound.head(weight)
+torch.vmap(lambda row: row * torch.ops.sound.halvings(row))(torch.ones(2, 2, dtype=torch.int64))
 try:
     torch.ones(2).dot(torch.ones(3))
 except RuntimeError:
@@ -79,7 +80,8 @@ def test_a_finding_in_an_operator_gets_an_op_command_that_shows_it(python, hunte
 
 
 def test_an_old_pytorch_records_and_unset_still_works(old_torch, tmp_path):
-    script = "import torch\ntorch.ones(2, requires_grad=True).exp().sum().backward()\ntorch.empty(3).sin()"
+    script = "import torch\ntorch.ones(2, requires_grad=True).exp().sum().backward()\n"
+    script += "torch.empty(3).fill_(1)\ntorch.empty(3, dtype=torch.int64).zero_()\ntorch.empty(3).sin()"
     one = result("run --unset --record", tmp_path / "plan", "--", f"{old_torch}/bin/python", "-c", script)
     assert [finding["kind"] for finding in one["findings"]] == ["uninitialized"]
     assert "op aten::exp f32:2=1\n" in (tmp_path / "plan").read_text()
@@ -92,6 +94,12 @@ def test_what_cannot_be_recorded_is_no_pass_and_keeps_the_old_plan(tensor_progra
     assert (one["status"], "no plan was written" in one["reason"], plan.read_text()) == ("error", True, "old")
     assert "--record" in usage_error("run --record /nowhere/plan -- true")
     assert "--leaks" in usage_error("run --leaks --record", plan, "--", "true")
+
+
+def test_a_call_that_cannot_be_written_down_is_an_error_and_does_not_stop_the_program(python, tmp_path):
+    script = "import resource, torch\nresource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))\ntorch.ones(2)"
+    one = result("run --record", tmp_path / "plan", "--", python, "-c", script)
+    assert (one["status"], one["metrics"]["exit_code"], "could not be recorded" in one["reason"]) == ("error", 0, True)
 
 
 def test_a_baseline_of_run_survives_an_edit_and_another_checkout(python, tmp_path):

@@ -60,7 +60,8 @@ void Baseline::read(const Words& paths) {
 
 void Baseline::add(std::string_view bytes) {
   bool has_report = false;
-  const auto damaged = [](std::string_view, const ReportStream::Where& where) {
+  const auto damaged = [](std::string_view text, const ReportStream::Where& where) {
+    if (text.find("\"schema\"") == std::string_view::npos) return;  // a line of a log
     throw UsageError(fmt::format("the report that starts on line {} is cut off or damaged", where.line));
   };
   const auto take = [&](std::string_view text, const ReportStream::Where& where) {
@@ -72,7 +73,7 @@ void Baseline::add(std::string_view bytes) {
       for (const Json& result : report.value("results", Json::array({report}))) add_result(result);
       has_report = true;
     } catch (const Json::exception&) {
-      if (text.find("\"schema\"") != std::string_view::npos) damaged(text, where);
+      damaged(text, where);
     }
   };
   Leftovers leftovers;

@@ -109,6 +109,7 @@ struct ProgramReport {
   std::uint64_t canary_only_tensors = 0;
   std::uint64_t canary_only_blocks = 0;
   std::uint64_t undelivered_faults = 0;
+  std::uint64_t lost_calls = 0;
   std::string proof_failure;
   std::string torch_version;
   std::string recording;

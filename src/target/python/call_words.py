@@ -16,6 +16,8 @@ DTYPES = {
 }
 # Up to this many values are listed: of any tensor, of one whose values may matter, and of one whose values do.
 FEW, SOME, MANY = 16, 1024, 16384
+# `--unset` puts a check in the place of Tensor.tolist, and recording a value is no use of it.
+as_list = torch.Tensor.__mro__[1].tolist
 
 
 class UnwritableError(Exception):
@@ -23,7 +25,10 @@ class UnwritableError(Exception):
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and (tensor.is_cpu or tensor.is_cuda)
+    """Not a subclass, a meta tensor, or a wrapper such as vmap's, which has no storage."""
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not (tensor.is_cpu or tensor.is_cuda):
+        return False
+    return tensor.layout != torch.strided or bool(torch._C._has_storage(tensor) and not torch._is_functional_tensor(tensor))
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -46,7 +51,7 @@ def number_text(number: Any) -> str:
 def listed(values: torch.Tensor) -> str:
     digits = 17 if values.dtype == torch.float64 else 9
     return "=" + ",".join(
-        f"{one:.{digits}g}" if isinstance(one, float) else number_text(one) for one in values.tolist()
+        f"{one:.{digits}g}" if isinstance(one, float) else number_text(one) for one in as_list(values)
     )
 
 

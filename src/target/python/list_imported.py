@@ -1,4 +1,4 @@
-"""Imports a module, and writes the shared libraries that this loads beyond torch's to descriptor 3, in loading order."""
+"""Imports a module, and writes the shared libraries that this adds to torch's to descriptor 3, in loading order."""
 
 from __future__ import annotations
 

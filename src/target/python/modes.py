@@ -1,4 +1,4 @@
-"""Puts every thread of the program under the dispatch modes of `--unset` and `--record`. It runs once torch is there."""
+"""Puts every thread of the program under the dispatch modes of `--unset` and `--record`."""
 
 from __future__ import annotations
 

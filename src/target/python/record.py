@@ -6,6 +6,7 @@ A call is written before it is made, so that one which crashes is there too, and
 from __future__ import annotations
 
 import collections
+import ctypes
 import itertools
 import json
 import os
@@ -24,6 +25,7 @@ MOST_CALLS, MOST_OF_A_KIND, MOST_OF_A_FORM = 128, 64, 4
 MOST_COMPARED_VALUES = 256
 MOST_FILE_BYTES = 256 << 20
 
+library = ctypes.CDLL(None)
 FOLDER = os.path.dirname(__file__)
 call_words = runpy.run_path(f"{FOLDER}/call_words.py")
 loaded_libraries = runpy.run_path(f"{FOLDER}/list_imported.py")["loaded_libraries"]
@@ -57,11 +59,11 @@ def integers_of(value: Any) -> Any:
     if not isinstance(value, torch.Tensor) or value.dtype not in (torch.int32, torch.int64) or value.is_nested:
         return None
     is_readable = value.layout == torch.strided and 0 < value.numel() <= MOST_COMPARED_VALUES and value.data_ptr() != 0
-    return str(torch._C._TensorBase.tolist(value)) if is_readable else None
+    return str(call_words["as_list"](value)) if is_readable else None
 
 
 def is_native(name: str) -> bool:
-    """Whether a process without Python has the operator and its kernel. The dispatcher names where each was registered."""
+    """Whether the operator and a kernel of it were registered outside Python."""
     places = {}
     for line in torch._C._dispatch_dump(name).splitlines():
         key, _, place = line.partition(": registered at ")
@@ -87,9 +89,12 @@ class Recorder:
 
     def write(self, **fields: Any) -> None:
         """It keeps no descriptor, since a program may close them all."""
-        with open(self.path, "ab", buffering=0) as file:
-            if file.tell() < MOST_FILE_BYTES:
-                file.write(json.dumps(fields).encode() + b"\n")
+        try:
+            with open(self.path, "ab", buffering=0) as file:
+                if file.tell() < MOST_FILE_BYTES:
+                    file.write(json.dumps(fields).encode() + b"\n")
+        except OSError:
+            library.memprobe_count_lost_call()
 
     def leave_out(self, operator: Any, reason: str) -> None:
         self.counts[operator, reason] += 1
@@ -121,7 +126,10 @@ class Recorder:
             if counts[form] == 0:
                 self.leave_out(operator, "the plan has enough calls of it")
             return False
-        call = form, *map(integers_of, values)
+        try:
+            call = form, *map(integers_of, values)
+        except RuntimeError:  # the operator will say what is wrong with that tensor
+            return False
         if call in counts:
             return False
         counts.update((operator, kind, form, call))

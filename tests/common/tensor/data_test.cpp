@@ -92,6 +92,19 @@ TEST(Elements, EveryHalfSurvivesTheTripThroughADouble) {
   EXPECT_EQ(rounded_to(Dtype::bf16, 257), 256);
 }
 
+TEST(Elements, EveryFloat8SurvivesTheTripAndHasItsFormatsLargestValue) {
+  for (const auto& [dtype, largest] : {std::pair{Dtype::f8e4m3fn, 448.0}, {Dtype::f8e4m3fnuz, 240}, {Dtype::f8e5m2, INFINITY},
+                                       {Dtype::f8e5m2fnuz, 57344}, {Dtype::f8e8m0fnu, 0x1p127}}) {
+    for (unsigned bits = 0; bits < 256; ++bits) {
+      const double value = float8_value(dtype, static_cast<std::uint8_t>(bits));
+      EXPECT_TRUE(std::isnan(value) || float8_bits(dtype, value) == bits) << name_of(dtype) << " " << bits;
+    }
+    EXPECT_EQ(rounded_to(dtype, INFINITY), largest);
+    EXPECT_TRUE(std::isnan(rounded_to(dtype, NAN)));
+  }
+  EXPECT_THAT(values_of("f8e4m3fn:4=17,19,0.001,-0.0009"), ElementsAre(16, 20, 0x1p-9, 0));
+}
+
 TEST(Wire, CarriesNanAndBytesThatAreNotUtf8) {
   TensorSpec spec = parse_tensor("f32:2=nan,3");
   spec.file.path = "\xff\xfe";

@@ -189,6 +189,7 @@ class ProgramTask final : public Task {
     report_.canary_only_tensors = state_->canary_only_tensors;
     report_.canary_only_blocks = state_->canary_only_blocks;
     report_.undelivered_faults = state_->undelivered_faults;
+    report_.lost_calls = state_->lost_calls;
     report_.recording = read_file(state_.record_path()).value_or("");
     report_.proof_failure = text_in(state_->proof_failure);
     report_.torch_version = torch_version_of(text_in(state_->torch_library));

@@ -168,6 +168,9 @@ void ask_for_operator(std::uint64_t thread, std::span<char> into) {
   if (!gave_up) std::snprintf(into.data(), into.size(), "%s", question.answer.data());
 }
 
+/// For record.py.
+extern "C" [[gnu::visibility("default")]] void memprobe_count_lost_call() { ++program->lost_calls; }
+
 extern "C" [[gnu::visibility("default")]] ssize_t write(int fd, const void* bytes, std::size_t size) {
   static decltype(::write)* next = nullptr;
   if (fd != kCapturedFd) return next_function(next, "write")(fd, bytes, size);
