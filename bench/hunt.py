@@ -85,16 +85,18 @@ def main() -> int:
     print_header("What", "Measured", "Target", "Met")
     small = report("hunt", *SMALL_OPERATORS, "--cases", "4000")
     rate = small["cases"] / small["duration_seconds"]
-    row("Small cases a second", f"{rate:,.0f}", "1,000", rate >= 1000)
+    row("Small cases a second, on six common operators", f"{rate:,.0f}", "1,000", rate >= 1000)
 
     found = report("hunt", *sorted(LAYOUT_BUGS))["results"]
     bugs = {operator_of(one) for one in found if one["findings"] and one["input_class"] == "equivalent"}
     row("The layout bugs of flash attention and `avg_pool3d`, as `equivalent`", len(bugs), 2, bugs == LAYOUT_BUGS)
 
     whole = report("hunt", "--minutes", MINUTES)
+    rate = whole["cases"] / whole["duration_seconds"]
+    row("Cases a second, over ten minutes of all `aten::`", f"{rate:,.0f}", "1,000", rate >= 1000)
     reached, known = reach(whole["results"])
     row(
-        f"`aten::` operators reached, in {whole['cases']:,} cases",
+        "`aten::` operators reached in that time",
         f"{reached:,} of {known:,}",
         "1,350",
         reached >= 1350,

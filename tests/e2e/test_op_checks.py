@@ -37,6 +37,11 @@ def test_equivalent_compares_with_the_plain_call(hunted, call):
     assert outcome(result(f"op sound::{call} --equivalent", *hunted)) == "pass"
 
 
+def test_the_gradient_of_repeated_elements_may_be_spread_in_any_way():
+    line = "op aten::stft.center f32:2:expanded 1 1 center=false return_complex=false --backward --equivalent"
+    assert outcome(result(line)) == "pass"
+
+
 def test_an_exempt_operator_says_why_it_is_not_compared():
     one = result("op aten::is_contiguous f32:3:strided --equivalent")
     assert (one["status"], "tells of the layout" in one["notes"][0]) == ("pass", True)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "common/tensor/elements.h"
 #include "common/tensor/shape.h"
@@ -44,6 +45,21 @@ Numbers numbers_of(const Piece& piece) {
   return numbers;
 }
 
+/// Where elements share their memory, autograd may spread their gradient over them in any way.
+bool is_gradient_of_overlap(const Piece& piece, const Program& program) {
+  bool overlaps = false;
+  for (const Call& call : program.calls) {
+    for (std::size_t i = 0; i < call.values.size(); ++i) {
+      if (!piece.name.starts_with(call.schema.arguments[i].name + ".grad")) continue;
+      for_each_tensor(call.values[i], [&](const TensorSpec& spec) {
+        overlaps = overlaps || stored_count(spec) != element_count(spec.shape) ||
+                   std::cmp_less(span_of(spec.shape, geometry_of(spec).strides), element_count(spec.shape));
+      });
+    }
+  }
+  return overlaps;
+}
+
 Answer run_for_values(const Context& context, const OperatorRequest& request, const Program& program,
                       std::uint64_t nudge) {
   Execution execution(context, program, program.seed, nudge);
@@ -54,7 +70,9 @@ Answer run_for_values(const Context& context, const OperatorRequest& request, co
   std::vector<Piece> pieces = execution.results(request.may_be_unset);
   if (program.backward) {
     if (auto thrown = execution.backward(); thrown || execution.device_error()) return thrown.value_or(Thrown{});
-    for (Piece& piece : execution.gradients()) pieces.push_back(std::move(piece));
+    for (Piece& piece : execution.gradients()) {
+      if (!is_gradient_of_overlap(piece, program)) pieces.push_back(std::move(piece));
+    }
   }
   std::vector<Numbers> all;
   for (const Piece& piece : fetched(context, pieces)) all.push_back(numbers_of(piece));
