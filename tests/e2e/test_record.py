@@ -1,5 +1,7 @@
 """`run --record`, and `--baseline` of `run` and `check`."""
 
+import shutil
+
 import pytest
 from support import ROOT, again, outcome, report, result, run, usage_error
 
@@ -87,17 +89,29 @@ def test_an_old_pytorch_records_and_unset_still_works(old_torch, tmp_path):
     assert "op aten::exp f32:2=1\n" in (tmp_path / "plan").read_text()
 
 
-def test_what_cannot_be_recorded_is_no_pass_and_keeps_the_old_plan(tensor_program, tmp_path):
+def test_the_walkthrough_goes_from_a_test_suite_to_a_minimal_call(python, build_operators, tmp_path):
+    shutil.copy(build_operators(ROOT / "docs/window_sum.cpp"), tmp_path / "libdemo.so")
+    shutil.copy(ROOT / "docs/test_window_sum.py", tmp_path)
+    assert run("run --record calls.plan --", python, "-m", "unittest", cwd=tmp_path).returncode == 0
+    one = result("hunt --from calls.plan", cwd=tmp_path)
+    assert (
+        f"FAIL  hunt  cpu  demo::window_sum {' '.join(one['params']['args'])}  [{one['input_class']} input]"
+        in (ROOT / "docs/walkthrough.md").read_text()
+    )
+
+
+def test_what_cannot_be_recorded_is_no_pass_and_keeps_the_old_plan(python, tensor_program, tmp_path):
     plan = tmp_path / "plan"
     plan.write_text("old")
-    one = result("run --record", plan, "--", tensor_program, "0")
-    assert (one["status"], "no plan was written" in one["reason"], plan.read_text()) == ("error", True, "old")
+    for command in [tensor_program, "0"], [python, "-c", "import torch"]:
+        one = result("run --record", plan, "--", *command)
+        assert (one["status"], "no plan was written" in one["reason"], plan.read_text()) == ("error", True, "old")
     assert "--record" in usage_error("run --record /nowhere/plan -- true")
     assert "--leaks" in usage_error("run --leaks --record", plan, "--", "true")
 
 
 def test_a_call_that_cannot_be_written_down_is_an_error_and_does_not_stop_the_program(python, tmp_path):
-    script = "import resource, torch\nresource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))\ntorch.ones(2)"
+    script = "import resource, torch\ntorch.zeros(1)\nresource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))\ntorch.ones(2)"
     one = result("run --record", tmp_path / "plan", "--", python, "-c", script)
     assert (one["status"], one["metrics"]["exit_code"], "could not be recorded" in one["reason"]) == ("error", 0, True)
 

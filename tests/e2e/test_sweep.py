@@ -1,5 +1,5 @@
 import pytest
-from support import again, outcome, outcomes, report, result
+from support import ROOT, again, outcome, outcomes, report, result
 
 pytestmark = pytest.mark.usefixtures("python")
 
@@ -22,6 +22,13 @@ def test_the_seed_decides_the_cases_and_the_number_of_workers_does_not():
         return [one["id"] for one in report(f"topk --k 2 --sweep 60 {more}")["results"]]
 
     assert ids("--seed 1 --jobs 1") == ids("--seed 1 --jobs 3") != ids("--seed 2")
+
+
+def test_a_seed_gives_the_cases_and_shrinking_of_the_first_release():
+    saved = ROOT / "tests/data/saved/0.1.0-sweeps.plan"
+    assert [one["id"] for one in report("check", saved)["results"]] == saved.with_suffix(
+        ".ids"
+    ).read_text().splitlines()
 
 
 def test_a_tail_bug_is_found_folded_and_shrunk_to_its_smallest_case(faulty):

@@ -80,6 +80,8 @@ void save_recording(const OutputFile& plan, Result& result) {
   result.summary = counted(written.calls, "call") + " recorded";
   append(result.notes, written.notes);
   try {
+    if (written.calls == 0)
+      throw CannotCheck("the program made no call that could be recorded, so no plan was written");
     plan.write(written.text);
   } catch (const CannotCheck& error) {
     result.without_findings = {Status::error, Obstacle::failed, error.what()};

@@ -28,7 +28,9 @@ def is_plain(tensor: torch.Tensor) -> bool:
     """Not a subclass, a meta tensor, or a wrapper such as vmap's, which has no storage."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not (tensor.is_cpu or tensor.is_cuda):
         return False
-    return tensor.layout != torch.strided or bool(torch._C._has_storage(tensor) and not torch._is_functional_tensor(tensor))
+    return tensor.layout != torch.strided or bool(
+        torch._C._has_storage(tensor) and not torch._is_functional_tensor(tensor)
+    )
 
 
 def dtype_name(dtype: torch.dtype) -> str:
