@@ -59,7 +59,7 @@ struct ProgramState {
   Count canary_only_tensors = 0;
   Count canary_only_blocks = 0;
   Count undelivered_faults = 0;
-  Count lost_calls = 0;  ///< that `--record` could not write down
+  Count lost_calls = 0;         ///< that `--record` could not write down
   Count unheard_processes = 0;  ///< those that could not send their last span of `--leaks`
   Count failed_proofs = 0;
   FixedText<256> proof_failure{};                    ///< the first

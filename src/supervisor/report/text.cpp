@@ -145,8 +145,7 @@ class Page {
     }
     if (failures.empty()) return;
     gap();
-    line(fmt::format("{} of the {} above {} given or equivalent input{}", rows.size(),
-                     counted(failures.size(), "failure"), rows.size() == 1 ? "has" : "have", rows.empty() ? "" : ":"));
+    line(fmt::format("Failures on given or equivalent input: {} of {}", rows.size(), failures.size()));
     table(rows);
   }
 

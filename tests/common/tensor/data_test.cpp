@@ -93,8 +93,11 @@ TEST(Elements, EveryHalfSurvivesTheTripThroughADouble) {
 }
 
 TEST(Elements, EveryFloat8SurvivesTheTripAndHasItsFormatsLargestValue) {
-  for (const auto& [dtype, largest] : {std::pair{Dtype::f8e4m3fn, 448.0}, {Dtype::f8e4m3fnuz, 240}, {Dtype::f8e5m2, INFINITY},
-                                       {Dtype::f8e5m2fnuz, 57344}, {Dtype::f8e8m0fnu, 0x1p127}}) {
+  for (const auto& [dtype, largest] : {std::pair{Dtype::f8e4m3fn, 448.0},
+                                       {Dtype::f8e4m3fnuz, 240},
+                                       {Dtype::f8e5m2, INFINITY},
+                                       {Dtype::f8e5m2fnuz, 57344},
+                                       {Dtype::f8e8m0fnu, 0x1p127}}) {
     for (unsigned bits = 0; bits < 256; ++bits) {
       const double value = float8_value(dtype, static_cast<std::uint8_t>(bits));
       EXPECT_TRUE(std::isnan(value) || float8_bits(dtype, value) == bits) << name_of(dtype) << " " << bits;

@@ -46,7 +46,8 @@ TensorSpec any_tensor() {
   const bool quantized = info(spec.dtype).category == Category::quantized;
   const Layout layout = parse_layout(any_of(layout_names()));
   if (layout_fits(layout, spec.shape.size()) && !(quantized && is_sparse(layout))) spec.layout = layout;
-  for (std::size_t d = 0; layout == Layout::contiguous && d < spec.shape.size(); ++d) spec.strides.push_back(any_from(0, 9));
+  for (std::size_t d = 0; layout == Layout::contiguous && d < spec.shape.size(); ++d)
+    spec.strides.push_back(any_from(0, 9));
   if (!is_sparse(spec.layout)) spec.offset_bytes = 48 * any_from(0, 2);
   if (is_sparse(spec.layout)) spec.nnz = any_from(0, element_count(spec.shape));
   if (spec.layout == Layout::sparse) spec.coalesced = any_from(0, 1) == 1;
@@ -68,7 +69,8 @@ bool same_number(const Number& a, const Number& b) {
 
 bool same_tensor(const TensorSpec& a, const TensorSpec& b) {
   const auto form = [](const TensorSpec& s) {
-    return std::tie(s.dtype, s.shape, s.layout, s.fill, s.scale, s.zero_point, s.nnz, s.coalesced, s.strides, s.offset_bytes);
+    return std::tie(s.dtype, s.shape, s.layout, s.fill, s.scale, s.zero_point, s.nnz, s.coalesced, s.strides,
+                    s.offset_bytes);
   };
   return form(a) == form(b) && std::ranges::equal(a.values, b.values, same_number);
 }

@@ -28,9 +28,18 @@ Words printed_forms(const std::vector<Call>& calls, const Words& kept = {}) {
 TEST(Guesser, EveryGuessReadsBackAsItself) {
   const Schema schema{"lib::all",
                       "",
-                      {{"self", "Tensor"}, {"indices", "Tensor?[]"}, {"size", "SymInt[]"}, {"stride", "int[]", 2}, {"mask", "bool[]", 3},
-                       {"scales", "float[]?"}, {"alpha", "Scalar"}, {"mode", "str"}, {"dtype", "ScalarType?", 0, true},
-                       {"layout", "Layout?", 0, true, false, true}, {"nested", "int[][]"}, {"generator", "Generator?"}}};
+                      {{"self", "Tensor"},
+                       {"indices", "Tensor?[]"},
+                       {"size", "SymInt[]"},
+                       {"stride", "int[]", 2},
+                       {"mask", "bool[]", 3},
+                       {"scales", "float[]?"},
+                       {"alpha", "Scalar"},
+                       {"mode", "str"},
+                       {"dtype", "ScalarType?", 0, true},
+                       {"layout", "Layout?", 0, true, false, true},
+                       {"nested", "int[][]"},
+                       {"generator", "Generator?"}}};
   Guesser guesser(schema, {"CPU", "SparseCPU", "QuantizedCPU"}, 0);
   const Words refusals{"self must be a 4-D sparse Long tensor of size [2, 0, 300]", "mode must be 'a' or \"none\"", "",
                        "indices, size(1), stride, mask, scales, layout or nested is not 7)"};
@@ -45,7 +54,8 @@ TEST(Guesser, EveryGuessReadsBackAsItself) {
 TEST(EquivalentCalls, WhatIsWrittenListedOrKeptIsNotRepeated) {
   const Call call = bind_call(schema_of_scaling(true), {"f32:2=1,2", "out=f32:2"});
   EXPECT_THAT(printed_forms({call}), testing::Each(testing::Not(testing::HasSubstr("expanded"))));
-  EXPECT_THAT(printed_forms({call}, {"x"}), testing::ElementsAre("lib::scale f32:2=1,2 out=f32:2:strided", "lib::scale f32:2=1,2 out=f32:2:offset"));
+  EXPECT_THAT(printed_forms({call}, {"x"}),
+              testing::ElementsAre("lib::scale f32:2=1,2 out=f32:2:strided", "lib::scale f32:2=1,2 out=f32:2:offset"));
 }
 
 TEST(EquivalentCalls, AnOutOverloadHasTheFunctionalOneOfTheSameInputs) {
@@ -54,7 +64,8 @@ TEST(EquivalentCalls, AnOutOverloadHasTheFunctionalOneOfTheSameInputs) {
   const Schema with_out = schema_of_scaling(true);
   EXPECT_FALSE(functional_overload(with_out, {other, with_out}));
   const auto functional = functional_overload(with_out, {other, with_out, schema_of_scaling(false)});
-  const auto call = with_outs(bind_call(functional.value(), {"f32:3", "2"}), with_out, {tensor_value(parse_tensor("f64:3"))});
+  const auto call =
+      with_outs(bind_call(functional.value(), {"f32:3", "2"}), with_out, {tensor_value(parse_tensor("f64:3"))});
   EXPECT_EQ(join(format_calls({call.value()}), " "), "lib::scale f32:3 2.0 out=f64:3");
 }
 
@@ -65,7 +76,9 @@ TEST(TensorEdits, StridesKeepTheirOrderGapsAndRepeatsInAnotherSize) {
 }
 
 TEST(LeftOutOperators, AreThoseWithAFileOrAnAddress) {
-  const auto reason = [](const char* name, const Parameter& parameter) { return reason_to_leave_out({name, "", {parameter}}); };
+  const auto reason = [](const char* name, const Parameter& parameter) {
+    return reason_to_leave_out({name, "", {parameter}});
+  };
   EXPECT_THAT(reason("lib::decode", {"filename", "str"}), testing::HasSubstr("files"));
   EXPECT_THAT(reason("lib::save_table", {"name", "str"}), testing::HasSubstr("files"));
   EXPECT_THAT(reason("lib::lookup", {"server_url", "str?"}), testing::HasSubstr("network"));
@@ -80,7 +93,8 @@ TEST(Causes, OneKernelsFaultIsOneCauseWhicheverBlasRoutineMeetsIt) {
     return cause_in_operator(finding);
   };
   const std::string attention = cause({"mkl_blas_sgemv", "at::native::attention<float>", "at::native::outer"});
-  EXPECT_EQ(attention, cause({"at::native::cpublas::gemm", "at::native::attention<double>::{lambda}", "at::native::attention<double>", "at::native::outer"}));
+  EXPECT_EQ(attention, cause({"at::native::cpublas::gemm", "at::native::attention<double>::{lambda}",
+                              "at::native::attention<double>", "at::native::outer"}));
   EXPECT_NE(attention, cause({"mkl_blas_sgemv", "at::native::softmax", "at::native::outer"}));
 }
 

@@ -97,7 +97,10 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
     return Trouble{Obstacle::detector_failed,
                    "--unset works through Python's torch package, and no process of the program could prove it there"};
   if (seen.lost_calls != 0)
-    return Trouble{Obstacle::failed, counted(seen.lost_calls, "call") + " could not be recorded, as happens when TMPDIR is full or a process has no file descriptor left"};
+    return Trouble{
+        Obstacle::failed,
+        counted(seen.lost_calls, "call") +
+            " could not be recorded, as happens when TMPDIR is full or a process has no file descriptor left"};
   if (asked.options.records && seen.recording.empty())
     return Trouble{Obstacle::detector_failed,
                    "--record works through Python's torch package, which no process of the program imported, so no "
