@@ -2,7 +2,7 @@
 # Made by `memprobe manual bash`.
 _memprobe() {
   local current=${COMP_WORDS[COMP_CWORD]} option=${COMP_WORDS[COMP_CWORD - 1]} command='' word listed='' files=0
-  local commands='align leak topk roialign pin op run selftest check compare prepare manual' words='--help --device --torch --load --sanitizer --format --json --output --sweep --shrink --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
+  local commands='align leak topk roialign pin op run hunt selftest check ops compare prepare manual' words='--help --device --torch --load --import --sanitizer --format --json --output --sweep --shrink --keep --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     [[ -z $command && " $commands " == *" $word "* ]] && command=$word
   done
@@ -20,7 +20,7 @@ _memprobe() {
     align:--offset) words='' files=0 ;;
     leak:--shape) words='' files=0 ;;
     leak:--nnz) words='' files=0 ;;
-    leak:--dtype) words='f16 bf16 f32 f64 c32 c64 c128 i8 u8 i16 u16 i32 u32 i64 u64 bool qu8 qi8 qi32' files=0 ;;
+    leak:--dtype) words='f16 bf16 f32 f64 f8e4m3fn f8e5m2 f8e4m3fnuz f8e5m2fnuz f8e8m0fnu c32 c64 c128 i8 u8 i16 u16 i32 u32 i64 u64 bool qu8 qi8 qi32' files=0 ;;
     leak:--layout) words='contiguous transposed strided offset expanded channels_last sparse csr' files=0 ;;
     leak:--alpha) words='' files=0 ;;
     leak:--iterations) words='' files=0 ;;
@@ -28,14 +28,14 @@ _memprobe() {
     topk:--shape) words='' files=0 ;;
     topk:--k) words='' files=0 ;;
     topk:--dim) words='' files=0 ;;
-    topk:--dtype) words='f16 bf16 f32 f64 c32 c64 c128 i8 u8 i16 u16 i32 u32 i64 u64 bool qu8 qi8 qi32' files=0 ;;
+    topk:--dtype) words='f16 bf16 f32 f64 f8e4m3fn f8e5m2 f8e4m3fnuz f8e5m2fnuz f8e8m0fnu c32 c64 c128 i8 u8 i16 u16 i32 u32 i64 u64 bool qu8 qi8 qi32' files=0 ;;
     topk:--layout) words='contiguous transposed strided offset expanded channels_last sparse csr' files=0 ;;
     topk:--values) words='random equal ascending descending nan inf' files=0 ;;
     roialign:--shape) words='' files=0 ;;
     roialign:--rois) words='' files=0 ;;
     roialign:--box) words='' files=0 ;;
     roialign:--output-size) words='' files=0 ;;
-    roialign:--dtype) words='f16 bf16 f32 f64 c32 c64 c128 i8 u8 i16 u16 i32 u32 i64 u64 bool qu8 qi8 qi32' files=0 ;;
+    roialign:--dtype) words='f16 bf16 f32 f64 f8e4m3fn f8e5m2 f8e4m3fnuz f8e5m2fnuz f8e8m0fnu c32 c64 c128 i8 u8 i16 u16 i32 u32 i64 u64 bool qu8 qi8 qi32' files=0 ;;
     roialign:--layout) words='contiguous transposed strided offset expanded channels_last sparse csr' files=0 ;;
     roialign:--box-layout) words='contiguous transposed strided offset' files=0 ;;
     roialign:--spatial-scale) words='' files=0 ;;
@@ -46,18 +46,28 @@ _memprobe() {
     run:--guard) words='tensors extensions all' files=0 ;;
     run:--side) words='end start random' files=0 ;;
     run:--tolerance) words='' files=0 ;;
+    run:--record) words='' files=0 ;;
+    run:--baseline) words='' files=1 ;;
+    hunt:--cases) words='' files=0 ;;
+    hunt:--minutes) words='' files=0 ;;
+    hunt:--shard) words='' files=0 ;;
+    hunt:--from) words='' files=0 ;;
+    hunt:--baseline) words='' files=1 ;;
     check:--level) words='quick standard deep' files=0 ;;
     check:--require) words='torch cuda' files=0 ;;
     check:--only) words='' files=0 ;;
+    check:--baseline) words='' files=1 ;;
     compare:--baseline) words='' files=1 ;;
     compare:--hosts) words='' files=0 ;;
     *:--device) words='cpu cuda all' files=0 ;;
     *:--torch) words='' files=1 ;;
     *:--load) words='' files=1 ;;
+    *:--import) words='' files=0 ;;
     *:--sanitizer) words='auto guard valgrind asan compute-sanitizer none' files=0 ;;
     *:--format) words='text json jsonl junit prometheus html' files=0 ;;
     *:--output) words='' files=1 ;;
     *:--sweep) words='' files=0 ;;
+    *:--keep) words='' files=0 ;;
     *:--repro) words='' files=1 ;;
     *:--expect) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation rejected' files=0 ;;
     *:--ignore) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation unexpected' files=0 ;;
@@ -71,10 +81,12 @@ _memprobe() {
     topk:*) words+=' --shape --k --dim --dtype --layout --values --smallest --unsorted' files=0 ;;
     roialign:*) words+=' --shape --rois --box --output-size --dtype --layout --box-layout --spatial-scale --sampling-ratio --aligned --backward' files=0 ;;
     pin:*) words+=' --size --batch --pin-fn' files=0 ;;
-    op:*) words+=' ' files=1 ;;
-    run:*) words+=' --guard --side --unset --leaks --tolerance' files=1 ;;
+    op:*) words+=' --backward --equivalent' files=1 ;;
+    run:*) words+=' --guard --side --unset --leaks --tolerance --record --baseline' files=1 ;;
+    hunt:*) words+=' --cases --minutes --shard --from --baseline' files=1 ;;
     selftest:*) words+=' --quick' files=0 ;;
-    check:*) words+=' --level --require --list --only' files=1 ;;
+    check:*) words+=' --level --require --list --only --baseline' files=1 ;;
+    ops:*) words+=' ' files=1 ;;
     compare:*) words+=' --baseline --hosts' files=1 ;;
     prepare:*) words+=' ' files=0 ;;
     manual:*) words+=' ' files=1 ;;

@@ -57,44 +57,48 @@ class ArgumentGuess {
     return list;
   }
 
-  [[nodiscard]] Shape full_shape() const {
-    return Shape(theme_.rank, theme_.size);
-  }  // NOLINT(modernize-return-braced-init-list)
+  static Shape filled_shape(std::size_t rank, std::int64_t size) {
+    Shape shape(rank, size);
+    return shape;
+  }
 
-  TensorSpec tensor() {
+  [[nodiscard]] Shape full_shape() const { return filled_shape(theme_.rank, theme_.size); }
+
+  Dtype index_dtype() { return random_.one_in(4) ? Dtype::i32 : Dtype::i64; }
+
+  static TensorSpec indices(Dtype dtype, Shape shape, std::int64_t least, std::int64_t most) {
+    TensorSpec spec{dtype, std::move(shape), Layout::contiguous, least == most ? Fill::values : Fill::range};
+    spec.values = {Number::of_integer(least), Number::of_integer(most)};
+    spec.values.resize(least == most ? 1 : 2);
+    return spec;
+  }
+
+  /// For a name that suggests indices, offsets, lengths or a mask.
+  std::optional<TensorSpec> integer_tensor() {
     const std::int64_t size = theme_.size;
-    const auto indices = [&](Shape shape, std::int64_t least, std::int64_t most) {
-      TensorSpec spec{random_.one_in(4) ? Dtype::i32 : Dtype::i64,
-                      std::move(shape),
-                      Layout::contiguous,
-                      Fill::range,
-                      {Number::of_integer(least), Number::of_integer(most)}};
-      if (least == most) spec.fill = Fill::values;
-      spec.values.resize(least == most ? 1 : 2);
-      return spec;
-    };
     const auto counting = [&](std::int64_t length) {
-      return TensorSpec{indices({}, 0, 0).dtype, {length}, Layout::contiguous, Fill::ascending};
+      return TensorSpec{index_dtype(), {length}, Layout::contiguous, Fill::ascending};
     };
     if (named("*offset* crow_* ccol_* compressed_* *_ptr cum_* *indptr*"))
       return counting(size + (random_.one_in(4) ? 0 : 1));
     if (named("*perm* sorter")) return counting(size);
-    if (named("*length* *_lens batch_sizes bag_size *counts repeats")) return indices({size}, 1, 1);
+    if (named("*length* *_lens batch_sizes bag_size *counts repeats")) return indices(index_dtype(), {size}, 1, 1);
     if (named("*pivots"))
-      return {Dtype::i32,
-              Shape(std::max<std::size_t>(theme_.rank, 2) - 1, size),
-              Layout::contiguous,
-              Fill::values,
-              {Number::of_integer(1)}};
-    if (named("*index* *indices* *idx* *ids *labels *_map *2bag") || (named("target*") && random_.one_in(2)))
-      return indices(random_.one_in(2) ? Shape{size} : full_shape(), 0, size - 1);
-    if (named("*mask* condition") && !random_.one_in(4)) return {Dtype::boolean, full_shape()};
-    if (named("*zero_point*")) return indices({size}, 0, 0);
+      return indices(Dtype::i32, filled_shape(std::max<std::size_t>(theme_.rank, 2) - 1, size), 1, 1);
+    if (named("*index* *indices* *idx* *ids *labels *_map *2bag") || (named("target*") && random_.one_in(2))) {
+      const Shape shape = random_.one_in(2) ? Shape{size} : full_shape();
+      return indices(index_dtype(), shape, 0, size - 1);
+    }
+    if (named("*mask* condition") && !random_.one_in(4)) return TensorSpec{Dtype::boolean, full_shape()};
+    return named("*zero_point*") ? std::optional(indices(index_dtype(), {size}, 0, 0)) : std::nullopt;
+  }
 
+  TensorSpec tensor() {
+    if (auto integers = integer_tensor()) return *integers;
     TensorSpec spec{theme_.dtype, full_shape()};
     const bool is_statistic = named("*bias* b_?h *mean *var *std *scale* gamma beta");
     if (named("total_weight")) return {theme_.dtype};
-    if (is_statistic || (named("*weight*") && random_.one_in(3))) spec.shape = {size};
+    if (is_statistic || (named("*weight*") && random_.one_in(3))) spec.shape = {theme_.size};
     if (!holds_integers(spec.dtype) && (named("*var *std *scale* p *prob*") || random_.one_in(4))) {
       spec.fill = Fill::range;
       spec.values = {Number::of_real(0.1), Number::of_real(0.9)};
@@ -129,7 +133,7 @@ class ArgumentGuess {
     if (named("normalized_shape split_size* bias_sizes max_lengths")) return repeated(1, theme_.size);
     if (named("*size* *shape*")) return repeated(theme_.rank, theme_.size);
     if (!named("*dim* *axes* *perm* source destination *_layout expand?"))
-      return repeated(random_.one_in(2) ? theme_.size : 1, 1);
+      return repeated(random_.one_in(2) ? static_cast<std::size_t>(theme_.size) : 1, 1);
     Shape dimensions = repeated(random_.one_in(2) ? theme_.rank : 1, 0);
     std::iota(dimensions.begin(), dimensions.end(), 0);
     return dimensions;

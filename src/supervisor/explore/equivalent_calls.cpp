@@ -124,8 +124,10 @@ std::vector<std::vector<Call>> in_each_layout(const std::vector<Call>& calls, co
 
 std::vector<Call> in_any_layout(std::vector<Call> calls, const Words& kept, Random& random) {
   const std::vector<Slot> slots = movable_slots(calls, kept);
-  for (int left = slots.empty() ? 0 : random.pick({1, 1, 2, 4}); left > 0; --left)
-    move_to_layout(random.pick(slots), kOtherLayouts.at(random.index(kOtherLayouts.size())));
+  for (int left = slots.empty() ? 0 : random.pick({1, 1, 2, 4}); left > 0; --left) {
+    const Layout layout = kOtherLayouts.at(random.index(kOtherLayouts.size()));
+    move_to_layout(random.pick(slots), layout);
+  }
   return calls;
 }
 

@@ -118,7 +118,7 @@ void Guesser::refused(const Call& call, const std::string& message) {
 }
 
 std::vector<Call> similar_calls(std::vector<Call> calls, Random& random) {
-  const std::vector<Call> original = calls;
+  std::vector<Call> original = calls;
   const std::int64_t budget = element_budget(most_elements(calls));
   for (int left = random.pick({1, 1, 2, 3}); left > 0 && !tensors_of(calls).empty(); --left) {
     const TensorSpec like = *random.pick(tensors_of(calls));

@@ -206,7 +206,8 @@ class Repair {
     } else if (choice < 7 || spec.shape.empty()) {
       set_rank(spec, static_cast<std::size_t>(number()));
     } else if (choice < 11) {
-      resize_dimension(spec, random_.index(spec.shape.size()), std::max<std::int64_t>(number(), 1));
+      const std::int64_t size = std::max<std::int64_t>(number(), 1);
+      resize_dimension(spec, random_.index(spec.shape.size()), size);
     } else {
       spec.fill = Fill::values;
       spec.values = {Number::of_integer(random_.pick<std::int64_t>({0, 1, number()}))};

@@ -55,6 +55,15 @@ class ScriptWriter {
  private:
   [[nodiscard]] bool keeps_outputs() const { return proof_ == Proof::two_fills || proof_ == Proof::plain_call; }
 
+  /// The tensors of an argument, made contiguous or marked for the backward pass where the program wants that.
+  [[nodiscard]] std::string prepared(const Call& call, std::size_t index, const std::string& tensors) const {
+    const Words& left_out = program_.without_gradient;
+    const bool needs_gradient = program_.backward && may_get_gradient(call, index) &&
+                                std::count(left_out.begin(), left_out.end(), call.schema.arguments[index].name) == 0;
+    const std::string placed = program_.plain ? fmt::format("plain({})", tensors) : tensors;
+    return needs_gradient ? fmt::format("with_gradient({}, leaves)", placed) : placed;
+  }
+
   void add_call(std::size_t step, Words& lines) const {
     const Call& call = program_.calls[step];
     Words arguments;
@@ -69,11 +78,7 @@ class ScriptWriter {
       bool holds_tensors = false;
       for_each_tensor(call.values[i], [&](const TensorSpec&) { holds_tensors = true; });
       if (holds_tensors) {
-        const Words& left_out = program_.without_gradient;
-        if (program_.plain) text = "plain(" + text + ")";
-        if (program_.backward && may_get_gradient(call, i) &&
-            std::count(left_out.begin(), left_out.end(), parameter.name) == 0)
-          text = "with_gradient(" + text + ", leaves)";
+        text = prepared(call, i, text);
         const std::string variable =
             fmt::format("{}_{}", parameter.name == "result" ? "result_argument" : parameter.name, step);
         lines.push_back(fmt::format("{} = {}", variable, std::exchange(text, variable)));

@@ -64,7 +64,7 @@ class OperatorSearch final : public Search {
     ++cases_;
     shots_.learn(*shot_, result);
     slow_cases_ += ran_out_of_time(result) ? 1 : 0;
-    if (result.status == Status::error) return take_error(std::move(result));
+    if (result.status == Status::error) return take_error(result);
     if (result.status == Status::rejected) {
       ++rejected_;
       last_refusal_ = result.reason;
@@ -129,7 +129,7 @@ class OperatorSearch final : public Search {
            !std::exchange(was_patient_, true);
   }
 
-  void take_error(Result result) {
+  void take_error(const Result& result) {
     const Obstacle obstacle = result.obstacle.value_or(Obstacle::failed);
     gave_up_ = obstacle == Obstacle::detector_failed || obstacle == Obstacle::broken_torch ||
                obstacle == Obstacle::no_gpu || ++errors_ == kMaxErrors;
