@@ -60,8 +60,10 @@ def witnesses(failures: list[Any]) -> list[str]:
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         in_python = list(pool.map(shows_in_python, failures))
     rest = [words_of(one) for one, shown in zip(failures, in_python) if not shown]
-    under_valgrind = iter(run_plan(rest, "--sanitizer", "valgrind") if rest else [])
-    return ["Python" if shown else "valgrind" if next(under_valgrind)["findings"] else "" for shown in in_python]
+    results = run_plan(rest, "--sanitizer", "valgrind") if rest else []
+    # These two kinds come from memprobe's own checks, under any sanitizer.
+    by_valgrind = (kind_of(one) not in ("", "input-modified", "wrong-result") for one in results)
+    return ["Python" if shown else "valgrind" if next(by_valgrind) else "" for shown in in_python]
 
 
 def print_well_formed(failures: list[Any], seen_by: list[str]) -> None:

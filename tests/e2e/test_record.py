@@ -17,7 +17,7 @@ torch.arange(9.0)[4::2].sin()
 torch.frombuffer(bytearray(10), dtype=torch.float32, offset=2).tan()
 torch.ops.sound.firsts(torch.rand(50), torch.tensor([0, 7, 50]))
 torch.ops.sound.head(weight)
-torch.vmap(lambda row: row * torch.ops.sound.halvings(row))(torch.ones(2, 2, dtype=torch.int64))
+torch.vmap(torch.ops.sound.negate)(torch.ones(2, 2))
 try:
     torch.ones(2).dot(torch.ones(3))
 except RuntimeError:

@@ -81,7 +81,7 @@ Run run_cases(const Invocation& invocation, const std::optional<Checklist>& chec
   baseline.read(invocation.baselines);
   std::optional<OutputFile> plan;
   if (!invocation.record.empty()) plan.emplace("--record", path_for_rank(invocation.record));
-  ProgressLine progress(invocation.settings.searches ? "operators" : "cases");
+  auto progress = invocation.settings.searches ? ProgressLine("operators", 1) : ProgressLine("cases", 2);
   const Observer observer{.progress = [&](std::size_t done, std::size_t total) { progress.update(done, total); },
                           .amend =
                               [&](Result& result) {

@@ -11,7 +11,8 @@ namespace memprobe {
 /// Counts cases or operators on stderr when that is a terminal, and wipes the line when it goes.
 class ProgressLine {
  public:
-  explicit ProgressLine(const char* what) : what_(what) {}
+  /// It shows nothing for fewer than `least` of them.
+  ProgressLine(const char* what, std::size_t least) : what_(what), least_(least) {}
   ProgressLine(const ProgressLine&) = delete;
   ProgressLine& operator=(const ProgressLine&) = delete;
   ~ProgressLine() { wipe(); }
@@ -21,7 +22,7 @@ class ProgressLine {
   }
 
   void update(std::size_t done, std::size_t total) {
-    if (!on_terminal_ || total < 2 || (Clock::now() < next_update_ && done != total)) return;
+    if (!on_terminal_ || total < least_ || (Clock::now() < next_update_ && done != total)) return;
     next_update_ = seconds_from_now(0.1);
     shown_ = true;
     write_all(STDERR_FILENO, fmt::format("\r\033[K{}/{} {}", done, total, what_));
@@ -29,6 +30,7 @@ class ProgressLine {
 
  private:
   const char* what_;
+  std::size_t least_;
   bool on_terminal_ = isatty(STDERR_FILENO) != 0;
   bool shown_ = false;
   Clock::time_point next_update_;

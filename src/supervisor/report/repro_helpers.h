@@ -44,6 +44,13 @@ inline constexpr const char* kContents = R"(def contents(value):
 
 )";
 
+inline constexpr const char* kState = R"(def state(value):
+    is_dense = isinstance(value, torch.Tensor) and value.layout == torch.strided
+    return contents(value) + (f" with the strides {value.stride()}" if is_dense else "")
+
+
+)";
+
 /// glibc's cache of small blocks does not fill them, and can be turned off only at start.
 inline constexpr const char* kWithoutMallocCache = R"(
 if "tcache_count=0" not in os.environ.get("GLIBC_TUNABLES", ""):  # so that malloc fills small blocks too
@@ -67,8 +74,8 @@ print("the fill changed nothing here; valgrind may show the read")
 
 inline constexpr const char* kChangedInputs = R"(
 for name, value, before in inputs:
-    if contents(value) != before:
-        sys.exit(f"the input {name} changed from {before[:2000]} to {contents(value)[:2000]}")
+    if state(value) != before:
+        sys.exit(f"the input {name} changed from {before[:2000]} to {state(value)[:2000]}")
 )";
 
 inline constexpr const char* kFlatten = R"(def flatten(value):

@@ -84,7 +84,7 @@ class ScriptWriter {
         lines.push_back(fmt::format("{} = {}", variable, std::exchange(text, variable)));
       }
       if (proof_ == Proof::changed_input && !parameter.written && base_type(parameter.type) == "Tensor")
-        lines.push_back(fmt::format("inputs.append(({0}, {1}, contents({1})))", python_string(parameter.name), text));
+        lines.push_back(fmt::format("inputs.append(({0}, {1}, state({1})))", python_string(parameter.name), text));
       const bool is_returned = !call.schema.returns.empty() && call.schema.returns[0].written;
       if (keeps_outputs() && parameter.written && !is_returned)
         lines.push_back(fmt::format("outputs.append({})", text));
@@ -167,6 +167,7 @@ std::string imports(const Program& program, const Settings& settings, Proof proo
   if (program.backward) text += kBackward;
   if (proof == Proof::plain_call) text += kPlain;
   if (proof == Proof::two_fills || proof == Proof::changed_input) text += kContents;
+  if (proof == Proof::changed_input) text += kState;
   if (!libraries.empty()) text += kLoadLibrary;
   for (const std::string& library : libraries) text += fmt::format("load_library({})\n", python_string(library));
   const auto from_torchvision = std::find_if(program.calls.begin(), program.calls.end(), [](const Call& call) {
