@@ -67,6 +67,16 @@ std::int64_t steady_rise(const Levels& levels, Stretch stretch) {
   return slows_down || has_stopped || was_as_high(levels, stretch, stretch.preceding().begin) ? 0 : 4 * usual;
 }
 
+/// The first window may hold the end of a faster rise, such as that of loading, which is no part of this one's size.
+Stretch after_faster_start(const Levels& levels, Stretch stretch) {
+  for (Stretch rest = stretch; rest.begin <= stretch.window(1).begin; ++rest.begin) {
+    const Increases increases = increases_in(levels, rest);
+    if (3 * increases[0] <= 4 * std::max(increases[1], increases[2]))
+      return steady_rise(levels, rest) > 0 ? rest : stretch;
+  }
+  return stretch;
+}
+
 /// A container that doubles its capacity grows in ever rarer steps. Returns what it holds, or 0.
 std::int64_t doubling_rise(const Levels& levels, Stretch run) {
   const auto level_at = [&](std::size_t end) {
@@ -221,8 +231,10 @@ class TrendFinder {
 
     // Several things that each happen once can add up to an even slope.
     if (bytes > kWellSampledBytes && 4 * total_of(growing) < bytes) return;
-    trend.live = rise_over(stretch, bytes);
-    trend.growing = std::move(growing);
+    const Stretch own = after_faster_start(live_, stretch);
+    SiteBytes own_growing = sites_growing_in(own);
+    trend.live = rise_over(own, steady_rise(live_, own));
+    trend.growing = std::move(own_growing.empty() ? growing : own_growing);
   }
 
   void look_for_doubling(Stretch run, MemoryTrend& trend) const {

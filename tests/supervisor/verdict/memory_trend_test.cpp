@@ -39,6 +39,14 @@ TEST(MemoryTrend, ASteadyRiseHasItsSizeItsTimeAndItsSite) {
   EXPECT_FALSE(trend.fragmented);
 }
 
+TEST(MemoryTrend, TheEndOfLoadingIsNoPartOfTheLeaksSizeWhereverItFalls) {
+  for (std::int64_t loaded = 10; loaded < 40; ++loaded) {
+    const auto live = [loaded](std::int64_t span) { return span + 20 * std::min(span, loaded); };
+    const Rise rise = trend_of(history_of(live), kTrendTolerance).live.value_or(Rise{});
+    EXPECT_NEAR(static_cast<double>(rise.bytes) / kMebibyte, static_cast<double>(100 - loaded), 7) << loaded;
+  }
+}
+
 TEST(MemoryTrend, FreeingEverythingAtTheEndHidesNoRise) {
   EXPECT_TRUE(trend_of(history_of([](std::int64_t span) { return span < 99 ? span : 0; }), kTrendTolerance).live);
 }
