@@ -81,6 +81,13 @@ def test_a_finding_in_an_operator_gets_an_op_command_that_shows_it(python, hunte
     assert outcome(again(finding)) == finding["kind"] == kind
 
 
+def test_recording_and_hunting_work_with_this_release(python, tmp_path):
+    script = "import torch\ntorch.ones(2, 3, requires_grad=True).tanh().sum().backward()"
+    assert result("run --record", tmp_path / "plan", "--", python, "-c", script)["status"] == "pass"
+    one = result("hunt aten::tanh.default --cases 10 --from", tmp_path / "plan")
+    assert (one["status"], one["metrics"]["given_cases"]) == ("pass", 2)  # forward, and with its backward pass
+
+
 def test_an_old_pytorch_records_and_unset_still_works(old_torch, tmp_path):
     script = "import torch\ntorch.ones(2, requires_grad=True).exp().sum().backward()\n"
     script += "torch.empty(3).fill_(1)\ntorch.empty(3, dtype=torch.int64).zero_()\ntorch.empty(3).sin()"

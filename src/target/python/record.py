@@ -6,6 +6,7 @@ A call is written before it is made, so that one which crashes is there too, and
 from __future__ import annotations
 
 import collections
+import contextlib
 import ctypes
 import itertools
 import json
@@ -80,7 +81,7 @@ class Recorder:
     def __init__(self, path: str) -> None:
         self.path = path
         self.torch_libraries = set(loaded_libraries())
-        self.torch_operators = set(torch._C._dispatch_get_all_op_names())
+        self.torch_operators = set(torch._C._dispatch_get_registrations_for_dispatch_key(""))
         self.counts: collections.Counter[Any] = collections.Counter()
         self.native: dict[Any, bool] = {}
         self.serials = itertools.count()
@@ -89,12 +90,11 @@ class Recorder:
 
     def write(self, **fields: Any) -> None:
         """It keeps no descriptor, since a program may close them all."""
-        try:
-            with open(self.path, "ab", buffering=0) as file:
-                if file.tell() < MOST_FILE_BYTES:
-                    file.write(json.dumps(fields).encode() + b"\n")
-        except OSError:
-            library.memprobe_count_lost_call()
+        line = json.dumps(fields).encode() + b"\n"
+        with contextlib.suppress(OSError), open(self.path, "ab", buffering=0) as file:
+            if file.tell() < MOST_FILE_BYTES and file.write(line) == len(line):
+                return
+        library.memprobe_count_lost_call()
 
     def leave_out(self, operator: Any, reason: str) -> None:
         self.counts[operator, reason] += 1
@@ -206,7 +206,7 @@ def watch_custom_calls(recorder: Recorder, kind: Any) -> None:
     original = kind.__call__
 
     def call(callee: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or str(callee).startswith(("aten.", "prim")):
+        if is_compiling() or str(callee).startswith(("aten.", "prim.", "prims.")):
             return original(callee, *args, **kwargs)
         operator = callee if kind is torch._ops.OpOverload else overload_for(callee, args, kwargs)
         if operator is None:
