@@ -74,7 +74,7 @@ class OperatorSearch final : public Search {
     } else if (shot_->purpose == Shot::Purpose::outputs) {
       repeats_ += result.status == Status::fail ? 1 : 0;  // that overload has a hunt of its own
     } else if (result.status == Status::pass) {
-      take_pass(std::move(result));
+      take_pass(result);
     } else if (!count_repeat(*shot_, result)) {
       pursuit_.emplace(*shot_, std::move(result), quarry_, settings_);
     }
@@ -138,13 +138,12 @@ class OperatorSearch final : public Search {
                 fmt::format("{}; the call was {}", result.reason, abbreviate(result.title, 300))};
   }
 
-  void take_pass(Result result) {
+  void take_pass(const Result& result) {
     ++passed_;
     given_ += shot_->input_class == InputClass::given ? 1 : 0;
     equivalent_ += shot_->input_class == InputClass::equivalent ? 1 : 0;
     backward_ += shot_->backward ? 1 : 0;
-    for (Finding& finding : result.expected_findings)
-      ignored_.try_emplace(cause_in_operator(finding), std::move(finding));
+    for (const Finding& finding : result.expected_findings) ignored_.try_emplace(cause_in_operator(finding), finding);
     for (const std::string& detector : result.detectors) {
       if (std::count(sample_.detectors.begin(), sample_.detectors.end(), detector) == 0)
         sample_.detectors.push_back(detector);
