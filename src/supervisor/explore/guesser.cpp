@@ -119,7 +119,8 @@ void Guesser::refused(const Call& call, const std::string& message) {
 
 std::vector<Call> similar_calls(std::vector<Call> calls, Random& random) {
   std::vector<Call> original = calls;
-  const std::int64_t budget = element_budget(most_elements(calls));
+  // What passes becomes the start of further calls, so any room to grow would add up.
+  const std::int64_t budget = std::max(most_elements(calls), element_budget(0));
   for (int left = random.pick({1, 1, 2, 3}); left > 0 && !tensors_of(calls).empty(); --left) {
     const TensorSpec like = *random.pick(tensors_of(calls));
     const std::size_t choice = random.index(4);
