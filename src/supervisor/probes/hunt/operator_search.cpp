@@ -102,7 +102,7 @@ class OperatorSearch final : public Search {
                       {"given_cases", given_},
                       {"equivalent_cases", equivalent_},
                       {"backward_cases", backward_}};
-    result.cases = outcomes.empty() ? cases_ : 0;
+    if (outcomes.empty()) result.cases = cases_;
     outcomes.push_back({whole, std::move(result)});
     return outcomes;
   }
@@ -144,10 +144,7 @@ class OperatorSearch final : public Search {
     equivalent_ += shot_->input_class == InputClass::equivalent ? 1 : 0;
     backward_ += shot_->backward ? 1 : 0;
     for (const Finding& finding : result.expected_findings) ignored_.try_emplace(cause_in_operator(finding), finding);
-    for (const std::string& detector : result.detectors) {
-      if (std::count(sample_.detectors.begin(), sample_.detectors.end(), detector) == 0)
-        sample_.detectors.push_back(detector);
-    }
+    append(sample_.detectors, result.detectors);
     sample_.detector_summary = result.detector_summary;
     sample_.torch = result.torch;
   }
@@ -171,7 +168,6 @@ class OperatorSearch final : public Search {
                                              name_of(finding.kind), stable_hash(cause) >> 32U);
     outcome.result.params["op"] = label_.name;
     outcome.result.input_class = shot.input_class;
-    outcome.result.cases = 0;
     found_.emplace(std::pair(shot.input_class, cause), std::move(outcome));
     pursuit_.reset();
   }

@@ -51,10 +51,10 @@ Words names_matching(const std::string& pattern, const Words& usual, const Words
   std::copy_if(usual.begin(), usual.end(), std::back_inserter(found), [&](const std::string& name) {
     return bare && (matches_operator(pattern, name) || matches_operator("*::" + pattern, name));
   });
+  if (!found.empty()) return found;
   const std::string full = canonical_operator_name(pattern) + (pattern.ends_with(".default") ? ".default" : "");
-  const bool anywhere = found.empty();
   std::copy_if(all.begin(), all.end(), std::back_inserter(found),
-               [&](const std::string& name) { return anywhere && matches_operator(full, name); });
+               [&](const std::string& name) { return matches_operator(full, name); });
   if (found.empty()) throw UsageError("no operator matches " + quote(pattern) + operators_like(full, all));
   return found;
 }
