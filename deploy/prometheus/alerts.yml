@@ -15,6 +15,13 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }}: memprobe could not check twice in a row"
+      - alert: MemprobeWithoutTorch
+        expr: memprobe_info{torch=""}
+        for: 90m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }}: memprobe finds no PyTorch, so it checks no operator; set MEMPROBE_TORCH"
       - alert: MemprobeStale
         expr: time() - memprobe_last_run_timestamp_seconds > 3 * 3600
         labels:

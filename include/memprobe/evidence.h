@@ -39,6 +39,7 @@ struct NamedBlock {
   BufferRole role = BufferRole::other;
   std::uint64_t element_bytes = 0;
   int step = -1;  ///< of a chain: the one that it is an argument or output of
+  std::uint64_t size_bytes = 0;
 };
 
 /// In a chain, says which step the faults that follow belong to: -1 once the last is over.
@@ -61,7 +62,7 @@ struct GpuList {
   std::vector<GpuInfo> gpus;
 };
 
-/// The worker got through its cases, and has run the kernel that proves the sanitizer.
+/// The worker has run the kernel that proves the sanitizer.
 struct ProofRan {};
 
 struct GpuPinEvidence {

@@ -37,6 +37,7 @@ enum class FaultKind : std::uint32_t {
   canary,           ///< the slack beside a block was overwritten
   invalid_free,     ///< the address is not the start of a live block
   mismatched_free,  ///< malloc, `new` and `new[]` each have their own way back
+  missized_free,    ///< `delete` was told another size or alignment than the block has
   unset_use,        ///< valgrind saw a branch, an address or a system call depend on unset memory
   overlap,          ///< of the ranges given to memcpy or its like
   placement,        ///< an aligned access trapped only because the guard heap had misaligned the tensor

@@ -65,7 +65,7 @@ struct ProgramPlace {
   Stack python_stack;
   Stack python_allocated_at;
   Stack python_freed_at;
-  int pid = 0;
+  int pid = 0;  ///< 0 for a fault on a GPU, as the sanitizer does not say
   std::string rank;
   std::vector<std::string> tests;  ///< the pytest tests that showed it, the first one first
 };

@@ -19,7 +19,7 @@ inline constexpr std::uint64_t kFirstSpanProgress = 64;
 /// Stacks are taken for one in about this many allocated bytes.
 inline constexpr std::uint64_t kSampleBytes = 8192;
 
-enum class BlockKind : std::uint8_t { tensor, block, mapping };
+enum class BlockKind : std::uint8_t { tensor, block, mapping, device_tensor };
 
 struct MemorySpan {
   double seconds = 0;  ///< at its end, on the monotonic clock
@@ -28,6 +28,9 @@ struct MemorySpan {
   std::int64_t resident_bytes = 0;   ///< at its end, without pages that a file backs
   std::int64_t allocated_bytes = 0;  ///< freed or not; an estimate
   double work_since = 0;             ///< the mean progress at which the code that ran in it had first run
+  // The same for PyTorch's tensors on GPUs.
+  std::int64_t least_device_bytes = 0;
+  std::int64_t allocated_device_bytes = 0;
 };
 
 struct SpanRecord {

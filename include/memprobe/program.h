@@ -10,6 +10,7 @@
 #include <string>
 
 #include "memprobe/fault.h"
+#include "memprobe/sanitizer_tool.h"
 
 namespace memprobe {
 
@@ -28,7 +29,11 @@ struct ProgramOptions {
   bool unset = false;
   bool leaks = false;  ///< in place of guarding blocks, count them
   bool records = false;
+  bool on_gpu = false;  ///< unless `leaks` is set, compute-sanitizer watches the program in place of the guard heap
+  SanitizerTool tool = SanitizerTool::memcheck;
   std::uint64_t seed = 0;
+
+  [[nodiscard]] bool under_sanitizer() const { return on_gpu && !leaks; }
 };
 
 /// A string that ends in a zero byte.
@@ -59,12 +64,19 @@ struct ProgramState {
   Count canary_only_tensors = 0;
   Count canary_only_blocks = 0;
   Count undelivered_faults = 0;
-  Count lost_calls = 0;         ///< that `--record` could not write down
-  Count unheard_processes = 0;  ///< those that could not send their last span of `--leaks`
+  Count lost_calls = 0;             ///< that `--record` could not write down
+  Count unheard_processes = 0;      ///< those that could not send their last span of `--leaks`
+  Count device_allocations = 0;     ///< from the CUDA runtime
+  Count cached_device_tensors = 0;  ///< from PyTorch's caching allocator
   Count failed_proofs = 0;
   FixedText<256> proof_failure{};                    ///< the first
   FixedText<4096> torch_library{};                   ///< the path of the first watched process's libc10.so
   std::array<std::atomic<int>, 256> watched_pids{};  ///< the first ones
+
+  // The launcher writes these, as compute-sanitizer does not pass on how a program ended.
+  std::atomic<int> launcher_pid = 0;
+  std::atomic<int> command_pid = 0;
+  std::atomic<int> command_status = -1;  ///< its wait status
 };
 
 /// A process's handler for SIGSEGV is always the library's, so that signal, queued with one of these values, is a
@@ -95,6 +107,9 @@ struct ProgramFaultRecord {
   PythonStackText python_allocated_at{};
   PythonStackText python_freed_at{};
 };
+
+/// Turns PyTorch's caching allocator off.
+inline constexpr const char* kNoCachingVariable = "PYTORCH_NO_CUDA_MEMORY_CACHING";
 
 /// Launchers tell a process its rank in one of these. The first that is set counts.
 inline constexpr std::array kRankVariables{"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};

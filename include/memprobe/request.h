@@ -10,6 +10,7 @@
 
 #include "memprobe/call.h"
 #include "memprobe/guard.h"
+#include "memprobe/sanitizer_tool.h"
 
 namespace memprobe {
 
@@ -40,8 +41,9 @@ struct WorkerSetup {
   std::vector<Extension> extensions;
   int threads = 1;
   Sanitizer watch = Sanitizer::none;
-  int gpu = -1;              ///< the one to run cases on, if any
-  bool guard_bands = false;  ///< around inputs on the GPU
+  int gpu = -1;                     ///< the one to run cases on, if any
+  bool guard_bands = false;         ///< around inputs on the GPU
+  bool copies_are_watched = false;  ///< by a tool that objects to a copy of device memory that was never written
   /// False makes the worker its own only child: for a tool that follows one process, or when it has nothing to load.
   bool forks = true;
 
@@ -87,13 +89,9 @@ struct LockRequest {
 
 struct ListGpusRequest {};
 
-enum class SanitizerTool { memcheck, initcheck, racecheck, synccheck };
-
-/// The kernels that prove a tool are called this, followed by the tool's name.
-inline constexpr const char* kProofKernelPrefix = "memprobe_proof_";
-
 struct ProofRequest {
   SanitizerTool tool = SanitizerTool::memcheck;
+  std::uint64_t serial = 0;
 };
 
 struct DescribeRequest {

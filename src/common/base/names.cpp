@@ -63,7 +63,7 @@ const Words& finding_kind_names() {
 }
 
 const Words& sanitizer_tool_names() {
-  static const Words names{"memcheck", "initcheck", "racecheck", "synccheck"};
+  static const Words names(kSanitizerToolNames.begin(), kSanitizerToolNames.end());
   return names;
 }
 

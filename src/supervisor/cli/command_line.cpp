@@ -162,9 +162,13 @@ void refuse_for_program(const Invocation& invocation, const std::string& name) {
     if (find_choice(option, {"--torch", "--load", "--import", "--threads", "--jobs", "--max-memory"}))
       throw UsageError(fmt::format("{} is not for {}: the program decides that itself", option, name));
   }
-  if (invocation.settings.devices != Words{"cpu"} || !sanitizer_option(invocation.settings).empty())
+  const Settings& settings = invocation.settings;
+  if (settings.devices.size() != 1)
+    throw UsageError(name + " takes one --device: cpu, cuda for all GPUs, or cuda:N; make a run for each");
+  const Sanitizer own = settings.devices[0] == "cpu" ? Sanitizer::guard : Sanitizer::compute_sanitizer;
+  if (settings.sanitizer != Sanitizer::automatic && settings.sanitizer != own)
     throw UsageError(name +
-                     " watches the CPU's memory with the guard heap, and takes no other --device or --sanitizer");
+                     " takes no other --sanitizer than the guard heap on the CPU, and compute-sanitizer on a GPU");
 }
 
 /// Refuses the common options that the subcommand has no use for, and fills in the defaults.

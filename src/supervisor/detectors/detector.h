@@ -50,6 +50,9 @@ class Detector {
   /// Adds what that run showed to what was seen of the first.
   virtual void merge(const Attempt& /*follow_up*/, Observation&& /*more*/, Observation& /*seen*/) const {}
 
+  /// Ends the processes that it has kept between tasks.
+  virtual void finish() {}
+
   /// Whether it places tensors where LibTorch's allocator never would, which a correct kernel may fail on.
   [[nodiscard]] virtual bool misaligns_tensors() const { return false; }
 

@@ -67,7 +67,9 @@ std::size_t Plan::case_count() const {
 }
 
 Plan make_plan(const Probe& probe, const Planner& planner, const Settings& settings, SharedWorkers& shared) {
-  const Devices found = find_devices(settings.devices, shared.symbolizer);
+  Devices found = find_devices(settings.devices, shared.symbolizer);
+  // A program runs once, and chooses among the GPUs itself.
+  if (probe.traits.runs_program) found.chosen = {{settings.devices[0], found.chosen[0].gpu, found.chosen[0].obstacle}};
   Plan plan{&probe, found.visible};
   for (const Device& device : found.chosen) {
     DevicePlan& part = plan.devices.emplace_back(DevicePlan{device, on_device(settings, device)});

@@ -23,7 +23,11 @@ std::string reproduce_command(const Probe& probe, const Outcome& outcome, const 
   if (probe.traits.calls_operators) {
     for (const std::string& module : settings.imports) add("--import", module);
     for (const std::string& library : settings.libraries) add("--load", library);
-    if (const std::string sanitizer = sanitizer_option(settings); !sanitizer.empty()) add("--sanitizer", sanitizer);
+  }
+  if (const std::string sanitizer = sanitizer_option(settings);
+      !sanitizer.empty() && (probe.traits.calls_operators || probe.traits.runs_program))
+    add("--sanitizer", sanitizer);
+  if (probe.traits.calls_operators) {
     if (settings.threads != 1) add("--threads", std::to_string(settings.threads));
     add("--seed", std::to_string(settings.seed));
   }

@@ -87,7 +87,7 @@ bool Trial::take(Observation seen) {
 
   Result result = judge(planned_, seen_, judge_, settings_);
   const auto* evidence = std::get_if<OperatorEvidence>(&seen_.evidence);
-  const bool unfit = (program_of(planned_.work) != nullptr && has_findings(result)) ||
+  const bool unfit = (program_of(planned_.work) != nullptr && has_findings(result)) || result.device_assert ||
                      std::holds_alternative<Trouble>(seen_.evidence) ||
                      (evidence != nullptr && (evidence->needs_fresh_process || evidence->device_error));
   if (stage_ == Stage::first) {

@@ -6,6 +6,7 @@
 #include <cassert>
 
 #include "common/base/errors.h"
+#include "supervisor/detectors/compute_sanitizer/sanitized_program.h"
 #include "supervisor/detectors/guard/program_task.h"
 #include "supervisor/libtorch/python_worker.h"
 #include "supervisor/process/interrupt.h"
@@ -68,6 +69,7 @@ void WorkerRunner::start(std::size_t lane, Attempt attempt) {
 void WorkerRunner::drop_process(std::size_t lane) { pool_of(job_of(lane)).drop_latest_child(); }
 
 void WorkerRunner::finish() {
+  detector_.finish();
   shared_.first_job.drop_children();
   for (Job& job : jobs_) job.own_pool.reset();
 }
@@ -119,7 +121,8 @@ std::unique_ptr<Task> WorkerRunner::start_task(Job& job) {
   } else if (const auto* program = std::get_if<ProgramRequest>(&attempt.work)) {
     ProgramRequest request = *program;
     if (request.own_script) request.command.insert(request.command.begin(), python_of(torch_.install()));
-    task = start_program(request, shared_.symbolizer);
+    task = request.options.under_sanitizer() ? start_sanitized_program(request)
+                                             : start_program(request, shared_.symbolizer);
   } else if (std::holds_alternative<LeakRequest>(attempt.work)) {
     WorkerSpec spec = plain_spec();
     detector_.count_bytes(spec, torch_);

@@ -64,14 +64,24 @@ void change_option(Call& call, const TensorSpec& like, Random& random) {
   }
 }
 
+/// An operator that makes a tensor from nothing does that on the CPU, unless it is told otherwise.
+void ask_for_the_gpu(Call& call) {
+  for (std::size_t i = 0; i < call.values.size(); ++i) {
+    const Parameter& parameter = call.schema.arguments[i];
+    if (parameter.type == "Device" || parameter.type == "Device?") call.values[i] = bind_argument(parameter, "cuda");
+  }
+}
+
 }  // namespace
 
-Guesser::Guesser(Schema schema, const Words& backends, std::uint64_t seed) : schema_(std::move(schema)), random_(seed) {
+Guesser::Guesser(Schema schema, const Words& backends, std::uint64_t seed, bool on_gpu)
+    : schema_(std::move(schema)), random_(seed), on_gpu_(on_gpu) {
+  const std::string device = on_gpu ? "CUDA" : "CPU";
   for (const std::string& backend : backends) {
-    if (backend == "SparseCPU") special_kinds_.emplace_back(Layout::sparse, Dtype::f32);
-    if (backend == "SparseCsrCPU") special_kinds_.emplace_back(Layout::csr, Dtype::f32);
-    if (backend == "QuantizedCPU") special_kinds_.emplace_back(Layout::contiguous, Dtype::qu8);
-    takes_dense_ = takes_dense_ || backend == "CPU" || backend.starts_with("Composite");
+    if (backend == "Sparse" + device) special_kinds_.emplace_back(Layout::sparse, Dtype::f32);
+    if (backend == "SparseCsr" + device) special_kinds_.emplace_back(Layout::csr, Dtype::f32);
+    if (backend == "Quantized" + device) special_kinds_.emplace_back(Layout::contiguous, Dtype::qu8);
+    takes_dense_ = takes_dense_ || backend == device || backend.starts_with("Composite");
   }
 }
 
@@ -86,6 +96,14 @@ Call Guesser::from_schema() {
   return call;
 }
 
+/// Lengths and offsets often have to be on the CPU. One tensor stays on the GPU, or no kernel would run there.
+void Guesser::move_a_tensor(std::vector<Call>& calls) {
+  const auto tensors = tensors_of(calls);
+  if (tensors.empty()) return;
+  TensorSpec& moved = *random_.pick(tensors);
+  moved.on_cpu = !moved.on_cpu && std::ranges::count(tensors, false, &TensorSpec::on_cpu) > 1;
+}
+
 Call Guesser::next() {
   for (;; ++guesses_) {
     std::vector<Call> calls;
@@ -96,8 +114,15 @@ Call Guesser::next() {
                                return a.second.tries < b.second.tries;
                              })->second;
       ++least_tried.tries;
-      calls = {after_refusal(least_tried.call, least_tried.message, random_)};
+      const bool is_about_device = on_gpu_ && lowercase(least_tried.message).find("cpu") != std::string::npos;
+      calls = {least_tried.call};
+      if (is_about_device && !random_.one_in(4)) {
+        move_a_tensor(calls);
+      } else {
+        calls = {after_refusal(calls[0], least_tried.message, random_)};
+      }
     }
+    if (on_gpu_) ask_for_the_gpu(calls[0]);
     if (!can_be_made(calls) || most_elements(calls) > kMaxGuessedElements) continue;
     ++guesses_;
     return calls[0];

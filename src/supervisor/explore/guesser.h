@@ -15,7 +15,7 @@ namespace memprobe {
 class Guesser {
  public:
   /// `backends` tell whether the operator is for sparse or quantized tensors only.
-  Guesser(Schema schema, const Words& backends, std::uint64_t seed);
+  Guesser(Schema schema, const Words& backends, std::uint64_t seed, bool on_gpu = false);
 
   Call next();
   void refused(const Call& call, const std::string& message);
@@ -28,9 +28,11 @@ class Guesser {
   };
 
   Call from_schema();
+  void move_a_tensor(std::vector<Call>& calls);
 
   Schema schema_;
   Random random_;
+  bool on_gpu_;
   std::vector<std::pair<Layout, Dtype>> special_kinds_;
   bool takes_dense_ = false;
   std::size_t guesses_ = 0;

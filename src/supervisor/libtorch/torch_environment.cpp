@@ -10,6 +10,23 @@ namespace {
 
 constexpr const char* kSelftestNamespace = "memprobe_selftest";
 
+/// Some operators compile their kernel on first use. NVRTC then opens its helpers by name alone, which finds those of
+/// a wheel only if they are loaded already, as `import torch` sees to.
+Words run_time_compilers(const TorchInstall& torch) {
+  const std::string major = torch.cuda_version.substr(0, torch.cuda_version.find('.'));
+  Words found;
+  for (const char* pattern : {"libnvrtc-builtins.so.*", "libnvJitLink.so.*", "libnvrtc.so.*"}) {
+    for (const std::string& wheel : Words{"cu" + major, "cuda_nvrtc", "nvjitlink"}) {
+      std::error_code ignored;
+      for (const auto& entry : fs::directory_iterator(torch.root.parent_path() / "nvidia" / wheel / "lib", ignored)) {
+        const std::string name = entry.path().filename();
+        if (matches_any(pattern, name) && name.find(".so." + major) != std::string::npos) found.push_back(entry.path());
+      }
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 TorchEnvironment::TorchEnvironment(std::string path, const Settings& settings, LibraryCache& cache, Imports& imports)
@@ -145,6 +162,7 @@ std::vector<Library> TorchEnvironment::load_order(bool with_cuda) const {
   // In some CUDA builds that is gigabytes of NVIDIA's libraries, which LibTorch's own CPU kernels do without.
   if (with_cuda || has_user_libraries() || install_->cuda_version.empty())
     add(install_->library("libtorch_global_deps.so"), true);
+  for (const std::string& path : with_cuda ? run_time_compilers(*install_) : Words()) add(path);
   add(libpython_, true);
   add(install_->library("libc10.so"));
   add(install_->library("libtorch_cpu.so"));
@@ -154,8 +172,7 @@ std::vector<Library> TorchEnvironment::load_order(bool with_cuda) const {
     add(stand_in ? helper_path("libmemprobe-python-stand-in.so") : install_->library(name));
   }
   // The selftest's operators look for its kernels among the global symbols.
-  const fs::path kernels = helper_path("libmemprobe-planted-kernels.so");
-  if (with_cuda && namespaces_.contains(kSelftestNamespace) && fs::exists(kernels)) add(kernels, true);
+  if (with_cuda && namespaces_.contains(kSelftestNamespace)) add(helper_path("libmemprobe-planted-kernels.so"), true);
   return libraries;
 }
 

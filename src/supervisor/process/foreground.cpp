@@ -127,7 +127,7 @@ std::optional<int> ForegroundProcess::exit_status() {
     const auto number = static_cast<int>(sent.ssi_signo);
     if (number == SIGCHLD) continue;
     signal_from_outside_ = number;
-    if (!wait_status_ && !was_sent_to_the_group(number)) kill(pid_, number);
+    if (!wait_status_ && !was_sent_to_the_group(number)) kill(program_ != 0 ? program_ : pid_, number);
   }
   int status = 0;
   for (pid_t ended = 0; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {

@@ -26,6 +26,8 @@ class ForegroundProcess {
   [[nodiscard]] int signal_fd() const { return signals_.get(); }
   /// Reaps children and passes signals on. Gives the wait status, or none while the program runs.
   std::optional<int> exit_status();
+  /// Where the command is only a tool that starts the program.
+  void pass_signals_to(pid_t program) { program_ = program; }
   /// The last signal that this process was sent, or 0.
   [[nodiscard]] int signal_from_outside() const { return signal_from_outside_; }
 
@@ -35,6 +37,7 @@ class ForegroundProcess {
   bool was_sent_to_the_group(int number);
 
   pid_t pid_ = 0;
+  pid_t program_ = 0;
   /// An idle process in the same group. A signal that reaches it too has reached the program already.
   pid_t witness_ = 0;
   UniqueFd witness_input_;

@@ -21,7 +21,7 @@
 namespace memprobe {
 namespace {
 
-constexpr std::size_t kTailBytes = 8192;
+constexpr std::size_t kTailBytes = 32'768;
 
 Words environment_for(const Command& command) {
   Words entries;

@@ -73,7 +73,7 @@ class Process {
 
   /// Kills the group, and returns the child's wait status: its own, if it was ending already.
   int end();
-  /// The last few thousand bytes that it printed since the previous call.
+  /// The end of what it printed since the previous call.
   std::string take_output();
 
  private:

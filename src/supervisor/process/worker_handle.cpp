@@ -169,8 +169,9 @@ void WorkerHandle::send_request() {
   auto [request, limits] = *std::exchange(request_, std::nullopt);
   request_is_first_ = !child_used_;
   child_used_ = child_used_ || !std::holds_alternative<DescribeRequest>(request);
-  // A finding is always confirmed in a new child, so only its first case has to record where blocks come from.
-  if (auto* call = std::get_if<OperatorRequest>(&request)) call->trace = request_is_first_;
+  // A finding is always confirmed in a new child, so only its first case has to record where blocks come from. On a GPU
+  // that costs nothing.
+  if (auto* call = std::get_if<OperatorRequest>(&request)) call->trace = request_is_first_ || spec_.setup.gpu >= 0;
   static_cast<void>(child_.channel.send(encode(request)));  // a child that is gone is noticed by the watch
   watch_.emplace(*process_, child_, control_.fd(), limits, symbolizer_);
   enter(State::running);

@@ -28,7 +28,7 @@ void add_place(const ProgramPlace& place, Json& entry) {
   if (!place.python_freed_at.empty()) entry["python_free_stack"] = json_of(place.python_freed_at);
   if (!place.tests.empty()) entry["test"] = place.tests[0];
   if (!place.tests.empty()) entry["tests"] = place.tests;
-  entry["pid"] = place.pid;
+  if (place.pid != 0) entry["pid"] = place.pid;
   if (!place.rank.empty()) entry["rank"] = place.rank;
 }
 

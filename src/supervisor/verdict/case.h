@@ -34,6 +34,7 @@ struct ProgramRequest {
   /// It is memprobe's own script, for the Python of the LibTorch under test, and gets no terminal.
   bool own_script = false;
   std::int64_t tolerance_bytes = std::int64_t{2} << 20U;  ///< of `--leaks`
+  std::string visible_gpu;  ///< the one that `--device cuda:N` leaves the program, as CUDA_VISIBLE_DEVICES names it
 };
 
 /// What to ask of a worker, or the reason why the case cannot run.

@@ -68,6 +68,11 @@ bool is_users_python_frame(const Frame& frame) {
   return std::none_of(installed.begin(), installed.end(), in_path);
 }
 
+std::string users_line(const Stack& python_stack) {
+  const auto own = std::find_if(python_stack.begin(), python_stack.end(), is_users_python_frame);
+  return own == python_stack.end() ? "" : own->file + ":" + std::to_string(own->line);
+}
+
 std::string cause_of(const Finding& finding) {
   std::string cause = name_of(finding.kind);
   // A hung call is caught at a different spot each time.

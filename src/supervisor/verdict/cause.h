@@ -22,6 +22,9 @@ bool is_extension_frame(const Frame& frame);
 /// Whether a Python frame is the user's own, and not that of an installed package, of Python or of generated code.
 bool is_users_python_frame(const Frame& frame);
 
+/// `train.py:12`, for the innermost frame that is the user's own; else nothing.
+std::string users_line(const Stack& python_stack);
+
 /// Equal for findings that one bug would explain: their kind and their top frames, whatever the dtype or size.
 std::string cause_of(const Finding& finding);
 

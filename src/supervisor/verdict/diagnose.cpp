@@ -53,6 +53,10 @@ void explain_invalid_free(const FaultRecord& record, Finding& finding) {
   } else if (record.kind == FaultKind::mismatched_free) {
     finding.message = fmt::format("freed {} the wrong way: malloc goes with free, new with delete, new[] with delete[]",
                                   describe_buffer(*finding.buffer));
+  } else if (record.kind == FaultKind::missized_free) {
+    finding.message = fmt::format(
+        "freed {} as one of another size or alignment, as happens through a base class without a virtual destructor",
+        describe_buffer(*finding.buffer));
   } else if (finding.buffer->offset_bytes == 0 && record.block.freed) {
     finding.message = fmt::format("freed {} a second time", describe_buffer(*finding.buffer));
   } else {
@@ -177,6 +181,7 @@ Finding diagnose(const Fault& fault, const BlockNames& names) {
           fmt::format("wrote {}; a canary showed it afterwards", position_in(finding.buffer.value_or(Buffer{})));
       break;
     case FaultKind::invalid_free:
+    case FaultKind::missized_free:
     case FaultKind::mismatched_free: explain_invalid_free(record, finding); break;
     case FaultKind::unset_use:
       finding.kind = FindingKind::uninitialized;

@@ -6,6 +6,7 @@
 
 #include "common/base/names.h"
 #include "common/base/numbers.h"
+#include "supervisor/verdict/device_refusals.h"
 #include "supervisor/verdict/diagnose.h"
 #include "supervisor/verdict/obstacles.h"
 
@@ -43,6 +44,17 @@ void sort_findings(std::vector<Finding> findings, const CaseRules& rules, const 
     (ignored ? result.expected_findings : result.findings).push_back(std::move(finding));
     if (last) return;
   }
+}
+
+/// It stands for the check that would have thrown on the CPU, unless the input is known to be valid. What the call
+/// left behind is no result.
+void take_device_assert(const std::string& text, const CaseRules& rules, std::vector<Finding>& findings,
+                        Result& result) {
+  findings.clear();
+  if (rules.known_valid) findings.push_back({.kind = FindingKind::device_error, .message = text});
+  result.status = Status::rejected;
+  result.reason = text;
+  result.device_assert = true;
 }
 
 /// What is left to keep a result without findings from standing as its probe's judge left it.
@@ -97,6 +109,7 @@ Result judge(const Case& planned, const Observation& seen, EvidenceJudge judge_e
   std::vector<Finding> findings = diagnose(seen);
   findings.insert(findings.end(), result.findings.begin(), result.findings.end());
   result.findings.clear();
+  if (const auto text = device_assert_in(seen)) take_device_assert(*text, planned.rules, findings, result);
   if (!seen.detector.device_findings.empty()) {
     // The sanitizer breaks the context on purpose, so the device error says nothing new.
     std::erase_if(findings, [](const Finding& finding) { return finding.kind == FindingKind::device_error; });

@@ -28,9 +28,23 @@ void MemoryHistory::add(const MemorySpan& span) {
                       std::max(a.most_live_bytes, b.most_live_bytes),
                       b.resident_bytes,
                       a.allocated_bytes + b.allocated_bytes,
-                      (a.work_since + b.work_since) / 2};
+                      (a.work_since + b.work_since) / 2,
+                      std::min(a.least_device_bytes, b.least_device_bytes),
+                      a.allocated_device_bytes + b.allocated_device_bytes};
   });
   span_progress *= 2;
+}
+
+MemoryHistory MemoryHistory::part(bool on_gpu) const {
+  MemoryHistory own{spans, span_progress};
+  for (const auto& [id, site] : sites) {
+    if ((site.kind == BlockKind::device_tensor) == on_gpu) own.sites.emplace(id, site);
+  }
+  if (!on_gpu) return own;
+  for (MemorySpan& span : own.spans)
+    span = {span.seconds,   span.least_device_bytes, span.least_device_bytes, 0, span.allocated_device_bytes,
+            span.work_since};
+  return own;
 }
 
 }  // namespace memprobe

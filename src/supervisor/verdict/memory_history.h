@@ -29,6 +29,8 @@ struct MemoryHistory {
 
   /// Takes each site's `latest_bytes` with it. At `kMaxMemorySpans`, each two spans become one.
   void add(const MemorySpan& span);
+  /// Its tensors on GPUs, as if they were all its live memory; or all but them.
+  [[nodiscard]] MemoryHistory part(bool on_gpu) const;
 };
 
 }  // namespace memprobe

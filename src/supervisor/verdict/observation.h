@@ -61,6 +61,7 @@ struct DetectorReport {
   std::string summary;              ///< the detector in a few words, for people
   std::optional<Trouble> unproven;  ///< why its silence does not make a pass
   std::vector<Finding> device_findings;
+  bool saw_device_assert = false;
   Squeeze failed_squeeze = Squeeze::none;  ///< the operator counts on the alignment that this takes away
 };
 
@@ -90,6 +91,7 @@ struct ProcessMemory {
   std::vector<SiteShare> growing;
   std::vector<SiteShare> cached;
   std::vector<MemoryPoint> curve;
+  bool on_gpu = false;  ///< all this is about its tensors on GPUs, and not about its host memory
 };
 
 /// What the guard heap saw in all processes of a program.
@@ -110,6 +112,8 @@ struct ProgramReport {
   std::uint64_t canary_only_blocks = 0;
   std::uint64_t undelivered_faults = 0;
   std::uint64_t lost_calls = 0;
+  std::uint64_t device_allocations = 0;
+  std::uint64_t cached_device_tensors = 0;
   std::string proof_failure;
   std::string torch_version;
   std::string recording;

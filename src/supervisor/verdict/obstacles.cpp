@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/base/numbers.h"
+#include "supervisor/verdict/device_refusals.h"
 #include "supervisor/verdict/diagnose.h"
 
 namespace memprobe {
@@ -50,8 +51,10 @@ template <typename CallEvidence>
 std::optional<Trouble> obstacle_in_call(const Observation& seen) {
   const auto* evidence = std::get_if<CallEvidence>(&seen.evidence);
   if (evidence == nullptr) return std::nullopt;
-  if (evidence->device_error.value_or("").find("no kernel image") != std::string::npos)
-    return Trouble{Obstacle::failed, "this LibTorch or library was not built for the GPU: " + *evidence->device_error};
+  if (seen.process.on_gpu) {
+    const std::string said = evidence->device_error.value_or(evidence->thrown.value_or(Thrown{}).message);
+    if (auto trouble = obstacle_in_device_message(said)) return trouble;
+  }
   if (!evidence->thrown) return std::nullopt;
   const auto& [message, out_of_memory] = *evidence->thrown;
   if (seen.process.on_gpu && out_of_memory)

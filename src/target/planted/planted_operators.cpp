@@ -121,15 +121,15 @@ Tensor spin(const Tensor& input, bool planted) {
   return input.clone();
 }
 
-/// Launches one of planted_kernels.cu on a CUDA tensor.
+/// Launches one of planted_kernels.ptx on a CUDA tensor.
 Tensor cuda_kernel(const Tensor& input, const std::string& name, bool planted) {
-  using Launch = const char* (*)(const char*, const float*, float*, int, bool);
+  using Launch = int (*)(const char*, const float*, const float*, unsigned, unsigned);
   const auto launch = reinterpret_cast<Launch>(dlsym(RTLD_DEFAULT, "memprobe_launch_planted"));
-  TORCH_CHECK(launch != nullptr, "memprobe was built without nvcc, so it has no planted CUDA kernels");
+  TORCH_CHECK(launch != nullptr && input.is_cuda(), "the planted kernels need --device cuda");
   Tensor output = at::empty(input.sizes(), input.options());
-  const char* error =
-      launch(name.c_str(), input.data_ptr<float>(), output.data_ptr<float>(), static_cast<int>(input.numel()), planted);
-  TORCH_CHECK(error == nullptr, "the planted kernel could not be launched: ", error);
+  const int error = launch(name.c_str(), input.data_ptr<float>(), output.data_ptr<float>(),
+                           static_cast<unsigned>(input.numel()), planted ? 1 : 0);
+  TORCH_CHECK(error == 0, "the planted kernel could not be launched: the driver gave error ", error);
   return output;
 }
 

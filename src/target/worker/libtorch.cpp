@@ -1,5 +1,8 @@
 #include "target/worker/libtorch.h"
 
+#include <algorithm>
+#include <array>
+
 #include "common/base/errors.h"
 #include "common/base/text.h"
 
@@ -7,8 +10,11 @@ namespace memprobe {
 
 bool is_device_error(const Thrown& thrown) {
   const auto says = [&](const char* words) { return thrown.message.find(words) != std::string::npos; };
-  return !thrown.out_of_memory && (says("CUDA error") || says("CUDA driver error") ||
-                                   says("_STATUS_EXECUTION_FAILED") || says("_STATUS_INTERNAL_ERROR"));
+  const std::array failures{"_STATUS_EXECUTION_FAILED", "_STATUS_INTERNAL_ERROR", "_STATUS_MAPPING_ERROR",
+                            "kernel launch failure when", "internal error when"};
+  if (thrown.out_of_memory) return false;
+  return std::ranges::any_of(failures, says) ||
+         ((says("CUDA error") || says("CUDA driver error")) && !says(" when calling `"));
 }
 
 Thrown LibTorch::last_failure() const {
@@ -130,6 +136,7 @@ std::vector<Piece> LibTorch::pieces(const Handle& value, const std::string& name
     }
     piece.conjugated = part.conjugated;
     piece.negated = part.negated;
+    piece.on_gpu = part.on_gpu;
     if (part.on_gpu) piece.gpu_address = reinterpret_cast<std::uintptr_t>(part.storage);
     static_cast<std::vector<Piece>*>(context)->push_back(std::move(piece));
   };

@@ -24,6 +24,7 @@ struct Piece {
   std::size_t storage_bytes = 0;
   std::shared_ptr<std::vector<std::byte>> copy;  ///< what the pointers point into, for a number or a fetched piece
   std::uint64_t gpu_address = 0;                 ///< of the storage; its bytes can be read only once it is fetched
+  bool on_gpu = false;                           ///< even if it is empty, and so has no address
   bool conjugated = false;
   bool negated = false;
 };
@@ -63,7 +64,8 @@ class LibTorch {
   const adapter::Api& api_;
 };
 
-/// LibTorch turns the errors of the CUDA runtime and of NVIDIA's libraries into ordinary exceptions.
+/// LibTorch turns the errors of the CUDA runtime and of NVIDIA's libraries into ordinary exceptions. It is
+/// false for a status with which cuBLAS or cuSPARSE refuses a call, since the device is none the worse for that.
 bool is_device_error(const Thrown& thrown);
 
 std::vector<adapter::Value*> raw_values(const std::vector<Handle>& handles);

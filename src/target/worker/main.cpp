@@ -58,7 +58,7 @@ class Server {
   }
   Evidence operator()(const ListGpusRequest& /*request*/) const { return list_gpus(); }
   Evidence operator()(const ProofRequest& request) const {
-    gpu_->run_proof_kernel(request.tool);
+    gpu_->run_proof_kernel(request);
     return ProofRan{};
   }
   Evidence operator()(const DescribeRequest& request) const {
@@ -90,6 +90,7 @@ class Server {
     gpu_ = std::move(gpu);
     context_.gpu = gpu_.get();
     context_.band_bytes = setup_.guard_bands ? kBandBytes : 0;
+    context_.copies_are_watched = setup_.copies_are_watched;
   }
 
   Context context_;

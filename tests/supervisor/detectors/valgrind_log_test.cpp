@@ -54,6 +54,16 @@ TEST(ValgrindLog, TheWorkersOwnReadIsTheProofAndNoFault) {
   EXPECT_FALSE(parse_valgrind_log(xml_error("InvalidRead", place)).saw_proof);
 }
 
+TEST(ValgrindLog, WhatGlibcAllowsIsNoFaultButAWrongSizedDeleteIs) {
+  const std::string place = "Address 0x5000 is 0 bytes inside a block of size 24 alloc'd";
+  for (const char* kind : {"ReallocSizeZero", "InvalidSize", "InvalidSizeAndAlignment", "FishyValue"}) {
+    const ValgrindLog log = parse_valgrind_log(xml_error(kind, place));
+    EXPECT_TRUE(log.faults.empty() && log.unexplained.empty()) << kind;
+  }
+  for (const char* kind : {"MismatchedAllocateDeallocateSize", "MismatchedAllocateDeallocateAlignment"})
+    EXPECT_TRUE(message_of(xml_error(kind, place)).starts_with("freed a scratch buffer (24 bytes) as one of another"));
+}
+
 TEST(ValgrindLog, AnUnknownOrCutErrorIsNotSilence) {
   EXPECT_EQ(parse_valgrind_log(xml_error("SomethingNew", "")).unexplained, "an error");
   EXPECT_NE(parse_valgrind_log(xml_error("InvalidRead", "").substr(0, 60)).unexplained, "");

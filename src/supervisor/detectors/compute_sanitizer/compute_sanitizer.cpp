@@ -4,42 +4,11 @@
 
 #include <fmt/format.h>
 
-#include "common/base/names.h"
+#include "common/base/errors.h"
 #include "supervisor/detectors/compute_sanitizer/sanitizer_task.h"
 
 namespace memprobe {
 namespace {
-
-std::optional<std::string> find_sanitizer(const TorchInstall& torch) {
-  Words places{"compute-sanitizer", environment_variable("CUDA_HOME") + "/bin/compute-sanitizer",
-               "/usr/local/cuda/bin/compute-sanitizer"};
-  places.push_back(fs::path(torch.python).parent_path() / "compute-sanitizer");
-  std::error_code ignored;
-  for (const fs::directory_entry& wheel : fs::directory_iterator(torch.root.parent_path() / "nvidia", ignored)) {
-    places.push_back(wheel.path() / "compute-sanitizer/compute-sanitizer");
-  }
-  for (const std::string& place : places) {
-    if (auto program = find_program(place)) return program;
-  }
-  return std::nullopt;
-}
-
-/// Only flags that keep their form from CUDA 11 to 13.
-Words sanitizer_command(const std::string& program, SanitizerTool tool) {
-  Words command{program,
-                "--tool",
-                name_of(tool),
-                "--log-file",
-                fmt::format("{}/{}", kToolFolder, SanitizerTask::kLogName),
-                "--target-processes",
-                "application-only",
-                "--launch-timeout",
-                "300"};
-  // LibTorch makes calls that it expects to fail. Without padding, an overrun can land in the next allocation unseen.
-  if (tool == SanitizerTool::memcheck)
-    command.insert(command.end(), {"--report-api-errors", "no", "--padding", "4096"});
-  return command;
-}
 
 class GuardBandDetector : public Detector {
  public:
@@ -54,43 +23,46 @@ class GuardBandDetector : public Detector {
 
   void watch_calls(WorkerSpec& spec, TorchEnvironment& /*torch*/) override {
     spec.setup.guard_bands = true;
-    spec.environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "";
+    spec.environment[kNoCachingVariable] = "";
   }
 
   /// The allocator keeps no statistics unless it caches.
   void count_bytes(WorkerSpec& spec, TorchEnvironment& /*torch*/) override {
     add_guard_heap(spec);
-    spec.environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "";
+    spec.environment[kNoCachingVariable] = "";
   }
 };
 
 class ComputeSanitizer final : public GuardBandDetector {
  public:
-  explicit ComputeSanitizer(SanitizerTool tool) : GuardBandDetector(64), tool_(tool) {}
+  explicit ComputeSanitizer(const Settings& settings)
+      : GuardBandDetector(settings.searches ? 1 : 64), tool_(settings.tool), searches_(settings.searches) {}
 
   std::unique_ptr<Task> start(std::deque<Attempt>& queue, WorkerSpec spec, TorchEnvironment& torch,
                               WorkerPool& pool) override {
     if (queue.front().without_tool) return Detector::start(queue, spec, torch, pool);
     const SanitizerTool tool = tool_of(queue.front());
-    const auto program = find_sanitizer(torch.install());
-    if (!program) {
-      unusable_[tool] =
-          "compute-sanitizer is not on the PATH, in CUDA_HOME or beside torch; install NVIDIA's "
-          "nvidia-cuda-sanitizer-api or the CUDA Toolkit";
+    try {
+      spec.tool = sanitizer_command(find_sanitizer({torch.install().root.parent_path()}), tool,
+                                    searches_ ? SanitizerUse::search : SanitizerUse::batch,
+                                    fmt::format("{}/{}", kToolFolder, SanitizedWorker::kLogName));
+    } catch (const CannotCheck& error) {
+      unusable_[tool] = error.what();
     }
-    spec.tool = sanitizer_command(program.value_or(""), tool);
     spec.connects_by_name = true;
     spec.setup.forks = false;
-    // With caching, tensors share segments and an overrun stays inside one.
-    spec.environment = {
-        {"PYTORCH_NO_CUDA_MEMORY_CACHING", "1"}, {"PYTORCH_CUDA_ALLOC_CONF", ""}, {"PYTORCH_ALLOC_CONF", ""}};
+    spec.setup.copies_are_watched = tool == SanitizerTool::initcheck;
+    spec.environment = environment_without_caching();
     std::vector<Attempt> batch;
     do {
       batch.push_back(std::move(queue.front()));
       queue.pop_front();
     } while (!queue.empty() && can_join(queue.front(), tool));
-    return std::make_unique<SanitizerTask>(std::move(batch), std::move(spec), tool, pool.symbolizer(), unusable_[tool]);
+    return std::make_unique<SanitizerTask>(std::move(batch), std::move(spec), tool, pool.symbolizer(), unusable_[tool],
+                                           searches_ ? &kept_[&pool] : nullptr);
   }
+
+  void finish() override { kept_.clear(); }
 
   /// Where the sanitizer cannot vouch for a case, the weaker checks may still find a fault, but cannot give a pass.
   [[nodiscard]] std::optional<Attempt> follow_up(const Attempt& first, const Observation& seen,
@@ -121,6 +93,8 @@ class ComputeSanitizer final : public GuardBandDetector {
   }
 
   SanitizerTool tool_;
+  bool searches_;
+  std::map<const WorkerPool*, std::optional<SanitizedWorker>> kept_;  ///< one for each job
   std::map<SanitizerTool, std::string> unusable_;
 };
 
@@ -130,7 +104,7 @@ std::unique_ptr<Detector> make_guard_band_detector(const Settings& /*settings*/)
   return std::make_unique<GuardBandDetector>();
 }
 std::unique_ptr<Detector> make_compute_sanitizer(const Settings& settings) {
-  return std::make_unique<ComputeSanitizer>(settings.tool);
+  return std::make_unique<ComputeSanitizer>(settings);
 }
 
 }  // namespace memprobe

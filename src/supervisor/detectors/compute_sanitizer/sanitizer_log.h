@@ -3,8 +3,7 @@
 // Reads the text that compute-sanitizer writes, in the layouts of CUDA 11, 12 and 13.
 
 #include <cstdint>
-#include <map>
-#include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,13 +15,21 @@ namespace memprobe {
 
 struct SanitizerLog {
   std::vector<Finding> findings;  ///< one for each cause, however many threads met it
-  bool saw_proof = false;         ///< it reported the fault that memprobe planted, which is not among the findings
+  std::set<std::string> proofs;   ///< the kernels of memprobe whose planted fault it reported
+  std::int64_t reports = 0;       ///< of any kind
+  bool saw_assert = false;        ///< a device-side one, which is no finding
   bool has_summary = false;
-  bool never_attached = false;
+  bool left_out_reports = false;  ///< for passing its limit
+  bool refused_device = false;
   std::string unexplained;  ///< text that was not understood, or that says a launch went unchecked
 };
 
-/// `buffer_names` are by the address at which a device allocation starts.
-SanitizerLog parse_sanitizer_log(std::string_view text, const BlockNames& buffer_names);
+/// `buffer_names` are by the address at which a device allocation starts. When the text is only the rest of a log,
+/// `earlier_reports` came before it.
+SanitizerLog parse_sanitizer_log(std::string_view text, const BlockNames& buffer_names,
+                                 std::int64_t earlier_reports = 0);
+
+/// Where the first record that has these words ends. It is 0 until the tool has written all of one.
+std::size_t end_of_record_with(std::string_view text, std::string_view words);
 
 }  // namespace memprobe

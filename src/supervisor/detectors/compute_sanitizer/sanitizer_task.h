@@ -2,6 +2,8 @@
 
 #include <deque>
 
+#include "supervisor/detectors/compute_sanitizer/sanitized_worker.h"
+#include "supervisor/detectors/compute_sanitizer/sanitizer_log.h"
 #include "supervisor/process/task.h"
 
 namespace memprobe {
@@ -9,34 +11,39 @@ namespace memprobe {
 /// Runs attempts in a worker under compute-sanitizer. Its silence counts only when the same process then shows it a
 /// planted fault and it reports that, the worker says that it finished, and the log has its summary.
 ///
-/// Starting takes seconds, so the attempts share a process. If the log shows a fault, the task bisects the batch to
+/// Starting takes seconds, so the attempts share a process. If the log shows a fault, the task splits the batch to
 /// find the attempt that caused it.
+///
+/// A search has only one attempt at a time, and so keeps its worker from task to task. The tool writes in order, so
+/// the report of the planted fault then ends the attempt's part of the log, as a summary would.
 class SanitizerTask final : public Task {
  public:
-  /// `unusable` says why the tool cannot be used, once that is known. The task honours it, and sets it.
+  /// `unusable` says why the tool cannot be used, once that is known. The task honours it, and sets it. `kept` is the
+  /// place for a search's worker, or null.
   SanitizerTask(std::vector<Attempt> attempts, WorkerSpec spec, SanitizerTool tool, Symbolizer& symbolizer,
-                std::string& unusable);
+                std::string& unusable, std::optional<SanitizedWorker>* kept);
 
-  [[nodiscard]] Wakeup wakeup() const override { return worker_->wakeup(); }
+  [[nodiscard]] Wakeup wakeup() const override;
   std::optional<std::vector<Observation>> advance() override;
 
-  /// The file in the worker's tool folder that the tool must log to.
-  static constexpr const char* kLogName = "log";
-
  private:
-  enum class Stage { cases, proof, closing };
+  enum class Stage { starting, cases, proof, reading, closing };
   struct Batch {
     std::size_t begin = 0;
     std::size_t end = 0;
   };
 
-  /// Says whether the first batch is over.
+  /// These two say whether the first batch is over.
   bool advance_batch();
+  bool read_up_to_proof();
+  void start_batch();
   void start_next_attempt();
   void take(Observation seen);
-  void judge_log();
+  void close();
+  void judge_whole_log();
+  void judge(const SanitizerLog& log);
+  void split_batch(const SanitizerLog& log);
   void refuse_batch(const std::string& reason);
-  [[nodiscard]] std::string read_log() const;
 
   std::vector<Attempt> attempts_;
   WorkerSpec spec_;
@@ -46,10 +53,14 @@ class SanitizerTask final : public Task {
   std::vector<Observation> seen_;  ///< by attempt
   std::deque<Batch> batches_;      ///< those that are left; the first is under way
 
-  std::optional<WorkerHandle> worker_;
-  Stage stage_ = Stage::cases;
+  std::optional<SanitizedWorker> own_worker_;
+  std::optional<SanitizedWorker>& worker_;
+  bool keeps_worker_;
+  Stage stage_ = Stage::starting;
   std::size_t current_ = 0;
   bool all_went_well_ = true;
+  std::string proof_name_;
+  Clock::time_point reading_ends_;
 };
 
 }  // namespace memprobe

@@ -61,9 +61,18 @@ std::vector<ProcessMemory> MemoryLog::finish() {
 }
 
 void MemoryLog::conclude(pid_t pid, const Running& process) {
-  const MemoryHistory& history = process.history;
+  conclude_part(pid, process, false);
+  const auto used_gpu = [](const MemorySpan& span) {
+    return span.least_device_bytes + span.allocated_device_bytes != 0;
+  };
+  if (std::ranges::any_of(process.history.spans, used_gpu)) conclude_part(pid, process, true);
+}
+
+void MemoryLog::conclude_part(pid_t pid, const Running& process, bool on_gpu) {
+  const MemoryHistory history = process.history.part(on_gpu);
   ProcessMemory memory{pid, process.rank, history.spans.size() * history.span_progress,
                        trend_of(history, tolerance_bytes_)};
+  memory.on_gpu = on_gpu;
   const MemoryTrend& trend = memory.trend;
   for (const MemorySpan& span : history.spans)
     memory.curve.push_back({span.seconds - started_seconds_, span.least_live_bytes, span.resident_bytes});

@@ -31,6 +31,7 @@ class MemoryLog {
   };
 
   void conclude(pid_t pid, const Running& process);
+  void conclude_part(pid_t pid, const Running& process, bool on_gpu);
   std::vector<SiteShare> named(const SiteBytes& shares, const Running& process);
 
   std::int64_t tolerance_bytes_;

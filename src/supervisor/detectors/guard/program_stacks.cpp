@@ -10,11 +10,9 @@
 #include "supervisor/verdict/python_dump.h"
 
 namespace memprobe {
-namespace {
-
-constexpr std::size_t kMaxSourceBytes = std::size_t{16} << 20U;
 
 Stack with_source(Stack stack, const fs::path& folder) {
+  constexpr std::size_t kMaxSourceBytes = std::size_t{16} << 20U;
   const std::string own_folder = shared_path("python");
   std::erase_if(stack, [&](const Frame& frame) { return frame.file.starts_with(own_folder); });
   for (Frame& frame : stack) {
@@ -26,8 +24,6 @@ Stack with_source(Stack stack, const fs::path& folder) {
   }
   return stack;
 }
-
-}  // namespace
 
 void cut_at_interpreter(Stack& stack) {
   const auto below_top = std::find_if_not(stack.begin(), stack.end(), [&](const Frame& frame) {

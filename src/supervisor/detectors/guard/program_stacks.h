@@ -17,4 +17,7 @@ fs::path working_folder_of(pid_t pid);
 /// the user's lines, and none of memprobe's own frames.
 Stack python_stack_of(const std::string& dump, std::initializer_list<std::uint64_t> wanted, const fs::path& folder);
 
+/// Adds the text of the user's own lines, and leaves out memprobe's frames.
+Stack with_source(Stack stack, const fs::path& folder);
+
 }  // namespace memprobe

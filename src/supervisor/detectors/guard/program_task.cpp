@@ -1,19 +1,14 @@
 #include "supervisor/detectors/guard/program_task.h"
 
-#include <fcntl.h>
-#include <fmt/format.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
-#include <random>
 
-#include "common/base/errors.h"
 #include "supervisor/detectors/guard/fault_log.h"
 #include "supervisor/detectors/guard/memory_log.h"
 #include "supervisor/detectors/guard/program_listener.h"
-#include "supervisor/libtorch/torch_install.h"
+#include "supervisor/detectors/guard/shared_state.h"
 #include "supervisor/process/foreground.h"
 
 namespace memprobe {
@@ -27,78 +22,19 @@ constexpr double kHangAnswerSeconds = 10;
 constexpr double kLingerSeconds = 2;
 constexpr double kWatchedLingerSeconds = 10;
 
-template <std::size_t kBytes>
-void store_text(FixedText<kBytes>& text, const std::string& value) {
-  value.copy(text.data(), kBytes - 1);
-}
-
-/// The file that all processes of the program map, and the variables that lead them to it.
-class SharedState {
- public:
-  explicit SharedState(const ProgramOptions& options) : folder_(temporary_path() / "memprobe-run-") {
-    const UniqueFd file(open(path().c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-    if (!file || !write_all(file.get(), std::string(sizeof(ProgramState), 0)))
-      throw CannotCheck(with_errno("cannot write " + quote(path()), errno));
-    pages_ = Mapping(mmap(nullptr, sizeof(ProgramState), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0),
-                     sizeof(ProgramState));
-    if (pages_.bytes().empty()) throw CannotCheck(with_errno("cannot map " + quote(path()), errno));
-    state_ = new (pages_.bytes().data()) ProgramState{.options = options};
-    store_text(state_->socket_name, fmt::format("memprobe-run-{}-{:x}", getpid(), std::random_device()()));
-    store_text(state_->preload, preloadable(helper_path("libmemprobe-guard-run.so")));
-    store_text(state_->python_folder, shared_path("python"));
-    if (options.records) store_text(state_->record_file, record_path());
-  }
-
-  const ProgramState* operator->() const { return state_; }
-  [[nodiscard]] std::string record_path() const { return folder_.path() / "calls"; }
-
-  [[nodiscard]] std::map<std::string, std::string> environment() const {
-    const std::string users = environment_variable("LD_PRELOAD");
-    return {{kProgramVariable, path()}, {"LD_PRELOAD", state_->preload.data() + (users.empty() ? "" : ":" + users)}};
-  }
-
- private:
-  [[nodiscard]] std::string path() const { return folder_.path() / "state"; }
-
-  /// LD_PRELOAD has no way to quote a blank or a colon.
-  [[nodiscard]] std::string preloadable(const fs::path& library) const {
-    const auto is_plain = [](const fs::path& path) { return path.string().find_first_of(" :") == std::string::npos; };
-    std::error_code error;
-    if (!fs::exists(library, error)) throw CannotCheck(quote(library.string()) + " is missing; install memprobe again");
-    if (is_plain(library)) return library;
-    const fs::path link = folder_.path() / library.filename();
-    fs::create_symlink(library, link, error);
-    if (error || !is_plain(link))
-      throw CannotCheck(
-          "the paths of memprobe and of TMPDIR both have a blank or a colon in them, which LD_PRELOAD cannot hold");
-    return link;
-  }
-
-  TemporaryFolder folder_;
-  Mapping pages_;
-  ProgramState* state_ = nullptr;
-};
-
-std::string torch_version_of(const fs::path& libc10) {
-  std::error_code error;
-  const fs::path folder = fs::canonical(libc10.parent_path(), error);
-  try {
-    return error ? "" : find_torch_at(folder.parent_path()).version;
-  } catch (const CannotCheck&) {
-    return "";  // a program may carry its libraries in a layout of its own
-  }
-}
-
 class ProgramTask final : public Task {
  public:
   ProgramTask(const ProgramRequest& request, Symbolizer& symbolizer)
-      : state_(request.options),
+      : state_(request.options, "libmemprobe-guard-run.so"),
         faults_(symbolizer),
         memory_(request.tolerance_bytes, symbolizer),
         listener_(state_->socket_name.data(), [this](std::string_view message, pid_t pid) { take(message, pid); }) {
-    const Command command{.arguments = request.command,
-                          .environment = state_.environment(),
-                          .output_to_stderr = request.stdout_to_stderr};
+    const std::string users = environment_variable("LD_PRELOAD");
+    Command command{.arguments = request.command,
+                    .environment = {{kProgramVariable, state_.path()},
+                                    {"LD_PRELOAD", state_->preload.data() + (users.empty() ? "" : ":" + users)}},
+                    .output_to_stderr = request.stdout_to_stderr};
+    if (!request.visible_gpu.empty()) command.environment["CUDA_VISIBLE_DEVICES"] = request.visible_gpu;
     report_.pid = request.own_script ? script_.emplace(command).pid() : foreground_.emplace(command).pid();
     if (request.timeout_seconds) deadline_ = seconds_from_now(*request.timeout_seconds);
   }
@@ -179,20 +115,9 @@ class ProgramTask final : public Task {
     listener_.advance();
     report_.wait_status = wait_status;
     report_.memory = memory_.finish();
-    report_.unheard_processes = state_->unheard_processes;
     report_.signal_from_outside = foreground_ ? foreground_->signal_from_outside() : 0;
     report_.faults = faults_.faults();
-    report_.watched_processes = state_->watched_processes;
-    report_.unset_processes = state_->unset_processes;
-    report_.guarded_tensors = state_->guarded_tensors;
-    report_.guarded_blocks = state_->guarded_blocks;
-    report_.canary_only_tensors = state_->canary_only_tensors;
-    report_.canary_only_blocks = state_->canary_only_blocks;
-    report_.undelivered_faults = state_->undelivered_faults;
-    report_.lost_calls = state_->lost_calls;
-    report_.recording = read_file(state_.record_path()).value_or("");
-    report_.proof_failure = text_in(state_->proof_failure);
-    report_.torch_version = torch_version_of(text_in(state_->torch_library));
+    state_.add_to(report_);
     return {.process = {.output_tail = script_ ? script_->take_output() : ""}, .program = std::move(report_)};
   }
 

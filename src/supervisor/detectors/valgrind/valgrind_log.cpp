@@ -70,6 +70,12 @@ bool is_test_of_empty_optional(const pugi::xml_node& error) {
          !is_in_libtorch(origin.next_sibling("stack").child("frame"));
 }
 
+/// A request that glibc answers with a block, a null pointer or an error, such as `realloc(p, 0)`.
+bool is_odd_request(const pugi::xml_node& error) {
+  return matches_any("ReallocSizeZero InvalidSize InvalidAlignment InvalidSizeAndAlignment FishyValue",
+                     error.child_value("kind"));
+}
+
 std::optional<FaultRecord> fault_of(const pugi::xml_node& error) {
   const std::string_view kind = error.child_value("kind");
   const bool unaddressable =
@@ -81,6 +87,8 @@ std::optional<FaultRecord> fault_of(const pugi::xml_node& error) {
     record.access = Access::write;
   } else if (kind == "InvalidFree" || kind == "MismatchedFree") {
     record.kind = kind == "InvalidFree" ? FaultKind::invalid_free : FaultKind::mismatched_free;
+  } else if (kind.starts_with("MismatchedAllocateDeallocate")) {
+    record.kind = FaultKind::missized_free;
   } else if (kind.starts_with("Uninit") || kind == "SyscallParam") {
     return FaultRecord{.kind = FaultKind::unset_use, .stack = record.stack};
   } else if (kind == "Overlap") {
@@ -104,7 +112,7 @@ ValgrindLog parse_valgrind_log(std::string_view text) {
     pugi::xml_document document;
     const bool whole = document.load_buffer(piece.data(), piece.size(), pugi::parse_default, pugi::encoding_utf8);
     const pugi::xml_node error = document.child("error");
-    if (whole && is_test_of_empty_optional(error)) continue;
+    if (whole && (is_test_of_empty_optional(error) || is_odd_request(error))) continue;
     const auto fault = whole ? fault_of(error) : std::nullopt;
     if (!fault) {
       if (log.unexplained.empty())

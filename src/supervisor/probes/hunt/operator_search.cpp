@@ -23,6 +23,8 @@ constexpr double kShrinkingShares = 8;
 constexpr std::uint64_t kMaxSlowCases = 4;
 constexpr std::uint64_t kMaxErrors = 4;
 constexpr std::uint64_t kMaxRepeats = 24;
+/// A device-side assert costs a new process and a new context.
+constexpr std::uint64_t kMaxDeviceAsserts = 8;
 
 bool ran_out_of_time(const Result& result) {
   return !result.findings.empty() && result.findings[0].kind == FindingKind::hang;
@@ -67,6 +69,7 @@ class OperatorSearch final : public Search {
     if (result.status == Status::error) return take_error(result);
     if (result.status == Status::rejected) {
       ++rejected_;
+      device_asserts_ += result.device_assert ? 1 : 0;
       last_refusal_ = result.reason;
     } else if (result.status == Status::skip || (was_tight && ran_out_of_time(result))) {
       ++skipped_;
@@ -116,7 +119,9 @@ class OperatorSearch final : public Search {
   [[nodiscard]] bool may_go_on() const {
     if (gave_up_ || Clock::now() > budget_.end_of_hunt) return false;
     if (shots_.has_given_left()) return true;
-    if (cases_ >= budget_.cases || slow_cases_ >= kMaxSlowCases || repeats_ >= kMaxRepeats) return false;
+    if (cases_ >= budget_.cases || slow_cases_ >= kMaxSlowCases || repeats_ >= kMaxRepeats ||
+        device_asserts_ >= kMaxDeviceAsserts)
+      return false;
     if (shots_.has_base() || !found_.empty()) return !has_used(1);
     return !has_used(kGuessingShares) && (budget_.cases != UINT64_MAX || cases_ < kMaxGuesses);
   }
@@ -187,6 +192,9 @@ class OperatorSearch final : public Search {
     result.detectors = sample_.detectors;
     result.detector_summary = sample_.detector_summary;
     result.summary = fmt::format("{} of {} returned", passed_, counted(cases_, "case"));
+    if (device_asserts_ >= kMaxDeviceAsserts)
+      result.notes.push_back(
+          fmt::format("it was left after {} device-side asserts, as each ends a process", device_asserts_));
     for (auto& [cause, finding] : ignored_) result.expected_findings.push_back(std::move(finding));
     return result;
   }
@@ -208,6 +216,7 @@ class OperatorSearch final : public Search {
   std::string last_refusal_;
   Result sample_;  ///< what the passing cases say of LibTorch and the detectors
   std::uint64_t cases_ = 0, passed_ = 0, rejected_ = 0, skipped_ = 0, errors_ = 0, slow_cases_ = 0, repeats_ = 0;
+  std::uint64_t device_asserts_ = 0;
   std::uint64_t given_ = 0, equivalent_ = 0, backward_ = 0;  ///< of those that passed
 };
 

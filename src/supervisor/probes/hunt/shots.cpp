@@ -32,8 +32,9 @@ Shots::Shots(const Quarry& quarry, const Settings& settings)
     : quarry_(quarry),
       kept_(settings.keep),
       random_(seed_for(quarry, settings)),
-      guesser_(quarry.listed.schema, quarry.listed.backends, random_.bits()) {
-  if (quarry.functional) functional_guesser_.emplace(*quarry.functional, quarry.listed.backends, random_.bits());
+      guesser_(quarry.listed.schema, quarry.listed.backends, random_.bits(), settings.gpu.has_value()) {
+  if (quarry.functional)
+    functional_guesser_.emplace(*quarry.functional, quarry.listed.backends, random_.bits(), settings.gpu.has_value());
   for (const Program& program : quarry.given) {
     given_.push_back({program.calls, Purpose::given, InputClass::given});
     if (program.backward) given_.push_back({program.calls, Purpose::form, InputClass::given, true});

@@ -4,7 +4,6 @@
 #include <map>
 #include <tuple>
 
-#include "supervisor/probes/run/program_findings.h"
 #include "supervisor/verdict/cause.h"
 
 namespace memprobe {
@@ -25,6 +24,7 @@ bool is_onednn_frame(const Frame& frame) {
 
 Held held_by(const SiteShare& site) {
   if (site.kind == BlockKind::tensor) return Held::tensors;
+  if (site.kind == BlockKind::device_tensor) return Held::device_tensors;
   const Frame* frame = allocating_frame(site.stack);
   if (frame != nullptr && is_interpreter_frame(*frame)) return Held::python_objects;
   if (site.kind == BlockKind::mapping) return Held::mappings;
@@ -111,6 +111,7 @@ std::vector<Holder> holders_among(const std::vector<SiteShare>& sites) {
 std::string describe_holder(const Holder& holder) {
   switch (holder.held) {
     case Held::tensors: return "tensors";
+    case Held::device_tensors: return "tensors on the GPU";
     case Held::graph: return "an autograd graph";
     case Held::arrays: return "NumPy arrays";
     case Held::python_objects: return "Python objects";
@@ -132,6 +133,7 @@ std::string advice_for(const Holder& holder) {
     case Held::graph:
       return "a tensor that requires grad outlives its step, most likely the result of this line, and keeps that "
              "step's graph. Keep its .detach() or .item() instead";
+    case Held::device_tensors:
     case Held::tensors: return "something keeps a reference to each, such as a list, a dict or a view";
     case Held::python_objects: return "a list or dict may gain entries with each step";
     default: break;
@@ -143,6 +145,7 @@ std::string advice_for(const Holder& holder) {
 }
 
 std::string buffer_name(const Holder& holder) {
+  if (holder.held == Held::device_tensors) return "device-tensors";
   return holder.held == Held::tensors ? "tensor" : (holder.held == Held::arrays ? "ndarray" : "block");
 }
 

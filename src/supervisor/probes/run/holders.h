@@ -9,7 +9,7 @@
 
 namespace memprobe {
 
-enum class Held { blocks, tensors, graph, arrays, python_objects, mappings };
+enum class Held { blocks, tensors, device_tensors, graph, arrays, python_objects, mappings };
 
 struct Holder {
   Held held = Held::blocks;

@@ -9,7 +9,7 @@
 #include "common/base/numbers.h"
 #include "common/base/text.h"
 #include "supervisor/probes/run/holders.h"
-#include "supervisor/probes/run/program_findings.h"
+#include "supervisor/verdict/cause.h"
 
 namespace memprobe {
 namespace {
@@ -45,7 +45,7 @@ Finding finding_at(FindingKind kind, const Holder& holder, const ProcessMemory& 
 
 std::vector<Finding> leak_findings(const ProcessMemory& process, const Rise& rise) {
   std::vector<Holder> holders = holders_among(process.growing);
-  if (holders.empty()) holders.push_back({.share = 1});
+  if (holders.empty()) holders.push_back({.held = process.on_gpu ? Held::device_tensors : Held::blocks, .share = 1});
   std::vector<Finding> findings;
   for (const Holder& holder : holders) {
     Finding& finding = findings.emplace_back(finding_at(FindingKind::leak, holder, process));
@@ -89,8 +89,9 @@ void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes
   const MemoryTrend& trend = process.trend;
   const std::string whose = process.rank.empty() ? "" : "in rank " + process.rank + ", ";
   if (trend.live && trend.live->bytes <= tolerance_bytes) {
-    add_once(notes, fmt::format("{}live memory grew steadily by {}, within the --tolerance of {}{}", whose,
-                                describe_rise(*trend.live), describe_size(static_cast<std::uint64_t>(tolerance_bytes)),
+    add_once(notes, fmt::format("{}{} memory grew steadily by {}, within the --tolerance of {}{}", whose,
+                                process.on_gpu ? "GPU" : "live", describe_rise(*trend.live),
+                                describe_size(static_cast<std::uint64_t>(tolerance_bytes)),
                                 name_holders(holders_among(process.growing))));
   }
   if (!process.cached.empty()) {
@@ -108,12 +109,14 @@ void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes
 
 void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64_t tolerance_bytes, Result& result) {
   if (processes.empty()) return;
-  result.curve = processes[0].curve;
+  const auto on_host = std::ranges::find(processes, false, &ProcessMemory::on_gpu);
+  if (on_host != processes.end()) result.curve = on_host->curve;
   if (!processes[0].trend.long_enough) return;
   std::vector<Finding> findings;
   Rise fastest;
   std::int64_t cached_bytes = 0;
   std::int64_t resident_bytes = 0;
+  std::optional<std::int64_t> device_bytes;
   std::size_t noted = 0;
   for (const ProcessMemory& process : processes) {
     const MemoryTrend& trend = process.trend;
@@ -126,6 +129,7 @@ void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64
         add_unless_known(std::move(finding), earlier, findings);
     }
     if (trend.live && trend.live->bytes > fastest.bytes) fastest = *trend.live;
+    if (process.on_gpu) device_bytes = std::max(device_bytes.value_or(0), trend.live.value_or(Rise{}).bytes);
     cached_bytes = std::max(cached_bytes, total_of(trend.cached));
     resident_bytes = std::max(resident_bytes, process.curve.back().resident_bytes - process.curve[0].resident_bytes);
     const std::size_t notes_before = result.notes.size();
@@ -137,6 +141,7 @@ void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64
                          {"leaked_bytes_per_second", std::llround(rate_of(fastest))},
                          {"cached_bytes", cached_bytes},
                          {"rss_growth_bytes", resident_bytes}});
+  if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
   result.summary = fastest.bytes == 0 ? "no steady growth" : "growth within the tolerance";
 }
 

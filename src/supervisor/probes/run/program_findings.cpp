@@ -55,11 +55,6 @@ void fold_into(Finding& first, const Finding& repeat) {
 
 }  // namespace
 
-std::string users_line(const Stack& python_stack) {
-  const auto own = std::find_if(python_stack.begin(), python_stack.end(), is_users_python_frame);
-  return own == python_stack.end() ? "" : fmt::format("{}:{}", own->file, own->line);
-}
-
 std::vector<Finding> program_findings(const std::vector<ProgramFault>& faults) {
   std::vector<Finding> findings;
   std::map<std::string, std::size_t> position_of;

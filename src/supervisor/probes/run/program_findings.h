@@ -9,7 +9,4 @@ namespace memprobe {
 /// One finding for each cause, in the order in which they first showed. Faults that are not the program's are left out.
 std::vector<Finding> program_findings(const std::vector<ProgramFault>& faults);
 
-/// "train.py:41", for the innermost of the user's own frames; empty when there is none.
-std::string users_line(const Stack& python_stack);
-
 }  // namespace memprobe

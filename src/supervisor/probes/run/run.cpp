@@ -24,6 +24,23 @@ Words without_folders(Words command) {
   return command;
 }
 
+/// The entry of CUDA_VISIBLE_DEVICES that leaves a program only this one of the GPUs that it sees now.
+std::string visible_name(int gpu) {
+  const Words visible = split(environment_variable("CUDA_VISIBLE_DEVICES"), ',');
+  const auto position = static_cast<std::size_t>(gpu);
+  return position < visible.size() && !visible[position].empty() ? visible[position] : std::to_string(gpu);
+}
+
+void refuse_beside_device(const RunOptions& options, const Settings& settings) {
+  if (!options.guard_option.empty())
+    throw UsageError(
+        options.guard_option + " is for host memory, which --device cuda does not watch; make two runs" +
+        (options.guard.unset ? ". On a GPU, --sanitizer compute-sanitizer:initcheck finds unset memory" : ""));
+  if (settings.records) throw UsageError("--record needs no --device: it writes down the calls on every device");
+  if (options.guard.leaks && settings.sanitizer != Sanitizer::automatic)
+    throw UsageError("--leaks runs the program on its own allocator, so it cannot go with --sanitizer; make two runs");
+}
+
 }  // namespace
 
 Subcommand run_command(RunOptions& options) {
@@ -42,6 +59,7 @@ Subcommand run_command(RunOptions& options) {
           "-- COMMAND... is any command whose processes load PyTorch. The text report goes to stderr. In --output, "
           "{host} and {rank} are filled in.\n\n"
           "Examples:\n  memprobe run -- python train.py\n  memprobe run --leaks --timeout 600 -- python train.py\n  "
+          "memprobe run --device cuda -- python train.py\n  "
           "memprobe run --format junit --output memory.xml -- pytest "
           "tests/",
       .options = {{"--guard", "WHAT",
@@ -78,6 +96,9 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   guard.seed = settings.seed;
   guard.records = settings.records;
   if (guard.records && guard.leaks) throw UsageError("--leaks would count what --record keeps; make two runs");
+  guard.on_gpu = settings.gpu.has_value();
+  guard.tool = settings.tool;
+  if (guard.on_gpu) refuse_beside_device(options, settings);
   const std::string scope = scope_names().at(static_cast<std::size_t>(guard.scope));
   const std::string side = side_names().at(static_cast<std::size_t>(guard.side));
   CaseLabel label{.title = shell_command(options.command),
@@ -90,6 +111,8 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   if (guard.unset) label.words.emplace_back("--unset");
   ProgramRequest request{options.command, guard, settings.timeout_seconds, settings.data_on_stdout};
   request.tolerance_bytes = options.tolerance_bytes.value_or(request.tolerance_bytes);
+  if (settings.gpu && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
+  if (guard.under_sanitizer()) label.params = {{"command", options.command}, {"tool", name_of(guard.tool)}};
   if (guard.leaks) {
     label.name = "leaks," + label.name;
     label.words = {"--leaks"};

@@ -4,9 +4,11 @@
 #include <algorithm>
 #include <csignal>
 
+#include "common/base/names.h"
 #include "supervisor/probes/run/memory_findings.h"
 #include "supervisor/probes/run/program_findings.h"
 #include "supervisor/probes/run/run.h"
+#include "supervisor/verdict/cause.h"
 #include "supervisor/verdict/diagnose.h"
 
 namespace memprobe {
@@ -38,6 +40,11 @@ void add_program_ending(const ProgramRequest& asked, const ProgramReport& seen, 
   if (!explained && seen.watched_processes != 0 && std::count(crashes.begin(), crashes.end(), fatal_signal(seen)) != 0)
     findings.push_back(
         {.kind = FindingKind::crash, .message = "the program " + describe_wait_status(seen.wait_status)});
+}
+
+std::string why_no_device_tensor(const ProgramReport& seen) {
+  return seen.device_allocations == 0 ? "the program used none"
+                                      : "the program did not use PyTorch's caching allocator, which does the counting";
 }
 
 std::optional<Trouble> placement_trap(const ProgramReport& seen) {
@@ -72,8 +79,24 @@ std::optional<Trouble> interruption(const ProgramReport& seen) {
   return std::nullopt;
 }
 
+std::optional<Trouble> obstacle_under_sanitizer(const ProgramReport& seen) {
+  if (auto interrupted = interruption(seen)) return interrupted;
+  if (!seen.proof_failure.empty())
+    return Trouble{Obstacle::detector_failed, "compute-sanitizer cannot vouch for the program: " + seen.proof_failure};
+  if (seen.cached_device_tensors != 0)
+    return Trouble{Obstacle::detector_failed,
+                   fmt::format("the program turned PyTorch's caching on again, so {} shared larger blocks, where an "
+                               "overrun goes unseen; let it leave {} alone",
+                               counted(seen.cached_device_tensors, "tensor"), kNoCachingVariable)};
+  if (seen.watched_processes != 0) return std::nullopt;
+  return Trouble{Obstacle::not_watched,
+                 fmt::format("nothing was watched: the program {}, and none of its processes took memory on a GPU",
+                             describe_wait_status(seen.wait_status))};
+}
+
 /// Why the lack of a finding is no pass.
 std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const ProgramReport& seen) {
+  if (asked.options.under_sanitizer()) return obstacle_under_sanitizer(seen);
   if (auto trap = placement_trap(seen)) return trap;
   if (!seen.proof_failure.empty())
     return Trouble{Obstacle::detector_failed, std::string(asked.options.leaks ? "counting" : "the guard heap") +
@@ -105,6 +128,8 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
     return Trouble{Obstacle::detector_failed,
                    "--record works through Python's torch package, which no process of the program imported, so no "
                    "plan was written"};
+  if (asked.options.on_gpu && seen.cached_device_tensors == 0 && !failed_by_itself(seen))
+    return Trouble{Obstacle::not_watched, "no tensor on a GPU was counted: " + why_no_device_tensor(seen)};
   return asked.options.leaks && !failed_by_itself(seen) ? obstacle_in_memory(seen.memory) : std::nullopt;
 }
 
@@ -118,12 +143,30 @@ void describe_guard(const ProgramOptions& options, const ProgramReport& seen, Re
   result.metrics.update({{"guarded_tensors", seen.guarded_tensors},
                          {"guarded_blocks", seen.guarded_tensors + seen.guarded_blocks},
                          {"canary_only_blocks", seen.canary_only_tensors + seen.canary_only_blocks}});
+  if (seen.device_allocations + seen.cached_device_tensors != 0)
+    result.notes.emplace_back("the program used a GPU, and device memory was not checked; --device cuda does that");
+}
+
+void describe_sanitizer(const ProgramOptions& options, const ProgramReport& seen, Result& result) {
+  result.detectors = {"compute-sanitizer:" + name_of(options.tool), "process-watch"};
+  result.detector_summary =
+      fmt::format("compute-sanitizer {} in {}, {} on GPUs", name_of(options.tool),
+                  counted(seen.watched_processes, "process", "processes"), counted(seen.device_allocations, "block"));
+  result.metrics.update({{"guarded_tensors", 0}, {"device_allocations", seen.device_allocations}});
+  if (seen.running_processes != 0)
+    result.notes.push_back(counted(seen.running_processes, "process", "processes") +
+                           " outlived the command and had to be ended, as compute-sanitizer waits for all");
 }
 
 void describe_counting(const ProgramReport& seen, Result& result) {
   result.detectors = {"live-bytes", "resident-bytes", "process-watch"};
   result.detector_summary = counted(seen.watched_processes, "process", "processes") + " counted";
   result.metrics["guarded_tensors"] = 0;
+  if (seen.cached_device_tensors != 0) {
+    result.detectors.emplace_back("device-allocator");
+  } else if (seen.device_allocations != 0) {
+    result.notes.push_back("device memory was not counted: " + why_no_device_tensor(seen));
+  }
   if (seen.timed_out)
     result.notes.emplace_back("--timeout ended the program, so this covers what it had run until then");
 }
@@ -152,9 +195,13 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   result.recording = seen.recording;
   result.metrics = {{"exit_code", fatal_signal(seen) != 0 ? 128 + fatal_signal(seen) : WEXITSTATUS(seen.wait_status)},
                     {"processes", seen.watched_processes}};
-  asked.options.leaks ? describe_counting(seen, result) : describe_guard(asked.options, seen, result);
+  if (asked.options.under_sanitizer()) {
+    describe_sanitizer(asked.options, seen, result);
+  } else {
+    asked.options.leaks ? describe_counting(seen, result) : describe_guard(asked.options, seen, result);
+    add_program_notes(seen, result.notes);
+  }
   if (asked.own_script) result.detector_summary.clear();
-  add_program_notes(seen, result.notes);
   result.findings = program_findings(seen.faults);
   add_program_ending(asked, seen, result.findings);
   add_memory_findings(seen.memory, asked.tolerance_bytes, result);
@@ -162,17 +209,24 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   if (const auto obstacle = obstacle_in_program(asked, seen)) {
     result.obstacle = obstacle->obstacle;
     result.reason = obstacle->reason + describe_last_output(observation.process.output_tail);
-    if (!result.findings.empty() && obstacle->obstacle != Obstacle::not_watched)
-      result.notes.push_back(obstacle->reason);
+    const bool found_some = !result.findings.empty() || !observation.detector.device_findings.empty();
+    if (found_some && obstacle->obstacle != Obstacle::not_watched) result.notes.push_back(obstacle->reason);
   } else if (failed_by_itself(seen)) {
     result.status = Status::rejected;
     result.reason =
         fmt::format("the program {}, and no memory fault explains that{}", describe_wait_status(seen.wait_status),
                     describe_last_output(observation.process.output_tail));
-    if (asked.options.side != Side::start && !asked.options.leaks)
+    if (asked.options.under_sanitizer()) {
+      result.reason += observation.detector.saw_device_assert
+                           ? ". A device-side assert failed, as one does for a bad index"
+                           : ". If it works without memprobe, it may need PyTorch's caching, as CUDA graphs do";
+    } else if (asked.options.side != Side::start && !asked.options.leaks) {
       result.reason += ". If it works without memprobe, it may check that tensors are aligned: try --side start";
+    }
   } else {
     result.status = Status::pass;
+    if (observation.detector.saw_device_assert)
+      result.notes.emplace_back("a device-side assert failed, and the program went on");
   }
 }
 

@@ -87,7 +87,7 @@ std::vector<Planted> planted_faults(const Catalog& catalog, const Settings& sett
   if (settings.gpu) {
     return {{"topk-surplus-blocks", out_of_bounds_read, kernel("surplus_blocks", SanitizerTool::memcheck)},
             {"write-past-end", out_of_bounds_write, kernel("write_past_end", SanitizerTool::memcheck)},
-            {"trap", device_error, kernel("trap", SanitizerTool::memcheck)},
+            {"trap", device_error, kernel("trap_on_entry", SanitizerTool::memcheck)},
             {"read-unset", uninitialized, kernel("read_unset", SanitizerTool::initcheck)},
             {"missing-barrier", race, kernel("missing_barrier", SanitizerTool::racecheck)},
             written_input,

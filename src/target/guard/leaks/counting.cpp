@@ -88,16 +88,30 @@ void drop_sample(const void* block) {
   --filter_cell(block);
 }
 
-void take_sample(const void* block, std::uint64_t bytes, bool tensor) {
+void take_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
   const Setting keep_errno(errno, errno);
   const Setting busy(in_allocator, true);
-  const Sample sample{current_holder(tensor ? BlockKind::tensor : BlockKind::block), static_cast<std::int64_t>(bytes)};
+  const Sample sample{current_holder(kind), static_cast<std::int64_t>(bytes)};
   const Lock lock(history_mutex());
   drop_sample(block);  // if its free went unseen
   if (!samples.insert(address_of(block), sample)) return;
   change_held_bytes(sample.holder, sample.bytes);
   ++filter_cell(block);
   sample_bytes = kSampleBytes << (samples.size() / kSamplesPerHalving);
+}
+
+/// Counts an allocation as progress, and gives it stacks with a chance that grows with its size.
+void maybe_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
+  if (in_allocator || !count_progress(kind != BlockKind::block)) return;
+  const std::uint64_t one_in = sample_bytes.load(std::memory_order_relaxed);
+  if (random_below(one_in) < bytes) take_sample(block, std::max<std::uint64_t>(bytes, one_in), kind);
+}
+
+void forget_if_sampled(const void* block) {
+  if (in_allocator || filter_cell(block).load(std::memory_order_relaxed) == 0) return;
+  const Setting busy(in_allocator, true);
+  const Lock lock(history_mutex());
+  drop_sample(block);
 }
 
 std::optional<BlockKind> kind_of_sample(const void* block) {
@@ -124,18 +138,19 @@ void count_allocated(void* block) {
   if (block == nullptr) return;
   const std::size_t bytes = platform_usable_size(block);
   change_live_bytes(static_cast<std::int64_t>(bytes));
-  if (proving && !in_allocator) return take_sample(block, bytes, tensor);
-  if (in_allocator || !count_progress(tensor)) return;
-  const std::uint64_t one_in = sample_bytes.load(std::memory_order_relaxed);
-  if (random_below(one_in) < bytes) take_sample(block, std::max<std::uint64_t>(bytes, one_in), tensor);
+  const BlockKind kind = tensor ? BlockKind::tensor : BlockKind::block;
+  proving && !in_allocator ? take_sample(block, bytes, kind) : maybe_sample(block, bytes, kind);
 }
 
 void count_freed(void* block) {
   change_live_bytes(-static_cast<std::int64_t>(platform_usable_size(block)));
-  if (in_allocator || filter_cell(block).load(std::memory_order_relaxed) == 0) return;
-  const Setting busy(in_allocator, true);
-  const Lock lock(history_mutex());
-  drop_sample(block);
+  forget_if_sampled(block);
+}
+
+void count_device_tensor(const void* block, std::int64_t bytes) {
+  change_device_bytes(bytes);
+  bytes < 0 ? forget_if_sampled(block)
+            : maybe_sample(block, static_cast<std::uint64_t>(bytes), BlockKind::device_tensor);
 }
 
 const char* prove_counting(const BlockSource& source, BlockKind kind) {

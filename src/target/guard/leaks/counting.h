@@ -15,6 +15,9 @@ inline constinit thread_local bool making_tensor = false;
 void count_allocated(void* block);
 void count_freed(void* block);
 
+/// A negative size is that of a block which was freed.
+void count_device_tensor(const void* block, std::int64_t bytes);
+
 /// Counts an allocation as progress, and says whether it may be given a site.
 bool count_progress(bool tensor);
 /// The site of that allocation, or null.

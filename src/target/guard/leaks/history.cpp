@@ -20,7 +20,7 @@ namespace {
 constexpr std::uint64_t kTicksPerSpan = 8;
 constexpr std::size_t kMaxHolders = 65'536;
 constexpr std::size_t kMaxCompilerHolders = 2048;
-constexpr std::size_t kBlockKinds = 3;
+constexpr std::size_t kBlockKinds = 4;
 constexpr RawStack kNoStack{};
 
 struct Clock {
@@ -36,12 +36,15 @@ pthread_mutex_t history_lock = PTHREAD_MUTEX_INITIALIZER;
 constinit std::atomic<std::int64_t> live_bytes = 0;
 constinit std::atomic<std::int64_t> least_live_bytes = 0;
 constinit std::atomic<std::int64_t> most_live_bytes = 0;
+constinit std::atomic<std::int64_t> device_bytes = 0;
+constinit std::atomic<std::int64_t> least_device_bytes = 0;
 constinit std::atomic<std::uint64_t> span_progress = kFirstSpanProgress;
 constinit std::atomic<std::uint64_t> libraries_loaded = 0;
 constinit std::atomic<std::size_t> compiler_holders = 0;
 
 constinit Clock history_clock{};
 constinit std::int64_t allocated_bytes = 0;
+constinit std::int64_t allocated_device_bytes = 0;
 constinit std::uint64_t libraries_told = 0;
 constinit AddressTable<std::uint64_t> work_first_seen;
 constinit AddressTable<Holder*> holders_by_hash;
@@ -88,7 +91,9 @@ MemorySpan span_so_far() {
           .most_live_bytes = most_live_bytes,
           .resident_bytes = own_resident_bytes(),
           .allocated_bytes = allocated_bytes,
-          .work_since = history_clock.work_since_sum / static_cast<double>(history_clock.ticks)};
+          .work_since = history_clock.work_since_sum / static_cast<double>(history_clock.ticks),
+          .least_device_bytes = least_device_bytes,
+          .allocated_device_bytes = allocated_device_bytes};
 }
 
 bool has_changed(const Holder& holder) { return holder.least_bytes != holder.sent_bytes; }
@@ -123,11 +128,16 @@ bool send_span() {
   return true;
 }
 
+void restart_extremes() {
+  least_live_bytes = most_live_bytes = live_bytes.load();
+  least_device_bytes = device_bytes.load();
+}
+
 void begin_span() {
   history_clock.ticks = 0;
   history_clock.work_since_sum = 0;
-  allocated_bytes = 0;
-  least_live_bytes = most_live_bytes = live_bytes.load();
+  allocated_bytes = allocated_device_bytes = 0;
+  restart_extremes();
   for (Holder& holder : holders()) {
     holder.described = holder.described || has_changed(holder);
     holder.sent_bytes = std::exchange(holder.least_bytes, holder.bytes);
@@ -142,6 +152,10 @@ void change_live_bytes(std::int64_t bytes) {
   const std::int64_t now = live_bytes.fetch_add(bytes, kRelaxed) + bytes;
   if (now < least_live_bytes.load(kRelaxed)) least_live_bytes.store(now, kRelaxed);
   if (now > most_live_bytes.load(kRelaxed)) most_live_bytes.store(now, kRelaxed);
+}
+
+void change_device_bytes(std::int64_t bytes) {
+  if (const std::int64_t now = device_bytes += bytes; now < least_device_bytes) least_device_bytes = now;
 }
 
 Holder* find_holder(BlockKind kind, bool compiling) {
@@ -162,7 +176,8 @@ pthread_mutex_t& history_mutex() { return history_lock; }
 
 void change_held_bytes(Holder* holder, std::int64_t bytes) {
   if (holder == nullptr) return;
-  allocated_bytes += std::max<std::int64_t>(bytes, 0);
+  (holder->kind == BlockKind::device_tensor ? allocated_device_bytes : allocated_bytes) +=
+      std::max<std::int64_t>(bytes, 0);
   holder->bytes += bytes;
   holder->least_bytes = std::min(holder->least_bytes, holder->bytes);
 }
@@ -171,7 +186,7 @@ std::uint64_t progress_per_tick() { return span_progress.load(std::memory_order_
 
 void add_progress(std::uint64_t work) {
   Clock& clock = history_clock;
-  if (clock.progress == 0) least_live_bytes = most_live_bytes = live_bytes.load();
+  if (clock.progress == 0) restart_extremes();
   const std::uint64_t* first_seen = work_first_seen.find(work | 1U);
   clock.work_since_sum += static_cast<double>(first_seen != nullptr ? *first_seen : clock.progress);
   if (first_seen == nullptr) work_first_seen.insert(work | 1U, clock.progress);

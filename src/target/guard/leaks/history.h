@@ -21,8 +21,9 @@ struct Holder {
   std::int64_t sent_bytes;
 };
 
-/// Needs no lock.
+/// These two need no lock.
 void change_live_bytes(std::int64_t bytes);
+void change_device_bytes(std::int64_t bytes);
 
 /// Finds the site of the call that this thread is making. It takes the lock itself. Calls that there is no room for
 /// share one without stacks, and a compiler gets little room, so that enough is left for the program's own work.

@@ -37,7 +37,10 @@ int with_our_variables(char* const* environment, Start start) {
     }
   }
   if (!has_state) *end++ = state_entry.data();
-  const char* ours = std::string_view(others).starts_with(program->preload.data()) ? "" : program->preload.data();
+  // compute-sanitizer puts its own library first, and the one that goes with it serves no malloc.
+  const char* found = std::strstr(others, program->preload.data());
+  const bool is_there = found == others || (found != nullptr && program->options.under_sanitizer());
+  const char* ours = is_there ? "" : program->preload.data();
   const std::size_t size = kPreloadPrefix.size() + std::strlen(ours) + std::strlen(others) + 2;
   *end = static_cast<char*>(alloca(size));
   std::snprintf(*end, size, "%s%s%s%s", kPreloadPrefix.data(), ours, *ours != 0 && *others != 0 ? ":" : "", others);

@@ -1,13 +1,9 @@
 #include "target/guard/program/start.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 
 #include "target/guard/leaks/history.h"
 #include "target/guard/program/blocks.h"
@@ -19,20 +15,10 @@
 #include "target/guard/program/sites.h"
 #include "target/guard/program/tensors.h"
 #include "target/guard/program/threads.h"
+#include "target/guard/state_file.h"
 
 namespace memprobe::guard {
 namespace {
-
-ProgramState* map_state() {
-  const char* path = std::getenv(kProgramVariable);
-  const int file = path != nullptr ? open(path, O_RDWR | O_CLOEXEC) : -1;
-  if (file < 0) return nullptr;
-  struct stat status {};
-  const bool fits = fstat(file, &status) == 0 && status.st_size == sizeof(ProgramState);
-  void* pages = fits ? mmap(nullptr, sizeof(ProgramState), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0) : MAP_FAILED;
-  close(file);
-  return pages == MAP_FAILED ? nullptr : static_cast<ProgramState*>(pages);
-}
 
 /// A child must not inherit a lock that another thread holds.
 std::array<pthread_mutex_t*, 4> locks() {

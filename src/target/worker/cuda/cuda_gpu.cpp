@@ -1,16 +1,16 @@
-// The only code that calls the CUDA driver. It is loaded at run time, so one build serves machines with and without
-// one.
+// The CUDA driver is loaded at run time, so one build serves machines with and without one.
 
 #include <cuda.h>
 #include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <array>
+#include <map>
 
 #include "common/base/errors.h"
 #include "common/base/files.h"
-#include "common/base/names.h"
-#include "proof_kernels.h"
+#include "common/base/text.h"
+#include "target/kernels/launch.h"
 #include "target/worker/cuda/gpu.h"
 
 // Calls a function by the name and type that cuda.h gives it, which for many is a macro for a versioned one.
@@ -169,21 +169,16 @@ class CudaGpu final : public Gpu {
     return static_cast<std::int64_t>(total - free);
   }
 
-  void run_proof_kernel(SanitizerTool tool) override {
-    CUmodule module = nullptr;
-    CUfunction kernel = nullptr;
-    CUdeviceptr block = 0;
-    MEMPROBE_CU(cuModuleLoadData, &module, kProofKernels).check();
-    MEMPROBE_CU(cuModuleGetFunction, &kernel, module, (kProofKernelPrefix + name_of(tool)).c_str()).check();
-    MEMPROBE_CU(cuMemAlloc, &block, std::size_t{256}).check();
-    std::array<void*, 1> parameters{&block};
-    // The launch and the wait are expected to fail once the sanitizer has seen the fault. Its log tells.
-    MEMPROBE_CU(cuLaunchKernel, kernel, 1U, 1U, 1U, 64U, 1U, 1U, 0U, nullptr, parameters.data(), nullptr);
-    synchronize();
+  void run_proof_kernel(const ProofRequest& request) override {
+    void*& kernel = proof_kernels_[{request.tool, request.serial}];
+    int error = kernel == nullptr ? kernels::load_proof(request.tool, request.serial, kernel) : 0;
+    if (error == 0) error = kernels::run_proof(kernel);
+    Outcome{static_cast<CUresult>(error), "the kernel that proves it"}.check();
   }
 
  private:
   int index_;
+  std::map<std::pair<SanitizerTool, std::uint64_t>, void*> proof_kernels_;
 };
 
 }  // namespace

@@ -45,7 +45,7 @@ class Gpu {
   virtual std::int64_t used_bytes() = 0;
 
   /// Runs a kernel with a fault of the kind that the tool looks for. The context may not survive it.
-  virtual void run_proof_kernel(SanitizerTool tool) = 0;
+  virtual void run_proof_kernel(const ProofRequest& request) = 0;
 };
 
 /// Both load libcuda.so.1 on first use. They throw a CannotCheck that tells a missing driver, a stub and a missing

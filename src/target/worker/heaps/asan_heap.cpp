@@ -143,6 +143,8 @@ void on_asan_report(const char* text) {
     record.kind = FaultKind::invalid_free;
   } else if (what == "alloc-dealloc-mismatch") {
     record.kind = FaultKind::mismatched_free;
+  } else if (what == "new-delete-type-mismatch") {
+    record.kind = FaultKind::missized_free;
   } else if (what.ends_with("-param-overlap")) {
     record.kind = FaultKind::overlap;
   } else {

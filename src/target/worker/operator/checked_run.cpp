@@ -265,7 +265,9 @@ class CheckedRun {
       Value list{.kind = Value::Kind::list};
       for (const Piece& piece : execution.output(i)) {
         if (!piece.opaque && is_known(piece.view.dtype))
-          list.items.push_back(tensor_value({piece.view.dtype, piece.view.sizes}));
+          list.items.push_back(tensor_value({.dtype = piece.view.dtype,
+                                             .shape = piece.view.sizes,
+                                             .on_cpu = context_.gpu != nullptr && !piece.on_gpu}));
       }
       const bool is_list = schema.returns[i].type.ends_with("[]");
       evidence_.returned.push_back(is_list ? list : (list.items.size() == 1 ? list.items[0] : Value()));
@@ -276,7 +278,8 @@ class CheckedRun {
     for (const Piece& piece : pieces) {
       const std::uint64_t serial =
           context_.heap.api != nullptr ? context_.heap.api->serial_of(piece.storage) : piece.gpu_address;
-      if (serial != 0) context_.send(NamedBlock{serial, piece.name, role, piece.element_bytes, chain_step_});
+      if (serial != 0)
+        context_.send(NamedBlock{serial, piece.name, role, piece.element_bytes, chain_step_, piece.storage_bytes});
     }
   }
 

@@ -27,6 +27,11 @@ struct Numbers {
   std::vector<double> values;
 };
 
+/// Nothing more can be run on the GPU.
+struct BrokenDevice {
+  std::string error;
+};
+
 using Answer = std::variant<std::vector<Numbers>, Thrown>;
 
 Numbers numbers_of(const Piece& piece) {
@@ -63,13 +68,17 @@ bool is_gradient_of_overlap(const Piece& piece, const Program& program) {
 Answer run_for_values(const Context& context, const OperatorRequest& request, const Program& program,
                       std::uint64_t nudge) {
   Execution execution(context, program, program.seed, nudge);
+  const auto unless_broken = [&](std::optional<Thrown> thrown) {
+    if (const auto& error = execution.device_error()) throw BrokenDevice{*error};
+    return thrown;
+  };
   for (std::size_t step = 0; step < program.calls.size(); ++step) {
     execution.prepare();
-    if (auto thrown = execution.invoke(); thrown || execution.device_error()) return thrown.value_or(Thrown{});
+    if (auto thrown = unless_broken(execution.invoke())) return *thrown;
   }
   std::vector<Piece> pieces = execution.results(request.may_be_unset);
   if (program.backward) {
-    if (auto thrown = execution.backward(); thrown || execution.device_error()) return thrown.value_or(Thrown{});
+    if (auto thrown = unless_broken(execution.backward())) return *thrown;
     for (Piece& piece : execution.gradients()) {
       if (!is_gradient_of_overlap(piece, program)) pieces.push_back(std::move(piece));
     }
@@ -187,9 +196,7 @@ class Comparison {
   std::vector<Answer> nudged_;
 };
 
-}  // namespace
-
-void compare_with_plain(const Context& context, const OperatorRequest& request, OperatorEvidence& evidence) {
+void compare_answers(const Context& context, const OperatorRequest& request, OperatorEvidence& evidence) {
   Answer plain = answer_of(context, request, *request.plain);
   const Answer given = std::holds_alternative<Thrown>(plain) ? plain : answer_of(context, request, request.program);
   if (const auto* thrown = std::get_if<Thrown>(&given)) {
@@ -197,6 +204,16 @@ void compare_with_plain(const Context& context, const OperatorRequest& request, 
     return;
   }
   Comparison(context, request, std::get<0>(std::move(plain))).judge(std::get<0>(given), evidence);
+}
+
+}  // namespace
+
+void compare_with_plain(const Context& context, const OperatorRequest& request, OperatorEvidence& evidence) {
+  try {
+    compare_answers(context, request, evidence);
+  } catch (const BrokenDevice& broken) {
+    evidence.device_error = "in the runs that compare it with the plain call: " + broken.error;
+  }
 }
 
 }  // namespace memprobe

@@ -101,7 +101,8 @@ std::optional<Thrown> Execution::watched(Handle& into, Work work) {
   call_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
   if (auto* thrown = std::get_if<Thrown>(&outcome)) {
     if (context_.gpu != nullptr && is_device_error(*thrown))
-      device_error_ = thrown->message.substr(0, thrown->message.find('\n'));
+      device_error_ =
+          thrown->message.substr(0, thrown->message.find('\n')) + (device_error_ ? "; " + *device_error_ : "");
     return std::move(*thrown);
   }
   into = std::move(std::get<Handle>(outcome));
@@ -121,9 +122,8 @@ Handle Execution::make_output_gradients() const {
   std::vector<Handle> made;
   for (const Piece& output : outputs) {
     const std::string name = outputs.size() == 1 ? "grad_output" : "grad_output" + output.name;
-    made.push_back(
-        make_tensor({.dtype = output.view.dtype, .shape = output.view.sizes, .on_cpu = output.gpu_address == 0},
-                    seed_at(seed_at(seed_, program_.calls.size()), made.size()), name, true));
+    made.push_back(make_tensor({.dtype = output.view.dtype, .shape = output.view.sizes, .on_cpu = !output.on_gpu},
+                               seed_at(seed_at(seed_, program_.calls.size()), made.size()), name, true));
   }
   return torch_.list_of(raw_values(made));
 }

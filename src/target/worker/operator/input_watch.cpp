@@ -64,6 +64,8 @@ InputWatch::InputWatch(const Context& context, const Call& call, const std::vect
   }
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (!call.schema.arguments[i].type.starts_with("Tensor")) continue;
+    // Only the inputs that memprobe filled, and that the operator cannot resize, are sure to be written all over.
+    if (context.copies_are_watched && (call.schema.arguments[i].written || holds_a_reference(call.values[i]))) continue;
     for (Piece& piece : read(arguments[i], i)) {
       Watched& watched = watched_[i].emplace_back(Watched{piece});
       watched.form.copy.reset();
@@ -74,7 +76,7 @@ InputWatch::InputWatch(const Context& context, const Call& call, const std::vect
 }
 
 std::vector<Piece> InputWatch::read(const Handle& value, std::size_t argument) const {
-  return fetched(context_, context_.torch->pieces(value, call_.schema.arguments[argument].name));
+  return fetched(context_, context_.torch->pieces(value, call_.schema.arguments[argument].name), Written::storage);
 }
 
 /// An earlier step's output was allocated by LibTorch, without bands.

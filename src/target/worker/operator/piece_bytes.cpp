@@ -60,15 +60,27 @@ bool all_bytes_are(std::string_view bytes, unsigned char value) {
   return bytes.find_first_not_of(static_cast<char>(value)) == std::string_view::npos;
 }
 
+void copy_elements(const Context& context, const Piece& piece, std::span<std::byte> to) {
+  constexpr std::uint64_t kCopiesPerHeartbeat = 1024;
+  std::uint64_t copies = 0;
+  for_each_stretch(piece, [&](std::int64_t offset, std::size_t size) {
+    const auto at = static_cast<std::size_t>(piece.view.data - piece.storage + offset);
+    if (at + size <= to.size()) context.gpu->copy_to_host(to.subspan(at, size), piece.gpu_address + at);
+    if (++copies % kCopiesPerHeartbeat == 0) context.send(Heartbeat{});
+  });
+}
+
 }  // namespace
 
-std::vector<Piece> fetched(const Context& context, std::vector<Piece> pieces) {
+std::vector<Piece> fetched(const Context& context, std::vector<Piece> pieces, Written written) {
   for (Piece& piece : pieces) {
     if (piece.gpu_address == 0) continue;
     piece.opaque = context.gpu == nullptr;  // an operator on the CPU moved it there
     if (piece.opaque) continue;
     piece.copy = std::make_shared<std::vector<std::byte>>(piece.storage_bytes);
-    context.gpu->copy_to_host(*piece.copy, piece.gpu_address);
+    context.copies_are_watched&& written == Written::elements
+        ? copy_elements(context, piece, *piece.copy)
+        : context.gpu->copy_to_host(*piece.copy, piece.gpu_address);
     piece.view.data = piece.copy->data() + (piece.view.data - piece.storage);
     piece.storage = piece.copy->data();
   }

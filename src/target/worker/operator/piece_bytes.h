@@ -11,8 +11,11 @@
 
 namespace memprobe {
 
+/// What is known to have been written: an operator may leave the rest of its output's storage unset.
+enum class Written { elements, storage };
+
 /// The pieces, with those on the GPU copied to the host so that their bytes can be read.
-std::vector<Piece> fetched(const Context& context, std::vector<Piece> pieces);
+std::vector<Piece> fetched(const Context& context, std::vector<Piece> pieces, Written written = Written::elements);
 
 /// What guard bands hold. It is NaN in every float type, so that a kernel which reads it gives a wrong result.
 inline constexpr std::byte kBandFill{0xff};
