@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import BINARY, BUILD, ROOT
+from support import BINARY, BUILD, ROOT, from_environment
 
 DESCRIBE_TORCH = """
 import json, os, sysconfig, torch
@@ -31,12 +31,6 @@ def pytest_collection_modifyitems(config, items):
         names = {line for line in lines if line.startswith("test_")}
         config.hook.pytest_deselected(items=[item for item in items if item.originalname in names])
         items[:] = [item for item in items if item.originalname not in names]
-
-
-def from_environment(name, what):
-    if not os.environ.get(name):
-        pytest.skip(f"needs {what} in {name}; scripts/test sets it")
-    return os.environ[name]
 
 
 @pytest.fixture(scope="session")

@@ -10,12 +10,19 @@ import time
 from pathlib import Path
 
 import jsonschema
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("MEMPROBE_BINARY", ROOT / "build/bin/memprobe"))
 BUILD = BINARY.parents[1]
 VALIDATOR = jsonschema.Draft202012Validator(json.loads((ROOT / "docs/report.schema.json").read_text()))
 EXIT_CODES = {"pass": 0, "fail": 1, "error": 3}
+
+
+def from_environment(name, what):
+    if not os.environ.get(name):
+        pytest.skip(f"needs {what} in {name}; scripts/test sets it")
+    return os.environ[name]
 
 
 def words_of(line, more):

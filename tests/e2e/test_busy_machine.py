@@ -105,6 +105,18 @@ def test_a_sweep_that_runs_out_of_descriptors_skips_nothing(descriptors):
     assert parsed["status"] == "error" or parsed["counts"]["pass"] == 40
 
 
+def health_check(folder, memprobe, env):
+    scripts = {
+        "scontrol": f'echo "$@" >{folder}/drained',
+        "logger": f'echo "$@" >{folder}/logged',
+        "memprobe": memprobe,
+    }
+    for name, script in scripts.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    return run("", binary=ROOT / "deploy/slurm/health-check", env={**env, "PATH": f"{folder}:{os.environ['PATH']}"})
+
+
 @pytest.mark.parametrize(
     ("line", "env", "drained"),
     [
@@ -115,10 +127,29 @@ def test_a_sweep_that_runs_out_of_descriptors_skips_nothing(descriptors):
     ],
 )
 def test_the_health_check_drains_a_faulty_node_and_not_a_busy_one(tmp_path, line, env, drained):
-    preload = BUILD / "tests/libfew_threads.so"
-    scripts = {"scontrol": f'echo "$@" >{tmp_path}/drained', "memprobe": f"LD_PRELOAD={preload} exec {BINARY} {line}"}
-    for name, script in scripts.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / name).chmod(0o755)
-    run("", binary=ROOT / "deploy/slurm/health-check", env={**env, "PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    health_check(tmp_path, f"LD_PRELOAD={BUILD}/tests/libfew_threads.so exec {BINARY} {line}", env)
     assert (tmp_path / "drained").exists() == drained
+
+
+def test_the_health_check_drains_a_node_whose_driver_hangs_before_slurm_ends_it(tmp_path):
+    env = {"LD_LIBRARY_PATH": str(BUILD / "tests/driver"), "DRIVER_DOUBLE": "hangs", "MEMPROBE_SECONDS": "1"}
+    if not (BUILD / "tests/driver/libcuda.so.1").exists():
+        pytest.skip("the driver double needs cuda.h")
+    health_check(tmp_path, f'exec {BINARY} "$@" --only align', env)
+    assert "no answer in 1 s" in (tmp_path / "drained").read_text()
+
+
+def test_the_health_check_drains_no_node_for_compiling(tmp_path):
+    finished = health_check(
+        tmp_path, "echo memprobe: building the adapter >&2; exec sleep 600", {"MEMPROBE_SECONDS": "1"}
+    )
+    assert ("memprobe prepare" in finished.stderr, (tmp_path / "drained").exists()) == (True, False)
+
+
+@pytest.mark.parametrize("options", ["", "--require torch"])
+def test_the_health_check_notices_that_it_sees_no_torch(tmp_path, bare_node, options):
+    variables = " ".join(f"{name}={value}" for name, value in bare_node["env"].items())
+    finished = health_check(tmp_path, f'{variables} exec {bare_node["binary"]} "$@"', {"MEMPROBE_OPTIONS": options})
+    assert (tmp_path / "drained").exists() == bool(options)
+    assert options or "no PyTorch was found" in (tmp_path / "logged").read_text()
+    assert finished.returncode == bool(options)

@@ -4,8 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import from_environment
-from support import BUILD, ROOT, again, outcome, outcomes, report, result, usage_error
+from support import BUILD, ROOT, again, from_environment, outcome, outcomes, report, result, usage_error
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,7 @@ import resource
 from pathlib import Path
 
 import pytest
-from conftest import from_environment
-from support import BUILD, ROOT, outcome, report, result
+from support import BUILD, ROOT, from_environment, outcome, report, result
 
 
 def memlock(limit):

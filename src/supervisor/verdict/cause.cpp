@@ -43,7 +43,7 @@ bool is_dispatcher_frame(const Frame& frame) {
 
 bool is_library_frame(const Frame& frame) {
   return starts_with_any(frame.module, {"libc.so", "libc-", "libm.so", "libstdc++", "libgcc_s", "libgomp", "libomp",
-                                        "libiomp", "ld-linux", "libc10.so", "libcuda"}) ||
+                                        "libiomp", "ld-linux", "libc10.so", "libc10_cuda.so", "libcuda"}) ||
          starts_with_any(frame.function, {"std::", "__gnu_cxx::", "c10::", "at::detail::empty_", "at::native::empty",
                                           "at::empty", "at::Tensor::", "at::TensorBase::", "at::vec::"}) ||
          frame.file.find("/include/c++/") != std::string::npos;

@@ -8,14 +8,15 @@
 namespace memprobe {
 namespace {
 
-/// Whether a string in the library starts with the name and a bracket, as a schema does.
-bool has_schema(std::string_view library, const std::string& name) {
+/// Whether a string in the library starts with the name and a bracket, as a schema does. The linker may have `merged`
+/// it into the end of a longer one.
+bool has_schema(std::string_view library, const std::string& name, bool merged) {
   const std::string wanted = name + "(";
   for (std::size_t from = 1; from < library.size();) {
     const auto* found =
         static_cast<const char*>(memmem(&library[from], library.size() - from, wanted.data(), wanted.size()));
     if (found == nullptr) return false;
-    if (found[-1] == 0 || found[-1] == ':') return true;
+    if (merged || found[-1] == 0 || found[-1] == ':') return true;
     from = static_cast<std::size_t>(found - library.data()) + 1;
   }
   return false;
@@ -25,10 +26,13 @@ bool has_schema(std::string_view library, const std::string& name) {
 std::string with_overload(const std::string& name, const std::string& torch_cpu) {
   try {
     const Mapping library = map_file(torch_cpu);
-    for (auto at = name.find('_', 1); at != std::string::npos; at = name.find('_', at + 1)) {
-      std::string dotted = name;
-      dotted[at] = '.';
-      if (has_schema(library.text(), dotted)) return dotted;
+    for (const bool merged : {false, true}) {
+      for (auto at = name.find('_', 1); at != std::string::npos; at = name.find('_', at + 1)) {
+        std::string dotted = name;
+        dotted[at] = '.';
+        if (has_schema(library.text(), dotted, merged)) return dotted;
+      }
+      if (name.find('_', 1) == std::string::npos || has_schema(library.text(), name, merged)) break;
     }
   } catch (const CannotCheck&) {
     return name;

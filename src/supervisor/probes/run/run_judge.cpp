@@ -164,6 +164,7 @@ void describe_counting(const ProgramReport& seen, Result& result) {
   result.metrics["guarded_tensors"] = 0;
   if (seen.cached_device_tensors != 0) {
     result.detectors.emplace_back("device-allocator");
+    result.detector_summary += ", with tensors on GPUs";
   } else if (seen.device_allocations != 0) {
     result.notes.push_back("device memory was not counted: " + why_no_device_tensor(seen));
   }

@@ -37,7 +37,10 @@ template <typename... Arguments>
 int allocate_on_device(const char* name, const void* caller, Arguments... arguments) {
   constexpr int kNoDevice = 100;
   const auto allocate = reinterpret_cast<int (*)(Arguments...)>(runtime_function(name, caller));
-  const int error = allocate == nullptr ? kNoDevice : allocate(arguments...);
+  const int error = [&] {
+    const Setting busy(in_allocator, true);  // what the driver takes for itself is not the program's
+    return allocate == nullptr ? kNoDevice : allocate(arguments...);
+  }();
   if (error != 0 || program == nullptr) return error;
   ++program->device_allocations;
   on_device_allocation(caller);

@@ -19,6 +19,8 @@ constexpr std::size_t kSamplesPerHalving = 16'384;
 constexpr std::uint64_t kLongestPause = 1024;
 /// Within one long call from Python, such as TorchScript's first, only the native stack tells whether work repeats.
 constexpr std::uint64_t kTicksOfLongCall = 4;
+/// PyTorch allocates as it frees a tensor on a GPU. That is no progress, or the freeing at a run's end would be work.
+constexpr unsigned kAllocationsPerDeviceFree = 8;
 constexpr unsigned kSampleFilterBits = 18;
 
 struct Sample {
@@ -30,6 +32,7 @@ struct ThreadProgress {
   std::uint64_t random;
   std::int64_t until_tick;
   std::uint64_t pause;
+  unsigned uncounted;  ///< of the next allocations
   Activity activity;
   std::uint64_t python_work;    ///< at the last tick
   std::uint64_t ticks_in_call;  ///< since that changed
@@ -125,6 +128,11 @@ std::optional<BlockKind> kind_of_sample(const void* block) {
 bool count_progress(bool tensor) {
   if (!history_began.load(std::memory_order_relaxed)) return false;
   ThreadProgress& own = own_progress;
+  own.uncounted = tensor ? 0 : own.uncounted;
+  if (own.uncounted != 0) {
+    --own.uncounted;
+    return own.activity != Activity::once;
+  }
   if (tensor && own.pause != 0) own.until_tick = 0;  // the work may have begun
   own.until_tick -= tensor && own.pause == 0 ? std::int64_t{kProgressPerTensor} : 1;
   if (own.until_tick <= 0) tick();
@@ -149,8 +157,9 @@ void count_freed(void* block) {
 
 void count_device_tensor(const void* block, std::int64_t bytes) {
   change_device_bytes(bytes);
-  bytes < 0 ? forget_if_sampled(block)
-            : maybe_sample(block, static_cast<std::uint64_t>(bytes), BlockKind::device_tensor);
+  if (bytes >= 0) return maybe_sample(block, static_cast<std::uint64_t>(bytes), BlockKind::device_tensor);
+  own_progress.uncounted = kAllocationsPerDeviceFree;
+  forget_if_sampled(block);
 }
 
 const char* prove_counting(const BlockSource& source, BlockKind kind) {

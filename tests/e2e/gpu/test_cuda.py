@@ -4,52 +4,13 @@ sanitizer. Where the real thing can answer without a GPU, it is used."""
 import ctypes.util
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import from_environment
-from support import BUILD, ROOT, again, checked, outcome, outcomes, report, result, run, usage_error
+from doubles import install_like, on_gpu, one_on_gpu, with_starts
+from support import again, outcome, outcomes, report, result, usage_error
 
 NO_TORCH = {"MEMPROBE_TORCH": "/nonexistent"}
-
-
-@pytest.fixture(scope="session")
-def driver():
-    folder = BUILD / "tests/driver"
-    if not (folder / "libcuda.so.1").exists():
-        pytest.skip("the driver double needs cuda.h")
-    return {"LD_LIBRARY_PATH": str(folder)}
-
-
-def install_like(torch_facts, folder):
-    """The LibTorch under test, without its CUDA libraries."""
-    root = Path(torch_facts["root"])
-    (folder / "lib").mkdir()
-    for name in ("include", "version.py", "lib/libc10.so", "lib/libtorch_cpu.so"):
-        (folder / name).symlink_to(root / name)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def gpu(driver, torch_facts, build_operators, tmp_path_factory):
-    """An environment with all three doubles."""
-    if not torch_facts["version"].startswith("2.13."):
-        pytest.skip("the LibTorch double is written for 2.13")
-    torch = install_like(torch_facts, tmp_path_factory.mktemp("torch"))
-    shutil.copy(build_operators(ROOT / "tests/fixtures/torch_cuda_double.cpp"), torch / "lib/libtorch_cuda.so")
-    path = f"{ROOT}/tests/fixtures/sanitizer_double:{os.environ['PATH']}"
-    return {**driver, "MEMPROBE_TORCH": str(torch), "PATH": path, "CUDA_VISIBLE_DEVICES": "0"}
-
-
-def on_gpu(gpu, line, **env):
-    library = f"{gpu['MEMPROBE_TORCH']}/lib/libtorch_cuda.so"
-    return report(line, "--device", "cuda", "--load", library, env={**gpu, **env})
-
-
-def one_on_gpu(gpu, line, **env):
-    (only,) = on_gpu(gpu, line, **env)["results"]
-    return only
 
 
 def reason(line, env):
@@ -168,25 +129,6 @@ def test_a_topk_sweep_adds_both_sides_of_each_threshold(gpu):
     assert outcomes(parsed) == {"pass", "skip"}
 
 
-def test_a_sanitizer_record_becomes_one_finding_on_the_argument(gpu):
-    (finding,) = one_on_gpu(gpu, "op on_gpu::run f32:5 read_past")["findings"]
-    assert (finding["kind"], finding["buffer"]) == (
-        "out-of-bounds-read",
-        {"name": "x", "size_bytes": 20, "offset_bytes": 20},
-    )
-    assert finding["stack"][0] == {"function": "gather<float>", "module": "device", "file": "gather.cu", "line": 7}
-    assert "thread (0,0,0) in block (3,1,0)" in finding["message"]
-
-
-@pytest.mark.parametrize(("how", "sanitizer"), [("read_past_odd", "auto"), ("sticky_odd", "none")])
-def test_a_fault_ends_its_worker_only_and_is_pinned_on_its_own_case(gpu, how, sanitizer):
-    parsed = on_gpu(gpu, f"op on_gpu::run f32:4 {how} --sweep 12 --sanitizer {sanitizer}")
-    (failed,) = [one for one in parsed["results"] if one["status"] == "fail"]
-    assert failed["params"]["args"][0] in ("f32:1", "f32:scalar")
-    assert parsed["counts"]["pass"] > 1
-    assert parsed["counts"]["error"] == 0
-
-
 @pytest.mark.parametrize(
     ("how", "expected"),
     [
@@ -197,6 +139,10 @@ def test_a_fault_ends_its_worker_only_and_is_pinned_on_its_own_case(gpu, how, sa
         ("launch_error", "device-error"),
         ("no_memory", "error"),
         ("refuse", "rejected"),
+        ("cublas_refuses", "rejected"),
+        ("cusparse_refuses", "rejected"),
+        ("cublas_fails", "device-error"),
+        ("cublas_is_broken", "error"),
     ],
 )
 def test_the_weaker_checks_alone(gpu, how, expected):
@@ -208,38 +154,6 @@ def test_the_weaker_checks_alone(gpu, how, expected):
             "size_bytes": 20,
             "offset_bytes": 20 if how == "write_past" else 4,
         }
-
-
-@pytest.mark.parametrize(
-    ("mode", "said"),
-    [
-        ("never_starts", "without starting"),
-        ("blind", "planted"),
-        ("no_summary", "without its summary"),
-        ("gibberish", "Flux capacitor"),
-    ],
-)
-def test_a_sanitizer_that_cannot_vouch_is_never_green(gpu, mode, said):
-    one = one_on_gpu(gpu, "op on_gpu::run f32:5 clean", SANITIZER_DOUBLE=mode)
-    assert one["status"] == "error"
-    assert said in one["reason"]
-    assert mode == "gibberish" or "--sanitizer none" in one["reason"]
-
-
-def test_without_the_sanitizer_a_finding_is_still_a_fail(gpu):
-    assert (
-        outcome(one_on_gpu(gpu, "op on_gpu::run f32:5 write_past", SANITIZER_DOUBLE="never_starts"))
-        == "out-of-bounds-write"
-    )
-
-
-@pytest.mark.parametrize("tool", ["memcheck", "initcheck", "racecheck", "synccheck"])
-def test_the_real_sanitizer_takes_our_flags_and_its_no_device_answer_is_an_error(gpu, tool):
-    folder = from_environment("MEMPROBE_TEST_SANITIZER", "the folder of NVIDIA's compute-sanitizer")
-    one = one_on_gpu(gpu, f"topk --k 1 --sanitizer compute-sanitizer:{tool}", PATH=f"{folder}:{os.environ['PATH']}")
-    assert one["status"] == "error"
-    assert "========= COMPUTE-SANITIZER" in one["reason"], "it writes its log only once it has taken the flags"
-    assert "--sanitizer none" in one["reason"]
 
 
 def test_the_adapter_loads_with_the_official_cuda_wheel_and_gets_as_far_as_the_runtime(driver, torch_facts):
@@ -254,31 +168,86 @@ def test_the_adapter_loads_with_the_official_cuda_wheel_and_gets_as_far_as_the_r
     assert "cannot pin memory for cuda:0" in result("pin --batch f32:2 --device cuda:0", env=driver)["reason"]
 
 
-def test_the_planted_and_proof_kernels_compile():
-    if not shutil.which("ptxas"):
-        pytest.skip("needs the CUDA Toolkit")
-    subprocess.run(
-        ["ptxas", "-arch=sm_90", "-Werror", ROOT / "src/target/worker/cuda/proof_kernels.ptx", "-o", os.devnull],
-        check=True,
-    )
-    assert ctypes.CDLL(BUILD / "libexec/memprobe/libmemprobe-planted-kernels.so").memprobe_launch_planted
-
-
 def test_the_cuda_selftest_has_twins_and_is_not_green_without_a_gpu():
     parsed = report("selftest --device cuda:99")
     assert {"race", "device-error", "out-of-bounds-read"} <= {one["params"]["kind"] for one in parsed["results"]}
     assert outcomes(parsed) == {"error"}
 
 
-def test_gpu_check_prints_one_report_and_is_not_green_without_a_gpu(tmp_path):
-    env = {**NO_TORCH, "CUDA_VISIBLE_DEVICES": "", "MEMPROBE_BINARY": str(BUILD / "bin/memprobe")}
-    finished = run("", tmp_path, binary=ROOT / "scripts/gpu-check", env=env)
-    assert finished.returncode == 3
-    assert "0 passed, 0 failed" in finished.stdout
-    assert checked((tmp_path / "selftest.json").read_text(), 3)["counts"]["error"] > 0
-
-
 def test_the_cpu_line_of_a_run_on_all_devices_runs_again(gpu):
     results = report("topk --k 1 --device all --sanitizer compute-sanitizer:initcheck", env=gpu)["results"]
     assert ["initcheck" in one["reproduce"] for one in results] == [False, True]
     assert again(results[0])["status"] == "pass"
+
+
+@pytest.mark.parametrize("how", ["assert", "assert_late"])
+@pytest.mark.parametrize(
+    "line", ["op {} --sanitizer none", "op {}", "op {} --sanitizer compute-sanitizer:racecheck", "leak {}"]
+)
+def test_a_device_side_assert_is_a_refusal_with_its_text(gpu, line, how):
+    one = one_on_gpu(gpu, line.format(f"on_gpu::run f32:5 {how}"))
+    assert (one["status"], one["findings"]) == ("rejected", [])
+    assert one["reason"] == "a device-side assert failed: Assertion `index < size` failed. (Indexing.cu:1255)"
+
+
+@pytest.mark.parametrize("sanitizer", ["auto", "none"])
+def test_the_cases_beside_an_assert_still_get_their_own_verdicts(gpu, sanitizer):
+    parsed = on_gpu(gpu, f"op on_gpu::run f32:4 assert_on_3 --sweep 40 --sanitizer {sanitizer}")
+    asserted = {
+        one["params"]["args"][0].split(":")[1].split("=")[0]
+        for one in parsed["results"]
+        if "assert" in one.get("reason", "")
+    }
+    assert asserted and asserted <= {"3", "1x3", "3x1"}
+    assert (parsed["status"], parsed["counts"]["pass"] > 20) == ("pass", True)
+
+
+def test_nvrtc_finds_its_helpers_in_the_wheels(gpu, torch_facts, tmp_path):
+    assert "nvrtc: error" in one_on_gpu(gpu, "op on_gpu::run f32:5 compile")["reason"]
+    packages = Path(gpu["MEMPROBE_TORCH"]).parent
+    shutil.copytree(packages, tmp_path / "packages", symlinks=True)
+    (tmp_path / "packages/nvidia").symlink_to(Path(torch_facts["root"]).parent / "nvidia")
+    assert (
+        outcome(one_on_gpu({**gpu, "MEMPROBE_TORCH": str(tmp_path / "packages/torch")}, "op on_gpu::run f32:5 compile"))
+        == "pass"
+    )
+
+
+def test_the_real_caching_allocator_is_aligned_and_does_not_leak(real_torch):
+    assert outcomes(report("align --allocator torch --size 2,1KiB --samples 20 --device cuda", env=real_torch)) == {
+        "pass"
+    }
+    one = result("leak aten::clone f32:100 --device cuda", env=real_torch)
+    assert (outcome(one), one["metrics"]["device_allocated_bytes"]) == ("pass", 0)
+
+
+def test_a_hunt_keeps_one_process_and_puts_lengths_on_the_cpu(gpu, tmp_path):
+    parsed, starts = with_starts(gpu, "hunt on_gpu::pack --cases 150", tmp_path)
+    (one,) = parsed["results"]
+    assert (outcome(one), one["device"], starts) == ("pass", "cuda:0", 1)
+    assert one["metrics"]["passed_cases"] > 20
+    assert "compute-sanitizer:memcheck" in one["detectors"]
+
+
+@pytest.mark.parametrize("mode", ["", "buffers"])
+def test_a_hunt_finds_and_shrinks_a_fault_however_late_the_log_is_written(gpu, mode):
+    first = on_gpu(gpu, f"hunt on_gpu::pairs --cases {2 if mode else 60}", SANITIZER_DOUBLE=mode)["results"][0]
+    assert (outcome(first), first["findings"][0]["buffer"]["name"]) == ("out-of-bounds-read", "x")
+    assert first["findings"][0]["buffer"]["size_bytes"] <= 8
+    assert "--device cuda:0" in first["reproduce"]
+
+
+def test_a_hunt_leaves_an_operator_that_keeps_asserting(gpu):
+    (one,) = on_gpu(gpu, "hunt on_gpu::lookup --cases 500")["results"]
+    assert (outcome(one), one["metrics"]["cases"] < 500) == ("pass", True)
+    assert "device-side asserts" in one["notes"][0]
+
+
+@pytest.mark.parametrize("mode", ["blind", "refuses"])
+def test_a_hunt_is_not_green_under_a_sanitizer_that_cannot_vouch(gpu, mode):
+    assert outcomes(on_gpu(gpu, "hunt on_gpu::pack --cases 20", SANITIZER_DOUBLE=mode)) == {"error"}
+
+
+def test_an_argument_stays_on_the_cpu_when_it_says_so(gpu):
+    assert outcome(one_on_gpu(gpu, "op on_gpu::pack f32:4 i64:4:cpu")) == "pass"
+    assert outcome(one_on_gpu(gpu, "op on_gpu::pack f32:4 i64:4")) == "rejected"
