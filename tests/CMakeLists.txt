@@ -52,7 +52,9 @@ target_compile_definitions(other_torch PRIVATE FOR_ANOTHER_TORCH)
 if(MEMPROBE_CUDA_INCLUDE)
   add_library(driver_double SHARED fixtures/driver_double.cpp fixtures/gpu_model.cpp fixtures/ptx_machine.cpp)
   target_include_directories(driver_double SYSTEM PRIVATE ${MEMPROBE_CUDA_INCLUDE})
-  target_link_options(driver_double PRIVATE ${MEMPROBE_PRIVATE_RUNTIME})
+  file(CONFIGURE OUTPUT driver_symbols CONTENT "{ global: cu*; double_*; local: *; };")
+  target_link_options(driver_double PRIVATE ${MEMPROBE_PRIVATE_RUNTIME}
+    LINKER:--version-script,${CMAKE_CURRENT_BINARY_DIR}/driver_symbols)
   set_target_properties(driver_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY driver UNITY_BUILD OFF)
 endif()
 # It is written for the whole set of headers of CUDA 13.

@@ -68,6 +68,7 @@ struct ProgramState {
   Count unheard_processes = 0;      ///< those that could not send their last span of `--leaks`
   Count device_allocations = 0;     ///< from the CUDA runtime
   Count cached_device_tensors = 0;  ///< from PyTorch's caching allocator
+  Count device_asserts = 0;         ///< calls of the CUDA runtime that ended with a failed one
   Count failed_proofs = 0;
   FixedText<256> proof_failure{};                    ///< the first
   FixedText<4096> torch_library{};                   ///< the path of the first watched process's libc10.so

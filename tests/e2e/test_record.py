@@ -57,6 +57,13 @@ def test_the_plan_has_each_distinct_call_with_its_layout_and_indices(recorded, h
     assert "calls of mine::same were not recorded: it is written in Python" in one["notes"]
 
 
+def test_an_operator_that_takes_a_path_is_not_recorded(python, hunted, tmp_path):
+    script = f"import torch; torch.ops.load_library('{hunted[1]}'); torch.ops.unreachable.decode(torch.ones(2), 'a')"
+    one = result("run --record", tmp_path / "plan", "--", python, "-c", script)
+    assert "op unreachable::" not in (tmp_path / "plan").read_text()
+    assert any("unreachable::decode" in note and "files" in note for note in one["notes"])
+
+
 def test_check_and_hunt_run_the_plan_from_any_folder(recorded):
     one, plan = recorded
     parsed = report("check", plan, cwd="/")

@@ -38,11 +38,12 @@ std::optional<std::string> device_assert_in(const Observation& seen) {
 }
 
 std::optional<Trouble> obstacle_in_device_message(const std::string& message) {
-  if (says_any(message, {"no kernel image", "_STATUS_ARCH_MISMATCH", "architecture mismatch when"}))
+  if (says_any(message,
+               {"no kernel image", "kernel image is invalid", "_STATUS_ARCH_MISMATCH", "architecture mismatch when"}))
     return Trouble{Obstacle::failed, "this LibTorch or library was not built for the GPU: " + message};
   if (says_any(message, {"unsupported toolchain", "UNSUPPORTED_PTX_VERSION", "driver version is insufficient"}))
     return Trouble{Obstacle::failed, "this LibTorch or library needs a newer driver: " + message};
-  if (says_any(message, {"nvrtc: error", "_STATUS_NOT_INITIALIZED", "initialization error when"}))
+  if (says_any(message, {"nvrtc: error", "Error in dlopen", "_STATUS_NOT_INITIALIZED", "initialization error when"}))
     return Trouble{Obstacle::failed, "one of NVIDIA's libraries does not work here: " + abbreviate(message, 600)};
   if (says_any(message, {"_STATUS_ALLOC_FAILED"}))
     return Trouble{Obstacle::over_budget, "the GPU ran out of memory: " + message};

@@ -107,6 +107,9 @@ class Recorder:
             namespace = schema.name.partition("::")[0]
             name = ".".join(filter(None, (schema.name, schema.overload_name)))
             self.native[operator] = namespace != "profiler" and is_native(name)
+            strings = [one.name for one in schema.arguments if "str" in str(one.type)]
+            if strings:
+                self.write(operator=name, strings=strings)
             if namespace not in ("aten", "prim", "profiler") and not self.native[operator]:
                 self.leave_out(operator, "it is written in Python")
             elif self.native[operator] and name not in self.torch_operators:

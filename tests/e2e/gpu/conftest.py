@@ -27,7 +27,7 @@ def gpu(driver, torch_facts, build_operators, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def real_torch(driver, torch_facts):
-    """An environment in which the official CUDA wheel runs, with its own allocators and with kernels that do nothing."""
+    """An environment in which the official CUDA wheel runs, with its own allocators and kernels that do nothing."""
     runtime = BUILD / "tests/libruntime_double.so"
     if "+cu13" not in torch_facts["version"] or not runtime.exists():
         pytest.skip("needs a CUDA 13 wheel of torch, and that toolkit")

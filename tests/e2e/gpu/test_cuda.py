@@ -213,6 +213,11 @@ def test_nvrtc_finds_its_helpers_in_the_wheels(gpu, torch_facts, tmp_path):
     )
 
 
+def test_the_real_nvrtc_compiles_a_kernel_which_only_the_double_cannot_load(real_torch):
+    said = reason("op aten::exp2 f32:100 --device cuda", {**real_torch, "USE_PYTORCH_KERNEL_CACHE": "0"})
+    assert said.endswith("CUDA driver error: device kernel image is invalid")
+
+
 def test_the_real_caching_allocator_is_aligned_and_does_not_leak(real_torch):
     assert outcomes(report("align --allocator torch --size 2,1KiB --samples 20 --device cuda", env=real_torch)) == {
         "pass"
@@ -224,7 +229,8 @@ def test_the_real_caching_allocator_is_aligned_and_does_not_leak(real_torch):
 def test_a_hunt_keeps_one_process_and_puts_lengths_on_the_cpu(gpu, tmp_path):
     parsed, starts = with_starts(gpu, "hunt on_gpu::pack --cases 150", tmp_path)
     (one,) = parsed["results"]
-    assert (outcome(one), one["device"], starts) == ("pass", "cuda:0", 1)
+    assert (outcome(one), one["device"]) == ("pass", "cuda:0")
+    assert starts <= 1 + one["metrics"]["skipped_cases"] < 10, "only a case that cannot be made ends the process"
     assert one["metrics"]["passed_cases"] > 20
     assert "compute-sanitizer:memcheck" in one["detectors"]
 

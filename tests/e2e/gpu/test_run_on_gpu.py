@@ -72,8 +72,9 @@ def test_no_pass_without_proof(play, scene, mode, said):
     assert (one["status"], said in one["reason"]) == ("error", True), one["reason"]
 
 
-def test_a_program_that_fails_an_assert_is_rejected(play):
-    one = play("bad_index")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_a_program_that_fails_an_assert_is_rejected(play, tool):
+    one = play("bad_index", f"--device cuda --sanitizer compute-sanitizer:{tool}")
     assert (outcome(one), "device-side assert" in one["reason"]) == ("rejected", True)
 
 

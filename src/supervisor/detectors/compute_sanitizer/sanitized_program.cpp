@@ -124,6 +124,7 @@ class SanitizedProgram final : public Task {
     keep_sanitizer_log(log_path());
     const std::string text = read_file(log_path(), kMaxSanitizerLogBytes).value_or("");
     SanitizerLog log = parse_sanitizer_log(text, {});
+    log.saw_assert = log.saw_assert || state_->device_asserts != 0;
     report_.pid = state_->command_pid;
     report_.wait_status = state_->command_status >= 0 ? state_->command_status.load() : tool_status;
     report_.signal_from_outside = tool_.signal_from_outside();

@@ -85,6 +85,23 @@ void add_unless_known(Finding finding, std::size_t earlier, std::vector<Finding>
   known == end ? findings.push_back(std::move(finding)) : void(++known->count);
 }
 
+/// A tensor on a GPU has its description and the allocator's books on the host, which grow with it.
+void drop_host_side_of_device_tensors(std::vector<Finding>& findings) {
+  const auto holds = [](const Finding& one, Held held) {
+    return one.buffer && one.buffer->name == buffer_name({held});
+  };
+  std::set<std::string> lines;
+  for (const Finding& one : findings) {
+    if (holds(one, Held::device_tensors)) lines.insert(users_line(one.program->python_stack));
+  }
+  std::erase_if(findings, [&](const Finding& one) {
+    if (lines.empty() || !holds(one, Held::blocks)) return false;
+    const std::string line = users_line(one.program->python_stack);
+    return (!line.empty() && lines.contains(line)) ||
+           (!one.stack.empty() && one.stack[0].module.ends_with("libc10_cuda.so"));
+  });
+}
+
 void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes, Words& notes) {
   const MemoryTrend& trend = process.trend;
   const std::string whose = process.rank.empty() ? "" : "in rank " + process.rank + ", ";
@@ -136,6 +153,7 @@ void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64
     if (noted < kMaxNamedInNote) add_memory_notes(process, tolerance_bytes, result.notes);
     noted += result.notes.size() == notes_before ? 0 : 1;
   }
+  drop_host_side_of_device_tensors(findings);
   result.findings.insert(result.findings.end(), findings.begin(), findings.end());
   result.metrics.update({{"leaked_bytes", fastest.bytes},
                          {"leaked_bytes_per_second", std::llround(rate_of(fastest))},

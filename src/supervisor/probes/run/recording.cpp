@@ -29,23 +29,19 @@ Words libraries_for(const std::string& name, Words loaded) {
   return operator_libraries(loaded);
 }
 
-/// The recorder does not write down the schema, and a string argument is one in quotes.
-std::string reason_to_leave_out(const Words& call) {
-  const bool has_string =
-      std::any_of(call.begin(), call.end(), [](const std::string& word) { return word.ends_with('\''); });
-  return reason_to_leave_out(Schema{call.at(0), "", {{"", has_string ? "str" : "Tensor"}}});
-}
-
 }  // namespace
 
 Recording::Recording(std::string_view lines) {
   std::map<std::string, std::size_t> position_of;
   std::map<std::string, Words> loaded;
+  std::map<std::string, std::vector<Parameter>> strings_of;
   for (const std::string& line : split(lines, '\n')) {
     const Json entry = Json::parse(line, nullptr, false);
     if (!entry.is_object()) continue;
     if (entry.contains("torch") && python_.empty()) python_ = entry["torch"];
     if (entry.contains("namespace")) append(loaded[entry["namespace"]], entry.at("libraries").get<Words>());
+    for (const std::string& name : entry.value("strings", Words()))
+      strings_of[entry.at("operator")].push_back({name, "str"});
     if (entry.contains("left_out")) append(left_out_[entry.at("reason")], {entry["left_out"].get<std::string>()});
     if (entry.contains("suspect")) suspects_.push_back(entry["suspect"].get<Words>());
     if (!entry.contains("serial")) continue;
@@ -55,7 +51,7 @@ Recording::Recording(std::string_view lines) {
   for (auto& [name, paths] : loaded) libraries_[name] = libraries_for(name, std::move(paths));
   for (std::vector<Words>* list : {&calls_, &suspects_}) {
     std::erase_if(*list, [&](const Words& call) {
-      const std::string reason = call.empty() ? "" : reason_to_leave_out(call);
+      const std::string reason = call.empty() ? "" : reason_to_leave_out({call[0], "", strings_of[call[0]]});
       if (!reason.empty()) append(left_out_[reason], {without_overload(call[0])});
       return call.empty() || !reason.empty();
     });

@@ -204,7 +204,9 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   }
   if (asked.own_script) result.detector_summary.clear();
   result.findings = program_findings(seen.faults);
-  add_program_ending(asked, seen, result.findings);
+  // Without its cache, LibTorch aborts where it would raise.
+  const bool aborted_by_assert = observation.detector.saw_device_assert && fatal_signal(seen) == SIGABRT;
+  if (!aborted_by_assert) add_program_ending(asked, seen, result.findings);
   add_memory_findings(seen.memory, asked.tolerance_bytes, result);
 
   if (const auto obstacle = obstacle_in_program(asked, seen)) {

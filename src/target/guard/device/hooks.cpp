@@ -23,16 +23,6 @@ void* symbol_of(const char* library, const char* name) {
   return symbol;
 }
 
-/// A process may hold several CUDA runtimes, and Python keeps most libraries out of the global scope. So the caller
-/// gets the one that it links, unless the user has preloaded something in front of that.
-void* runtime_function(const char* name, const void* caller) {
-  void* next = dlsym(RTLD_NEXT, name);
-  const char* owner = library_path(next);
-  if (owner != nullptr && std::strstr(owner, "libcudart") == nullptr) return next;
-  void* own = symbol_of(library_path(caller), name);
-  return own != nullptr && library_path(own) != library_path(reinterpret_cast<void*>(library_path)) ? own : next;
-}
-
 template <typename... Arguments>
 int allocate_on_device(const char* name, const void* caller, Arguments... arguments) {
   constexpr int kNoDevice = 100;
@@ -63,6 +53,16 @@ void report_usage(ReportUsage*& real, const char* name, void* block, std::int64_
 }
 
 }  // namespace
+
+/// A process may hold several CUDA runtimes, and Python keeps most libraries out of the global scope. So the caller
+/// gets the one that it links, unless the user has preloaded something in front of that.
+void* runtime_function(const char* name, const void* caller) {
+  void* next = dlsym(RTLD_NEXT, name);
+  const char* owner = library_path(next);
+  if (owner != nullptr && std::strstr(owner, "libcudart") == nullptr) return next;
+  void* own = symbol_of(library_path(caller), name);
+  return own != nullptr && library_path(own) != library_path(reinterpret_cast<void*>(library_path)) ? own : next;
+}
 
 #pragma GCC visibility push(default)
 

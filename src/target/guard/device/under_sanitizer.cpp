@@ -50,4 +50,16 @@ void on_cached_device_tensor(const void* /*block*/, std::int64_t bytes) {
   if (bytes > 0 && (value == nullptr || std::strcmp(value, "1") != 0)) ++program->cached_device_tensors;
 }
 
+/// Without its cache, LibTorch aborts at the first tensor that it frees after a device-side assert. Only memcheck's log
+/// would tell that from a crash.
+// NOLINTNEXTLINE(readability-identifier-naming): the runtime's name
+extern "C" [[gnu::visibility("default")]] int cudaFree(void* block) {
+  constexpr int kNoDevice = 100;
+  constexpr int kAssertFailed = 710;
+  const auto release = reinterpret_cast<int (*)(void*)>(runtime_function(__func__, __builtin_return_address(0)));
+  const int error = release == nullptr ? kNoDevice : release(block);
+  if (error == kAssertFailed && program != nullptr) ++program->device_asserts;
+  return error;
+}
+
 }  // namespace memprobe::guard

@@ -1,0 +1,71 @@
+"""The programs that gpu-check gives to `run`. The arguments are the name of one, and memprobe's build folder."""
+
+import ctypes
+import subprocess
+import sys
+
+import torch
+
+SCENE, BUILD = sys.argv[1:]
+
+
+def launch_selftest_kernel(planted: bool) -> None:
+    library = ctypes.CDLL(f"{BUILD}/libexec/memprobe/libmemprobe-planted-kernels.so")
+    source, target = torch.ones(5).cuda(), torch.empty(5, device="cuda")
+    addresses = [ctypes.c_void_p(tensor.data_ptr()) for tensor in (source, target)]
+    assert library.memprobe_launch_planted(b"write_past_end", *addresses, 5, planted) == 0
+    torch.cuda.synchronize()
+
+
+def clean_kernel() -> None:
+    launch_selftest_kernel(False)
+
+
+def planted_kernel() -> None:
+    launch_selftest_kernel(True)
+
+
+def planted_in_child() -> None:
+    subprocess.run([sys.executable, __file__, "planted_kernel", BUILD], check=True)
+
+
+def shrunk_storage() -> None:
+    """One of PyTorch's own kernels reads an element that the storage no longer has."""
+    values = torch.ones(5, device="cuda")
+    values.untyped_storage().resize_(16)
+    values.neg()
+    torch.cuda.synchronize()
+
+
+def bad_index() -> None:
+    torch.ones(4).cuda().index_select(0, torch.tensor([9]).cuda()).cpu()
+
+
+def training() -> None:
+    """It uses cuDNN, cuBLAS, pinned memory and a forked worker."""
+    layers = torch.nn.Conv2d(3, 4, 3), torch.nn.BatchNorm2d(4), torch.nn.Flatten(), torch.nn.Linear(144, 2)
+    model = torch.nn.Sequential(*layers).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for batch in torch.utils.data.DataLoader(torch.randn(12, 3, 8, 8), batch_size=4, num_workers=1, pin_memory=True):
+        optimizer.zero_grad()
+        model(batch.cuda(non_blocking=True)).square().mean().backward()
+        optimizer.step()
+    torch.cuda.synchronize()
+
+
+def make_batches(kept_at_most: int) -> None:
+    kept = []
+    for _ in range(5000):
+        kept.append(torch.empty(4096, device="cuda"))
+        del kept[:-kept_at_most]
+
+
+def steady() -> None:
+    make_batches(10)
+
+
+def hoarding() -> None:
+    make_batches(sys.maxsize)
+
+
+globals()[SCENE]()
