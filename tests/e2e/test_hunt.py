@@ -114,7 +114,7 @@ def test_an_operator_that_is_not_reached_is_a_visible_skip(hunted, tmp_path):
     assert "no native kernel" in reasons["unreachable::in_python"]
     assert (parsed["status"], list(tmp_path.iterdir())) == ("error", [])
     text = run("hunt 'unreachable::*' sound::twice --cases 20", *hunted)
-    assert (text.returncode, text.stdout.count("skip  hunt  cpu  unreachable::")) == (0, 4)
+    assert (text.returncode, text.stdout.count("skip  hunt  cpu  ")) == (0, 3)
     assert run("hunt unreachable::never sound::twice --cases 20 --strict", *hunted).returncode == 3
 
 

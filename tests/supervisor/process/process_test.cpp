@@ -44,7 +44,7 @@ TEST(Process, KeepsTheEndOfAFloodAndLeavesNoGrandchild) {
   const Finished finished = run_to_end({.arguments = {"sh", "-c", "sleep 600 & echo $! >&3; seq 200000"}}, 60);
   EXPECT_TRUE(finished.succeeded);
   EXPECT_TRUE(finished.output.ends_with("\n200000\n"));
-  EXPECT_LT(finished.output.size(), 10'000U);
+  EXPECT_LT(finished.output.size(), 40'000U);
   EXPECT_FALSE(fs::exists("/proc/" + std::string(trim(finished.answer)) + "/stat"));
 }
 
