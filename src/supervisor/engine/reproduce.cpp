@@ -9,6 +9,21 @@
 #include "supervisor/detectors/table.h"
 
 namespace memprobe {
+namespace {
+
+void add_call_options(const Probe& probe, const Settings& settings, Words& words) {
+  const auto add = [&](const char* option, const std::string& value) { words.insert(words.end(), {option, value}); };
+  const std::string sanitizer = sanitizer_option(settings);
+  if (probe.traits.runs_program && !sanitizer.empty()) add("--sanitizer", sanitizer);
+  if (!probe.traits.calls_operators) return;
+  for (const std::string& module : settings.imports) add("--import", module);
+  for (const std::string& library : settings.libraries) add("--load", library);
+  if (!sanitizer.empty()) add("--sanitizer", sanitizer);
+  if (settings.threads != 1) add("--threads", std::to_string(settings.threads));
+  add("--seed", std::to_string(settings.seed));
+}
+
+}  // namespace
 
 std::string reproduce_command(const Probe& probe, const Outcome& outcome, const Settings& settings,
                               const std::string& torch, const std::string& malloc) {
@@ -20,17 +35,7 @@ std::string reproduce_command(const Probe& probe, const Outcome& outcome, const 
   if (probe.traits.checks_malloc && !(planned.launch.malloc + malloc).empty())
     add("--malloc", planned.launch.malloc.empty() ? malloc : planned.launch.malloc);
   if (!torch.empty() && (!result.torch.empty() || result.status == Status::error)) add("--torch", torch);
-  if (probe.traits.calls_operators) {
-    for (const std::string& module : settings.imports) add("--import", module);
-    for (const std::string& library : settings.libraries) add("--load", library);
-  }
-  if (const std::string sanitizer = sanitizer_option(settings);
-      !sanitizer.empty() && (probe.traits.calls_operators || probe.traits.runs_program))
-    add("--sanitizer", sanitizer);
-  if (probe.traits.calls_operators) {
-    if (settings.threads != 1) add("--threads", std::to_string(settings.threads));
-    add("--seed", std::to_string(settings.seed));
-  }
+  add_call_options(probe, settings, words);
   if (settings.timeout_seconds) add("--timeout", fmt::format("{}", *settings.timeout_seconds));
   if (settings.given_max_memory_bytes) add("--max-memory", format_size(*settings.given_max_memory_bytes));
   // A finding that lies behind an ignored one shows only while that is ignored, and `unexpected` needs its expectation.
