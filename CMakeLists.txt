@@ -1,5 +1,15 @@
 cmake_minimum_required(VERSION 3.22)
-project(memprobe VERSION 0.1.0 DESCRIPTION "Tells whether memory behaves on a machine and a PyTorch" LANGUAGES C CXX)
+project(memprobe VERSION 0.2.0 DESCRIPTION "Tells whether memory behaves on a machine and a PyTorch" LANGUAGES NONE)
+
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(C CXX)
+endif()
+if(NOT CMAKE_CXX_COMPILER OR (CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11))
+  unset(CMAKE_CXX_COMPILER CACHE)
+  message(FATAL_ERROR "Building memprobe needs a C++20 compiler, such as g++ 11 or newer. Install it, or name it in CXX.")
+endif()
 
 option(MEMPROBE_TESTS "Build the tests" OFF)
 option(MEMPROBE_WERROR "Treat compiler warnings as errors" OFF)
@@ -35,29 +45,7 @@ else()
   set(MEMPROBE_PRIVATE_RUNTIME -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL)
 endif()
 
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(pugixml REQUIRED)
-find_package(Threads REQUIRED)
-# Loading the shared C++ runtime takes a good part of a quick check, so what would bring it is linked in where it can be.
-find_library(MEMPROBE_PUGIXML libpugixml.a)
-if(NOT MEMPROBE_PUGIXML)
-  set(MEMPROBE_PUGIXML pugixml::pugixml)
-endif()
-# A build that is carried to another host must start there, and many hosts have no libdw.
-pkg_check_modules(libdw REQUIRED libdw libelf)
-set(MEMPROBE_LIBDW)
-foreach(name ${libdw_STATIC_LIBRARIES})
-  find_library(MEMPROBE_STATIC_${name} lib${name}.a HINTS ${libdw_LIBRARY_DIRS})
-  if(MEMPROBE_STATIC_${name} AND NOT name MATCHES "^(c|m|dl|pthread)$")
-    list(APPEND MEMPROBE_LIBDW ${MEMPROBE_STATIC_${name}})
-  else()
-    list(APPEND MEMPROBE_LIBDW ${name})
-  endif()
-endforeach()
-pkg_check_modules(xxhash REQUIRED libxxhash)
+include(cmake/dependencies.cmake)
 
 # The build tree has the layout of an installed one: memprobe finds its helpers relative to itself.
 set(MEMPROBE_LIBEXEC libexec/memprobe)
@@ -90,7 +78,6 @@ function(memprobe_sources variable)
   set_source_files_properties(${found} PROPERTIES UNITY_GROUP ${unit})
   set(${variable} ${${variable}} ${found} PARENT_SCOPE)
 endfunction()
-
 
 file(GLOB_RECURSE layered CONFIGURE_DEPENDS src/*.h src/*.cpp include/*.h)
 add_custom_command(OUTPUT layers.checked

@@ -1,6 +1,7 @@
 #include "common/base/text.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <fnmatch.h>
 
 #include <algorithm>

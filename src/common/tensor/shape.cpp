@@ -1,6 +1,7 @@
 #include "common/tensor/shape.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <numeric>

@@ -1,6 +1,7 @@
 #include "supervisor/report/python_literals.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,7 @@
 #include "supervisor/probes/roialign/roialign.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -22,7 +23,7 @@ Listing list(const UniqueFd& directory) {
   Listing listing;
   alignas(dirent64) std::array<char, 8192> buffer;
   lseek(directory.get(), 0, SEEK_SET);
-  for (ssize_t filled = 0; (filled = getdents64(directory.get(), buffer.data(), buffer.size())) > 0;) {
+  for (ssize_t filled = 0; (filled = syscall(SYS_getdents64, directory.get(), buffer.data(), buffer.size())) > 0;) {
     for (ssize_t at = 0; at < filled;) {
       const auto* entry = reinterpret_cast<const dirent64*>(buffer.data() + at);
       at += entry->d_reclen;

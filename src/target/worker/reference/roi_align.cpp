@@ -1,6 +1,7 @@
 #include "target/worker/reference/roi_align.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 
