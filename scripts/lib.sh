@@ -37,7 +37,7 @@ build_packages=(g++ cmake make pkg-config libcli11-dev nlohmann-json3-dev libfmt
   libxxhash-dev valgrind)
 # shellcheck disable=SC2034
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-dev
-  jq zsh fish mandoc systemd dpkg-dev file)
+  jq zsh fish mandoc systemd dpkg-dev file bubblewrap)
 
 # build_memprobe TARGET [CMAKE_OPTION...]
 build_memprobe() {
@@ -102,16 +102,21 @@ torch_env() {
   env -u PYTHONDONTWRITEBYTECODE "$cache/$name/bin/python" -c 'import torch, torchvision' >&2
 }
 
+# conda_env NAME PACKAGE... makes the environment $cache/NAME from conda-forge.
+conda_env() {
+  local prefix=$cache/$1 conda
+  shift
+  [[ ! -f $prefix/.complete || $(<"$prefix/.complete") != "$*" ]] || return 0
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || die "this needs micromamba, mamba or conda"
+  say "installing $* into $prefix"
+  rm -rf "$prefix"
+  "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "$@" >&2 || die "could not install $1"
+  echo "$*" >"$prefix/.complete"
+}
+
 # conda_torch TORCH_VERSION TORCHVISION_VERSION installs conda-forge's CPU builds as $cache/conda-torch-TORCH_VERSION.
 conda_torch() {
-  local prefix=$cache/conda-torch-$1 conda
-  [[ ! -e $prefix/.complete ]] || return 0
-  conda=$(command -v micromamba || command -v mamba || command -v conda) || die "this needs micromamba, mamba or conda"
-  say "installing torch $1 into $prefix"
-  rm -rf "$prefix"
-  "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "pytorch=$1=cpu*" "torchvision=$2=cpu*" >&2 ||
-    die "could not install torch $1"
-  touch "$prefix/.complete"
+  conda_env "conda-torch-$1" "pytorch=$1=cpu*" "torchvision=$2=cpu*"
 }
 
 # Exports MEMPROBE_TORCH: the user's, else what python3 imports, else the pinned wheels.

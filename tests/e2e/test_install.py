@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import select
 import shutil
 import subprocess
@@ -9,7 +10,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT, outcome, result, run
+from junitparser import JUnitXml
+from support import BINARY, BUILD, ROOT, outcome, result, run
 from test_formats import tool
 
 MANUALS = {
@@ -113,3 +115,45 @@ def test_each_package_serves_an_ordinary_user_from_anywhere(public, way):
     options = {"binary": prefix / "bin/memprobe", "env": env, "cwd": public, **user}
     assert outcome(result("align --allocator malloc", **options)) == "pass"
     assert outcome(result("topk --k 3 --torch", public / "torch", **options)) == "pass"
+
+
+def configure(tmp_path, *options, **env):
+    command = ["cmake", "-S", ROOT, "-B", tmp_path, *options]
+    finished = subprocess.run(command, capture_output=True, text=True, env={**os.environ, **env})
+    assert finished.returncode != 0
+    return " ".join(finished.stderr.split())
+
+
+def test_a_build_names_all_the_packages_that_it_misses(tmp_path):
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("CLI11", "fmt")]
+    said = configure(tmp_path, *hidden, PKG_CONFIG_LIBDIR="/nonexistent", PKG_CONFIG_PATH="")
+    assert "apt-get install libcli11-dev libfmt-dev libdw-dev Fedora" in said
+
+
+def test_a_build_without_a_compiler_says_so(tmp_path):
+    assert "needs a C++20 compiler" in configure(tmp_path, CXX="/nonexistent")
+
+
+def test_the_ci_recipe_is_green_on_known_faults_and_red_on_new_ones(python, build_operators, tmp_path):
+    once, each_time = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
+    (tmp_path / "mylib.py").write_text(
+        f"import torch\ntorch.ops.load_library('{build_operators(ROOT / 'docs/window_sum.cpp')}')\n"
+    )
+    (tmp_path / "tests").mkdir()
+    test = "import mylib, torch\ndef test_sum():\n    torch.ops.demo.window_sum(torch.ones({}), 8)\n"
+    path = f"{BINARY.parent}:{python.parent}:{os.environ['PATH']}"
+    env = {**os.environ, "PATH": path, "PYTHONPATH": str(Path(pytest.__file__).parents[1])}
+
+    def failures(length):
+        (tmp_path / "tests/test_sum.py").write_text(test.format(length))
+        finished = subprocess.run(["sh", "-ec", each_time], cwd=tmp_path, env=env)
+        counts = [
+            JUnitXml.fromfile(str(tmp_path / name)).failures for name in ("memprobe-run.xml", "memprobe-hunt.xml")
+        ]
+        return finished.returncode, counts
+
+    subprocess.run(["sh", "-ec", once], cwd=tmp_path, env=env, check=True)
+    assert failures(64) == (0, [0, 0])
+    assert failures(165) == (1, [1, 0])
+    (tmp_path / "known-faults.json").write_text(run("align --json").stdout)
+    assert failures(64) == (1, [0, 1])

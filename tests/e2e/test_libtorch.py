@@ -90,3 +90,11 @@ def test_an_environments_own_cxx_runtime_wins_over_the_one_that_a_preload_brings
     line = "op faulty::run f32:1 throw_cxx_runtime --torch"
     one = result(line, tmp_path / "bin/python3", *faulty, env={"LD_PRELOAD": "libjemalloc.so.2"})
     assert one["reason"] == str(tmp_path / "lib/libstdc++.so.6")
+
+
+def test_a_compiler_that_is_too_old_is_named(tmp_path):
+    compiler = tmp_path / "g++-8"
+    compiler.write_text("#!/bin/sh\necho \"g++: error: unrecognized command line option '-std=c++20'\" >&2; exit 1\n")
+    compiler.chmod(0o755)
+    said = result("topk --k 1", env={"CXX": str(compiler), "XDG_CACHE_HOME": str(tmp_path)})["reason"]
+    assert said.startswith(f"{compiler} is too old to build the adapter")

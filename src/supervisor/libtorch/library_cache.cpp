@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
@@ -22,14 +23,16 @@ constexpr double kCompileSeconds = 900;
 void compile(const Recipe& recipe, const fs::path& output) {
   Words command = compiler_command();
   if (command.empty() || !find_program(command[0]))
-    throw CannotCheck(recipe.what + " must be built once, and there is no C++ compiler; install one or set CXX" +
-                      recipe.or_else);
+    throw CannotCheck("there is no C++ compiler to build " + recipe.what + "; install g++ or set CXX");
   fmt::print(stderr, "memprobe: building {}; this happens once, and takes some seconds\n", printable(recipe.what));
   command.insert(command.end(), recipe.arguments.begin(), recipe.arguments.end());
   command.insert(command.end(), {"-o", output});
   const Finished finished = run_to_end(
       {.arguments = command, .environment = {{"TMPDIR", output.parent_path()}, {"LD_PRELOAD", ""}}}, kCompileSeconds);
   if (finished.succeeded) return;
+  if (std::ranges::any_of(split(finished.output, '\n'),
+                          [](const std::string& line) { return matches_any("*error*-std=c++*", line); }))
+    throw CannotCheck(fmt::format("{} is too old to build {}; set CXX to g++ 11 or newer", command[0], recipe.what));
   const auto error = finished.output.rfind('\n', finished.output.find("error"));
   throw CannotCheck(
       fmt::format("{} in {} did not build: {}", recipe.what, quote(recipe.install.string()),

@@ -59,8 +59,7 @@ Recipe torch_recipe(TorchLibrary library, const TorchInstall& torch) {
   arguments.insert(arguments.end(), {shared_path(sources.back()), "-L", torch.root / "lib"});
   arguments.insert(arguments.end(), libraries.begin(), libraries.end());
   return {fmt::format("the {} for torch {}", name, torch.version), torch.root,
-          fmt::format("{}-{}-{:016x}.so", name, replaced(torch.version, "/", "_"), stable_hash(identity)), arguments,
-          ", or configure memprobe with -DMEMPROBE_TORCH=PATH on a machine that has one"};
+          fmt::format("{}-{}-{:016x}.so", name, replaced(torch.version, "/", "_"), stable_hash(identity)), arguments};
 }
 
 /// The worker preloads libexecutorch.so, so the adapter need not link it.

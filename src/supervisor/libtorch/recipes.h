@@ -18,8 +18,7 @@ struct Recipe {
   /// Made from the sources and the install's identity. It leaves out where the install lies, so a library that was
   /// built ahead of time serves the same install on any node.
   std::string file_name;
-  Words arguments;      ///< for the compiler, without the output
-  std::string or_else;  ///< another way for a machine that has no compiler
+  Words arguments;  ///< for the compiler, without the output
 };
 
 /// Both throw CannotCheck.

@@ -156,6 +156,9 @@ TorchInstall find_torch_at(const std::string& path) {
 }
 
 std::optional<TorchInstall> find_default_torch() {
+  if (const auto prefix = wheel_prefix()) {
+    if (auto torch = from_prefix(*prefix)) return torch;
+  }
   if (auto torch = look_at("python3")) return torch;
   for (const fs::path& link : {helper_path("default-torch"), cache_path() / "default-torch"}) {
     std::error_code error;

@@ -18,6 +18,11 @@ fs::path helper_path(const std::string& name) { return prefix() / MEMPROBE_LIBEX
 
 fs::path shared_path(const std::string& name) { return prefix() / MEMPROBE_SHARE / name; }
 
+std::optional<fs::path> wheel_prefix() {
+  std::error_code ignored;
+  return fs::exists(helper_path("from-wheel"), ignored) ? std::optional(prefix()) : std::nullopt;
+}
+
 fs::path cache_path() {
   if (const fs::path cache = environment_variable("XDG_CACHE_HOME"); cache.is_absolute()) return cache / "memprobe";
   const fs::path home = environment_variable("HOME");

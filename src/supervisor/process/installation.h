@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 
 namespace memprobe {
 
@@ -10,6 +11,9 @@ namespace fs = std::filesystem;
 fs::path helper_path(const std::string& name);
 /// A source file that memprobe compiles or runs on this machine.
 fs::path shared_path(const std::string& name);
+
+/// The prefix of the Python environment that memprobe was installed into, if it came as a wheel.
+std::optional<fs::path> wheel_prefix();
 
 /// `$XDG_CACHE_HOME/memprobe`, else `~/.cache/memprobe`. Empty when there is no home.
 fs::path cache_path();
