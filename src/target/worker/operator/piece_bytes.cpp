@@ -78,9 +78,11 @@ std::vector<Piece> fetched(const Context& context, std::vector<Piece> pieces, Wr
     piece.opaque = context.gpu == nullptr;  // an operator on the CPU moved it there
     if (piece.opaque) continue;
     piece.copy = std::make_shared<std::vector<std::byte>>(piece.storage_bytes);
-    context.copies_are_watched&& written == Written::elements
-        ? copy_elements(context, piece, *piece.copy)
-        : context.gpu->copy_to_host(*piece.copy, piece.gpu_address);
+    if (context.copies_are_watched && written == Written::elements) {
+      copy_elements(context, piece, *piece.copy);
+    } else {
+      context.gpu->copy_to_host(*piece.copy, piece.gpu_address);
+    }
     piece.view.data = piece.copy->data() + (piece.view.data - piece.storage);
     piece.storage = piece.copy->data();
   }
