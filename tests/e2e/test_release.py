@@ -119,6 +119,13 @@ def test_align_pin_and_compare_need_no_compiler(old):
     assert "1 host" in old.do(MEMPROBE, "compare", "/home/node.json")
 
 
+def test_the_examples_in_the_help_keep_their_layout(old):
+    assert (
+        old.do(MEMPROBE, "--help").partition("Examples:")[2].strip()
+        == run("--help").stdout.split("Examples:")[1].strip()
+    )
+
+
 @pytest.mark.parametrize(("size", "expected"), [(20, "pass"), (21, "out-of-bounds-read")])
 def test_run_needs_none_either(old, size, expected):
     assert outcomes(old.report("run -- /home/venv/bin/python -c", OVERRUN.format(size))) == {expected}

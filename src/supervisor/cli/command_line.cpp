@@ -171,6 +171,12 @@ void refuse_for_program(const Invocation& invocation, const std::string& name) {
                      " takes no other --sanitizer than the guard heap on the CPU, and compute-sanitizer on a GPU");
 }
 
+/// Newer versions of CLI11 would run the lines of an example together.
+void set_help_layout(auto& formatter) {
+  formatter.column_width(30);
+  if constexpr (requires { formatter.enable_footer_formatting(false); }) formatter.enable_footer_formatting(false);
+}
+
 /// Refuses the common options that the subcommand has no use for, and fills in the defaults.
 void complete(Invocation& invocation, const std::string& name) {
   const ProbeTraits traits = invocation.probe != nullptr ? invocation.probe->traits : ProbeTraits{};
@@ -208,7 +214,7 @@ std::variant<Invocation, Reply> parse_command_line(const Words& words) {
   CLI::App app("Tells whether memory behaves on this machine and this PyTorch.", "memprobe");
   app.set_version_flag("--version", "memprobe " MEMPROBE_VERSION);
   app.footer(std::string(kExamples) + "\n\nExit codes: " + kExitCodes);
-  app.get_formatter()->column_width(30);
+  set_help_layout(*app.get_formatter());
   app.require_subcommand(0, 1);
   for (const Option& option : common) add_option(app, option, "Common options");
   for (const Choice& choice : choices) {
