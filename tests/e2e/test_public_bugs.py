@@ -14,8 +14,10 @@ def rows():
     for line in (ROOT / "tests/data/public_bugs.txt").read_text().splitlines():
         if line and not line.startswith("#"):
             name, _report, recorded, command = (field.strip() for field in line.split("|"))
-            each = recorded.split() if " " in recorded else [recorded] * len(RELEASES)
-            yield name, command, {r: SHORT_NAMES.get(word, word) for r, word in zip(RELEASES, each) if word != "-"}
+            words = [word for word in recorded.split() if "=" not in word]
+            later = [word.split("=") for word in recorded.split() if "=" in word]
+            each = [*zip(RELEASES, words if len(words) > 1 else words * len(RELEASES)), *later]
+            yield name, command, {release: SHORT_NAMES.get(word, word) for release, word in each if word != "-"}
 
 
 def cases_for(variable):
@@ -29,7 +31,7 @@ def cases_for(variable):
     release = ".".join(version.split(".")[:2])
     cases = []
     for name, command, recorded in rows():
-        always_valid = set(recorded.values()) == {"pass"} and RELEASES[-1] in recorded
+        always_valid = {recorded.get(one, "pass") for one in RELEASES} == {"pass"} and RELEASES[-1] in recorded
         expected = recorded.get(release, "pass" if always_valid and release not in RELEASES else None)
         cases += [pytest.param(torch, command, expected, id=name)] if expected else []
     return cases
