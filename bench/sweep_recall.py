@@ -36,6 +36,14 @@ VALID_CALLS = {
     "aten::native_channel_shuffle": "f32:1x4x2 2",
     "aten::searchsorted.Tensor": "f32:3=1,2,3 f32:2=0..4 false false none i64:3=0,1,2",
     "aten::linalg_lstsq": "f32:3x2 f32:3x1 none gelsd",
+    "aten::baddbmm": "f32:1x2x2 f32:1x2x2 f32:1x2x2 1 1",
+    "aten::avg_pool3d.out": "f32:1x1x2x4x4 [2,2,2] [2,2,2] [0,0,0] false true none f32:1x1x1x2x2",
+    "aten::mm": "f32:2x2:csr:nnz4 f32:2x2:csr:nnz4",
+    "aten::scaled_dot_product_attention": "f32:1x1x2x8 f32:1x1x3x8 f32:1x1x3x8",
+    "aten::_scaled_dot_product_flash_attention_for_cpu": "f32:1x1x4x8 f32:1x1x4x8 f32:1x1x4x8",
+    "aten::convolution": "f32:2x4x6x6 f32:4x2x2x1 none [1,1] [0,0] [1,1] false [0,0] 2",
+    "aten::flip": "qu8:4x8 [0]",
+    "aten::_weight_int8pack_mm": "bf16:2x16 i8:4x16 bf16:4",
 }
 
 
@@ -46,7 +54,7 @@ def buggy_releases() -> dict[str, set[str]]:
             recorded, command = (field.split() for field in line.split("|")[2:])
             releases = {release for i, release in enumerate(RELEASES) if recorded[i % len(recorded)] in FAULTS}
             if releases:
-                found.setdefault(command[1], set()).update(releases)
+                found.setdefault([word for word in command if "::" in word][-1], set()).update(releases)
     return found
 
 
