@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "common/base/numbers.h"
 #include "common/base/text.h"
@@ -85,8 +86,9 @@ void add_unless_known(Finding finding, std::size_t earlier, std::vector<Finding>
   known == end ? findings.push_back(std::move(finding)) : void(++known->count);
 }
 
-/// A tensor on a GPU has its description and the allocator's books on the host, which grow with it.
-void drop_host_side_of_device_tensors(std::vector<Finding>& findings) {
+/// A tensor on a GPU has its description, its Python object and the allocator's books on the host, which grow with it.
+/// Python asks for memory in arenas, from whichever line fills the last one, so a small part can be at any line.
+void drop_host_side_of_device_tensors(std::vector<Finding>& findings, std::int64_t tolerance_bytes) {
   const auto holds = [](const Finding& one, Held held) {
     return one.buffer && one.buffer->name == buffer_name({held});
   };
@@ -96,6 +98,7 @@ void drop_host_side_of_device_tensors(std::vector<Finding>& findings) {
   }
   std::erase_if(findings, [&](const Finding& one) {
     if (lines.empty() || !holds(one, Held::blocks)) return false;
+    if (std::cmp_less_equal(one.buffer->size_bytes.value_or(0), tolerance_bytes)) return true;
     const std::string line = users_line(one.program->python_stack);
     return (!line.empty() && lines.contains(line)) ||
            (!one.stack.empty() && one.stack[0].module.ends_with("libc10_cuda.so"));
@@ -153,7 +156,7 @@ void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64
     if (noted < kMaxNamedInNote) add_memory_notes(process, tolerance_bytes, result.notes);
     noted += result.notes.size() == notes_before ? 0 : 1;
   }
-  drop_host_side_of_device_tensors(findings);
+  drop_host_side_of_device_tensors(findings, tolerance_bytes);
   result.findings.insert(result.findings.end(), findings.begin(), findings.end());
   result.metrics.update({{"leaked_bytes", fastest.bytes},
                          {"leaked_bytes_per_second", std::llround(rate_of(fastest))},
