@@ -82,7 +82,8 @@ def test_healthy_programs_pass(play, scene):
 
 
 @pytest.mark.parametrize(
-    "scene, mebibytes", [("bounded_cache", 12), ("cache_of_random_keys", 24), ("long_loading", 158)]
+    "scene, mebibytes",
+    [("bounded_cache", 12), ("cache_of_random_keys", 24), ("long_loading", 158), ("loading_and_a_late_step", 158)],
 )
 def test_growth_that_levels_off_is_a_cache(play, scene, mebibytes):
     one = play(scene)

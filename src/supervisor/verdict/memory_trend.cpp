@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <string_view>
+#include <tuple>
 
 namespace memprobe {
 namespace {
@@ -97,6 +98,20 @@ struct SiteGroup {
   std::vector<std::uint32_t> sites;
 };
 
+/// Takes out of `live` what a site allocated in one step, such as a thread's buffer. That is no growth itself, and
+/// would make a rise that has ended seem to go on.
+void leave_out_lone_step(const Levels& site, Levels& live) {
+  std::size_t at = 0;
+  std::int64_t step = 0;
+  for (std::size_t i = 1; i < site.size(); ++i) {
+    if (site[i] - site[i - 1] > step) std::tie(at, step) = std::pair(i, site[i] - site[i - 1]);
+  }
+  if (step < kWellSampledBytes || 4 * step < 3 * (std::ranges::max(site) - std::ranges::min(site))) return;
+  // Bytes that only passed from another site to this one made no step in all.
+  step = std::clamp<std::int64_t>(live[at] - live[at - 1], 0, step);
+  for (std::size_t i = at; i < site.size(); ++i) live[i] -= std::clamp<std::int64_t>(site[i] - site[at - 1], 0, step);
+}
+
 class TrendFinder {
  public:
   TrendFinder(const MemoryHistory& history, std::int64_t tolerance_bytes)
@@ -115,6 +130,8 @@ class TrendFinder {
       group.sites.push_back(id);
       std::ranges::transform(group.least_bytes, site.least_bytes, group.least_bytes.begin(), std::plus());
     }
+    gradual_ = live_;
+    for (const SiteGroup& group : groups_) leave_out_lone_step(group.least_bytes, gradual_);
   }
 
   [[nodiscard]] MemoryTrend find() const {
@@ -186,7 +203,7 @@ class TrendFinder {
   /// Whether live bytes rise in `part` at half the rate, or more, that they do in `whole`.
   [[nodiscard]] bool rises_in(Stretch part, std::int64_t whole_bytes, Stretch whole) const {
     const Stretch later{part.begin + part.size() / 2, part.end};
-    const std::int64_t bytes = least_in(live_, later) - live_[part.begin];
+    const std::int64_t bytes = least_in(gradual_, later) - gradual_[part.begin];
     return 2 * bytes * static_cast<std::int64_t>(whole.size()) >= whole_bytes * static_cast<std::int64_t>(later.size());
   }
 
@@ -221,9 +238,11 @@ class TrendFinder {
   }
 
   void look_at_live_bytes(Stretch stretch, MemoryTrend& trend) const {
-    const std::int64_t bytes = steady_rise(live_, stretch);
+    // In work that is new, every allocation is a first one, and so a step.
+    const bool is_new_work = mean_work_since(stretch.window(3)) > progress_at(stretch.window(2).begin);
+    const std::int64_t bytes = steady_rise(is_new_work ? live_ : gradual_, stretch);
     if (bytes < kLeastRiseBytes || (trend.live && bytes <= tolerance_bytes_) || was_loading(stretch, bytes)) return;
-    if (mean_work_since(stretch.window(3)) > progress_at(stretch.window(2).begin)) {
+    if (is_new_work) {
       trend.unclear = trend.unclear || (bytes > tolerance_bytes_ && stretch.end == spans_.size());
       return;
     }
@@ -231,9 +250,9 @@ class TrendFinder {
 
     // Several things that each happen once can add up to an even slope.
     if (bytes > kWellSampledBytes && 4 * total_of(growing) < bytes) return;
-    const Stretch own = after_faster_start(live_, stretch);
+    const Stretch own = after_faster_start(gradual_, stretch);
     SiteBytes own_growing = sites_growing_in(own);
-    trend.live = rise_over(own, steady_rise(live_, own));
+    trend.live = rise_over(own, steady_rise(gradual_, own));
     trend.growing = std::move(own_growing.empty() ? growing : own_growing);
   }
 
@@ -287,6 +306,7 @@ class TrendFinder {
   const std::vector<MemorySpan>& spans_;
   std::int64_t tolerance_bytes_;
   Levels live_;
+  Levels gradual_;  ///< live bytes without lone steps
   Levels resident_;
   std::vector<SiteGroup> groups_;
 };

@@ -63,6 +63,38 @@ TEST(MemoryTrend, OneStepIsNoRiseWhereverItFalls) {
     EXPECT_FALSE(trend_of(history_of([at](std::int64_t span) { return span < at ? 0 : 500; }), kTrendTolerance).live);
 }
 
+/// Adds a site that takes that many mebibytes at one span, and keeps them.
+MemoryHistory with_step(MemoryHistory history, std::size_t at, std::int64_t mebibytes) {
+  Levels& levels = history.sites[kOnlySite + 1].least_bytes;
+  levels.resize(history.spans.size());
+  for (std::size_t span = at; span < levels.size(); ++span)
+    history.spans[span].least_live_bytes += levels[span] = mebibytes * kMebibyte;
+  return history;
+}
+
+TEST(MemoryTrend, ALateStepFromAnotherSiteDoesNotProlongARiseThatHasEnded) {
+  const MemoryHistory cache = history_of([](std::int64_t span) { return std::min<std::int64_t>(span, 80); });
+  MemoryHistory loading = history_of([](std::int64_t span) { return std::min<std::int64_t>(span, 92); });
+  loading.span_progress = 1024;
+  for (std::size_t span = 0; span < loading.spans.size(); ++span) {
+    loading.spans[span].allocated_bytes = kMebibyte;
+    loading.spans[span].work_since = span < 92 ? 0 : static_cast<double>(92 * loading.span_progress);
+  }
+  for (const MemoryHistory& history : {cache, loading}) {
+    for (std::size_t at = 80; at < 100; ++at) {
+      for (const std::int64_t mebibytes : {0, 8, 20, 500})
+        EXPECT_FALSE(trend_of(with_step(history, at, mebibytes), kTrendTolerance).live) << at << " " << mebibytes;
+    }
+  }
+}
+
+TEST(MemoryTrend, AStepFromAnotherSiteNeitherHidesALeakNorAddsToIt) {
+  for (std::size_t at = 1; at < 100; ++at) {
+    const MemoryHistory history = with_step(history_of([](std::int64_t span) { return span; }), at, 30);
+    EXPECT_EQ(trend_of(history, kTrendTolerance).live.value_or(Rise{}).bytes, 100 * kMebibyte) << at;
+  }
+}
+
 TEST(MemoryTrend, WhatEachEpochDropsIsNoRise) {
   for (std::int64_t epoch = 2; epoch <= 50; ++epoch) {
     const MemoryTrend trend =
