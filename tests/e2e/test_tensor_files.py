@@ -24,6 +24,8 @@ torch.jit.script(module).save("script.pt")
 kinds = {"view": torch.arange(-3.0, 9)[4:10].view(2, 3), "f8": plain.to(torch.float8_e4m3fn), "c": plain.cfloat()}
 kinds.update(q=torch.quantize_per_tensor(plain, 0.5, 3, torch.quint8), u16=plain.to(torch.uint16))
 torch.save({**kinds, "sparse": plain.to_sparse(), "conj": plain.cfloat().conj()}, "kinds.pt")
+torch.serialization.set_crc32_options(False)
+torch.save(plain, "no-crc.pt")
 """
 
 
@@ -60,7 +62,7 @@ def test_npy_files_give_their_values_in_any_order_endianness_and_version(faulty,
 
 
 def test_saved_tensors_keep_their_values_and_strides(faulty, saved):
-    rows = ["one.pt", "nested.pt:half", "module.pt:0.weight", "script.pt:0.weight", "two.safetensors:w.x"]
+    rows = ["one.pt", "no-crc.pt", "nested.pt:half", "module.pt:0.weight", "script.pt:0.weight", "two.safetensors:w.x"]
     rows += [f"kinds.pt:{key}" for key in ("view", "f8", "c", "q", "u16")]
     columns = ["nested.pt:a.b:c.0", "old.pth:x"]
     seen = values_seen(faulty, *(f"@{name}" for name in rows + columns), cwd=saved)
@@ -93,6 +95,7 @@ def test_a_file_that_cannot_be_used_says_why(saved, tmp_path):
         (tmp_path / f"cut-{name}").write_bytes((saved / name).read_bytes()[:-10])
     (tmp_path / "lfs.pt").write_text("version https://git-lfs.github.com/spec/v1\n")
     (tmp_path / "empty.pt").touch()
+    (tmp_path / "flipped.pt").write_bytes((saved / "one.pt").read_bytes().replace(b"cpu", b"cpv"))
     for name, why in {
         "text.npy": "dtype",
         "many.npz": "zip",
@@ -100,6 +103,7 @@ def test_a_file_that_cannot_be_used_says_why(saved, tmp_path):
         "cut-x.npy": "cut short",
         "cut-one.pt": "cut short",
         "cut-two.safetensors:w.x": "cut short",
+        "flipped.pt": "damaged",
         "lfs.pt": "git lfs pull",
         "empty.pt": "is not a .npy",
         f"{saved}/nested.pt": "add :KEY with one of a.b:c.0, half",

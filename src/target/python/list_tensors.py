@@ -92,6 +92,9 @@ class Checkpoint:
     def read_zip(self, file: IO[bytes]) -> None:
         archive = zipfile.ZipFile(file)
         members = {member.filename.partition("/")[2]: member for member in archive.infolist()}
+        for member in members.values():
+            if member.CRC == 0:  # as after torch.serialization.set_crc32_options(False)
+                del member.CRC  # zipfile then checks none
         if "data.pkl" not in members:
             raise UnusableError(
                 "it is a zip archive, but not of torch.save; from a .npz, save one array with numpy.save"
