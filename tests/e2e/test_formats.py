@@ -9,6 +9,7 @@ import socket
 import subprocess
 import time
 import urllib.request
+import xml.etree.ElementTree
 
 import junitparser
 import pytest
@@ -54,9 +55,12 @@ def test_a_line_is_printed_as_its_result_ends(python, faulty):
 
 
 def test_a_junit_parser_keeps_failures_errors_and_skips_apart(mixed):
-    suites = junitparser.JUnitXml.fromstring(mixed("junit").encode())
+    text = mixed("junit").encode()
+    # junit-10.xsd, which Jenkins checks, allows no others.
+    assert set(xml.etree.ElementTree.fromstring(text).attrib) == {"name", "time", "tests", "failures", "errors"}
+    suites = junitparser.JUnitXml.fromstring(text)
     cases = [case for suite in suites for case in suite]
-    assert (suites.tests, suites.failures, suites.errors, suites.skipped) == (4, 1, 1, 1)
+    assert (suites.tests, suites.failures, suites.errors, sum(suite.skipped for suite in suites)) == (4, 1, 1, 1)
     assert [[type(r).__name__ for r in case.result] for case in cases] == [[], ["Failure"], ["Skipped"], ["Error"]]
     assert len({case.name for case in cases}) == 4
     assert "a\"b'<&>\\\\x0a\\x1b[31m\\xff" in cases[3].result[0].message

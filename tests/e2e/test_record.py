@@ -162,6 +162,7 @@ def test_a_baseline_of_check_may_be_saved_in_any_usual_way(hunted, tmp_path):
         "": "no report",
         as_json[:-300]: "cut off",
         as_json.replace('"schema": 1', '"schema": 2'): "newer",
+        as_json.replace('"schema": 1', '"schema": "1"'): 'its schema is "1", where memprobe writes the number 1',
     }.items():
         known.write_text(text)
         assert why in usage_error("check --baseline", known, plan, *hunted)

@@ -45,6 +45,11 @@ def test_with_an_output_file_stdout_stays_the_programs(tensor_program, tmp_path)
     assert (finished.returncode, finished.stdout, case.result[0].type) == (1, "0\n", "out-of-bounds-read")
 
 
+def test_a_program_that_failed_is_no_green_skip_in_junit(watched):
+    ((case,),) = junitparser.JUnitXml.fromstring(run("run --format junit --", *watched("exit 1")).stdout.encode())
+    assert (type(case.result[0]), case.result[0].message[:9]) == (junitparser.Error, "rejected:")
+
+
 @pytest.mark.parametrize(
     "name, text",
     [

@@ -68,8 +68,12 @@ void Baseline::add(std::string_view bytes) {
     try {
       const Json report = Json::parse(text);
       if (!report.contains("schema")) return;
-      if (report.at("schema") != 1)
-        throw UsageError("a newer memprobe wrote it, with the schema " + report.at("schema").dump());
+      const Json& schema = report.at("schema");
+      if (schema.is_number() && schema > 1)
+        throw UsageError("a newer memprobe wrote it, with the schema " + schema.dump());
+      if (schema != 1)
+        throw UsageError(
+            fmt::format("its schema is {}, where memprobe writes the number 1", abbreviate(schema.dump(), 40)));
       for (const Json& result : report.value("results", Json::array({report}))) add_result(result);
       has_report = true;
     } catch (const Json::exception&) {

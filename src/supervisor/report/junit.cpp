@@ -19,14 +19,15 @@ void set_attribute(pugi::xml_node node, const char* name, const std::string& val
 }
 
 void count_in(pugi::xml_node suite, const char* counter) {
-  for (const pugi::xml_node node : {suite, suite.parent()})
-    node.attribute(counter) = node.attribute(counter).as_uint() + 1;
+  for (const pugi::xml_node node : {suite, suite.parent()}) {
+    if (pugi::xml_attribute count = node.attribute(counter)) count = count.as_uint() + 1;
+  }
 }
 
 pugi::xml_node add_counted(pugi::xml_node parent, const char* tag, const std::string& name) {
   pugi::xml_node node = parent.append_child(tag);
   set_attribute(node, "name", name);
-  for (const char* counter : {"tests", "failures", "errors", "skipped"}) node.append_attribute(counter) = 0;
+  for (const char* counter : {"tests", "failures", "errors"}) node.append_attribute(counter) = 0;
   return node;
 }
 
@@ -56,7 +57,8 @@ void add_test_case(pugi::xml_node suite, const Result& result) {
     failure.text() = failure_details(result).c_str();
     count_in(suite, "failures");
   } else if (result.status != Status::pass) {
-    const bool error = result.status == Status::error;
+    // A skipped test reads as green, and a program that failed is not.
+    const bool error = result.status == Status::error || (result.status == Status::rejected && result.probe == "run");
     set_attribute(test.append_child(error ? "error" : "skipped"), "message",
                   (result.status == Status::rejected ? "rejected: " : "") + result.reason);
     count_in(suite, error ? "errors" : "skipped");
@@ -74,6 +76,7 @@ std::string format_junit(const Report& report) {
     pugi::xml_node& suite = suites[result.probe];
     if (suite.empty()) {
       suite = add_counted(root, "testsuite", result.probe);
+      suite.append_attribute("skipped") = 0;  // Jenkins' schema has no such count on the root
       set_attribute(suite, "hostname", report.platform.host);
       set_attribute(suite, "timestamp", report.started.substr(0, report.started.size() - 1));
     }
