@@ -1,4 +1,5 @@
-add_library(memprobe_guard_heap OBJECT arena.cpp guarded_heap.cpp ledger.cpp platform.cpp)
+add_library(memprobe_guard_heap OBJECT address_space.cpp arena.cpp guarded_heap.cpp ledger.cpp platform.cpp
+  rolling_quarantine.cpp run_quarantine.cpp)
 target_link_libraries(memprobe_guard_heap PUBLIC memprobe_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 # A worker that runs under another detector needs these as well.

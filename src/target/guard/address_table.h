@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/mman.h>
-
 #include <cstddef>
 #include <cstdint>
 
@@ -75,7 +73,7 @@ class AddressTable {
     larger.cells_ = static_cast<Cell*>(map_pages(larger.footprint_bytes()));
     if (larger.cells_ == nullptr) return false;
     for_each([&](std::uintptr_t key, const Entry& entry) { larger.insert(key, entry); });
-    if (cells_ != nullptr) munmap(cells_, footprint_bytes());
+    if (cells_ != nullptr) unmap_pages(cells_, footprint_bytes());
     *this = larger;
     return true;
   }

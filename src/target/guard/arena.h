@@ -5,85 +5,87 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "memprobe/guard.h"
-#include "target/guard/ready_slots.h"
+#include "target/guard/address_space.h"
 #include "target/guard/slot.h"
 
 namespace memprobe::guard {
 
-/// When freed slots come back into use.
-enum class Quarantine : std::uint8_t {
-  until_run_ends,  ///< for one call, after which `end_quarantine` is called
-  rolling,         ///< for a whole program: once enough later ones have been freed
+/// The pages that a block needs.
+struct PageRequest {
+  std::size_t bytes;            ///< a multiple of the page size
+  std::size_t alignment_bytes;  ///< of the first page
+
+  [[nodiscard]] unsigned size_class() const;
 };
 
-/// Reserved address space in which each block lies flush against inaccessible pages. The caller locks, except where
-/// a function says that it is signal-safe.
+/// The slots, and every system call on their pages. A Quarantine decides when a freed one comes back. The caller locks,
+/// except where a function says that it is signal-safe.
 class Arena {
  public:
   /// Each slot can cost two of the 65,530 mappings that Linux allows a process by default.
   static constexpr std::size_t kMaxSlots = 24'576;
+  static constexpr std::size_t kSizeClasses = 64;
 
-  /// Takes as much address space as the process can spare. False when that is too little.
-  bool reserve(Quarantine quarantine = Quarantine::until_run_ends);
-  /// How many blocks can be alive at once without taking slots from the quarantine.
+  /// Slots of up to 64 KiB keep their pages while closed, which spares the next block its page faults.
+  static bool is_large(unsigned size_class);
+
+  /// See `AddressSpace::reserve`.
+  bool reserve(unsigned share);
+  [[nodiscard]] std::size_t size_bytes() const { return space_.size_bytes(); }
+  /// How many slots for ordinary blocks there can be, without those that were lost.
   [[nodiscard]] std::size_t capacity() const;
-  [[nodiscard]] bool contains(std::uintptr_t address) const { return address - begin_ < size_bytes_; }
 
-  /// How far the canary reaches on each side of a block. A program makes too many blocks to paint whole pages.
-  [[nodiscard]] std::size_t canary_reach() const { return quarantine_ == Quarantine::rolling ? 256 : page_bytes_; }
+  /// An available slot, for the caller to open or recycle. If need be, those of other size classes give up their place.
+  /// Null when slots or addresses have run out. A new slot with `own_mapping` is quicker to open and close, but counts
+  /// against the process's mappings while it is closed too.
+  Slot* take(unsigned size_class, bool own_mapping);
+  /// Makes an available or a ready slot live. On failure the slot is no longer the caller's.
+  [[nodiscard]] bool open(Slot& slot, PageRequest request);
 
-  /// Opens pages for a block, paints its slack and fills it. Null when slots, address space or mappings have run out.
-  Slot* place(const Allocation& allocation, Placement placement, unsigned char fill, unsigned char canary);
-  /// Closes the block's pages. The slot stays out of use for its quarantine, unless no other can be had.
-  /// With `keep_resident`, a large block's pages wait for the next run, which would otherwise have to fault them in
-  /// again.
-  void retire(Slot& slot, bool keep_resident);
-  /// Returns how many slots had to leave the quarantine early.
-  std::uint64_t end_quarantine();
+  // These two put an open slot into quarantine. On failure it is lost.
+  [[nodiscard]] bool close(Slot& slot);
+  [[nodiscard]] bool close_and_drop_pages(Slot& slot);
+  /// Hands the pages of a live slot on to another, which is then ready, and returns that. Null when they did not move.
+  Slot* move_pages(const Slot& from);
 
-  /// The slot whose pages or margins hold the address. Signal-safe.
+  /// Takes back a slot that has left its quarantine, or was not opened.
+  void recycle(Slot& slot);
+  /// The same for one that is closed but has kept its pages.
+  void drop_pages_and_recycle(Slot& slot);
+
+  /// From now on, pages are unlocked as they close, so that freed blocks do not use up `ulimit -l`.
+  void expect_locked_pages() { unlocks_ = true; }
+
+  /// Opens the page at the address, or all those of a freed block there, until `close_stepped_pages`.
+  [[nodiscard]] bool open_stepped_page(Slot& slot, std::uintptr_t address, bool writable);
+  void close_stepped_pages();
+
+  // The rest is signal-safe.
+  [[nodiscard]] bool has_stepped_pages() const { return stepped_count_.load(std::memory_order_relaxed) != 0; }
+  [[nodiscard]] bool contains(std::uintptr_t address) const;
+  /// The slot whose pages or margins hold the address, or null.
   [[nodiscard]] Slot* slot_at(std::uintptr_t address) const;
-  /// Opens one page until the slot's quarantine ends. False once too many are open. Signal-safe, for one thread at a
-  /// time.
-  bool open_page(std::uintptr_t address, bool writable);
-
   [[nodiscard]] Slot* begin() const { return slots_; }
-  [[nodiscard]] Slot* end() const { return slots_ + slot_count_.load(std::memory_order_acquire); }
+  [[nodiscard]] Slot* end() const { return slots_ + record_count_; }
 
  private:
-  Slot* take_slot(unsigned size_class);
-  /// Null on failure. The slot's `slack` spans the pages.
-  Slot* open_slot(std::size_t open_bytes, std::size_t start_alignment);
-  void retire_rolling(Slot& slot);
-  void move_pages_to_ready_slot(const Slot& freed);
-  void drop_surplus_ready_slots();
-  void recycle(Slot& slot);
+  Slot* carve(unsigned size_class, bool own_mapping);
+  /// Gives an available slot's addresses and record back.
+  void dissolve(Slot& slot);
+  bool drop_pages(Slot& slot);
+  void lose(Slot& slot);
 
-  Slot* carve(unsigned size_class);
-  void close_opened_pages();
-  static void close_stepped_pages(Slot& slot);
-  [[nodiscard]] std::size_t least_margin_bytes() const;
-  [[nodiscard]] bool is_large(unsigned size_class) const;
-  /// Gives the pages of the block that the slot held back to the system, from `from` on.
-  static void release_pages(Slot& slot, std::uintptr_t from);
-
-  std::uintptr_t begin_ = 0;
-  std::size_t size_bytes_ = 0;
-  std::size_t page_bytes_ = 0;
-  Slot* slots_ = nullptr;  ///< in the order of their addresses
-  std::atomic<std::size_t> slot_count_ = 0;
-  std::array<SlotQueue, 64> available_{};
-  std::array<SlotQueue, 64> quarantined_{};
-  std::array<SlotQueue, 64> resident_{};
-  SlotQueue rolling_small_;
-  SlotQueue rolling_large_;
-  ReadySlots ready_;
-  Quarantine quarantine_ = Quarantine::until_run_ends;
-  std::size_t max_slots_ = kMaxSlots;
-  std::uint64_t reused_slots_ = 0;
-  std::array<std::uintptr_t, 4096> opened_pages_{};
-  std::size_t opened_count_ = 0;
+  AddressSpace space_;
+  Slot* slots_ = nullptr;
+  std::size_t record_count_ = 0;  ///< that have ever been used
+  std::size_t max_slots_ = 0;
+  SlotQueue unused_;
+  std::array<SlotQueue, kSizeClasses> available_{};
+  std::atomic<std::size_t> lost_count_ = 0;
+  unsigned failed_moves_ = 0;
+  std::atomic<bool> unlocks_ = false;
+  std::array<Slot*, 64> stepped_{};  ///< those with such pages open
+  std::atomic<std::size_t> stepped_count_ = 0;
 };
 
 }  // namespace memprobe::guard

@@ -17,6 +17,7 @@ namespace {
 using memprobe::guard::allocate;
 using memprobe::guard::Family;
 using memprobe::guard::kMallocAlignment;
+using memprobe::guard::system_page_bytes;
 
 /// Inlined, so that the return address is that of the entry point's caller.
 [[gnu::always_inline]] inline void* aligned(std::size_t size_bytes, std::size_t alignment_bytes,
@@ -46,8 +47,6 @@ std::size_t product(std::size_t count, std::size_t size_bytes) {
   return __builtin_mul_overflow(count, size_bytes, &total) ? SIZE_MAX : total;
 }
 
-std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
-
 std::size_t bytes_of(std::align_val_t alignment) { return static_cast<std::size_t>(alignment); }
 
 }  // namespace
@@ -59,12 +58,13 @@ extern "C" {
 void* malloc(std::size_t size) noexcept { return aligned(size, 0); }
 void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept { return aligned(size, alignment); }
 void* memalign(std::size_t alignment, std::size_t size) noexcept { return aligned(size, alignment); }
-void* valloc(std::size_t size) noexcept { return aligned(size, page_bytes()); }
+void* valloc(std::size_t size) noexcept { return aligned(size, system_page_bytes()); }
 void free(void* block) noexcept { release(block); }
 std::size_t malloc_usable_size(void* block) noexcept { return memprobe::guard::usable_size(block); }
 
 void* pvalloc(std::size_t size) noexcept {
-  return aligned(product(size / page_bytes() + (size % page_bytes() != 0 ? 1 : 0), page_bytes()), page_bytes());
+  return aligned(product(size / system_page_bytes() + (size % system_page_bytes() != 0 ? 1 : 0), system_page_bytes()),
+                 system_page_bytes());
 }
 
 void* calloc(std::size_t count, std::size_t size) noexcept {

@@ -54,13 +54,13 @@ bool deliver(const FaultRecord& record) {
 bool report(FaultRecord& record, bool from_signal) {
   // How a process that the operator forked ends is the operator's business; a bad access in it is ours.
   if (getpid() != state.pid && record.block.serial == 0) return false;
+  // This takes the heap's lock, whose holder may be waiting to report too.
+  if (record.kind == FaultKind::guard_page)
+    record.last = !state.heap->open_page(record.address, record.access == Access::write);
   while (state.busy.test_and_set()) sched_yield();
   const Reported key{record.kind, record.access, record.block.serial};
   auto* const known_end = state.reported.begin() + state.reported_count;
   const bool known = std::find(state.reported.begin(), known_end, key) != known_end;
-  if (record.kind == FaultKind::guard_page) {
-    record.last = !state.heap->open_page(record.address, record.access != Access::read);
-  }
   record.last = record.last || (!known && state.reported_count == kMaxReported);
   if (!known && !record.last) state.reported[state.reported_count++] = key;
   if (!known || record.last) {

@@ -9,6 +9,11 @@ namespace memprobe::guard {
 namespace {
 
 constexpr std::size_t kPaddingBytes = 64;
+constexpr std::size_t kProgramCanaryBytes = 256;
+
+// Under `ulimit -v`, the arena takes one part in this many.
+constexpr unsigned kShareOfWorker = 2;
+constexpr unsigned kShareOfProgram = 4;
 
 /// Unwinding costs microseconds a block, so a run that allocates without end stops tracing.
 constexpr std::uint64_t kMaxTracedBlocks = 20'000;
@@ -28,19 +33,19 @@ bool GuardedHeap::begin_run(const GuardRun& run) {
   stats_ = {};
   ++run_number_;
   first_serial_of_run_ = serial_ + 1;
-  return arena_.reserve();
+  return arena_.reserve(kShareOfWorker);
 }
 
 bool GuardedHeap::begin_program() {
   const Lock lock(mutex_);
-  whole_program_ = true;
-  return arena_.reserve(Quarantine::rolling);
+  quarantine_ = &rolling_;
+  return arena_.reserve(kShareOfProgram);
 }
 
 void GuardedHeap::check_live_blocks() {
   if (pthread_mutex_trylock(&mutex_) != 0) return;
   for (const Slot& slot : arena_) {
-    if (!slot.block.freed && slot.block.serial != 0) check_canary(slot.slack.within(arena_.canary_reach()), slot.block);
+    if (slot.state == SlotState::live) check_canary(canaries_of(slot), slot.block);
   }
   padded_.for_each([&](std::uintptr_t, const PaddedBlock& padded) { check_canary(padded); });
   pthread_mutex_unlock(&mutex_);
@@ -49,13 +54,13 @@ void GuardedHeap::check_live_blocks() {
 GuardStats GuardedHeap::end_run() {
   const Lock lock(mutex_);
   for (const Slot& slot : arena_) {
-    if (slot.block.freed || slot.block.serial == 0) continue;
+    if (slot.state != SlotState::live) continue;
     // Thousands of blocks can outlive their runs, so only their nearest canaries are read again and again.
     check_canary(slot.run == run_number_ ? slot.slack : slot.slack.within(kPaddingBytes), slot.block);
     stats_.surviving_squeezed_blocks += slot.block.squeezed_bytes != 0 ? 1 : 0;
   }
   padded_.for_each([&](std::uintptr_t, const PaddedBlock& padded) { check_canary(padded); });
-  stats_.reused_slots = arena_.end_quarantine();
+  stats_.reused_slots = per_run_.end_run();
   stats_.surviving_blocks = live_blocks_ + padded_.size();
   return stats_;
 }
@@ -76,13 +81,13 @@ void* GuardedHeap::allocate(Allocation allocation, const char* name) {
   const unsigned char fill = allocation.zeroed ? 0 : run_.fill;
   const bool over_budget = live_blocks_ >= kMaxLiveBlocks || stats_.guarded_blocks >= kMaxBlocksPerRun;
   const bool padded_only =
-      whole_program_ ? allocation.canary_only : over_budget && allocation.size_bytes <= kSmallBytes;
+      whole_program() ? allocation.canary_only : over_budget && allocation.size_bytes <= kSmallBytes;
   const Placement placement = allocation.placement.value_or(run_.placement);
   Allocation placed = allocation;
   block.squeezed_bytes = allocation.tensor || padded_only ? 0 : squeeze(placed);
   const bool marked = takes_mark(allocation);
   const unsigned char canary = marked ? run_.mark.byte : canary_byte(placement);
-  Slot* slot = padded_only ? nullptr : arena_.place(placed, placement, fill, canary);
+  Slot* slot = padded_only ? nullptr : place(placed, placement, fill, canary);
   if (slot == nullptr) return allocate_padded(allocation, fill);
 
   block.serial = ++serial_;
@@ -98,6 +103,27 @@ void* GuardedHeap::allocate(Allocation allocation, const char* name) {
   ++live_blocks_;
   live_bytes_ += block.size_bytes;
   return bytes_at(block.address);
+}
+
+Slack GuardedHeap::canaries_of(const Slot& slot) const {
+  return slot.slack.within(whole_program() ? kProgramCanaryBytes : system_page_bytes());
+}
+
+Slot* GuardedHeap::place(const Allocation& allocation, Placement placement, unsigned char fill, unsigned char canary) {
+  const std::size_t size = allocation.size_bytes;
+  if (size > arena_.size_bytes() / 2 || allocation.alignment_bytes > arena_.size_bytes() / 2) return nullptr;
+  const std::size_t page = system_page_bytes();
+  Slot* slot = quarantine_->open_slot({align_up(size, page), std::max(allocation.alignment_bytes, page)});
+  if (slot == nullptr) return nullptr;
+  Slack& slack = slot->slack;
+  const std::uintptr_t address = placement == Placement::against_previous_page
+                                     ? slack.begin
+                                     : align_down(slack.end - size, allocation.alignment_bytes);
+  slack = {slack.begin, address, address + size, slack.end, canary};
+  canaries_of(*slot).paint();
+  const bool fills = !whole_program() || allocation.zeroed;
+  if (fills && (fill != 0 || !slot->opened_clean)) std::memset(bytes_at(address), fill, size);
+  return slot;
 }
 
 bool GuardedHeap::takes_mark(const Allocation& allocation) {
@@ -135,7 +161,7 @@ void* GuardedHeap::allocate_padded(const Allocation& allocation, unsigned char f
   slack.paint();
   ++stats_.canary_blocks;
   live_bytes_ += allocation.size_bytes;
-  if (!whole_program_ || allocation.zeroed) std::memset(bytes_at(address), fill, allocation.size_bytes);
+  if (!whole_program() || allocation.zeroed) std::memset(bytes_at(address), fill, allocation.size_bytes);
   return bytes_at(address);
 }
 
@@ -158,11 +184,11 @@ bool GuardedHeap::release(void* block, Family family, const void* caller, Trace 
 }
 
 /// A library with a private C++ runtime turns its `new` and `delete` into malloc and free, so a block that crosses from
-/// one library to another may mix those. It takes the loader's lock, and so runs outside ours.
+/// one library to another may mix those. In a worker this takes the loader's lock, and so it runs outside ours.
 void GuardedHeap::check_family(const Slot& slot, Family family, const void* caller) const {
   if (slot.family == family || slot.block.tensor || on_fault_ == nullptr) return;
   const bool both_new = slot.family != Family::malloc && family != Family::malloc;
-  if (both_new || library_at(slot.caller) == library_at(caller))
+  if (both_new || library_key_(slot.caller) == library_key_(caller))
     on_fault_(FaultKind::mismatched_free, slot.block.address, slot.block);
 }
 
@@ -170,14 +196,14 @@ void GuardedHeap::release_guarded(std::uintptr_t address, Family family, const v
   RawStack stack = trace.site != nullptr ? trace.site->stack : RawStack{};
   if (tracing()) capture_stack(stack);
   Slot* slot = arena_.slot_at(address);
-  if (slot != nullptr && !slot->block.freed && slot->block.address == address) check_family(*slot, family, caller);
+  if (slot != nullptr && slot->holds_block_at(address)) check_family(*slot, family, caller);
   const Lock lock(mutex_);
-  if (slot == nullptr || slot->block.freed || slot->block.address != address) {
+  if (slot == nullptr || !slot->holds_block_at(address)) {
     if (on_fault_ != nullptr)
       on_fault_(FaultKind::invalid_free, address, slot == nullptr ? BlockRecord{} : slot->block);
     return;
   }
-  check_canary(slot->slack.within(arena_.canary_reach()), slot->block);
+  check_canary(canaries_of(*slot), slot->block);
   slot->block.freed = true;
   slot->block.freed_at = stack;
   slot->block.python_freed_at = trace.python_stack;
@@ -185,15 +211,14 @@ void GuardedHeap::release_guarded(std::uintptr_t address, Family family, const v
   slot->run = run_number_;
   --live_blocks_;
   live_bytes_ -= slot->block.size_bytes;
-  const bool is_argument = slot->block.name[0] != 0;
-  arena_.retire(*slot, is_argument);
+  quarantine_->retire(*slot);
 }
 
 std::optional<std::size_t> GuardedHeap::size_of(void* block) {
   const std::uintptr_t address = address_of(block);
   if (arena_.contains(address)) {
     const Slot* slot = arena_.slot_at(address);
-    return slot != nullptr && !slot->block.freed && slot->block.address == address ? slot->block.size_bytes : 0;
+    return slot != nullptr && slot->holds_block_at(address) ? slot->block.size_bytes : 0;
   }
   if (!may_hold(block)) return std::nullopt;
   const Lock lock(mutex_);
@@ -209,6 +234,21 @@ bool GuardedHeap::find_block(std::uintptr_t address, BlockRecord& record) const 
   if (slot->block.freed && slot->run != run_number_ && !inside) return false;
   record = slot->block;
   return true;
+}
+
+bool GuardedHeap::find_guarding_block(std::uintptr_t address, BlockRecord& record) const {
+  const Slot* slot = arena_.slot_at(address);
+  return slot != nullptr && !(slot->is_open() && slot->pages().holds(address)) && find_block(address, record);
+}
+
+bool GuardedHeap::open_page(std::uintptr_t address, bool writable) {
+  const PatientLock lock(mutex_);
+  Slot* slot = lock ? arena_.slot_at(address) : nullptr;
+  return slot != nullptr && quarantine_->allows_step(*slot) && arena_.open_stepped_page(*slot, address, writable);
+}
+
+void GuardedHeap::close_stepped_pages() {
+  if (const PatientLock lock{mutex_}) arena_.close_stepped_pages();
 }
 
 void GuardedHeap::check_canary(const Slack& slack, const BlockRecord& block) const {

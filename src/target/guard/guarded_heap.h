@@ -6,11 +6,14 @@
 
 #include "memprobe/guard.h"
 #include "target/guard/address_table.h"
-#include "target/guard/arena.h"
+#include "target/guard/rolling_quarantine.h"
+#include "target/guard/run_quarantine.h"
 
 namespace memprobe::guard {
 
 using FaultHandler = void (*)(FaultKind, std::uintptr_t address, const BlockRecord&);
+/// Equal for two addresses in one library.
+using LibraryKey = std::size_t (*)(const void* address);
 
 /// Hands out blocks with guard pages while its budget lasts, and with canaries alone after that. Thread-safe.
 class GuardedHeap {
@@ -21,7 +24,10 @@ class GuardedHeap {
   static constexpr std::uint64_t kMaxBlocksPerRun = 100'000;
   static constexpr std::size_t kSmallBytes = 65'536;
 
-  void set_fault_handler(FaultHandler handler) { on_fault_ = handler; }
+  void set_fault_handler(FaultHandler handler, LibraryKey library_key = library_at) {
+    on_fault_ = handler;
+    library_key_ = library_key;
+  }
 
   bool begin_run(const GuardRun& run);
   GuardStats end_run();
@@ -30,7 +36,8 @@ class GuardedHeap {
   /// Checks the canaries of all live blocks, unless another thread is using the heap.
   void check_live_blocks();
   [[nodiscard]] std::size_t spare_slots() const {
-    return arena_.capacity() - std::min<std::size_t>(live_blocks_, arena_.capacity());
+    const std::size_t capacity = rolling_.capacity();
+    return capacity - std::min<std::size_t>(live_blocks_, capacity);
   }
   [[nodiscard]] bool has_guard_pages(const void* block) const { return arena_.contains(address_of(block)); }
 
@@ -45,9 +52,17 @@ class GuardedHeap {
   /// The size asked for, or none when the block is the platform's.
   std::optional<std::size_t> size_of(void* block);
 
-  /// Both are signal-safe.
+  void expect_locked_pages() { arena_.expect_locked_pages(); }
+
+  // These are for signal handlers.
+  /// The block that the address is in or nearest to.
   bool find_block(std::uintptr_t address, BlockRecord& record) const;
-  bool open_page(std::uintptr_t address, bool writable) { return arena_.open_page(address, writable); }
+  /// The same, if it is the heap that keeps the address closed, and not the program.
+  bool find_guarding_block(std::uintptr_t address, BlockRecord& record) const;
+  /// Lets a faulting access go on, until the run ends or `close_stepped_pages` is called. False when it must not.
+  bool open_page(std::uintptr_t address, bool writable);
+  [[nodiscard]] bool has_stepped_pages() const { return arena_.has_stepped_pages(); }
+  void close_stepped_pages();
 
   pthread_mutex_t& mutex() { return mutex_; }
 
@@ -64,6 +79,11 @@ class GuardedHeap {
   static std::size_t filter_index(std::uintptr_t address) { return address * 0x9e3779b97f4a7c15 >> (64 - kFilterBits); }
 
   [[nodiscard]] bool tracing() const;
+  [[nodiscard]] bool whole_program() const { return quarantine_ == &rolling_; }
+  /// The canaries around a slot's block. A program makes too many blocks to paint whole pages.
+  [[nodiscard]] Slack canaries_of(const Slot& slot) const;
+  /// Opens a slot, paints its canaries and fills the block. Null when there is none to be had.
+  Slot* place(const Allocation& allocation, Placement placement, unsigned char fill, unsigned char canary);
   void* allocate_padded(const Allocation& allocation, unsigned char fill);
   /// Drops the alignment if the run asks for that, and returns the slack that goes with it.
   std::uint32_t squeeze(Allocation& allocation);
@@ -76,11 +96,14 @@ class GuardedHeap {
 
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   FaultHandler on_fault_ = nullptr;
+  LibraryKey library_key_ = nullptr;
   Arena arena_;
+  RunQuarantine per_run_{arena_};
+  RollingQuarantine rolling_{arena_};
+  Quarantine* quarantine_ = &per_run_;
   AddressTable<PaddedBlock> padded_;
   /// How many padded blocks have each index. It spares the platform's own blocks the lock.
   std::array<std::atomic<std::uint32_t>, std::size_t{1} << kFilterBits> padded_filter_{};
-  bool whole_program_ = false;
   GuardRun run_;
   GuardStats stats_;
   std::uint64_t run_number_ = 0;

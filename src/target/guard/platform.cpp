@@ -1,12 +1,16 @@
 #include "target/guard/platform.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <link.h>
 #include <malloc.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <cstdlib>
+#include <ctime>
 
 namespace memprobe::guard {
 namespace {
@@ -105,6 +109,34 @@ std::size_t library_at(const void* address) {
 void* map_pages(std::size_t size_bytes) {
   void* pages = mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   return pages == MAP_FAILED ? nullptr : pages;
+}
+
+void unmap_pages(void* pages, std::size_t size_bytes) { munmap(pages, size_bytes); }
+
+void advise(std::uintptr_t address, std::size_t size_bytes, int advice) {
+  madvise(bytes_at(address), size_bytes, advice);
+}
+
+std::size_t system_page_bytes() { return static_cast<std::size_t>(getpagesize()); }
+
+bool read_small_file(const char* path, std::span<char> into) {
+  const int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  const ssize_t count = TEMP_FAILURE_RETRY(read(file, into.data(), into.size() - 1));
+  close(file);
+  into[count > 0 ? static_cast<std::size_t>(count) : 0] = 0;
+  return count > 0;
+}
+
+PatientLock::PatientLock(pthread_mutex_t& mutex) {
+  constexpr int kPatienceSeconds = 10;
+  timespec deadline{};
+  if (clock_gettime(CLOCK_REALTIME, &deadline) == 0) deadline.tv_sec += kPatienceSeconds;
+  if (pthread_mutex_timedlock(&mutex, &deadline) == 0) held_ = &mutex;
+}
+
+PatientLock::~PatientLock() {
+  if (held_ != nullptr) pthread_mutex_unlock(held_);
 }
 
 }  // namespace memprobe::guard

@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 namespace memprobe::guard {
 
@@ -55,8 +56,16 @@ std::size_t platform_usable_size(void* block);
 /// The place in loading order of the library that holds the address; the number of libraries when none does.
 std::size_t library_at(const void* address);
 
+std::size_t system_page_bytes();
 /// Zeroed pages that cost nothing until they are touched, or null.
 void* map_pages(std::size_t size_bytes);
+/// If this fails, as it can when the process has too many mappings, the pages are only wasted.
+void unmap_pages(void* pages, std::size_t size_bytes);
+/// For advice that saves time or memory, and that nothing relies on: a kernel may refuse it.
+void advise(std::uintptr_t address, std::size_t size_bytes, int advice);
+
+/// Reads what fits, and ends it with a zero byte. False when nothing could be read.
+bool read_small_file(const char* path, std::span<char> into);
 
 constexpr std::uintptr_t align_down(std::uintptr_t value, std::size_t alignment) { return value & ~(alignment - 1); }
 constexpr std::uintptr_t align_up(std::uintptr_t value, std::size_t alignment) {
@@ -75,6 +84,20 @@ class Lock {
 
  private:
   pthread_mutex_t& mutex_;
+};
+
+/// For a signal handler, which may have interrupted the holder. It gives up after ten seconds.
+class PatientLock {
+ public:
+  explicit PatientLock(pthread_mutex_t& mutex);
+  PatientLock(const PatientLock&) = delete;
+  PatientLock& operator=(const PatientLock&) = delete;
+  ~PatientLock();
+
+  explicit operator bool() const { return held_ != nullptr; }
+
+ private:
+  pthread_mutex_t* held_ = nullptr;
 };
 
 }  // namespace memprobe::guard

@@ -18,17 +18,20 @@ class ReadySlots {
 
   /// `take_surplus` must have given null since the last call.
   void add(Slot& slot) {
+    assert(slot.state == SlotState::ready && count_ < kMaxSlots);
     slots_[count_++] = &slot;
-    ready_bytes_ += slot.open_bytes();
+    ready_bytes_ += slot.pages().size();
   }
 
   /// The newest of that size, as its pages are the likeliest to be in a cache. Null when there is none.
-  Slot* take(std::size_t open_bytes) {
+  Slot* take(std::size_t bytes) {
     for (std::size_t index = count_; index-- > 0;) {
-      if (slots_[index]->open_bytes() == open_bytes) return take_at(index);
+      if (slots_[index]->pages().size() == bytes) return take_at(index);
     }
     return nullptr;
   }
+
+  Slot* take_oldest() { return count_ == 0 ? nullptr : take_at(0); }
 
   /// The oldest, if there are too many. Their pages may add a quarter to the program's own peak, and what it frees
   /// for good must reach the system too.
@@ -42,7 +45,7 @@ class ReadySlots {
  private:
   Slot* take_at(std::size_t index) {
     Slot* slot = slots_[index];
-    ready_bytes_ -= slot->open_bytes();
+    ready_bytes_ -= slot->pages().size();
     std::copy(slots_.begin() + index + 1, slots_.begin() + count_--, slots_.begin() + index);
     return slot;
   }

@@ -106,7 +106,8 @@ void visit_ledger(void (*visit)(void*, const LedgerBlock&), void* context) {
 
 void report_faults_to(int socket) {
   static constexpr HeapQueries kQueries{
-      .find_block = [](std::uintptr_t address, BlockRecord& record) { return heap.find_block(address, record); },
+      .find_block = [](std::uintptr_t address,
+                       BlockRecord& record) { return heap.find_guarding_block(address, record); },
       .open_page = [](std::uintptr_t address, bool writable) { return heap.open_page(address, writable); },
       .address_being_freed = [] { return self.being_freed; },
       .refused_bytes = [] { return refused_bytes.load(); }};

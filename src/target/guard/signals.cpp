@@ -2,8 +2,20 @@
 
 #include <unistd.h>
 
+#include <utility>
+
 namespace memprobe {
 namespace {
+
+std::uintptr_t instruction_of([[maybe_unused]] const ucontext_t& context) {
+#if defined(__x86_64__)
+  return static_cast<std::uintptr_t>(context.uc_mcontext.gregs[REG_RIP]);
+#elif defined(__aarch64__)
+  return context.uc_mcontext.pc;
+#else
+  return 0;
+#endif
+}
 
 Access access_of([[maybe_unused]] const ucontext_t& context) {
 #if defined(__x86_64__)
@@ -22,6 +34,15 @@ Access access_of([[maybe_unused]] const ucontext_t& context) {
 #else
   return Access::unknown;
 #endif
+}
+
+/// Where the kernel does not tell, as under gVisor, a page is first opened for reading. If the same access then faults
+/// again, it is a write.
+Access access_by_retry(std::uintptr_t address, const ucontext_t& context) {
+  static constinit thread_local std::pair<std::uintptr_t, std::uintptr_t> last{};
+  const std::pair access(address, instruction_of(context));
+  const bool repeats = std::exchange(last, access) == access;
+  return repeats && !read_faults(reinterpret_cast<const void*>(address)) ? Access::write : Access::unknown;
 }
 
 /// A fault this near the stack pointer is on the page that ends the stack.
@@ -54,6 +75,7 @@ FaultRecord record_of_signal(int number, const siginfo_t& details, const ucontex
     record.address = freed;
   } else if (record.has_address && heap->find_block(record.address, record.block)) {
     record.kind = FaultKind::guard_page;
+    if (record.access == Access::unknown) record.access = access_by_retry(record.address, context);
   }
   return record;
 }

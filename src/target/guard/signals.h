@@ -14,7 +14,7 @@ namespace memprobe {
 
 /// What the handler asks of the guard heap. All are signal-safe.
 struct HeapQueries {
-  /// The block that `address` is in or nearest to.
+  /// The block for whose sake the heap keeps `address` closed.
   bool (*find_block)(std::uintptr_t address, BlockRecord&);
   /// Opens a closed page, so that the access can be retried.
   bool (*open_page)(std::uintptr_t address, bool writable);

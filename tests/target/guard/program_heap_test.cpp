@@ -41,5 +41,33 @@ TEST(ProgramHeap, LiveBlocksKeepTheirBytesAndGuardsAndRecentlyFreedOnesStayClose
   }
 }
 
+TEST(ProgramHeap, SlotsOfDroppedDataSetsServeBlocksOfAnyOtherSize) {
+  static GuardedHeap heap;
+  ASSERT_TRUE(heap.begin_program());
+  for (const std::size_t size : {4000U, 8000U, 16'000U, 100'000U, 4000U}) {
+    std::vector<void*> blocks;
+    while (heap.spare_slots() != 0) blocks.push_back(heap.allocate({.size_bytes = size, .tensor = true}, nullptr));
+    ASSERT_GT(blocks.size(), 1000U);
+    ASSERT_TRUE(std::ranges::all_of(blocks, [](void* block) { return heap.has_guard_pages(block); })) << size;
+    for (void* block : blocks) heap.release(block);
+  }
+  EXPECT_TRUE(heap.has_guard_pages(heap.allocate({.size_bytes = std::size_t{1} << 30U}, nullptr)));
+}
+
+TEST(ProgramHeap, PagesThatAFaultOpenedCloseAgainAndTheBlockStaysOpen) {
+  static GuardedHeap heap;
+  ASSERT_TRUE(heap.begin_program());
+  auto* block = static_cast<unsigned char*>(heap.allocate({.size_bytes = 10, .tensor = true}, nullptr));
+  const std::array outside{block + 10, block - 100'000, block + 100'000};
+  for (int turn = 0; turn < 20'000; ++turn) {
+    for (unsigned char* address : outside) ASSERT_TRUE(heap.open_page(address_of(address), false) && readable(address));
+    heap.close_stepped_pages();
+    ASSERT_TRUE(readable(block) && std::ranges::none_of(outside, readable));
+  }
+  BlockRecord record;
+  EXPECT_TRUE(heap.find_guarding_block(address_of(block + 10), record));
+  EXPECT_FALSE(heap.find_guarding_block(address_of(block), record)) << "only the program can have closed that";
+}
+
 }  // namespace
 }  // namespace memprobe::guard

@@ -31,7 +31,8 @@ struct Crash {
 constinit thread_local Crash crash{};
 
 constexpr HeapQueries kQueries{
-    .find_block = [](std::uintptr_t address, BlockRecord& record) { return program_heap.find_block(address, record); },
+    .find_block = [](std::uintptr_t address,
+                     BlockRecord& record) { return program_heap.find_guarding_block(address, record); },
     .address_being_freed = [] { return being_freed; }};
 
 int real_sigaction(int number, const struct sigaction* action, struct sigaction* earlier) {
@@ -115,7 +116,7 @@ void handle(int number, siginfo_t* details, ucontext_t* context) {
   escape_if_trying();
   FaultRecord record = record_of_signal(number, *details, *context, &kQueries);
   if (record.kind == FaultKind::guard_page) {
-    record.last = !program_heap.open_page(record.address, record.access != Access::read);
+    record.last = !program_heap.open_page(record.address, record.access == Access::write);
     report_fault(record, true);
     return record.last ? die(number) : void();
   }
