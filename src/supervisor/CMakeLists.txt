@@ -1,4 +1,4 @@
-memprobe_sources(sources verdict process libtorch detectors)
+memprobe_sources(sources verdict process libtorch program detectors)
 memprobe_sources(sources explore probes engine)
 memprobe_sources(sources fleet report cli)
 list(FILTER sources EXCLUDE REGEX "/cli/main.cpp$")

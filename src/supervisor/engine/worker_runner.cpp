@@ -7,9 +7,9 @@
 
 #include "common/base/errors.h"
 #include "supervisor/detectors/compute_sanitizer/sanitized_program.h"
-#include "supervisor/detectors/guard/program_task.h"
 #include "supervisor/libtorch/python_worker.h"
 #include "supervisor/process/interrupt.h"
+#include "supervisor/program/program_task.h"
 #include "supervisor/verdict/diagnose.h"
 
 namespace memprobe {

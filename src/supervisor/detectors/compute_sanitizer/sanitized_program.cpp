@@ -8,10 +8,10 @@
 #include "common/base/errors.h"
 #include "supervisor/detectors/compute_sanitizer/sanitizer_command.h"
 #include "supervisor/detectors/compute_sanitizer/sanitizer_log.h"
-#include "supervisor/detectors/guard/operator_names.h"
-#include "supervisor/detectors/guard/program_stacks.h"
-#include "supervisor/detectors/guard/shared_state.h"
 #include "supervisor/process/foreground.h"
+#include "supervisor/program/operator_names.h"
+#include "supervisor/program/program_stacks.h"
+#include "supervisor/program/shared_state.h"
 #include "supervisor/verdict/diagnose.h"
 
 namespace memprobe {

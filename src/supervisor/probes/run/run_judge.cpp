@@ -6,10 +6,10 @@
 
 #include "common/base/names.h"
 #include "supervisor/probes/run/memory_findings.h"
-#include "supervisor/probes/run/program_findings.h"
 #include "supervisor/probes/run/run.h"
 #include "supervisor/verdict/cause.h"
 #include "supervisor/verdict/diagnose.h"
+#include "supervisor/verdict/program_findings.h"
 
 namespace memprobe {
 namespace {

@@ -1,0 +1,68 @@
+#include "supervisor/program/fault_log.h"
+
+#include <algorithm>
+
+#include "supervisor/process/process_watch.h"
+#include "supervisor/program/program_stacks.h"
+
+namespace memprobe {
+namespace {
+
+std::string path_of_torch_cpu(const RawStack& stack, const MemoryMap& map) {
+  for (const std::uint64_t address : stack.frames) {
+    std::string path = map.place_of(address).path;
+    if (path.find("/libtorch_cpu") != std::string::npos) return path;
+  }
+  return "";
+}
+
+bool is_repeat(const ProgramFault& earlier, const ProgramFault& later) {
+  const FaultRecord& a = earlier.fault.record;
+  const FaultRecord& b = later.fault.record;
+  return !a.last && !b.last && a.kind == b.kind && a.access == b.access && a.block.freed == b.block.freed &&
+         earlier.fault.stack == later.fault.stack && earlier.place.python_stack == later.place.python_stack &&
+         earlier.place.tests == later.place.tests;
+}
+
+/// pytest writes `ID (PHASE)`.
+Words tests_in(const std::string& variable) {
+  return variable.empty() ? Words() : Words{variable.substr(0, variable.rfind(" ("))};
+}
+
+}  // namespace
+
+void FaultLog::take(const ProgramFaultRecord& sent, pid_t pid) {
+  if (sent.retracts) {
+    const auto crash = std::find_if(faults_.rbegin(), faults_.rend(), [&](const ProgramFault& one) {
+      return one.place.pid == pid && one.fault.record.kind == FaultKind::signal;
+    });
+    if (crash != faults_.rend()) faults_.erase(std::prev(crash.base()));
+    return;
+  }
+  const MemoryMap map(pid);
+  const fs::path folder = working_folder_of(pid);
+  ProgramFault taken{
+      .fault = named_fault(sent.record, map, symbolizer_),
+      .place = {.python_stack = python_stack_of(text_in(sent.python_threads), {sent.thread, sent.creator}, folder),
+                .python_allocated_at = python_stack_of(text_in(sent.python_allocated_at), {}, folder),
+                .python_freed_at = python_stack_of(text_in(sent.python_freed_at), {}, folder),
+                .pid = pid,
+                .rank = text_in(sent.rank),
+                .tests = tests_in(text_in(sent.test))},
+      .count = sent.count};
+  Fault& fault = taken.fault;
+  Stack of_creator = named_fault({.stack = sent.creator_stack}, map, symbolizer_).stack;
+  for (Stack* stack : {&fault.stack, &fault.allocated_at, &fault.freed_at, &of_creator}) cut_at_interpreter(*stack);
+  if (fault.record.kind == FaultKind::unset_use) fault.stack.clear();  // it is that of unset.py
+  taken.operator_name = operator_names_.running_in(fault.stack, path_of_torch_cpu(sent.record.stack, map));
+  if (taken.operator_name.empty())
+    taken.operator_name = operator_names_.running_in(of_creator, path_of_torch_cpu(sent.creator_stack, map));
+  if (taken.operator_name.empty()) taken.operator_name = text_in(sent.operator_name);
+  // A loop can fault without end, so a repeat only adds to a count.
+  const auto same =
+      std::find_if(faults_.begin(), faults_.end(), [&](const ProgramFault& known) { return is_repeat(known, taken); });
+  if (same == faults_.end()) return faults_.push_back(std::move(taken));
+  same->count += taken.count;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,109 @@
+#include "supervisor/program/memory_log.h"
+
+#include <algorithm>
+#include <csignal>
+#include <tuple>
+
+#include "supervisor/process/process_watch.h"
+#include "supervisor/program/program_listener.h"
+#include "supervisor/program/program_stacks.h"
+
+namespace memprobe {
+namespace {
+
+/// A job starts new DataLoader workers in each epoch, and they are all alike.
+constexpr std::size_t kMaxEndedProcesses = 32;
+/// Naming a site means reading LibTorch's symbols, which takes a while.
+constexpr std::int64_t kLeastNamedCacheBytes = 1 << 20;
+constexpr std::int64_t kLeastNamedRiseBytes = 64 << 10;
+
+struct ReadChange {
+  SiteChange change;
+  SiteHistory site;
+};
+
+std::optional<std::vector<ReadChange>> read_changes(std::string_view message, std::size_t count) {
+  std::vector<ReadChange> changes;
+  for (SiteRecord site; changes.size() < count;) {
+    ReadChange& next = changes.emplace_back();
+    if (!read_record(message, next.change) || (next.change.is_new && !read_record(message, site))) return std::nullopt;
+    if (next.change.is_new) next.site = {site.kind, site.stack, text_in(site.python_stack)};
+  }
+  return changes;
+}
+
+}  // namespace
+
+void MemoryLog::take(std::string_view message, pid_t pid) {
+  SpanRecord record;
+  const auto changes = read_record(message, record) ? read_changes(message, record.changes) : std::nullopt;
+  if (!changes) return;
+  if (record.first) {
+    std::erase_if(running_, [&](const auto& entry) {
+      const bool ended = entry.first == pid || kill(entry.first, 0) != 0;
+      if (ended) conclude(entry.first, entry.second);
+      return ended;
+    });
+    running_.emplace(pid, Running{{}, MemoryMap(pid), working_folder_of(pid), text_in(record.rank)});
+  }
+  const auto found = running_.find(pid);
+  if (found == running_.end()) return;
+  Running& process = found->second;
+  if (record.new_libraries && !record.first) process.map = MemoryMap(pid);
+  for (const auto& [change, site] : *changes)
+    process.history.sites.try_emplace(change.site, site).first->second.latest_bytes += change.bytes;
+  process.history.add(record.span);
+}
+
+std::vector<ProcessMemory> MemoryLog::finish() {
+  for (const auto& [pid, process] : running_) conclude(pid, process);
+  return std::move(ended_);
+}
+
+void MemoryLog::conclude(pid_t pid, const Running& process) {
+  conclude_part(pid, process, false);
+  const auto used_gpu = [](const MemorySpan& span) {
+    return span.least_device_bytes + span.allocated_device_bytes != 0;
+  };
+  if (std::ranges::any_of(process.history.spans, used_gpu)) conclude_part(pid, process, true);
+}
+
+void MemoryLog::conclude_part(pid_t pid, const Running& process, bool on_gpu) {
+  const MemoryHistory history = process.history.part(on_gpu);
+  ProcessMemory memory{pid, process.rank, history.spans.size() * history.span_progress,
+                       trend_of(history, tolerance_bytes_)};
+  memory.on_gpu = on_gpu;
+  const MemoryTrend& trend = memory.trend;
+  for (const MemorySpan& span : history.spans)
+    memory.curve.push_back({span.seconds - started_seconds_, span.least_live_bytes, span.resident_bytes});
+  const std::int64_t rise_bytes = trend.live.value_or(Rise{}).bytes;
+  if (rise_bytes > std::min(kLeastNamedRiseBytes, tolerance_bytes_) || trend.fragmented)
+    memory.growing = named(trend.growing, process);
+  if (total_of(trend.cached) >= kLeastNamedCacheBytes) memory.cached = named(trend.cached, process);
+
+  const auto weight = [&](const ProcessMemory& one) {
+    const std::int64_t bytes = one.trend.live.value_or(Rise{}).bytes;
+    return std::tuple(one.trend.fragmented, bytes > tolerance_bytes_ ? bytes : 0, one.trend.unclear,
+                      one.trend.long_enough, one.progress);
+  };
+  const auto place =
+      std::ranges::find_if(ended_, [&](const ProcessMemory& one) { return weight(one) < weight(memory); });
+  ended_.insert(place, std::move(memory));
+  if (ended_.size() > kMaxEndedProcesses) ended_.pop_back();
+}
+
+std::vector<SiteShare> MemoryLog::named(const SiteBytes& shares, const Running& process) {
+  std::vector<SiteShare> sites;
+  std::map<std::string, Stack> python_stacks;
+  for (const auto& [id, bytes] : shares) {
+    const SiteHistory& site = process.history.sites.at(id);
+    const auto [python, is_new] = python_stacks.try_emplace(site.python_stack);
+    if (is_new) python->second = python_stack_of(site.python_stack, {}, process.folder);
+    Stack stack = named_fault({.stack = site.stack}, process.map, symbolizer_).stack;
+    cut_at_interpreter(stack);
+    sites.push_back({bytes, site.kind, std::move(stack), python->second});
+  }
+  return sites;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,142 @@
+#include "supervisor/program/program_task.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "supervisor/process/foreground.h"
+#include "supervisor/program/fault_log.h"
+#include "supervisor/program/memory_log.h"
+#include "supervisor/program/program_listener.h"
+#include "supervisor/program/shared_state.h"
+
+namespace memprobe {
+namespace {
+
+constexpr double kPollSeconds = 0.02;
+/// For a hung program to say where it is.
+constexpr double kHangAnswerSeconds = 10;
+/// How long processes may outlive the command: any, in case one is about to load LibTorch, and watched ones. A
+/// DataLoader worker takes five seconds to notice that its parent has gone.
+constexpr double kLingerSeconds = 2;
+constexpr double kWatchedLingerSeconds = 10;
+
+class ProgramTask final : public Task {
+ public:
+  ProgramTask(const ProgramRequest& request, Symbolizer& symbolizer)
+      : state_(request.options, "libmemprobe-guard-run.so"),
+        faults_(symbolizer),
+        memory_(request.tolerance_bytes, symbolizer),
+        listener_(state_->socket_name.data(), [this](std::string_view message, pid_t pid) { take(message, pid); }) {
+    const std::string users = environment_variable("LD_PRELOAD");
+    Command command{.arguments = request.command,
+                    .environment = {{kProgramVariable, state_.path()},
+                                    {"LD_PRELOAD", state_->preload.data() + (users.empty() ? "" : ":" + users)}},
+                    .output_to_stderr = request.stdout_to_stderr};
+    if (!request.visible_gpu.empty()) command.environment["CUDA_VISIBLE_DEVICES"] = request.visible_gpu;
+    report_.pid = request.own_script ? script_.emplace(command).pid() : foreground_.emplace(command).pid();
+    if (request.timeout_seconds) deadline_ = seconds_from_now(*request.timeout_seconds);
+  }
+
+  [[nodiscard]] Wakeup wakeup() const override {
+    Wakeup wakeup = listener_.wakeup();
+    wakeup.add({{foreground_ ? foreground_->signal_fd() : script_->output_fd()},
+                seconds_from_now(script_ || ended_at_ ? kPollSeconds : 1)});
+    wakeup.deadline = std::min(wakeup.deadline, deadline_);
+    return wakeup;
+  }
+
+  std::optional<std::vector<Observation>> advance() override {
+    listener_.advance();
+    if (script_) script_->read_output();
+    const std::optional<int> status = foreground_ ? foreground_->exit_status() : script_->exit_status();
+    if (!status) {
+      watch_the_time();
+      return std::nullopt;
+    }
+    deadline_ = Clock::time_point::max();
+    if (!ended_at_) ended_at_ = Clock::now();
+    return foreground_ && waits_for_others() ? std::nullopt : std::optional(std::vector{observation(*status)});
+  }
+
+ private:
+  void take(std::string_view message, pid_t pid) {
+    ProgramMessage type{};
+    if (std::string_view start = message; read_record(start, type) && type == ProgramMessage::span)
+      return memory_.take(message, pid);
+    const auto fault = std::make_unique<ProgramFaultRecord>();
+    if (read_record(message, *fault)) faults_.take(*fault, pid);
+  }
+
+  [[nodiscard]] std::vector<pid_t> processes() const {
+    std::vector<pid_t> all = descendants_of(foreground_ ? getpid() : report_.pid);
+    if (script_) all.push_back(report_.pid);
+    return all;
+  }
+
+  /// The oldest first.
+  [[nodiscard]] std::vector<pid_t> watched_among(const std::vector<pid_t>& alive) const {
+    std::vector<pid_t> watched;
+    std::copy_if(state_->watched_pids.begin(), state_->watched_pids.end(), std::back_inserter(watched),
+                 [&](pid_t pid) { return std::find(alive.begin(), alive.end(), pid) != alive.end(); });
+    return watched;
+  }
+
+  void watch_the_time() {
+    const auto& faults = faults_.faults();
+    const bool answered = std::any_of(faults.begin(), faults.end(), [](const ProgramFault& one) {
+      return one.fault.record.kind == FaultKind::stuck;
+    });
+    if (Clock::now() < deadline_ && !answered) return;
+    const std::vector<pid_t> alive = processes();
+    const std::vector<pid_t> watched = watched_among(alive);
+    deadline_ = seconds_from_now(kHangAnswerSeconds);
+    if (!std::exchange(report_.timed_out, true) && !watched.empty() && !state_->options.leaks) {
+      sigqueue(watched[0], SIGSEGV, {.sival_int = static_cast<int>(ProcessRequest::report_hang)});
+      return;
+    }
+    for (const pid_t pid : alive) kill(pid, SIGKILL);
+  }
+
+  bool waits_for_others() {
+    if (siginfo_t any{}; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0) {
+      report_.running_processes = 0;
+      return false;
+    }
+    const std::vector<pid_t> alive = processes();
+    for (const pid_t pid : report_.timed_out ? alive : std::vector<pid_t>()) kill(pid, SIGKILL);
+    report_.running_processes = watched_among(alive).size();
+    const bool patient = report_.running_processes != 0 && foreground_->signal_from_outside() == 0;
+    return seconds_since(*ended_at_) < (patient ? kWatchedLingerSeconds : kLingerSeconds);
+  }
+
+  Observation observation(int wait_status) {
+    listener_.advance();
+    report_.wait_status = wait_status;
+    report_.memory = memory_.finish();
+    report_.signal_from_outside = foreground_ ? foreground_->signal_from_outside() : 0;
+    report_.faults = faults_.faults();
+    state_.add_to(report_);
+    return {.process = {.output_tail = script_ ? script_->take_output() : ""}, .program = std::move(report_)};
+  }
+
+  SharedState state_;
+  FaultLog faults_;
+  MemoryLog memory_;
+  ProgramListener listener_;
+  // It has one of these two.
+  std::optional<ForegroundProcess> foreground_;
+  std::optional<Process> script_;
+  ProgramReport report_;
+  Clock::time_point deadline_ = Clock::time_point::max();
+  std::optional<Clock::time_point> ended_at_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> start_program(const ProgramRequest& request, Symbolizer& symbolizer) {
+  return std::make_unique<ProgramTask>(request, symbolizer);
+}
+
+}  // namespace memprobe

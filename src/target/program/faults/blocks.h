@@ -1,0 +1,24 @@
+#pragma once
+
+// Places a program's blocks on the guard heap, and decides which get guard pages when those run short.
+
+#include "target/guard/guarded_heap.h"
+#include "target/guard/platform.h"
+#include "target/program/runtime/libraries.h"
+
+namespace memprobe::guard {
+
+/// While set, all of this thread's blocks get guard pages and this placement, and are not counted.
+inline constinit thread_local std::optional<Placement> proving;
+
+/// `library` is the caller's, and null for a tensor. Returns null when there is no memory.
+void* allocate_guarded(Allocation allocation, LibraryInfo* library);
+/// False when the block is not the guard heap's.
+bool release_guarded(void* block, Family family, const void* caller, bool is_tensor);
+
+/// The guard heap's fault handler. It keeps a fault until the heap's lock is released.
+void on_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& block);
+/// Looks for overwritten canaries beside the blocks that were never freed.
+void check_blocks_at_exit();
+
+}  // namespace memprobe::guard

@@ -1,0 +1,137 @@
+#include "target/program/faults/reports.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "common/base/capture_stack.h"
+#include "target/guard/signals.h"
+#include "target/program/runtime/connection.h"
+#include "target/program/runtime/process.h"
+#include "target/program/runtime/python.h"
+#include "target/program/runtime/python_stacks.h"
+#include "target/program/runtime/threads.h"
+
+namespace memprobe::guard {
+namespace {
+
+/// Up to this many of one fault are sent one by one; after that, at each power of two.
+constexpr std::uint64_t kSentOneByOne = 16;
+constexpr std::size_t kFramesThatTellApart = 12;
+constexpr int kStackPatienceMilliseconds = 1000;
+
+struct Seen {
+  std::uint64_t key;
+  std::uint64_t count;
+  std::uint64_t last_serial;
+};
+
+constinit std::atomic_flag report_under_way;
+constinit thread_local bool reporting = false;
+// `report_under_way` guards these.
+constinit ProgramFaultRecord message;
+constinit std::array<Seen, 4096> seen{};
+constinit std::atomic<bool> wants_stack = false;
+
+class Turn {
+ public:
+  Turn() {
+    while (report_under_way.test_and_set()) usleep(200);
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { report_under_way.clear(); }
+
+ private:
+  Setting<bool> reporting_{reporting, true};
+};
+
+void deliver() {
+  Connection connection;
+  connection.send(&message, sizeof message);
+  if (!connection.finish_and_wait()) ++program->undelivered_faults;
+}
+
+/// How many faults this one stands for; 0 when it need not be sent.
+std::uint64_t count_fault(const FaultRecord& record) {
+  dump_python_stacks(Threads::current, message.python_threads);
+  std::uint64_t key = hash_text(hash_text(0, message.test.data()), message.python_threads.data());
+  key = mix(mix(key, static_cast<std::uint64_t>(record.kind)),
+            static_cast<std::uint64_t>(record.access) * 2 + (record.block.freed ? 1 : 0));
+  for (std::size_t i = 0; i < kFramesThatTellApart; ++i) key = mix(key, record.stack.frames[i]);
+  Seen& entry = seen[key % seen.size()];
+  if (entry.key != key) entry = {key, 0, 0};
+  // One loop that runs over many pages of a block is one fault.
+  if (record.block.serial != 0 && std::exchange(entry.last_serial, record.block.serial) == record.block.serial)
+    return 0;
+  if (++entry.count <= kSentOneByOne) return 1;
+  return std::has_single_bit(entry.count) ? entry.count / 2 : 0;
+}
+
+void ask_creator_for_its_stack() {
+  siginfo_t request{};
+  request.si_signo = SIGSEGV;
+  request.si_code = SI_QUEUE;
+  request.si_pid = getpid();
+  request.si_value.sival_int = static_cast<int>(ProcessRequest::native_stack);
+  wants_stack = true;
+  const bool asked = syscall(SYS_rt_tgsigqueueinfo, getpid(), creator.id, SIGSEGV, &request) == 0;
+  for (int waited = 0; asked && wants_stack && waited < kStackPatienceMilliseconds; ++waited) usleep(1000);
+  wants_stack = false;
+}
+
+void describe_threads(const FaultRecord& record) {
+  const bool is_helper = creator.id != 0 && !is_python_thread();
+  message.thread = pthread_self();
+  message.creator = creator.handle;
+  message.creator_stack = {};
+  if (is_helper) ask_creator_for_its_stack();
+  dump_python_stacks(Threads::all, message.python_threads);
+  // Asking Python allocates, which hangs if the fault struck inside malloc.
+  const bool may_allocate = !in_allocator && record.signal != SIGABRT && record.kind != FaultKind::stuck;
+  if (message.operator_name[0] == 0 && may_allocate &&
+      std::strstr(message.python_threads.data(), "/torch/_ops.py") != nullptr)
+    ask_for_operator(is_helper ? message.creator : message.thread, message.operator_name);
+}
+
+}  // namespace
+
+void report_fault(FaultRecord& record, bool from_signal, const char* operator_name) {
+  if (reporting) {
+    ++program->undelivered_faults;
+    return;
+  }
+  const Turn turn;
+  faults([&] { capture_stack(record.stack, from_signal); });  // a smashed stack gives as many frames as it can
+  set_text(message.test, std::getenv("PYTEST_CURRENT_TEST"));
+  message.count = record.last ? 1 : count_fault(record);
+  if (message.count == 0) return;
+  message.record = record;
+  message.retracts = false;
+  set_text(message.operator_name, operator_name);
+  read_rank(message.rank);
+  set_text(message.python_allocated_at, remembered_python_stack(record.block.python_allocated_at));
+  set_text(message.python_freed_at, remembered_python_stack(record.block.python_freed_at));
+  describe_threads(record);
+  deliver();
+}
+
+void retract_crash() {
+  const Turn turn;
+  message.retracts = true;
+  deliver();
+}
+
+void give_native_stack() {
+  if (!wants_stack) return;
+  faults([] { capture_stack(message.creator_stack, true); });
+  wants_stack = false;
+}
+
+void reset_reports_after_fork() { report_under_way.clear(); }
+
+}  // namespace memprobe::guard

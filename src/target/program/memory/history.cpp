@@ -1,0 +1,217 @@
+#include "target/program/memory/history.h"
+
+#include <fcntl.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <span>
+#include <utility>
+
+#include "target/guard/address_table.h"
+#include "target/program/runtime/connection.h"
+#include "target/program/runtime/process.h"
+#include "target/program/runtime/python_stacks.h"
+#include "target/program/runtime/sites.h"
+
+namespace memprobe::guard {
+namespace {
+
+constexpr std::uint64_t kTicksPerSpan = 8;
+constexpr std::size_t kMaxHolders = 65'536;
+constexpr std::size_t kMaxCompilerHolders = 2048;
+constexpr std::size_t kBlockKinds = 4;
+constexpr RawStack kNoStack{};
+
+struct Clock {
+  std::uint64_t progress;
+  std::uint64_t ticks;  ///< in this span
+  std::size_t spans;
+  double work_since_sum;
+  bool behind;  ///< the last span could not be sent
+};
+
+pthread_mutex_t history_lock = PTHREAD_MUTEX_INITIALIZER;
+
+constinit std::atomic<std::int64_t> live_bytes = 0;
+constinit std::atomic<std::int64_t> least_live_bytes = 0;
+constinit std::atomic<std::int64_t> most_live_bytes = 0;
+constinit std::atomic<std::int64_t> device_bytes = 0;
+constinit std::atomic<std::int64_t> least_device_bytes = 0;
+constinit std::atomic<std::uint64_t> span_progress = kFirstSpanProgress;
+constinit std::atomic<std::uint64_t> libraries_loaded = 0;
+constinit std::atomic<std::size_t> compiler_holders = 0;
+
+constinit Clock history_clock{};
+constinit std::int64_t allocated_bytes = 0;
+constinit std::int64_t allocated_device_bytes = 0;
+constinit std::uint64_t libraries_told = 0;
+constinit AddressTable<std::uint64_t> work_first_seen;
+constinit AddressTable<Holder*> holders_by_hash;
+constinit std::array<Holder, kMaxHolders> all_holders{};
+
+std::span<Holder> holders() { return {all_holders.data(), holders_by_hash.size()}; }
+
+std::uint64_t hash_of(const Holder& holder) {
+  return mix(mix(address_of(holder.stack), holder.python_stack), static_cast<std::uint64_t>(holder.kind)) | 1U;
+}
+
+Holder* intern_holder(const Holder& wanted) {
+  if (Holder* const* known = holders_by_hash.find(hash_of(wanted))) return *known;
+  Holder& holder = all_holders[holders_by_hash.size()] = wanted;
+  return holders_by_hash.insert(hash_of(wanted), &holder) ? &holder : nullptr;
+}
+
+std::uint64_t count_library_loads() {
+  std::uint64_t loads = 0;
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, std::size_t, void* count) {
+        *static_cast<std::uint64_t*>(count) = library->dlpi_adds;
+        return 1;
+      },
+      &loads);
+  return loads;
+}
+
+/// Negative when it cannot be read.
+std::int64_t own_resident_bytes() {
+  std::array<char, 128> text{};
+  const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+  const bool known = file >= 0 && read(file, text.data(), text.size() - 1) > 0;
+  close(file);
+  char* next = text.data();
+  std::array<std::int64_t, 3> pages{};  // mapped, resident, and backed by a file
+  for (std::int64_t& count : pages) count = std::strtoll(next, &next, 10);
+  return known ? (pages[1] - pages[2]) * sysconf(_SC_PAGESIZE) : -1;
+}
+
+MemorySpan span_so_far() {
+  return {.seconds = static_cast<double>(now_nanoseconds()) / 1e9,
+          .least_live_bytes = least_live_bytes,
+          .most_live_bytes = most_live_bytes,
+          .resident_bytes = own_resident_bytes(),
+          .allocated_bytes = allocated_bytes,
+          .work_since = history_clock.work_since_sum / static_cast<double>(history_clock.ticks),
+          .least_device_bytes = least_device_bytes,
+          .allocated_device_bytes = allocated_device_bytes};
+}
+
+bool has_changed(const Holder& holder) { return holder.least_bytes != holder.sent_bytes; }
+
+void send_change(const Holder& holder, Connection& connection) {
+  const SiteChange change{static_cast<std::uint32_t>(&holder - all_holders.data()), !holder.described,
+                          holder.least_bytes - holder.sent_bytes};
+  connection.send(&change, sizeof change);
+  if (holder.described) return;
+  static SiteRecord site;
+  site.kind = holder.kind;
+  site.stack = *holder.stack;
+  set_text(site.python_stack, remembered_python_stack(holder.python_stack));
+  connection.send(&site, sizeof site);
+}
+
+bool send_span() {
+  const std::uint64_t libraries = libraries_loaded;
+  SpanRecord record{.first = history_clock.spans == 0,
+                    .new_libraries = history_clock.spans == 0 || libraries != libraries_told,
+                    .changes = static_cast<std::uint32_t>(std::ranges::count_if(holders(), has_changed)),
+                    .span = span_so_far()};
+  if (record.span.resident_bytes < 0) return false;
+  read_rank(record.rank);
+  Connection connection;
+  connection.send(&record, sizeof record);
+  for (const Holder& holder : holders()) {
+    if (has_changed(holder)) send_change(holder, connection);
+  }
+  if (!(record.new_libraries ? connection.finish_and_wait() : connection.finish())) return false;
+  libraries_told = libraries;
+  return true;
+}
+
+void restart_extremes() {
+  least_live_bytes = most_live_bytes = live_bytes.load();
+  least_device_bytes = device_bytes.load();
+}
+
+void begin_span() {
+  history_clock.ticks = 0;
+  history_clock.work_since_sum = 0;
+  allocated_bytes = allocated_device_bytes = 0;
+  restart_extremes();
+  for (Holder& holder : holders()) {
+    holder.described = holder.described || has_changed(holder);
+    holder.sent_bytes = std::exchange(holder.least_bytes, holder.bytes);
+  }
+}
+
+}  // namespace
+
+/// Two threads may race for an extreme, which then is off by one block.
+void change_live_bytes(std::int64_t bytes) {
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  const std::int64_t now = live_bytes.fetch_add(bytes, kRelaxed) + bytes;
+  if (now < least_live_bytes.load(kRelaxed)) least_live_bytes.store(now, kRelaxed);
+  if (now > most_live_bytes.load(kRelaxed)) most_live_bytes.store(now, kRelaxed);
+}
+
+void change_device_bytes(std::int64_t bytes) {
+  if (const std::int64_t now = device_bytes += bytes; now < least_device_bytes) least_device_bytes = now;
+}
+
+Holder* find_holder(BlockKind kind, bool compiling) {
+  const bool wants_stacks = !compiling || compiler_holders < kMaxCompilerHolders;
+  const Holder wanted{wants_stacks ? &current_site(nullptr).stack : &kNoStack, wants_stacks ? python_stack_now() : 0,
+                      kind};
+  {
+    const Lock lock(history_lock);
+    if (Holder* const* known = holders_by_hash.find(hash_of(wanted))) return *known;
+  }
+  libraries_loaded = count_library_loads();  // it takes the loader's lock, and so runs outside ours
+  const Lock lock(history_lock);
+  compiler_holders += compiling ? 1 : 0;
+  return intern_holder(holders_by_hash.size() < kMaxHolders - kBlockKinds ? wanted : Holder{&kNoStack, 0, kind});
+}
+
+pthread_mutex_t& history_mutex() { return history_lock; }
+
+void change_held_bytes(Holder* holder, std::int64_t bytes) {
+  if (holder == nullptr) return;
+  (holder->kind == BlockKind::device_tensor ? allocated_device_bytes : allocated_bytes) +=
+      std::max<std::int64_t>(bytes, 0);
+  holder->bytes += bytes;
+  holder->least_bytes = std::min(holder->least_bytes, holder->bytes);
+}
+
+std::uint64_t progress_per_tick() { return span_progress.load(std::memory_order_relaxed) / kTicksPerSpan; }
+
+void add_progress(std::uint64_t work) {
+  Clock& clock = history_clock;
+  if (clock.progress == 0) restart_extremes();
+  const std::uint64_t* first_seen = work_first_seen.find(work | 1U);
+  clock.work_since_sum += static_cast<double>(first_seen != nullptr ? *first_seen : clock.progress);
+  if (first_seen == nullptr) work_first_seen.insert(work | 1U, clock.progress);
+  clock.progress += progress_per_tick();
+  if (++clock.ticks % kTicksPerSpan != 0) return;
+
+  // A span that cannot be sent goes on, and is tried again.
+  const bool behind = !send_span();
+  if (std::exchange(clock.behind, behind) != behind)
+    behind ? ++program->unheard_processes : --program->unheard_processes;
+  if (behind) return;
+  begin_span();
+  if (++clock.spans < kMaxMemorySpans) return;
+  clock.spans /= 2;
+  span_progress = 2 * span_progress;
+}
+
+void restart_history_after_fork() {
+  history_clock = {};
+  span_progress = kFirstSpanProgress;
+  work_first_seen.for_each([](std::uintptr_t, std::uint64_t& progress) { progress = 0; });
+  for (Holder& holder : holders()) {
+    holder.described = false;
+    holder.sent_bytes = holder.least_bytes = holder.bytes;
+  }
+}
+
+}  // namespace memprobe::guard

@@ -1,0 +1,96 @@
+// In a whole program, who calls malloc decides whether a block is guarded.
+
+#include <cerrno>
+#include <cstring>
+
+#include "target/guard/router.h"
+#include "target/program/faults/blocks.h"
+#include "target/program/memory/counting.h"
+#include "target/program/runtime/process.h"
+#include "target/program/runtime/python.h"
+#include "target/program/tensors.h"
+
+namespace memprobe::guard {
+namespace {
+
+/// The caller's library, if its blocks are to be guarded.
+LibraryInfo* guarded_library(const void* caller) {
+  if (program == nullptr || in_allocator) return nullptr;
+  LibraryInfo& library = library_of(caller);
+  if (proving) return counts_bytes() ? nullptr : &library;
+  if (library.owner == Owner::runtime) {
+    attach_when_python_is_ready();
+    return nullptr;
+  }
+  if (library.is_torch_cpu) prove_guard_if_torch_is_loading();
+  if (counts_bytes()) {
+    prove_guard_after_fork();
+    return nullptr;
+  }
+  const GuardScope scope = program->options.scope;
+  // As it loads, LibTorch makes some hundred thousand blocks that are no kernel's scratch.
+  const bool wanted =
+      library.owner == Owner::extension ? scope != GuardScope::tensors : scope == GuardScope::all && has_made_a_tensor;
+  if (!wanted || !under_test) return nullptr;
+  prove_guard_after_fork();
+  return &library;
+}
+
+void* allocate_for(LibraryInfo* library, const Allocation& allocation) {
+  if (library != nullptr) {
+    const Setting keep_errno(errno, errno);
+    if (void* block = allocate_guarded(allocation, library)) return block;
+  }
+  void* block = nullptr;
+  {
+    const Setting busy(in_allocator, true);
+    block = platform_allocate(allocation);
+  }
+  if (counts_bytes()) count_allocated(block);
+  return block;
+}
+
+void* reallocate_on_platform(void* block, std::size_t size_bytes) {
+  if (counts_bytes()) count_freed(block);
+  void* moved = nullptr;
+  {
+    const Setting busy(in_allocator, true);
+    moved = platform_reallocate(block, size_bytes);
+  }
+  if (counts_bytes()) count_allocated(moved == nullptr && size_bytes != 0 ? block : moved);
+  return moved;
+}
+
+}  // namespace
+
+void* allocate(const Allocation& allocation) { return allocate_for(guarded_library(allocation.caller), allocation); }
+
+void release(void* block, Family family, const void* caller) {
+  if (block == nullptr) return;
+  const Setting keep_errno(errno, errno);
+  if (release_guarded(block, family, caller, false)) return;
+  if (counts_bytes()) count_freed(block);
+  const Setting busy(in_allocator, true);
+  const Setting freeing(being_freed, address_of(block));
+  platform_free(block);
+}
+
+void* reallocate(void* block, std::size_t size_bytes, const void* caller) {
+  const Allocation allocation{.size_bytes = size_bytes, .caller = caller};
+  LibraryInfo* library = guarded_library(caller);
+  if (block == nullptr) return allocate_for(library, allocation);
+  if (library == nullptr && !program_heap.size_of(block)) return reallocate_on_platform(block, size_bytes);
+  void* moved = size_bytes == 0 ? nullptr : allocate_for(library, allocation);
+  if (moved == nullptr && size_bytes != 0) return nullptr;
+  if (moved != nullptr) std::memcpy(moved, block, std::min(size_bytes, usable_size(block)));
+  release(block, Family::malloc, caller);
+  return moved;
+}
+
+std::size_t usable_size(void* block) {
+  if (block == nullptr) return 0;
+  const auto size_bytes = program_heap.size_of(block);
+  return size_bytes ? *size_bytes : platform_usable_size(block);
+}
+
+}  // namespace memprobe::guard

@@ -1,0 +1,50 @@
+#include "target/program/runtime/connection.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+
+#include "target/program/runtime/process.h"
+
+namespace memprobe::guard {
+
+Connection::Connection() : socket_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  std::strncpy(address.sun_path + 1, program->socket_name.data(), sizeof address.sun_path - 2);
+  whole_ = socket_ >= 0 &&
+           TEMP_FAILURE_RETRY(connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address)) == 0;
+}
+
+Connection::~Connection() { close(socket_); }
+
+void Connection::send(const void* bytes, std::size_t size) {
+  for (std::size_t done = 0; whole_ && done < size;) {
+    const ssize_t sent =
+        TEMP_FAILURE_RETRY(::send(socket_, static_cast<const char*>(bytes) + done, size - done, MSG_NOSIGNAL));
+    whole_ = sent > 0;
+    done += static_cast<std::size_t>(sent);
+  }
+}
+
+bool Connection::finish() {
+  whole_ = whole_ && shutdown(socket_, SHUT_WR) == 0;
+  return whole_;
+}
+
+bool Connection::finish_and_wait() {
+  char answer = 0;
+  return finish() && TEMP_FAILURE_RETRY(recv(socket_, &answer, 1, 0)) == 1;
+}
+
+void read_rank(FixedText<32>& rank) {
+  rank[0] = 0;
+  for (const char* variable : kRankVariables) {
+    if (rank[0] == 0) set_text(rank, std::getenv(variable));
+  }
+}
+
+}  // namespace memprobe::guard

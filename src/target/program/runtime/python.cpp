@@ -1,0 +1,183 @@
+#include "target/program/runtime/python.h"
+
+#include <fcntl.h>
+#include <semaphore.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstdio>
+#include <cstring>
+#include <ctime>
+
+#include "target/guard/signals.h"
+#include "target/program/runtime/process.h"
+
+namespace memprobe::guard {
+namespace {
+
+constexpr int kCapturedFd = INT_MAX - 7;
+constexpr int kPyFileInput = 257;
+constexpr int kPatienceSeconds = 2;
+
+struct PyObject;
+
+struct Interpreter {
+  int (*is_initialized)();
+  int (*add_pending_call)(int (*)(void*), void*);
+  void* (*this_thread_state)();
+  int (*holds_gil)();
+  int (*take_gil)();
+  void (*release_gil)(int);
+  PyObject* (*new_dict)();
+  PyObject* (*dict_item)(PyObject*, const char*);
+  int (*set_item)(PyObject*, const char*, PyObject*);
+  PyObject* (*builtins)();
+  PyObject* (*compile)(const char*, const char*, int);
+  PyObject* (*evaluate)(PyObject*, PyObject*, PyObject*);
+  PyObject* (*call)(PyObject*, const char*, ...);
+  const char* (*utf8)(PyObject*);
+  void (*drop)(PyObject*);
+  void (*clear_error)();
+};
+
+constinit Interpreter python{};
+constinit std::atomic<bool> awaits_python = false;
+constinit std::array<void (*)(int), 2> dumpers{};  ///< by `Threads`
+constinit PyObject* running_operator = nullptr;
+constinit thread_local std::span<char> capture;  ///< what is left of it
+
+/// faulthandler keeps its settings by signal. These two stay free for the program, as no handler is left on them.
+int signal_for(Threads which) { return SIGRTMAX - 5 - static_cast<int>(which); }
+
+template <typename Function>
+bool resolve(Function*& function, const char* name) {
+  function = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
+  return function != nullptr;
+}
+
+/// Returns the script's globals, or null.
+PyObject* run_script() {
+  static FixedText<4096> path;
+  static FixedText<16384> source;
+  set_text(path, program->python_folder.data());
+  append_text(path, "/watch.py");
+  const int file = open(path.data(), O_RDONLY | O_CLOEXEC);
+  const bool was_read = read(file, source.data(), source.size() - 1) > 0;
+  close(file);
+  PyObject* code = was_read ? python.compile(source.data(), path.data(), kPyFileInput) : nullptr;
+  PyObject* globals = code != nullptr ? python.new_dict() : nullptr;
+  // Before 3.10, code that is given no builtins has none.
+  if (globals == nullptr || python.set_item(globals, "__builtins__", python.builtins()) != 0) return nullptr;
+  return python.evaluate(code, globals, globals) != nullptr ? globals : nullptr;
+}
+
+int attach(void* /*unused*/) {
+  std::array<struct sigaction, 2> earlier{};
+  stack_t signal_stack{};
+  sigaltstack(nullptr, &signal_stack);
+  for (const Threads which : {Threads::current, Threads::all})
+    sigaction(signal_for(which), nullptr, &earlier[static_cast<std::size_t>(which)]);
+  PyObject* globals = run_script();
+  const bool started =
+      globals != nullptr &&
+      python.call(python.dict_item(globals, "start"), "iiiiy", kCapturedFd, signal_for(Threads::current),
+                  signal_for(Threads::all), program->options.unset ? 1 : 0, program->record_file.data()) != nullptr;
+  python.clear_error();
+  for (const Threads which : {Threads::current, Threads::all}) {
+    const auto index = static_cast<std::size_t>(which);
+    struct sigaction installed {};
+    sigaction(signal_for(which), &earlier[index], &installed);
+    if (started) dumpers[index] = installed.sa_handler;
+  }
+  sigaltstack(&signal_stack, nullptr);  // faulthandler's own is too small
+  if (started) running_operator = python.dict_item(globals, "running_operator");
+  return 0;
+}
+
+/// The thread may answer after its asker has given up, so this outlives both.
+struct Question {
+  std::uint64_t thread;
+  FixedText<256> answer;
+  sem_t answered;
+};
+
+void* answer(void* argument) {
+  auto& question = *static_cast<Question*>(argument);
+  const int gil = python.take_gil();
+  PyObject* name = python.call(running_operator, "K", question.thread);
+  set_text(question.answer, name != nullptr ? python.utf8(name) : nullptr);
+  python.clear_error();
+  python.drop(name);
+  python.release_gil(gil);
+  sem_post(&question.answered);
+  return nullptr;
+}
+
+}  // namespace
+
+bool find_python() {
+  awaits_python = resolve(python.is_initialized, "Py_IsInitialized") &&
+                  resolve(python.add_pending_call, "Py_AddPendingCall") &&
+                  resolve(python.this_thread_state, "PyGILState_GetThisThreadState") &&
+                  resolve(python.holds_gil, "PyGILState_Check") && resolve(python.take_gil, "PyGILState_Ensure") &&
+                  resolve(python.release_gil, "PyGILState_Release") && resolve(python.new_dict, "PyDict_New") &&
+                  resolve(python.dict_item, "PyDict_GetItemString") &&
+                  resolve(python.set_item, "PyDict_SetItemString") && resolve(python.builtins, "PyEval_GetBuiltins") &&
+                  resolve(python.compile, "Py_CompileString") && resolve(python.evaluate, "PyEval_EvalCode") &&
+                  resolve(python.call, "PyObject_CallFunction") && resolve(python.utf8, "PyUnicode_AsUTF8") &&
+                  resolve(python.drop, "Py_DecRef") && resolve(python.clear_error, "PyErr_Clear");
+  return python.is_initialized != nullptr;
+}
+
+const void* interpreter_address() { return reinterpret_cast<const void*>(python.is_initialized); }
+
+void attach_when_python_is_ready() {
+  if (awaits_python.load(std::memory_order_relaxed) && python.is_initialized() != 0 && awaits_python.exchange(false))
+    python.add_pending_call(attach, nullptr);
+}
+
+bool python_has_ended() { return running_operator != nullptr && python.is_initialized() == 0; }
+
+bool is_python_thread() {
+  return running_operator != nullptr && python.is_initialized() != 0 && python.this_thread_state() != nullptr;
+}
+
+void dump_python_stacks(Threads which, std::span<char> into) {
+  const auto dump = dumpers[static_cast<std::size_t>(which)];
+  const Setting capturing(capture, into.first(into.size() - 1));
+  // Another thread's frames can change while they are read.
+  if (dump != nullptr && python.is_initialized() != 0) faults([&] { dump(signal_for(which)); });
+  *capture.data() = 0;
+}
+
+void ask_for_operator(std::uint64_t thread, std::span<char> into) {
+  static Question question;
+  static bool gave_up = false;
+  if (gave_up || running_operator == nullptr || python.is_initialized() == 0 ||
+      (is_python_thread() && python.holds_gil() != 0))
+    return;
+  question.thread = thread;
+  sem_init(&question.answered, 0, 0);
+  pthread_t helper{};
+  if (pthread_create(&helper, nullptr, answer, &question) != 0) return;
+  pthread_detach(helper);
+  timespec deadline{};
+  clock_gettime(CLOCK_REALTIME, &deadline);
+  deadline.tv_sec += kPatienceSeconds;
+  gave_up = TEMP_FAILURE_RETRY(sem_timedwait(&question.answered, &deadline)) != 0;
+  if (!gave_up) std::snprintf(into.data(), into.size(), "%s", question.answer.data());
+}
+
+/// For record.py.
+extern "C" [[gnu::visibility("default")]] void memprobe_count_lost_call() { ++program->lost_calls; }
+
+extern "C" [[gnu::visibility("default")]] ssize_t write(int fd, const void* bytes, std::size_t size) {
+  static decltype(::write)* next = nullptr;
+  if (fd != kCapturedFd) return next_function(next, "write")(fd, bytes, size);
+  const std::size_t taken = std::min(size, capture.size());
+  if (taken != 0) std::memcpy(capture.data(), bytes, taken);
+  capture = capture.subspan(taken);
+  return static_cast<ssize_t>(size);
+}
+
+}  // namespace memprobe::guard

@@ -1,0 +1,194 @@
+#include "target/program/tensors.h"
+
+#include <link.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "common/base/capture_stack.h"
+#include "target/guard/proof.h"
+#include "target/guard/signals.h"
+#include "target/program/faults/blocks.h"
+#include "target/program/faults/reports.h"
+#include "target/program/memory/counting.h"
+#include "target/program/runtime/process.h"
+#include "target/program/start.h"
+
+namespace memprobe::guard {
+namespace {
+
+/// NaN as a float of 16, 32 or 64 bits, with a payload that arithmetic does not make by itself. unset.py looks for it.
+constexpr std::uint16_t kUnsetMark = 0x7ffa;
+
+/// As `c10::DataPtr` is laid out. The order of the two words in the middle is the C++ library's choice.
+struct DataPtr {
+  void* data;
+  std::array<void*, 2> deleter_and_context;
+  std::uint64_t device;
+
+  ~DataPtr() {}  // NOLINT(modernize-use-equals-default): like the real one, it must be returned through memory
+};
+
+struct C10 {
+  void* (*alloc_cpu)(std::size_t);
+  void (*free_cpu)(void*);
+  void* (*default_allocator)();
+  const char* path;
+};
+
+constinit C10 c10_functions{};
+constinit std::atomic<bool> found_c10 = false;
+constinit std::atomic<bool> proof_started = false;
+constinit std::atomic<bool> proof_due = false;
+
+const C10* find_c10() {
+  if (found_c10) return &c10_functions;
+  const Setting busy(in_allocator, true);
+  void* library = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
+  link_map* map = nullptr;
+  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0) {
+    dlerror();
+    return nullptr;
+  }
+  c10_functions = {
+      reinterpret_cast<decltype(C10::alloc_cpu)>(dlsym(library, "_ZN3c109alloc_cpuEm")),
+      reinterpret_cast<decltype(C10::free_cpu)>(dlsym(library, "_ZN3c108free_cpuEPv")),
+      reinterpret_cast<decltype(C10::default_allocator)>(dlsym(library, "_ZN3c1022GetDefaultCPUAllocatorEv")),
+      map->l_name};
+  found_c10 = true;
+  return &c10_functions;
+}
+
+/// Goes through LibTorch's own allocator object, since a build might bind `alloc_cpu` directly.
+BlockSource tensor_source() {
+  static void (*deleter)(void*) = nullptr;
+  const auto allocate = [](void* /*context*/, std::size_t size_bytes) -> void* {
+    if (c10_functions.default_allocator == nullptr) return nullptr;
+    using Allocate = DataPtr (*)(void*, std::size_t);
+    constexpr std::size_t kAllocateSlot = 2;  // of the virtual functions; the destructor takes two
+    void* allocator = c10_functions.default_allocator();
+    const DataPtr made = (*static_cast<Allocate**>(allocator))[kAllocateSlot](allocator, size_bytes);
+    deleter =
+        reinterpret_cast<void (*)(void*)>(made.deleter_and_context[made.deleter_and_context[0] == made.data ? 1 : 0]);
+    return made.data;
+  };
+  return {"tensor storage", allocate, [](void* /*context*/, void* block) { deleter(block); }};
+}
+
+ProofFailure prove_counts() {
+  const auto [from_malloc, from_new] = runtime_sources();
+  const Setting planting(proving, std::optional(Placement::against_next_page));
+  for (const auto& [source, kind] :
+       {std::pair(tensor_source(), BlockKind::tensor), {from_malloc, BlockKind::block}, {from_new, BlockKind::block}}) {
+    if (const char* what = prove_counting(source, kind)) return {what, source.name};
+  }
+  begin_history();
+  return {};
+}
+
+ProofFailure run_proof() {
+  if (!start_watching()) return {"it could not reserve address space; raise ulimit -v"};
+  if (counts_bytes()) return prove_counts();
+  const auto [from_malloc, from_new] = runtime_sources();
+  for (const Placement placement : {Placement::against_next_page, Placement::against_previous_page}) {
+    const Setting planting(proving, std::optional(placement));
+    for (const BlockSource& source : {tensor_source(), from_malloc, from_new}) {
+      if (const char* what = plant_faults(read_faults, source, placement, nullptr)) return {what, source.name};
+      if (program->options.scope == GuardScope::tensors) break;
+    }
+  }
+  return {};
+}
+
+void announce(ProofFailure failure) {
+  if (failure.what == nullptr) {
+    const std::uint64_t position = program->watched_processes++;
+    if (position == 0) set_text(program->torch_library, c10_functions.path);
+    if (position < program->watched_pids.size()) program->watched_pids[position] = getpid();
+  } else if (program->failed_proofs++ == 0) {
+    set_text(program->proof_failure, failure.what);
+    if (failure.source == nullptr) return;
+    append_text(program->proof_failure, " from ");
+    append_text(program->proof_failure, failure.source);
+  }
+}
+
+void* allocate_in_libtorch(std::size_t size_bytes) {
+  auto* alloc_cpu = find_c10()->alloc_cpu;
+  making_tensor = true;
+  void* block = alloc_cpu(size_bytes);
+  making_tensor = false;
+  return block;
+}
+
+void* allocate_tensor(std::size_t size_bytes) {
+  if (program == nullptr || size_bytes == 0 || in_allocator) return nullptr;
+  if (!proving) {
+    prove_guard_once();
+    has_made_a_tensor.store(true, std::memory_order_relaxed);
+  }
+  void* block =
+      under_test && !counts_bytes() ? allocate_guarded({.size_bytes = size_bytes, .tensor = true}, nullptr) : nullptr;
+  if (block != nullptr && program->options.unset && size_bytes % sizeof kUnsetMark == 0)
+    std::fill_n(static_cast<std::uint16_t*>(block), size_bytes / sizeof kUnsetMark, kUnsetMark);
+  return block;
+}
+
+}  // namespace
+
+void prove_guard_once() {
+  if (proof_started.load(std::memory_order_relaxed) || find_c10() == nullptr || proof_started.exchange(true)) return;
+  proof_due = false;
+  announce(run_proof());
+}
+
+void prove_guard_if_torch_is_loading() {
+  if (found_c10.load(std::memory_order_relaxed)) return;
+  RawStack stack;
+  capture_stack(stack);
+  const auto library_at = [&](std::size_t i) -> const LibraryInfo& { return library_of(bytes_at(stack.frames[i])); };
+  std::size_t loader = 1;
+  while (loader < stack.depth && !library_at(loader).is_loader) ++loader;
+  if (loader < stack.depth && library_at(loader - 1).is_torch_cpu) prove_guard_once();
+}
+
+void forget_proof_after_fork() { proof_due = proof_started.exchange(false) || proof_due; }
+
+void prove_guard_after_fork() {
+  if (proof_due.load(std::memory_order_relaxed)) prove_guard_once();
+}
+
+#pragma GCC visibility push(default)
+
+/// unset.py calls these two through ctypes.
+extern "C" void memprobe_unset_proven() { ++program->unset_processes; }
+
+extern "C" void memprobe_report_unset(std::uintptr_t address, const char* operator_name) {
+  FaultRecord record{.kind = FaultKind::unset_use, .has_address = true, .address = address};
+  program_heap.find_block(address, record.block);
+  report_fault(record, false, operator_name);
+}
+
+#pragma GCC visibility pop
+
+}  // namespace memprobe::guard
+
+#pragma GCC visibility push(default)
+
+namespace c10 {
+
+/// What the guard heap cannot serve goes to LibTorch's own function, which throws the usual error.
+void* alloc_cpu(std::size_t size_bytes) {
+  using namespace memprobe::guard;
+  if (void* block = allocate_tensor(size_bytes)) return block;
+  return allocate_in_libtorch(size_bytes);
+}
+
+void free_cpu(void* block) {
+  using namespace memprobe::guard;
+  if (!release_guarded(block, Family::malloc, nullptr, true)) find_c10()->free_cpu(block);
+}
+
+}  // namespace c10
+
+#pragma GCC visibility pop
