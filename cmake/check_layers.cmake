@@ -5,7 +5,7 @@ cmake_minimum_required(VERSION 3.22)
 # Each list runs from the bottom up. The target and the supervisor both stand on the shared layers, and not on each other.
 set(shared memprobe common/base common/tensor common/protocol)
 set(target kernels guard program adapter worker python planted)
-set(supervisor verdict process libtorch explore program detectors probes engine fleet report cli)
+set(supervisor verdict process libtorch explore program detectors probes engine fleet report cli witness)
 list(TRANSFORM target PREPEND target/)
 list(TRANSFORM supervisor PREPEND supervisor/)
 

@@ -5,16 +5,25 @@
 #include <array>
 #include <csignal>
 #include <cstdint>
+#include <span>
 
 namespace memprobe {
 
 /// Asks a child that has passed its timeout where it is.
 inline constexpr int kStuckSignal = SIGXCPU;
 
-struct RawStack {
-  std::array<std::uint64_t, 40> frames{};  ///< addresses inside the instructions, innermost first
+template <std::size_t kFrames>
+struct RawStackOf {
+  std::array<std::uint64_t, kFrames> frames{};  ///< addresses inside the instructions, innermost first
   std::uint32_t depth = 0;
+
+  /// The process under test wrote `depth`, so it may be anything.
+  [[nodiscard]] std::span<const std::uint64_t> taken() const {
+    return {frames.data(), depth < kFrames ? depth : kFrames};
+  }
 };
+
+using RawStack = RawStackOf<40>;
 
 struct BlockRecord {
   std::uint64_t serial = 0;  ///< unique in its process; 0 stands for no block
@@ -23,6 +32,7 @@ struct BlockRecord {
   std::uint32_t squeezed_bytes = 0;  ///< the slack that its alignment would have left after it
   bool tensor = false;
   bool freed = false;
+  bool unmapped = false;        ///< it is no block, but a range that a program unmapped at `freed_at`
   std::array<char, 62> name{};  ///< set for the operator's arguments
   RawStack allocated_at;
   RawStack freed_at;

@@ -68,6 +68,7 @@ struct ProgramPlace {
   int pid = 0;  ///< 0 for a fault on a GPU, as the sanitizer does not say
   std::string rank;
   std::vector<std::string> tests;  ///< the pytest tests that showed it, the first one first
+  std::optional<Frame> caller;     ///< the user's innermost native frame, where the finding's stack ends before that
 };
 
 struct Finding {

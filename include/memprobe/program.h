@@ -14,14 +14,14 @@
 
 namespace memprobe {
 
-/// Holds the path of a file that each process of the program maps as a ProgramState.
+/// Holds the path of a file that each process of the program maps as its ProgramSettings.
 inline constexpr const char* kProgramVariable = "MEMPROBE_RUN";
 
 /// `--guard`. Each includes those before it.
 enum class GuardScope : std::uint8_t { tensors, extensions, all };
 
-/// `--side`: which end of a block lies against a closed page.
-enum class Side : std::uint8_t { end, start, random };
+/// `--side`: which end of a block lies against a closed page. The supervisor makes two runs of `both`.
+enum class Side : std::uint8_t { end, start, random, both };
 
 struct ProgramOptions {
   GuardScope scope = GuardScope::extensions;
@@ -46,16 +46,26 @@ std::string text_in(const FixedText<kBytes>& text) {
   return {text.data(), strnlen(text.data(), kBytes)};
 }
 
-/// Shared memory, so its counts survive a process that is killed or calls `_exit`.
-struct ProgramState {
-  using Count = std::atomic<std::uint64_t>;
+/// A process that has the library and cannot reach the supervisor maps a file of this name, which its memory map shows.
+inline constexpr const char* kUnwatchedMark = "memprobe-unwatched";
 
-  // The supervisor writes these before the program starts.
+/// The supervisor writes it before the program starts. A process of any user may read it, and none may write it.
+struct ProgramSettings {
   ProgramOptions options;
+  FixedText<4200> variable{};    ///< the entry in the environment that leads here
+  FixedText<4096> state_file{};  ///< a process of another user cannot open it, and asks for it by a message
   FixedText<108> socket_name{};  ///< in the abstract namespace
   FixedText<4096> preload{};     ///< the library's own entry in LD_PRELOAD
   FixedText<4096> python_folder{};
+  // Copies of the last two, for a user who cannot read those; else empty.
+  FixedText<4096> spare_preload{};
+  FixedText<4096> spare_python_folder{};
   FixedText<4096> record_file{};  ///< for record.py to append to; empty without `--record`
+};
+
+/// Shared memory, so its counts survive a process that is killed or calls `_exit`.
+struct ProgramState {
+  using Count = std::atomic<std::uint64_t>;
 
   Count watched_processes = 0;  ///< those that loaded LibTorch and proved their guard
   Count unset_processes = 0;    ///< those that also proved the check for `--unset`
@@ -63,12 +73,17 @@ struct ProgramState {
   Count guarded_blocks = 0;  ///< other than tensors
   Count canary_only_tensors = 0;
   Count canary_only_blocks = 0;
+  Count refused_blocks = 0;  ///< those of the last two that were due guard pages, and for which the system had none
   Count undelivered_faults = 0;
-  Count lost_calls = 0;             ///< that `--record` could not write down
-  Count unheard_processes = 0;      ///< those that could not send their last span of `--leaks`
-  Count device_allocations = 0;     ///< from the CUDA runtime
-  Count cached_device_tensors = 0;  ///< from PyTorch's caching allocator
-  Count device_asserts = 0;         ///< calls of the CUDA runtime that ended with a failed one
+  Count unredirected_processes = 0;      ///< where code that binds to glibc directly still reaches glibc's malloc
+  Count privileged_programs = 0;         ///< that were started, and that the loader preloads nothing into
+  FixedText<4096> privileged_program{};  ///< the first
+  std::atomic<bool> complained_of_alignment = false;  ///< on stderr
+  Count lost_calls = 0;                               ///< that `--record` could not write down
+  Count unheard_processes = 0;                        ///< those that could not send their last span of `--leaks`
+  Count device_allocations = 0;                       ///< from the CUDA runtime
+  Count cached_device_tensors = 0;                    ///< from PyTorch's caching allocator
+  Count device_asserts = 0;                           ///< calls of the CUDA runtime that ended with a failed one
   Count failed_proofs = 0;
   FixedText<256> proof_failure{};                    ///< the first
   FixedText<4096> torch_library{};                   ///< the path of the first watched process's libc10.so
@@ -87,19 +102,33 @@ enum class ProcessRequest : int {
   report_hang,
 };
 
-/// Each message starts with one of these, and has a connection of its own. The supervisor answers with one byte.
-enum class ProgramMessage : std::uint32_t { fault, span };
+/// Each message has a connection of its own, and starts with the sender's pid and one of these. The supervisor answers
+/// with one byte, and to `join` with a descriptor of the ProgramState as well.
+enum class ProgramMessage : std::uint32_t { fault, span, join };
+
+/// A program's own handler may end the process or recover, so a crash is told before it is called, and settled later.
+enum class Standing : std::uint8_t {
+  certain,
+  provisional,
+  // These two only settle the thread's provisional crash.
+  upheld,
+  withdrawn,
+};
+
+/// Deep enough to get through LibTorch to its caller.
+using DeepStack = RawStackOf<256>;
 
 using PythonStackText = FixedText<4096>;
 
 struct ProgramFaultRecord {
   ProgramMessage type = ProgramMessage::fault;
   FaultRecord record;
-  bool retracts = false;      ///< the program's own handler recovered from this process's last crash
+  Standing standing = Standing::certain;
   std::uint64_t count = 1;    ///< how many faults it stands for
   std::uint64_t thread = 0;   ///< as Python numbers threads
   std::uint64_t creator = 0;  ///< the thread that started it, or 0
-  RawStack creator_stack;     ///< where that one is, when the faulting thread runs no Python
+  DeepStack deep_stack;       ///< the record's, and what lies below that
+  DeepStack creator_stack;    ///< where that one is, when the faulting thread runs no Python
   FixedText<256> operator_name{};
   FixedText<1024> test{};
   FixedText<32> rank{};

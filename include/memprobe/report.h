@@ -83,6 +83,7 @@ struct Report {
   std::string started;
   std::int64_t started_unix_seconds = 0;
   double duration_seconds = 0;
+  bool partial = false;  ///< it was written before the program of `run` had ended
   Platform platform;
   std::deque<Result> results;
 };

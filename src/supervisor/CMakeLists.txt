@@ -9,6 +9,10 @@ target_include_directories(memprobe_supervisor SYSTEM PRIVATE ${libdw_INCLUDE_DI
 target_compile_definitions(memprobe_supervisor PUBLIC MEMPROBE_VERSION="${PROJECT_VERSION}"
   PRIVATE MEMPROBE_LIBEXEC="${MEMPROBE_LIBEXEC}" MEMPROBE_SHARE="${MEMPROBE_SHARE}")
 
+add_executable(signal-witness witness/main.cpp)
+target_link_options(signal-witness PRIVATE LINKER:--as-needed)
+memprobe_helper(signal-witness)
+
 add_executable(memprobe cli/main.cpp)
 target_link_libraries(memprobe PRIVATE memprobe_supervisor)
 target_link_options(memprobe PRIVATE ${MEMPROBE_PRIVATE_RUNTIME} LINKER:--as-needed)

@@ -7,28 +7,13 @@
 #include <cerrno>
 #include <cstring>
 
+#include "common/base/descriptor_message.h"
 #include "common/base/errors.h"
 
 namespace memprobe {
 namespace {
 
 using Length = std::uint64_t;
-
-/// One byte of data with room for two descriptors beside it.
-struct SocketMessage {
-  SocketMessage() {
-    header.msg_iov = &vector;
-    header.msg_iovlen = 1;
-    header.msg_control = control.data();
-    header.msg_controllen = control.size();
-  }
-
-  std::array<int, 2> fds{};
-  char byte = 0;
-  iovec vector{&byte, 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof fds)> control{};
-  msghdr header{};
-};
 
 /// Makes a socket, and binds or connects it to the name.
 UniqueFd named_socket(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
@@ -43,17 +28,22 @@ UniqueFd named_socket(const std::string& name, int (*attach)(int, const sockaddr
 
 UniqueFd listen_at(const std::string& name) {
   UniqueFd listener = named_socket(name, ::bind);
-  if (!listener || listen(listener.get(), 4) != 0) throw CannotCheck(with_errno("cannot listen for the worker", errno));
+  if (!listener || listen(listener.get(), SOMAXCONN) != 0)
+    throw CannotCheck(with_errno("cannot listen for the worker", errno));
   return listener;
 }
 
-UniqueFd accept_own(const UniqueFd& listener) {
+std::pair<UniqueFd, ucred> accept_any(const UniqueFd& listener) {
   UniqueFd peer(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
   ucred who{};
   socklen_t size = sizeof who;
-  return peer && getsockopt(peer.get(), SOL_SOCKET, SO_PEERCRED, &who, &size) == 0 && who.uid == geteuid()
-             ? std::move(peer)
-             : UniqueFd();
+  if (peer && getsockopt(peer.get(), SOL_SOCKET, SO_PEERCRED, &who, &size) != 0) peer = {};
+  return {std::move(peer), who};
+}
+
+UniqueFd accept_own(const UniqueFd& listener) {
+  auto [peer, who] = accept_any(listener);
+  return who.uid == geteuid() ? std::move(peer) : UniqueFd();
 }
 
 UniqueFd connect_to(const std::string& name) { return named_socket(name, ::connect); }
@@ -105,23 +95,12 @@ bool Channel::read_some(int flags) {
 }
 
 bool Channel::send_sockets(const ChildSockets& sockets) const {
-  SocketMessage message;
-  message.fds = {sockets[0].get(), sockets[1].get()};
-  cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
-  rights->cmsg_level = SOL_SOCKET;
-  rights->cmsg_type = SCM_RIGHTS;
-  rights->cmsg_len = CMSG_LEN(sizeof message.fds);
-  std::memcpy(CMSG_DATA(rights), message.fds.data(), sizeof message.fds);
-  return sendmsg(fd(), &message.header, MSG_NOSIGNAL) == 1;
+  return DescriptorMessage<2>::send(fd(), {sockets[0].get(), sockets[1].get()});
 }
 
 std::optional<ChildSockets> Channel::receive_sockets() const {
-  SocketMessage message;
-  if (TEMP_FAILURE_RETRY(recvmsg(fd(), &message.header, MSG_CMSG_CLOEXEC)) != 1) return std::nullopt;
-  const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
-  if (rights == nullptr || rights->cmsg_len != CMSG_LEN(sizeof message.fds)) return std::nullopt;
-  std::memcpy(message.fds.data(), CMSG_DATA(rights), sizeof message.fds);
-  return ChildSockets{UniqueFd(message.fds[0]), UniqueFd(message.fds[1])};
+  const auto sockets = DescriptorMessage<2>::receive(fd());
+  return sockets ? std::optional(ChildSockets{UniqueFd((*sockets)[0]), UniqueFd((*sockets)[1])}) : std::nullopt;
 }
 
 }  // namespace memprobe

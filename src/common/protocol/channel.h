@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <array>
 #include <optional>
 #include <string>
@@ -21,7 +23,9 @@ std::pair<UniqueFd, UniqueFd> socket_pair(int type);
 
 /// Listens under a name in the abstract namespace, which leaves no file. Throws CannotCheck.
 UniqueFd listen_at(const std::string& name);
-/// Both give none on failure. Anyone can connect, so another user's connection is dropped.
+/// These give none on failure. Anyone can connect: the first says who did, and the second drops another user's
+/// connection.
+std::pair<UniqueFd, ucred> accept_any(const UniqueFd& listener);
 UniqueFd accept_own(const UniqueFd& listener);
 UniqueFd connect_to(const std::string& name);
 

@@ -11,8 +11,18 @@
 #include "supervisor/report/junit.h"
 #include "supervisor/report/prometheus.h"
 #include "supervisor/report/text.h"
+#include "supervisor/verdict/program_findings.h"
 
 namespace memprobe {
+namespace {
+
+std::string coloured_for(int stream, const std::string& text) {
+  const bool colour =
+      isatty(stream) != 0 && environment_variable("NO_COLOR").empty() && environment_variable("TERM") != "dumb";
+  return colour ? with_colour(text) : text;
+}
+
+}  // namespace
 
 void tell(const std::string& message) {
   std::string text = "memprobe: ";
@@ -50,10 +60,8 @@ void Destination::stream(const Report& report, const Result& result) const {
 }
 
 void Destination::deliver(const std::string& text) const {
-  const bool colour = format_ == Format::text && isatty(text_on_stderr_ ? STDERR_FILENO : STDOUT_FILENO) != 0 &&
-                      environment_variable("NO_COLOR").empty() && environment_variable("TERM") != "dumb";
-  if (!file_ && text_on_stderr_) return void(write_all(STDERR_FILENO, colour ? with_colour(text) : text));
-  if (!file_) return print(colour ? with_colour(text) : text);
+  if (!file_ && text_on_stderr_) return void(write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, text)));
+  if (!file_) return print(format_ == Format::text ? coloured_for(STDOUT_FILENO, text) : text);
   try {
     file_->write(text);
   } catch (const CannotCheck&) {
@@ -62,15 +70,32 @@ void Destination::deliver(const std::string& text) const {
   }
 }
 
-void Destination::deliver(const Report& report) const {
+std::string Destination::formatted(const Report& report) const {
   const std::array formatters{streams_failures_ ? format_text_after_failures : format_text,
                               format_json,
                               format_json_lines,
                               format_junit,
                               format_prometheus,
                               format_html};
-  if (format_ != Format::jsonl || file_) deliver(formatters.at(static_cast<std::size_t>(format_))(report));
+  return formatters.at(static_cast<std::size_t>(format_))(report);
+}
+
+void Destination::deliver(const Report& report) const {
+  if (format_ != Format::jsonl || file_) deliver(formatted(report));
   if (file_) tell(format_summary(report));
+}
+
+void Destination::deliver_partial(const Report& report) {
+  Result news = report.results.back();
+  std::erase_if(news.findings,
+                [&](const Finding& one) { return !printed_findings_.insert(cause_in_program(one)).second; });
+  if (news.findings.empty()) return;
+  try {
+    if (file_ && file_->is_regular()) file_->write(formatted(report));
+  } catch (const CannotCheck& error) {
+    tell(error.what());
+  }
+  write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, format_news(report, news)));
 }
 
 }  // namespace memprobe

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "supervisor/cli/options.h"
@@ -28,12 +29,18 @@ class Destination {
   /// What cannot go to its file goes to stdout, so that the run is not lost.
   void deliver(const std::string& text) const;
   void deliver(const Report& report) const;
+  /// Prints the findings that are new on stderr, and rewrites a regular file, so that a kill loses neither. Until there
+  /// is a finding the file is left alone, as a dashboard may be reading it.
+  void deliver_partial(const Report& report);
 
  private:
+  [[nodiscard]] std::string formatted(const Report& report) const;
+
   Format format_;
   bool text_on_stderr_;  ///< stdout is the program's
   bool streams_failures_;
   std::optional<OutputFile> file_;
+  std::set<std::string> printed_findings_;
 };
 
 }  // namespace memprobe

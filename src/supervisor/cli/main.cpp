@@ -76,7 +76,7 @@ void sort_hunt(Report& report) {
             [&](const Result& a, const Result& b) { return rank(a) < rank(b); });
 }
 
-Run run_cases(const Invocation& invocation, const std::optional<Checklist>& checklist, const Destination& destination) {
+Run run_cases(const Invocation& invocation, const std::optional<Checklist>& checklist, Destination& destination) {
   Baseline baseline;
   baseline.read(invocation.baselines);
   std::optional<OutputFile> plan;
@@ -93,6 +93,12 @@ Run run_cases(const Invocation& invocation, const std::optional<Checklist>& chec
                                 if (!destination.streams(report.results.back())) return;
                                 progress.wipe();
                                 destination.stream(report, report.results.back());
+                              },
+                          .so_far =
+                              [&](Report& report) {
+                                baseline.excuse(report.results.back());
+                                progress.wipe();
+                                destination.deliver_partial(report);
                               }};
   if (checklist) return {checklist->run(observer)};
   Session session(observer);
@@ -112,7 +118,7 @@ int execute(Invocation& invocation) {
   if (invocation.action == Action::prepare) return prepare(invocation.settings);
   if (invocation.action == Action::compare) return compare(invocation);
   read_given_calls(invocation);
-  const Destination destination(invocation);
+  Destination destination(invocation);
   std::optional<OutputFile> repro;
   std::optional<Checklist> checklist;
   if (!invocation.repro.empty()) repro.emplace("--repro", invocation.repro);

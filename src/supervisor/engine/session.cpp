@@ -60,6 +60,11 @@ void Session::run(Plan plan) {
 void Session::run_targets(const Probe& probe, DevicePlan& part) {
   std::size_t position = 0;
   for (Target& target : part.targets) {
+    if (probe.traits.runs_program) {
+      target.runner.on_news = [&](const Case& planned, const Observation& seen) {
+        tell_so_far({planned, judge(planned, seen, probe.judge, part.settings)}, probe, part);
+      };
+    }
     Scheduler(target.runner, probe.judge, *target.detector, part.settings)
         .run(std::move(target.cases), observer_.progress, [&](Outcome outcome) {
           TorchInstall torch = target.torch.found();
@@ -81,7 +86,7 @@ void Session::add_to_platform(const TorchInstall& torch) {
     platform.torches.push_back(torch.version);
 }
 
-void Session::add_outcome(Outcome outcome, const Probe& probe, const DevicePlan& part, const std::string& torch_path) {
+void Session::label(Outcome& outcome, const Probe& probe, const DevicePlan& part, const std::string& torch_path) const {
   const std::string& device = part.device.name;
   const Settings& settings = part.settings;
   Result& result = outcome.result;
@@ -92,7 +97,26 @@ void Session::add_outcome(Outcome outcome, const Probe& probe, const DevicePlan&
   if (settings.torches.size() > 1) result.id += "@" + (result.torch.empty() ? "no-torch" : result.torch);
   result.reproduce = reproduce_command(probe, outcome, settings, torch_path, inherited_malloc_);
   result.strict = settings.strict;
-  if (probe.traits.checks_malloc && device == "cpu" && !result.obstacle) {
+}
+
+void Session::tell_so_far(Outcome outcome, const Probe& probe, const DevicePlan& part) {
+  Result& result = outcome.result;
+  if (part.settings.expect) apply_expectation(*part.settings.expect, result);
+  std::erase_if(result.findings,
+                [](const Finding& one) { return one.kind == FindingKind::unexpected; });  // it may yet come
+  label(outcome, probe, part, "");
+  add_to_platform({.version = result.torch});
+  Report report = run_.report;
+  report.partial = true;
+  report.duration_seconds = seconds_since(started_);
+  report.results.push_back(std::move(result));
+  observer_.so_far(report);
+}
+
+void Session::add_outcome(Outcome outcome, const Probe& probe, const DevicePlan& part, const std::string& torch_path) {
+  label(outcome, probe, part, torch_path);
+  Result& result = outcome.result;
+  if (probe.traits.checks_malloc && result.device == "cpu" && !result.obstacle) {
     // The platform has room for one malloc, so with several it keeps the machine's, and each result names its own.
     result.malloc = result.malloc.empty() ? machine_malloc_ : malloc_name(result.malloc);
     mallocs_.insert(result.malloc);

@@ -9,7 +9,7 @@
 #include "supervisor/detectors/compute_sanitizer/sanitized_program.h"
 #include "supervisor/libtorch/python_worker.h"
 #include "supervisor/process/interrupt.h"
-#include "supervisor/program/program_task.h"
+#include "supervisor/program/both_sides.h"
 #include "supervisor/verdict/diagnose.h"
 
 namespace memprobe {
@@ -121,8 +121,10 @@ std::unique_ptr<Task> WorkerRunner::start_task(Job& job) {
   } else if (const auto* program = std::get_if<ProgramRequest>(&attempt.work)) {
     ProgramRequest request = *program;
     if (request.own_script) request.command.insert(request.command.begin(), python_of(torch_.install()));
-    task = request.options.under_sanitizer() ? start_sanitized_program(request)
-                                             : start_program(request, shared_.symbolizer);
+    const News news = [this, planned = attempt.planned](const Observation& so_far) { on_news(*planned, so_far); };
+    const auto start = request.options.side == Side::both ? start_both_sides : start_program;
+    task = request.options.under_sanitizer() ? start_sanitized_program(request, news)
+                                             : start(request, shared_.symbolizer, news);
   } else if (std::holds_alternative<LeakRequest>(attempt.work)) {
     WorkerSpec spec = plain_spec();
     detector_.count_bytes(spec, torch_);

@@ -33,6 +33,9 @@ class WorkerRunner final : public CaseRunner {
   /// Leaves nothing of the cases that have run, and only the first job's workers.
   void finish();
 
+  /// Hears of a program's findings while it runs.
+  std::function<void(const Case&, const Observation&)> on_news = [](const Case&, const Observation&) {};
+
   [[nodiscard]] std::size_t lanes() const override { return jobs_.size() * detector_.traits().batch_size; }
   void start(std::size_t lane, Attempt attempt) override;
   std::vector<Finished> wait() override;

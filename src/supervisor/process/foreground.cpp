@@ -1,7 +1,7 @@
 #include "supervisor/process/foreground.h"
 
 #include <fcntl.h>
-#include <fmt/format.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -10,10 +10,11 @@
 
 #include <csignal>
 #include <filesystem>
-#include <thread>
 
 #include "common/base/errors.h"
 #include "common/base/numbers.h"
+#include "common/protocol/channel.h"
+#include "supervisor/process/installation.h"
 
 namespace memprobe {
 namespace {
@@ -35,6 +36,10 @@ InheritedSignals inherited_signals{};
     std::signal(number, sigismember(&inherited_signals.ignored, number) == 1 ? SIG_IGN : SIG_DFL);
   sigprocmask(SIG_SETMASK, &inherited_signals.blocked, nullptr);
   if (command.output_to_stderr) dup2(STDERR_FILENO, STDOUT_FILENO);
+  if (!command.has_stdin) {
+    close(STDIN_FILENO);
+    open("/dev/null", O_RDONLY);  // it gets the lowest descriptor
+  }
   for (const auto& [name, value] : command.environment) setenv(name.c_str(), value.c_str(), 1);
   std::vector<char*> arguments;
   arguments.reserve(command.arguments.size() + 1);
@@ -50,10 +55,6 @@ std::pair<UniqueFd, UniqueFd> make_pipe() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw CannotCheck(with_errno("cannot make a pipe", errno));
   return {UniqueFd(ends[0]), UniqueFd(ends[1])};
-}
-
-std::string status_field(pid_t pid, const char* key) {
-  return keyed_text(read_file(fmt::format("/proc/{}/status", pid)).value_or(""), key).value_or("");
 }
 
 }  // namespace
@@ -94,17 +95,18 @@ ForegroundProcess::ForegroundProcess(const Command& command) {
 
 ForegroundProcess::~ForegroundProcess() { end_witness(); }
 
-/// `cat` waits for its input to close, with the signals blocked as they are here. Without it, all are passed on.
+/// It has the signals blocked as they are here. Without it, all are passed on.
 void ForegroundProcess::start_witness() {
-  auto [input, input_end] = make_pipe();
+  auto [ours, theirs] = socket_pair(SOCK_STREAM);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, input.get(), STDIN_FILENO);
-  std::string name = "cat";
+  posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDIN_FILENO);
+  std::string name = "signal-witness";
   const std::array<char*, 2> arguments{name.data(), nullptr};
-  if (posix_spawnp(&witness_, name.c_str(), &actions, nullptr, arguments.data(), &arguments[1]) != 0) witness_ = 0;
+  if (posix_spawn(&witness_, helper_path(name).c_str(), &actions, nullptr, arguments.data(), &arguments[1]) != 0)
+    witness_ = 0;
   posix_spawn_file_actions_destroy(&actions);
-  witness_input_ = std::move(input_end);
+  witness_socket_ = std::move(ours);
 }
 
 void ForegroundProcess::end_witness() {
@@ -113,13 +115,12 @@ void ForegroundProcess::end_witness() {
   waitpid(std::exchange(witness_, 0), nullptr, 0);
 }
 
-bool ForegroundProcess::was_sent_to_the_group(int number) {
-  std::this_thread::sleep_for(std::chrono::milliseconds(20));  // a scheduler signals a job's processes one by one
-  const std::uint64_t pending = std::strtoull(status_field(witness_, "ShdPnd").c_str(), nullptr, 16);
-  if ((pending >> (number - 1) & 1U) == 0) return false;
-  end_witness();
-  start_witness();
-  return true;
+bool ForegroundProcess::was_sent_to_the_group(int number) const {
+  constexpr int kPatienceMilliseconds = 5000;
+  auto byte = static_cast<char>(number);
+  pollfd answer{witness_socket_.get(), POLLIN};
+  return send(answer.fd, &byte, 1, MSG_NOSIGNAL) == 1 && poll(&answer, 1, kPatienceMilliseconds) == 1 &&
+         recv(answer.fd, &byte, 1, 0) == 1 && byte != 0;
 }
 
 std::optional<int> ForegroundProcess::exit_status() {

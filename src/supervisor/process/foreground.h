@@ -15,7 +15,7 @@ void remember_inherited_signals();
 /// sent to it alone. It adopts the program's orphans, so it must have no other children.
 class ForegroundProcess {
  public:
-  /// Of the command, only the arguments, the environment and `output_to_stderr` count. Throws CannotCheck.
+  /// Of the command, only the arguments, the environment, `output_to_stderr` and `has_stdin` count. Throws CannotCheck.
   explicit ForegroundProcess(const Command& command);
   ForegroundProcess(const ForegroundProcess&) = delete;
   ForegroundProcess& operator=(const ForegroundProcess&) = delete;
@@ -34,13 +34,13 @@ class ForegroundProcess {
  private:
   void start_witness();
   void end_witness();
-  bool was_sent_to_the_group(int number);
+  [[nodiscard]] bool was_sent_to_the_group(int number) const;
 
   pid_t pid_ = 0;
   pid_t program_ = 0;
   /// An idle process in the same group. A signal that reaches it too has reached the program already.
   pid_t witness_ = 0;
-  UniqueFd witness_input_;
+  UniqueFd witness_socket_;
   UniqueFd signals_;
   std::optional<int> wait_status_;
   int signal_from_outside_ = 0;

@@ -47,6 +47,7 @@ struct Command {
   bool output_to_stderr = false;                   ///< otherwise the end of its output is kept
   double grace_seconds = 0;                        ///< between SIGTERM and SIGKILL, for one that tidies up
   bool fixed_addresses = false;                    ///< old ASan runtimes cannot cope with the widest random layouts
+  bool has_stdin = true;                           ///< in the foreground, where it would otherwise share memprobe's
 };
 
 /// A child in a process group of its own. Destroying it ends and reaps the whole group. The kernel ends the child when

@@ -5,6 +5,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "common/base/errors.h"
 #include "common/base/numbers.h"
 #include "supervisor/process/machine.h"
@@ -35,10 +37,16 @@ std::optional<Trouble> limit_behind(const FaultRecord& record, pid_t pid) {
 }  // namespace
 
 Fault named_fault(const FaultRecord& record, const MemoryMap& map, Symbolizer& symbolizer) {
-  const auto name = [&](const RawStack& raw) {
-    return symbolizer.name(std::span(raw.frames).first(std::min<std::size_t>(raw.depth, raw.frames.size())), map);
-  };
-  return {record, name(record.stack), name(record.block.allocated_at), name(record.block.freed_at)};
+  const auto name = [&](const RawStack& raw) { return symbolizer.name(raw.taken(), map); };
+  Fault fault{record, name(record.stack), name(record.block.allocated_at), name(record.block.freed_at)};
+  if (record.signal == SIGBUS && record.has_address) {
+    const MemoryMap::Place place = map.place_of(record.address);
+    fault.mapped_file = place.path;
+    std::error_code error;
+    const std::uint64_t size_bytes = std::filesystem::file_size(place.path, error);
+    if (!error && size_bytes <= place.file_offset) fault.cut_to_bytes = size_bytes;
+  }
+  return fault;
 }
 
 ProcessWatch::ProcessWatch(Process& started, CaseProcess& target, int end_fd, const Limits& limits,
@@ -83,7 +91,7 @@ std::optional<FaultRecord> ProcessWatch::receive_fault() {
 
 void ProcessWatch::take_fault(const FaultRecord& record) {
   const bool wants_names =
-      seen_.process.limits.names_crashes || (record.kind == FaultKind::guard_page && record.access == Access::read);
+      seen_.process.limits.names_crashes || (record.kind == FaultKind::guard_page && record.access != Access::write);
   seen_.faults.push_back(wants_names ? named_fault(record, MemoryMap(target_.pid), symbolizer_) : Fault{record});
   seen_.faults.back().step = step_;
   seen_.process.machine_limit = limit_behind(record, target_.pid);

@@ -47,13 +47,12 @@ MemoryMap::MemoryMap(pid_t pid) {
   for (const std::string& line : split(read_file(fmt::format("/proc/{}/maps", pid)).value_or(""), '\n')) {
     const auto slash = line.find('/');
     Region region{};
-    std::uint64_t offset = 0;
     // NOLINTNEXTLINE(cert-err34-c): the kernel writes these numbers
-    if (slash == std::string::npos ||
-        std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64, &region.begin, &region.end, &offset) != 3)
+    if (slash == std::string::npos || std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64, &region.begin,
+                                                  &region.end, &region.file_offset) != 3)
       continue;
     region.path = line.substr(slash);
-    if (offset == 0) bases[region.path] = region.begin;
+    if (region.file_offset == 0) bases[region.path] = region.begin;
     region.base = bases[region.path];
     regions_.push_back(std::move(region));
   }
@@ -63,7 +62,7 @@ MemoryMap::Place MemoryMap::place_of(std::uint64_t address) const {
   const auto region = std::partition_point(regions_.begin(), regions_.end(),
                                            [&](const Region& before) { return before.end <= address; });
   if (region == regions_.end() || address < region->begin) return {"", address};
-  return {region->path, address - region->base};
+  return {region->path, address - region->base, address - region->begin + region->file_offset};
 }
 
 class Symbolizer::Module {
@@ -144,7 +143,7 @@ Stack Symbolizer::name(std::span<const std::uint64_t> addresses, const MemoryMap
   Stack stack;
   bool in_memprobe = false;
   for (const std::uint64_t address : addresses) {
-    const auto [path, offset] = map.place_of(address);
+    const auto [path, offset, file_offset] = map.place_of(address);
     const std::string file = std::filesystem::path(path).filename();
     const bool in_heap = file.starts_with("libmemprobe-guard") || file.starts_with("vgpreload_") ||
                          file.starts_with("libasan.") || file.starts_with("libclang_rt.asan");

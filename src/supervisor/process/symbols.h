@@ -20,6 +20,7 @@ class MemoryMap {
   struct Place {
     std::string path;
     std::uint64_t offset = 0;  ///< from where the file's first page is mapped
+    std::uint64_t file_offset = 0;
   };
 
   explicit MemoryMap(pid_t pid);
@@ -31,6 +32,7 @@ class MemoryMap {
     std::uint64_t begin;
     std::uint64_t end;
     std::uint64_t base;
+    std::uint64_t file_offset;
     std::string path;
   };
   std::vector<Region> regions_;

@@ -4,11 +4,13 @@
 
 #include "supervisor/process/process_watch.h"
 #include "supervisor/program/program_stacks.h"
+#include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/program_findings.h"
 
 namespace memprobe {
 namespace {
 
-std::string path_of_torch_cpu(const RawStack& stack, const MemoryMap& map) {
+std::string path_of_torch_cpu(const DeepStack& stack, const MemoryMap& map) {
   for (const std::uint64_t address : stack.frames) {
     std::string path = map.place_of(address).path;
     if (path.find("/libtorch_cpu") != std::string::npos) return path;
@@ -31,14 +33,32 @@ Words tests_in(const std::string& variable) {
 
 }  // namespace
 
-void FaultLog::take(const ProgramFaultRecord& sent, pid_t pid) {
-  if (sent.retracts) {
-    const auto crash = std::find_if(faults_.rbegin(), faults_.rend(), [&](const ProgramFault& one) {
-      return one.place.pid == pid && one.fault.record.kind == FaultKind::signal;
-    });
-    if (crash != faults_.rend()) faults_.erase(std::prev(crash.base()));
-    return;
+bool FaultLog::settle(const ProgramFaultRecord& sent, pid_t pid) {
+  const auto crash = std::find_if(faults_.rbegin(), faults_.rend(), [&](const ProgramFault& one) {
+    return one.place.pid == pid && one.provisional_in == sent.thread;
+  });
+  if (crash == faults_.rend()) return false;
+  crash->provisional_in.reset();
+  if (sent.standing == Standing::upheld) return causes_.insert(cause_of(*crash)).second;
+  faults_.erase(std::prev(crash.base()));
+  return false;
+}
+
+std::optional<Frame> FaultLog::find_caller(const ProgramFaultRecord& sent, const Stack& known, const MemoryMap& map) {
+  if (std::ranges::any_of(known, is_users_native_frame)) return std::nullopt;
+  for (const DeepStack* raw : {&sent.deep_stack, &sent.creator_stack}) {
+    for (const std::uint64_t& address : raw->taken()) {
+      for (const Frame& frame : symbolizer_.name({&address, 1}, map)) {
+        if (is_interpreter_frame(frame)) return std::nullopt;
+        if (is_users_native_frame(frame)) return frame;
+      }
+    }
   }
+  return std::nullopt;
+}
+
+bool FaultLog::take(const ProgramFaultRecord& sent, pid_t pid) {
+  if (sent.standing == Standing::upheld || sent.standing == Standing::withdrawn) return settle(sent, pid);
   const MemoryMap map(pid);
   const fs::path folder = working_folder_of(pid);
   ProgramFault taken{
@@ -51,18 +71,24 @@ void FaultLog::take(const ProgramFaultRecord& sent, pid_t pid) {
                 .tests = tests_in(text_in(sent.test))},
       .count = sent.count};
   Fault& fault = taken.fault;
-  Stack of_creator = named_fault({.stack = sent.creator_stack}, map, symbolizer_).stack;
+  Stack of_creator = symbolizer_.name(sent.creator_stack.taken(), map);
+  if (sent.standing == Standing::provisional) taken.provisional_in = sent.thread;
   for (Stack* stack : {&fault.stack, &fault.allocated_at, &fault.freed_at, &of_creator}) cut_at_interpreter(*stack);
   if (fault.record.kind == FaultKind::unset_use) fault.stack.clear();  // it is that of unset.py
-  taken.operator_name = operator_names_.running_in(fault.stack, path_of_torch_cpu(sent.record.stack, map));
+  taken.place.caller = find_caller(sent, fault.stack, map);
+  taken.operator_name = operator_names_.running_in(fault.stack, path_of_torch_cpu(sent.deep_stack, map));
   if (taken.operator_name.empty())
     taken.operator_name = operator_names_.running_in(of_creator, path_of_torch_cpu(sent.creator_stack, map));
   if (taken.operator_name.empty()) taken.operator_name = text_in(sent.operator_name);
   // A loop can fault without end, so a repeat only adds to a count.
   const auto same =
       std::find_if(faults_.begin(), faults_.end(), [&](const ProgramFault& known) { return is_repeat(known, taken); });
-  if (same == faults_.end()) return faults_.push_back(std::move(taken));
-  same->count += taken.count;
+  if (same != faults_.end()) {
+    same->count += taken.count;
+    return false;
+  }
+  faults_.push_back(std::move(taken));
+  return sent.standing == Standing::certain && causes_.insert(cause_of(faults_.back())).second;
 }
 
 }  // namespace memprobe

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "memprobe/program.h"
 #include "supervisor/process/symbols.h"
 #include "supervisor/program/operator_names.h"
@@ -12,14 +14,20 @@ class FaultLog {
  public:
   explicit FaultLog(Symbolizer& symbolizer) : symbolizer_(symbolizer) {}
 
-  void take(const ProgramFaultRecord& sent, pid_t pid);
+  /// Says whether there now is a certain fault with a new cause.
+  bool take(const ProgramFaultRecord& sent, pid_t pid);
 
   [[nodiscard]] const std::vector<ProgramFault>& faults() const { return faults_; }
 
  private:
+  bool settle(const ProgramFaultRecord& sent, pid_t pid);
+  /// The innermost frame of the user's own native code, if the fault's stack is too short to have it.
+  std::optional<Frame> find_caller(const ProgramFaultRecord& sent, const Stack& known, const MemoryMap& map);
+
   Symbolizer& symbolizer_;
   OperatorNames operator_names_;
   std::vector<ProgramFault> faults_;
+  std::set<std::string> causes_;
 };
 
 }  // namespace memprobe

@@ -4,12 +4,26 @@
 
 #include <array>
 
+#include "common/base/descriptor_message.h"
 #include "common/protocol/channel.h"
+#include "supervisor/program/job_processes.h"
 
 namespace memprobe {
+namespace {
 
-ProgramListener::ProgramListener(const std::string& socket_name, Handler handler)
-    : listener_(listen_at(socket_name)), handler_(std::move(handler)) {}
+/// Anyone can connect. A process that sent its last words and has gone is known only by its user.
+bool is_of_the_job(const ucred& sender) {
+  const Kinship kinship = kinship_of(sender.pid);
+  return kinship == Kinship::descendant || (kinship == Kinship::unknown && sender.uid == geteuid());
+}
+
+/// Older versions of gVisor answer a question about the peer with the asker's own pid.
+bool is_known(const ucred& sender) { return sender.pid != getpid(); }
+
+}  // namespace
+
+ProgramListener::ProgramListener(const std::string& socket_name, int state_file, Handler handler)
+    : listener_(listen_at(socket_name)), state_file_(state_file), handler_(std::move(handler)) {}
 
 Wakeup ProgramListener::wakeup() const {
   Wakeup wakeup{{listener_.get()}};
@@ -20,7 +34,8 @@ Wakeup ProgramListener::wakeup() const {
 void ProgramListener::advance() {
   constexpr int kMostAtOnce = 64;  // so that busy processes cannot hold off a timeout
   for (int i = 0; i < kMostAtOnce && is_readable(listener_.get()); ++i) {
-    if (UniqueFd peer = accept_own(listener_)) connections_.push_back({std::move(peer), ""});
+    auto [socket, sender] = accept_any(listener_);
+    if (socket && (!is_known(sender) || is_of_the_job(sender))) connections_.push_back({std::move(socket), sender});
   }
   connections_.remove_if([this](Connection& connection) { return read_from(connection); });
 }
@@ -32,11 +47,17 @@ bool ProgramListener::read_from(Connection& connection) {
   while ((count = recv(fd, more.data(), more.size(), MSG_DONTWAIT)) > 0)
     connection.received.append(more.data(), static_cast<std::size_t>(count));
   if (count < 0) return errno != EAGAIN && errno != EINTR;
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  handler_(connection.received, peer.pid);
-  send(fd, "", 1, MSG_NOSIGNAL);
+  std::string_view message = connection.received;
+  ucred claimed = connection.sender;
+  if (!read_record(message, claimed.pid) || !(is_known(connection.sender) || is_of_the_job(claimed))) return true;
+  ProgramMessage type{};
+  if (std::string_view start = message; !read_record(start, type)) return true;
+  if (type == ProgramMessage::join) {
+    DescriptorMessage<1>::send(fd, {state_file_});
+  } else {
+    handler_(type, message, is_known(connection.sender) ? connection.sender.pid : claimed.pid);
+    send(fd, "", 1, MSG_NOSIGNAL);
+  }
   return true;
 }
 

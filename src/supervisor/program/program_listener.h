@@ -1,23 +1,26 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <functional>
 #include <list>
 #include <string>
 #include <string_view>
 
 #include "common/base/files.h"
+#include "memprobe/program.h"
 #include "supervisor/process/process.h"
 
 namespace memprobe {
 
-/// Takes messages from all processes of a program, in the order in which each sent them.
+/// Takes messages from all processes of a program and from no other, in the order in which each sent them.
 class ProgramListener {
  public:
   /// A process that waits for an answer gets it when this returns.
-  using Handler = std::function<void(std::string_view message, pid_t sender)>;
+  using Handler = std::function<void(ProgramMessage type, std::string_view message, pid_t sender)>;
 
-  /// Throws CannotCheck.
-  ProgramListener(const std::string& socket_name, Handler handler);
+  /// `state_file` is for the processes that ask to join. Throws CannotCheck.
+  ProgramListener(const std::string& socket_name, int state_file, Handler handler);
 
   [[nodiscard]] Wakeup wakeup() const;
   /// Takes in what has arrived, without waiting.
@@ -26,6 +29,7 @@ class ProgramListener {
  private:
   struct Connection {
     UniqueFd socket;
+    ucred sender;
     std::string received;
   };
 
@@ -33,6 +37,7 @@ class ProgramListener {
   bool read_from(Connection& connection);
 
   UniqueFd listener_;
+  int state_file_;
   Handler handler_;
   std::list<Connection> connections_;
 };

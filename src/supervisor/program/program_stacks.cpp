@@ -13,8 +13,7 @@ namespace memprobe {
 
 Stack with_source(Stack stack, const fs::path& folder) {
   constexpr std::size_t kMaxSourceBytes = std::size_t{16} << 20U;
-  const std::string own_folder = shared_path("python");
-  std::erase_if(stack, [&](const Frame& frame) { return frame.file.starts_with(own_folder); });
+  std::erase_if(stack, [](const Frame& frame) { return frame.file.find(kScriptFolder) != std::string::npos; });
   for (Frame& frame : stack) {
     const fs::path path = folder / frame.file;
     std::error_code ignored;

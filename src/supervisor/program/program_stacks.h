@@ -7,6 +7,9 @@
 
 namespace memprobe {
 
+/// The end of the path of the scripts that memprobe runs in a program.
+inline constexpr const char* kScriptFolder = MEMPROBE_SHARE "/python/";
+
 /// The Python stack says the same as the interpreter's frames, and better.
 void cut_at_interpreter(Stack& stack);
 

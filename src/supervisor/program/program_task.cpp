@@ -7,6 +7,7 @@
 
 #include "supervisor/process/foreground.h"
 #include "supervisor/program/fault_log.h"
+#include "supervisor/program/job_processes.h"
 #include "supervisor/program/memory_log.h"
 #include "supervisor/program/program_listener.h"
 #include "supervisor/program/shared_state.h"
@@ -17,6 +18,8 @@ namespace {
 constexpr double kPollSeconds = 0.02;
 /// For a hung program to say where it is.
 constexpr double kHangAnswerSeconds = 10;
+/// For an access of an unknown kind to prove a write.
+constexpr double kRetrySeconds = 0.2;
 /// How long processes may outlive the command: any, in case one is about to load LibTorch, and watched ones. A
 /// DataLoader worker takes five seconds to notice that its parent has gone.
 constexpr double kLingerSeconds = 2;
@@ -24,16 +27,20 @@ constexpr double kWatchedLingerSeconds = 10;
 
 class ProgramTask final : public Task {
  public:
-  ProgramTask(const ProgramRequest& request, Symbolizer& symbolizer)
+  ProgramTask(const ProgramRequest& request, Symbolizer& symbolizer, News news)
       : state_(request.options, "libmemprobe-guard-run.so"),
         faults_(symbolizer),
         memory_(request.tolerance_bytes, symbolizer),
-        listener_(state_->socket_name.data(), [this](std::string_view message, pid_t pid) { take(message, pid); }) {
+        news_(std::move(news)),
+        listener_(state_.settings().socket_name.data(), state_.state_file(),
+                  [this](ProgramMessage type, std::string_view message, pid_t pid) { take(type, message, pid); }) {
     const std::string users = environment_variable("LD_PRELOAD");
-    Command command{.arguments = request.command,
-                    .environment = {{kProgramVariable, state_.path()},
-                                    {"LD_PRELOAD", state_->preload.data() + (users.empty() ? "" : ":" + users)}},
-                    .output_to_stderr = request.stdout_to_stderr};
+    Command command{
+        .arguments = request.command,
+        .environment = {{kProgramVariable, state_.path()},
+                        {"LD_PRELOAD", state_.settings().preload.data() + (users.empty() ? "" : ":" + users)}},
+        .output_to_stderr = request.stdout_to_stderr,
+        .has_stdin = request.has_stdin};
     if (!request.visible_gpu.empty()) command.environment["CUDA_VISIBLE_DEVICES"] = request.visible_gpu;
     report_.pid = request.own_script ? script_.emplace(command).pid() : foreground_.emplace(command).pid();
     if (request.timeout_seconds) deadline_ = seconds_from_now(*request.timeout_seconds);
@@ -43,12 +50,14 @@ class ProgramTask final : public Task {
     Wakeup wakeup = listener_.wakeup();
     wakeup.add({{foreground_ ? foreground_->signal_fd() : script_->output_fd()},
                 seconds_from_now(script_ || ended_at_ ? kPollSeconds : 1)});
-    wakeup.deadline = std::min(wakeup.deadline, deadline_);
+    wakeup.deadline = std::min({wakeup.deadline, deadline_, census_.due(), news_due_});
     return wakeup;
   }
 
   std::optional<std::vector<Observation>> advance() override {
     listener_.advance();
+    if (Clock::now() >= news_due_) tell_news();
+    census_.take_if_due();
     if (script_) script_->read_output();
     const std::optional<int> status = foreground_ ? foreground_->exit_status() : script_->exit_status();
     if (!status) {
@@ -61,12 +70,23 @@ class ProgramTask final : public Task {
   }
 
  private:
-  void take(std::string_view message, pid_t pid) {
-    ProgramMessage type{};
-    if (std::string_view start = message; read_record(start, type) && type == ProgramMessage::span)
-      return memory_.take(message, pid);
+  /// A process waits for this, so its finding is out before anything else can happen to it.
+  void take(ProgramMessage type, std::string_view message, pid_t pid) {
+    if (type == ProgramMessage::span) return memory_.take(message, pid);
     const auto fault = std::make_unique<ProgramFaultRecord>();
-    if (read_record(message, *fault)) faults_.take(*fault, pid);
+    if (!read_record(message, *fault) || !faults_.take(*fault, pid) || fault->record.kind == FaultKind::stuck) return;
+    if (fault->record.kind != FaultKind::guard_page || fault->record.access != Access::unknown) return tell_news();
+    news_due_ = std::min(news_due_, seconds_from_now(kRetrySeconds));
+  }
+
+  void tell_news() {
+    news_due_ = Clock::time_point::max();
+    ProgramReport so_far{.partial = true, .pid = report_.pid, .faults = faults_.faults()};
+    std::erase_if(so_far.faults, [](const ProgramFault& one) {
+      return one.provisional_in || one.fault.record.kind == FaultKind::stuck;
+    });
+    state_.add_to(so_far);
+    news_({.program = std::move(so_far)});
   }
 
   [[nodiscard]] std::vector<pid_t> processes() const {
@@ -92,7 +112,7 @@ class ProgramTask final : public Task {
     const std::vector<pid_t> alive = processes();
     const std::vector<pid_t> watched = watched_among(alive);
     deadline_ = seconds_from_now(kHangAnswerSeconds);
-    if (!std::exchange(report_.timed_out, true) && !watched.empty() && !state_->options.leaks) {
+    if (!std::exchange(report_.timed_out, true) && !watched.empty() && !state_.settings().options.leaks) {
       sigqueue(watched[0], SIGSEGV, {.sival_int = static_cast<int>(ProcessRequest::report_hang)});
       return;
     }
@@ -117,6 +137,7 @@ class ProgramTask final : public Task {
     report_.memory = memory_.finish();
     report_.signal_from_outside = foreground_ ? foreground_->signal_from_outside() : 0;
     report_.faults = faults_.faults();
+    report_.unwatched = census_.unwatched();
     state_.add_to(report_);
     return {.process = {.output_tail = script_ ? script_->take_output() : ""}, .program = std::move(report_)};
   }
@@ -124,6 +145,9 @@ class ProgramTask final : public Task {
   SharedState state_;
   FaultLog faults_;
   MemoryLog memory_;
+  Census census_;
+  News news_;
+  Clock::time_point news_due_ = Clock::time_point::max();
   ProgramListener listener_;
   // It has one of these two.
   std::optional<ForegroundProcess> foreground_;
@@ -135,8 +159,8 @@ class ProgramTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> start_program(const ProgramRequest& request, Symbolizer& symbolizer) {
-  return std::make_unique<ProgramTask>(request, symbolizer);
+std::unique_ptr<Task> start_program(const ProgramRequest& request, Symbolizer& symbolizer, News news) {
+  return std::make_unique<ProgramTask>(request, symbolizer, std::move(news));
 }
 
 }  // namespace memprobe

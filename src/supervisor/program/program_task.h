@@ -7,6 +7,6 @@
 namespace memprobe {
 
 /// Starts a whole program with the guard heap preloaded. Throws CannotCheck.
-std::unique_ptr<Task> start_program(const ProgramRequest& request, Symbolizer& symbolizer);
+std::unique_ptr<Task> start_program(const ProgramRequest& request, Symbolizer& symbolizer, News news);
 
 }  // namespace memprobe

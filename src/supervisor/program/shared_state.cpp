@@ -3,12 +3,14 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <random>
 
 #include "common/base/errors.h"
 #include "supervisor/libtorch/torch_install.h"
+#include "supervisor/program/program_stacks.h"
 
 namespace memprobe {
 namespace {
@@ -28,21 +30,65 @@ std::string torch_version_of(const fs::path& libc10) {
   }
 }
 
+UniqueFd create_shared_file(const std::string& path, std::string_view content, mode_t mode) {
+  UniqueFd file(open(path.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!file || !write_all(file.get(), content)) throw CannotCheck(with_errno("cannot write " + quote(path), errno));
+  fchmod(file.get(), mode);  // some file systems have no modes
+  return file;
+}
+
+bool others_may(const fs::path& path, fs::perms permission) {
+  std::error_code ignored;
+  return (fs::status(path, ignored).permissions() & permission) != fs::perms::none;
+}
+
+bool is_readable_by_all(const fs::path& file) {
+  for (fs::path folder = file.parent_path(); folder.has_relative_path(); folder = folder.parent_path()) {
+    if (!others_may(folder, fs::perms::others_exec)) return false;
+  }
+  return others_may(file, fs::perms::others_read);
+}
+
 }  // namespace
 
 SharedState::SharedState(const ProgramOptions& options, const char* library)
-    : folder_(temporary_path() / "memprobe-run-") {
-  const UniqueFd file(open(path().c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!file || !write_all(file.get(), std::string(sizeof(ProgramState), 0)))
-    throw CannotCheck(with_errno("cannot write " + quote(path()), errno));
-  pages_ = Mapping(mmap(nullptr, sizeof(ProgramState), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0),
+    : folder_(temporary_path() / "memprobe-run-"), settings_{.options = options} {
+  const std::string state_path = folder() / "memprobe-state";
+  state_file_ = create_shared_file(state_path, std::string(sizeof(ProgramState), 0), 0600);
+  pages_ = Mapping(mmap(nullptr, sizeof(ProgramState), PROT_READ | PROT_WRITE, MAP_SHARED, state_file_.get(), 0),
                    sizeof(ProgramState));
-  if (pages_.bytes().empty()) throw CannotCheck(with_errno("cannot map " + quote(path()), errno));
-  state_ = new (pages_.bytes().data()) ProgramState{.options = options};
-  store_text(state_->socket_name, fmt::format("memprobe-run-{}-{:x}", getpid(), std::random_device()()));
-  store_text(state_->preload, preloadable(helper_path(library)));
-  store_text(state_->python_folder, shared_path("python"));
-  if (options.records) store_text(state_->record_file, folder() / "calls");
+  if (pages_.bytes().empty()) throw CannotCheck(with_errno("cannot map " + quote(state_path), errno));
+  state_ = new (pages_.bytes().data()) ProgramState{};
+  store_text(settings_.variable, fmt::format("{}={}", kProgramVariable, path()));
+  store_text(settings_.state_file, state_path);
+  store_text(settings_.socket_name, fmt::format("memprobe-run-{}-{:x}", getpid(), std::random_device()()));
+  store_text(settings_.preload, preloadable(helper_path(library)));
+  store_text(settings_.python_folder, shared_path("python"));
+  if (options.records) {
+    store_text(settings_.record_file, folder() / "calls");
+    create_shared_file(folder() / "calls", "", 0600);
+  }
+  if (geteuid() == 0 && !options.under_sanitizer()) open_to_other_users(helper_path(library));
+  create_shared_file(path(), {reinterpret_cast<const char*>(&settings_), sizeof settings_}, 0644);
+}
+
+/// Only root's programs can change their user. Where a copy fails, such a process is found to be unwatched.
+void SharedState::open_to_other_users(const fs::path& library) {
+  std::error_code ignored;
+  const fs::path scripts = shared_path("python");
+  if (!is_readable_by_all(library) || !is_readable_by_all(scripts / "watch.py")) {
+    const fs::path spare_scripts = folder() / kScriptFolder;
+    fs::create_directories(spare_scripts, ignored);
+    fs::copy(scripts, spare_scripts, ignored);
+    fs::copy(library, folder(), fs::copy_options::skip_existing, ignored);
+    for (const auto& entry : fs::recursive_directory_iterator(folder(), ignored)) {
+      if (!entry.is_symlink() && (entry.is_directory() || entry.path().has_extension()))
+        fs::permissions(entry, fs::perms(0755), ignored);
+    }
+    store_text(settings_.spare_preload, folder() / library.filename());
+    store_text(settings_.spare_python_folder, spare_scripts);
+  }
+  fs::permissions(folder(), fs::perms(0711), ignored);
 }
 
 /// LD_PRELOAD has no way to quote a blank or a colon.
@@ -67,6 +113,11 @@ void SharedState::add_to(ProgramReport& report) const {
   report.guarded_blocks = state_->guarded_blocks;
   report.canary_only_tensors = state_->canary_only_tensors;
   report.canary_only_blocks = state_->canary_only_blocks;
+  report.refused_blocks = state_->refused_blocks;
+  report.unredirected_processes = state_->unredirected_processes;
+  report.privileged_programs = state_->privileged_programs;
+  report.privileged_program = text_in(state_->privileged_program);
+  report.complained_of_alignment = state_->complained_of_alignment;
   report.undelivered_faults = state_->undelivered_faults;
   report.lost_calls = state_->lost_calls;
   report.device_allocations = state_->device_allocations;

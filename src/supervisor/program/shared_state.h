@@ -10,7 +10,7 @@
 
 namespace memprobe {
 
-/// The file that all processes of a program map, in a temporary folder.
+/// The two files that all processes of a program map, in a temporary folder.
 class SharedState {
  public:
   /// `library` is the helper to preload. Throws CannotCheck.
@@ -18,15 +18,21 @@ class SharedState {
 
   const ProgramState* operator->() const { return state_; }
   [[nodiscard]] const fs::path& folder() const { return folder_.path(); }
-  [[nodiscard]] std::string path() const { return folder() / "state"; }
+  [[nodiscard]] const ProgramSettings& settings() const { return settings_; }
+  /// The value of `kProgramVariable`.
+  [[nodiscard]] std::string path() const { return folder() / "settings"; }
+  [[nodiscard]] int state_file() const { return state_file_.get(); }
 
   /// Adds what the processes have written into it.
   void add_to(ProgramReport& report) const;
 
  private:
   [[nodiscard]] std::string preloadable(const fs::path& library) const;
+  void open_to_other_users(const fs::path& library);
 
   TemporaryFolder folder_;
+  ProgramSettings settings_;
+  UniqueFd state_file_;
   Mapping pages_;
   ProgramState* state_ = nullptr;
 };

@@ -12,8 +12,10 @@ namespace {
 
 constexpr std::size_t kMaxSourceLength = 100;
 
-/// The frames that say where: no dispatcher, and of the library frames on top only the one that was called.
-void add_native(std::string verb, const Stack& frames, std::size_t most, Words& lines) {
+/// The frames that say where: no dispatcher, and of the library frames on top only the one that was called. The user's
+/// innermost frame is always among them.
+void add_native(std::string verb, const Stack& frames, std::size_t most, Words& lines,
+                std::optional<Frame> users = std::nullopt) {
   Stack shown;
   const auto own = std::find_if(frames.begin(), frames.end(), [](const Frame& frame) {
     return !is_library_frame(frame) && !is_dispatcher_frame(frame);
@@ -23,6 +25,8 @@ void add_native(std::string verb, const Stack& frames, std::size_t most, Words& 
     if (!is_dispatcher_frame(*frame) && !is_library_frame(*frame)) shown.push_back(*frame);
   }
   if (shown.empty() && !frames.empty()) shown.push_back(frames[0]);
+  if (const auto found = std::ranges::find_if(frames, is_users_native_frame); found != frames.end()) users = *found;
+  if (users && std::ranges::count(shown, *users) == 0) shown.push_back(*users);
   for (const Frame& frame : shown) {
     const std::string where = frame.file.empty() ? frame.module : fmt::format("{}:{}", frame.file, frame.line);
     lines.push_back(fmt::format("{} {}  ({})", std::exchange(verb, "  from"), frame.function, where));
@@ -66,11 +70,12 @@ Words finding_lines(const Finding& finding) {
   if (!place.tests.empty()) lines.push_back("test " + first_few(place.tests, 3));
   if (!place.rank.empty()) lines.push_back("rank " + place.rank);
   if (finding.program && !finding.operator_name.empty()) lines.push_back("operator " + finding.operator_name);
-  add_native(is_growth(finding) ? "allocated in" : "in", finding.stack, finding.program ? 3 : 4, lines);
+  add_native(is_growth(finding) ? "allocated in" : "in", finding.stack, finding.program ? 3 : 4, lines, place.caller);
   add_python("allocated at", place.python_allocated_at, 1, lines);
   add_native("allocated in", finding.allocated_at, place.python_allocated_at.empty() ? 2 : 1, lines);
-  add_python("freed at", place.python_freed_at, 1, lines);
-  add_native("freed in", finding.freed_at, place.python_freed_at.empty() ? 2 : 1, lines);
+  const std::string freed = finding.buffer && finding.buffer->name == "mapping" ? "unmapped" : "freed";
+  add_python(freed + " at", place.python_freed_at, 1, lines);
+  add_native(freed + " in", finding.freed_at, place.python_freed_at.empty() ? 2 : 1, lines);
   if (!finding.reproduce.empty()) lines.push_back("as one call: " + finding.reproduce);
   return lines;
 }

@@ -26,6 +26,7 @@ void add_place(const ProgramPlace& place, Json& entry) {
   entry["python_stack"] = json_of(place.python_stack);
   if (!place.python_allocated_at.empty()) entry["python_allocation_stack"] = json_of(place.python_allocated_at);
   if (!place.python_freed_at.empty()) entry["python_free_stack"] = json_of(place.python_freed_at);
+  if (place.caller) entry["caller"] = json_of(Stack{*place.caller})[0];
   if (!place.tests.empty()) entry["test"] = place.tests[0];
   if (!place.tests.empty()) entry["tests"] = place.tests;
   if (place.pid != 0) entry["pid"] = place.pid;
@@ -102,6 +103,7 @@ std::string format_json_line(const Report& report, const Result& result) {
             {"host", report.platform.host},
             {"started", report.started},
             {"version", report.version}};
+  if (report.partial) line["partial"] = true;
   line.update(json_of(result));
   line["platform"] = json_of(report.platform);
   return line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
@@ -121,6 +123,7 @@ std::string format_json(const Report& report) {
             {"duration_seconds", report.duration_seconds},
             {"platform", json_of(report.platform)},
             {"status", name_of(tally.status())}};
+  if (report.partial) root["partial"] = true;
   for (std::size_t i = 0; i < status_names().size(); ++i)
     root["counts"][status_names()[i]] = tally.count(static_cast<Status>(i));
   root["cases"] = tally.cases();

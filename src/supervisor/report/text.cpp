@@ -167,18 +167,28 @@ class Page {
     }
   }
 
+  void news(const Result& result) {
+    heading(result, "  [still running]");
+    findings(result, false);
+    gap();
+  }
+
  private:
   void failure(const Result& result, bool without_advice) {
     heading(result, result.input_class ? "  [" + name_of(*result.input_class) + " input]" : "");
     curve(result);
+    findings(result, without_advice);
+    for (const std::string& note : result.notes) paragraph("note: " + note);
+    line("  again: " + result.reproduce);
+  }
+
+  void findings(const Result& result, bool without_advice) {
     for (const Finding& finding : result.findings) {
       const std::string message =
           without_advice ? replaced(finding.message, "; " + finding.advice, "") : finding.message;
       paragraph(fmt::format("{}: {}{}", name_of(finding.kind), message, repeats_of(finding)));
       for (const std::string& place : finding_lines(finding)) line("    " + place);
     }
-    for (const std::string& note : result.notes) paragraph("note: " + note);
-    line("  again: " + result.reproduce);
   }
 
   void curve(const Result& result) {
@@ -321,6 +331,12 @@ std::string format_summary(const Report& report) {
 std::string format_text(const Report& report) { return text_report(report, Failures::in_full); }
 
 std::string format_text_after_failures(const Report& report) { return text_report(report, Failures::printed_before); }
+
+std::string format_news(const Report& report, const Result& result) {
+  Page page(report);
+  page.news(result);
+  return page.text();
+}
 
 std::string format_failure(const Report& report, const Result& result) {
   Page page(report);

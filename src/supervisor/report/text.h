@@ -20,4 +20,7 @@ std::string with_colour(const std::string& text);
 /// The last line of the text: "1 failed, 7 passed in 0.3 s (torch 2.13.0, guard pages)".
 std::string format_summary(const Report& report);
 
+/// The findings of a program that is still running.
+std::string format_news(const Report& report, const Result& result);
+
 }  // namespace memprobe

@@ -71,4 +71,11 @@ void require_a_runnable_case(const std::vector<Case>& cases) {
   if (std::all_of(cases.begin(), cases.end(), is_misuse)) throw UsageError(std::get<Trouble>(cases.at(0).work).reason);
 }
 
+ProgramRequest on_one_side(ProgramRequest request, Side side) {
+  request.options.side = side;
+  request.has_stdin = side == Side::end;
+  request.options.records = request.options.records && side == Side::end;
+  return request;
+}
+
 }  // namespace memprobe

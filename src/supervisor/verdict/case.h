@@ -35,7 +35,11 @@ struct ProgramRequest {
   bool own_script = false;
   std::int64_t tolerance_bytes = std::int64_t{2} << 20U;  ///< of `--leaks`
   std::string visible_gpu;  ///< the one that `--device cuda:N` leaves the program, as CUDA_VISIBLE_DEVICES names it
+  bool has_stdin = true;
 };
+
+/// One of the two runs of `--side both`. Only the first, for the end, gets stdin and records calls.
+ProgramRequest on_one_side(ProgramRequest request, Side side);
 
 /// What to ask of a worker, or the reason why the case cannot run.
 using Work =

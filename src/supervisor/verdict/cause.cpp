@@ -60,6 +60,13 @@ bool is_extension_frame(const Frame& frame) {
                           {"libtorch", "libmkl", "libopenblas", "libscipy_openblas", "_ctypes", "libffi"});
 }
 
+bool is_users_native_frame(const Frame& frame) {
+  return is_extension_frame(frame) && !starts_with_any(frame.function, {"at::", "torch::"}) &&
+         frame.function != "_start" && frame.module != "no file" &&
+         !starts_with_any(frame.module, {"libpthread", "libdnnl", "libsleef", "libblas", "liblapack"}) &&
+         frame.file.find("/include/ATen/") == std::string::npos;
+}
+
 bool is_users_python_frame(const Frame& frame) {
   const auto in_path = [&](std::string_view part) { return frame.file.find(part) != std::string::npos; };
   const std::initializer_list<std::string_view> installed{"/site-packages/", "/dist-packages/", "/lib/python3",

@@ -36,14 +36,21 @@ std::string element_at(const Buffer& buffer) {
   return fmt::format(": element {}, where the last is {}", offset / width, size / width - 1);
 }
 
-std::string describe_signal(const FaultRecord& record) {
+std::string describe_signal(const Fault& fault, const std::optional<Buffer>& unmapped) {
+  const FaultRecord& record = fault.record;
   std::string text = signal_name(record.signal);
   if (record.signal == SIGFPE) text += " (an integer division by zero, or its overflow)";
-  if (record.stack_overflow) return text + ": the stack overflowed";
+  if (record.stack_overflow && !unmapped) return text + ": the stack overflowed";
   if (!record.has_address) return text;
-  const char* verb = record.access == Access::write ? "writing" : "reading";
+  text += record.access == Access::unknown ? " accessing" : (record.access == Access::write ? " writing" : " reading");
+  if (unmapped) return fmt::format("{} {} after it was unmapped", text, position_in(*unmapped));
+  if (!fault.mapped_file.empty()) {
+    return fmt::format("{} the mapped file {}, which was cut short{}", text, fault.mapped_file,
+                       fault.cut_to_bytes ? " to " + counted(*fault.cut_to_bytes, "byte")
+                                          : ", or whose file system is full or has failed");
+  }
   const char* where = record.address < 4096 ? "through a null pointer" : "which is in no block";
-  return fmt::format("{} {} address {:#x}, {}", text, verb, record.address, where);
+  return fmt::format("{} address {:#x}, {}", text, record.address, where);
 }
 
 void explain_invalid_free(const FaultRecord& record, Finding& finding) {
@@ -72,7 +79,7 @@ bool is_only_near_freed_block(const FaultRecord& record) {
 }
 
 /// Whether another record tells the same story better: a guard page gives the instruction where a canary cannot, and
-/// the write of a `+=` adds nothing to its read.
+/// the write of a `+=` adds nothing to its read. An access of an unknown kind may prove to be a write.
 bool is_redundant(const FaultRecord& record, const std::vector<Fault>& faults) {
   return std::any_of(faults.begin(), faults.end(), [&](const Fault& fault) {
     const FaultRecord& other = fault.record;
@@ -81,8 +88,10 @@ bool is_redundant(const FaultRecord& record, const std::vector<Fault>& faults) {
       return other.access == Access::write && other.block.size_bytes == record.block.size_bytes &&
              other.block.name == record.block.name;
     }
-    return record.kind == FaultKind::guard_page && record.access == Access::write && other.access == Access::read &&
-           other.block.serial == record.block.serial && other.address == record.address;
+    const bool told_better = (record.access == Access::write && other.access == Access::read) ||
+                             (record.access == Access::unknown && other.access == Access::write);
+    return record.kind == FaultKind::guard_page && told_better && other.block.serial == record.block.serial &&
+           other.address == record.address;
   });
 }
 
@@ -131,6 +140,7 @@ std::string describe_buffer(const Buffer& buffer) {
   std::string name = buffer_name(buffer);
   if (name == "temporary") name = "a temporary tensor";
   if (name == "tensor") name = "a tensor";
+  if (name == "mapping") name = "a mapping";
   if (name == "ndarray") name = "a NumPy array";
   if (name == "scratch") name = "a scratch buffer";
   if (const auto colon = name.find(':'); colon != std::string::npos)
@@ -196,7 +206,9 @@ Finding diagnose(const Fault& fault, const BlockNames& names) {
       break;
     case FaultKind::stuck: finding.kind = FindingKind::hang; break;
     case FaultKind::exit: finding.message = "exit() was called"; break;
-    case FaultKind::signal: finding.message = describe_signal(record); break;
+    case FaultKind::signal:
+      finding.message = describe_signal(fault, record.block.unmapped ? finding.buffer : std::nullopt);
+      break;
   }
   return finding;
 }

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "common/base/text.h"
 #include "memprobe/evidence.h"
 #include "memprobe/fault.h"
 #include "memprobe/finding.h"
@@ -21,6 +22,9 @@ struct Fault {
   Stack allocated_at;
   Stack freed_at;
   int step = -1;  ///< of a chain, when that is known
+  // Of a SIGBUS: the file that is mapped at the address, and its size if it now ends before that.
+  std::string mapped_file;
+  std::optional<std::uint64_t> cut_to_bytes;
 };
 
 enum class Ending {
@@ -71,6 +75,7 @@ struct ProgramFault {
   ProgramPlace place;
   std::string operator_name;
   std::uint64_t count = 1;
+  std::optional<std::uint64_t> provisional_in;  ///< the thread whose handler has the signal, and may yet recover
 };
 
 /// A site's part in a rise or a cache.
@@ -96,6 +101,7 @@ struct ProcessMemory {
 
 /// What the guard heap saw in all processes of a program.
 struct ProgramReport {
+  bool partial = false;  ///< the program has not ended
   int pid = 0;
   int wait_status = 0;
   int signal_from_outside = 0;  ///< the last that memprobe itself was sent
@@ -110,6 +116,12 @@ struct ProgramReport {
   std::uint64_t guarded_blocks = 0;
   std::uint64_t canary_only_tensors = 0;
   std::uint64_t canary_only_blocks = 0;
+  std::uint64_t refused_blocks = 0;
+  std::uint64_t unredirected_processes = 0;
+  std::uint64_t privileged_programs = 0;
+  std::string privileged_program;
+  Words unwatched;  ///< processes that loaded LibTorch without the preloaded library
+  bool complained_of_alignment = false;
   std::uint64_t undelivered_faults = 0;
   std::uint64_t lost_calls = 0;
   std::uint64_t device_allocations = 0;
@@ -129,6 +141,9 @@ struct Observation {
   Evidence evidence;
   std::vector<Fault> faults;
   std::optional<ProgramReport> program;
+  // Under `--side both`, one of these is set once the first run has ended.
+  std::optional<ProgramReport> second_run;
+  std::string why_no_second_run;
   BlockNames block_names;
   std::vector<Stack> leak_stacks;  ///< one for each of the evidence's sites
 };

@@ -12,20 +12,42 @@
 namespace memprobe {
 namespace {
 
-/// A fault in an extension is one bug, whichever lines call it. Any other is a bug of the line.
-std::string cause_in_program(const Finding& finding) {
-  const auto own = std::ranges::find_if(finding.stack, is_extension_frame);
-  if (own == finding.stack.end()) return cause_of(finding) + " " + users_line(finding.program->python_stack);
-  return fmt::format("{} {} {} {}", cause_of(finding), own->module, own->function, own->line);
+/// Whether one call made both faults on one block, as the many instructions of a kernel do that runs over its end.
+bool is_same_call(const ProgramFault& a, const ProgramFault& b) {
+  const auto own_function = [](const ProgramFault& one) {
+    const auto own = std::ranges::find_if(one.fault.stack, is_users_native_frame);
+    Frame frame = own != one.fault.stack.end() ? *own : one.place.caller.value_or(Frame{});
+    if (frame.function.starts_with("0x")) frame.function.clear();
+    return std::tuple(frame.module, frame.function, one.place.python_stack.empty() ? frame.line : 0);
+  };
+  return a.place.python_stack == b.place.python_stack && a.place.tests == b.place.tests &&
+         own_function(a) == own_function(b) && (a.fault.record.block.freed || a.operator_name == b.operator_name);
 }
 
-/// The write of a `+=` adds nothing to its read.
-bool completes(const ProgramFault& write, const ProgramFault& read) {
-  const FaultRecord& later = write.fault.record;
-  const FaultRecord& earlier = read.fault.record;
-  return later.access == Access::write && earlier.access == Access::read && write.place.pid == read.place.pid &&
-         later.block.serial == earlier.block.serial && later.address == earlier.address &&
-         write.place.python_stack == read.place.python_stack;
+/// Whether another fault on the same block tells all that this one does.
+bool is_told_by(const ProgramFault& one, const ProgramFault& other) {
+  const FaultRecord& record = one.fault.record;
+  const FaultRecord& told = other.fault.record;
+  if (record.access == Access::unknown && told.access == Access::write) return one.fault.stack == other.fault.stack;
+  if (&other >= &one || told.block.freed != record.block.freed) return false;
+  // The write of a `+=` adds nothing to its read.
+  if (record.access == Access::write && told.access == Access::read && record.address == told.address)
+    return one.place.python_stack == other.place.python_stack;
+  const bool same_kind = (record.access == Access::write) == (told.access == Access::write) ||
+                         (record.block.freed && told.access != Access::unknown);
+  return same_kind && is_same_call(one, other);
+}
+
+/// With the other side of the block against a page, the write that a canary showed is caught where it happens.
+bool is_caught_in(const std::vector<ProgramFault>& other_run, const ProgramFault& canary) {
+  const FaultRecord& record = canary.fault.record;
+  return std::ranges::any_of(other_run, [&](const ProgramFault& other) {
+    const FaultRecord& caught = other.fault.record;
+    return caught.kind == FaultKind::guard_page && !caught.block.freed && caught.access == Access::write &&
+           caught.block.size_bytes == record.block.size_bytes &&
+           (caught.address < caught.block.address) == (record.address < record.block.address) &&
+           other.fault.allocated_at == canary.fault.allocated_at;
+  });
 }
 
 Finding finding_for(const ProgramFault& seen) {
@@ -33,6 +55,7 @@ Finding finding_for(const ProgramFault& seen) {
   const Stack& allocated_at = seen.fault.allocated_at;
   const char* name =
       block.tensor ? "tensor" : (!allocated_at.empty() && is_numpy_frame(allocated_at[0]) ? "ndarray" : "scratch");
+  if (block.unmapped) name = "mapping";
   Finding finding = diagnose(seen.fault, {{block.serial, {block.serial, name}}});
   finding.operator_name = seen.operator_name;
   finding.count = seen.count;
@@ -45,27 +68,56 @@ Finding finding_for(const ProgramFault& seen) {
   return finding;
 }
 
-void fold_into(Finding& first, const Finding& repeat) {
-  first.count += repeat.count;
+void add_tests(Finding& first, const Finding& repeat) {
   Words& tests = first.program->tests;
   for (const std::string& test : repeat.program->tests) {
     if (std::find(tests.begin(), tests.end(), test) == tests.end()) tests.push_back(test);
   }
 }
 
+std::vector<const ProgramFault*> worth_telling(const std::vector<ProgramFault>& faults,
+                                               const std::vector<ProgramFault>& other_run) {
+  const auto block_of = [](const ProgramFault& one) { return std::pair(one.place.pid, one.fault.record.block.serial); };
+  std::map<std::pair<int, std::uint64_t>, std::vector<const ProgramFault*>> accesses;
+  for (const ProgramFault& one : faults) {
+    if (one.fault.record.kind == FaultKind::guard_page) accesses[block_of(one)].push_back(&one);
+  }
+  std::vector<const ProgramFault*> kept;
+  for (const ProgramFault& one : faults) {
+    const FaultKind kind = one.fault.record.kind;
+    const auto tells_it = [&](const ProgramFault* other) { return is_told_by(one, *other); };
+    if (kind == FaultKind::placement || one.fault.record.from_outside) continue;
+    if (kind == FaultKind::canary && is_caught_in(other_run, one)) continue;
+    if (kind != FaultKind::guard_page || std::ranges::none_of(accesses[block_of(one)], tells_it)) kept.push_back(&one);
+  }
+  return kept;
+}
+
 }  // namespace
 
-std::vector<Finding> program_findings(const std::vector<ProgramFault>& faults) {
+std::string cause_in_program(const Finding& finding) {
+  const ProgramPlace& place = finding.program.value();
+  const auto own = std::ranges::find_if(finding.stack, is_extension_frame);
+  if (own == finding.stack.end() && !place.caller) return cause_of(finding) + " " + users_line(place.python_stack);
+  const Frame& frame = own != finding.stack.end() ? *own : place.caller.value();
+  return fmt::format("{} {} {} {}", cause_of(finding), frame.module, frame.function, frame.line);
+}
+
+std::string cause_of(const ProgramFault& fault) { return cause_in_program(finding_for(fault)); }
+
+std::vector<Finding> program_findings(const std::vector<ProgramFault>& faults,
+                                      const std::vector<ProgramFault>& second_run) {
   std::vector<Finding> findings;
   std::map<std::string, std::size_t> position_of;
-  for (auto seen = faults.begin(); seen != faults.end(); ++seen) {
-    const FaultRecord& record = seen->fault.record;
-    if (record.kind == FaultKind::placement || record.from_outside) continue;
-    if (std::any_of(faults.begin(), seen, [&](const ProgramFault& earlier) { return completes(*seen, earlier); }))
-      continue;
-    Finding finding = finding_for(*seen);
-    const auto [entry, is_new] = position_of.try_emplace(cause_in_program(finding), findings.size());
-    is_new ? findings.push_back(std::move(finding)) : fold_into(findings[entry->second], finding);
+  for (const auto& run : {worth_telling(faults, second_run), worth_telling(second_run, faults)}) {
+    std::map<std::size_t, std::uint64_t> counts;  // a fault that both runs show has not happened twice
+    for (const ProgramFault* seen : run) {
+      const Finding finding = finding_for(*seen);
+      const auto [entry, is_new] = position_of.try_emplace(cause_in_program(finding), findings.size());
+      Finding& first = is_new ? findings.emplace_back(finding) : findings[entry->second];
+      first.count = std::max(first.count, counts[entry->second] += finding.count);
+      add_tests(first, finding);
+    }
   }
   return findings;
 }

@@ -9,7 +9,6 @@
 #include <cstdlib>
 #include <new>
 
-#include "common/base/cxx_runtime.h"
 #include "target/guard/router.h"
 
 namespace {
@@ -35,11 +34,19 @@ using memprobe::guard::system_page_bytes;
   memprobe::guard::release(block, family, __builtin_return_address(0));
 }
 
-/// This library links no C++ runtime, so that LibTorch can bring its own; it borrows that one to throw.
-void* or_throw(void* block) {
-  if (block != nullptr) return block;
-  if (void* thrower = memprobe::runtime_symbol("_ZSt17__throw_bad_allocv")) reinterpret_cast<void (*)()>(thrower)();
+/// Returns if the program has a handler for this, which may have made room.
+void refuse_new() {
+  using memprobe::guard::cxx_runtime_function;
+  const auto get_handler = reinterpret_cast<std::new_handler (*)()>(cxx_runtime_function("_ZSt15get_new_handlerv"));
+  if (const std::new_handler handler = get_handler != nullptr ? get_handler() : nullptr) return handler();
+  if (void* thrower = cxx_runtime_function("_ZSt17__throw_bad_allocv")) reinterpret_cast<void (*)()>(thrower)();
   std::abort();
+}
+
+[[gnu::always_inline]] inline void* new_block(std::size_t size_bytes, std::size_t alignment_bytes, Family family) {
+  for (;; refuse_new()) {
+    if (void* block = aligned(size_bytes, alignment_bytes, family)) return block;
+  }
 }
 
 std::size_t product(std::size_t count, std::size_t size_bytes) {
@@ -94,10 +101,10 @@ using NoThrow = const std::nothrow_t&;
 constexpr Family kSingle = Family::single_new;
 constexpr Family kArray = Family::array_new;
 
-void* operator new(std::size_t size) { return or_throw(aligned(size, 0, kSingle)); }
-void* operator new[](std::size_t size) { return or_throw(aligned(size, 0, kArray)); }
-void* operator new(std::size_t size, Alignment to) { return or_throw(aligned(size, bytes_of(to), kSingle)); }
-void* operator new[](std::size_t size, Alignment to) { return or_throw(aligned(size, bytes_of(to), kArray)); }
+void* operator new(std::size_t size) { return new_block(size, 0, kSingle); }
+void* operator new[](std::size_t size) { return new_block(size, 0, kArray); }
+void* operator new(std::size_t size, Alignment to) { return new_block(size, bytes_of(to), kSingle); }
+void* operator new[](std::size_t size, Alignment to) { return new_block(size, bytes_of(to), kArray); }
 void* operator new(std::size_t size, NoThrow) noexcept { return aligned(size, 0, kSingle); }
 void* operator new[](std::size_t size, NoThrow) noexcept { return aligned(size, 0, kArray); }
 void* operator new(std::size_t size, Alignment to, NoThrow) noexcept { return aligned(size, bytes_of(to), kSingle); }

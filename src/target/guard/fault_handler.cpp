@@ -65,7 +65,8 @@ bool report(FaultRecord& record, bool from_signal) {
   if (!known && !record.last) state.reported[state.reported_count++] = key;
   if (!known || record.last) {
     if (state.heap != nullptr) record.refused_bytes = state.heap->refused_bytes();
-    faults([&] { capture_stack(record.stack, from_signal); });  // a smashed stack gives as many frames as it can
+    faults(
+        [&] { capture_stack(record.stack, from_signal ? 1 : 0); });  // a smashed stack gives as many frames as it can
     if (!deliver(record)) record.last = true;
   }
   state.busy.clear();

@@ -27,8 +27,9 @@ BlockSource source_of(const char* name, RuntimeFunctions& functions) {
 
 std::array<BlockSource, 2> runtime_sources() {
   static constinit std::array<RuntimeFunctions, 2> functions{};
-  functions = {
-      {{runtime_symbol("malloc"), runtime_symbol("free")}, {runtime_symbol("_Znwm"), runtime_symbol("_ZdlPv")}}};
+  if (functions[0].allocate == nullptr)
+    functions = {
+        {{runtime_symbol("malloc"), runtime_symbol("free")}, {runtime_symbol("_Znwm"), runtime_symbol("_ZdlPv")}}};
   return {source_of("malloc", functions[0]), source_of("operator new", functions[1])};
 }
 

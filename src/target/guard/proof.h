@@ -11,7 +11,8 @@ namespace memprobe {
 /// Large enough to span two pages, and a multiple of every allocator's usual alignment.
 inline constexpr std::size_t kProofBlockBytes = 4096 + 64;
 
-/// malloc and `operator new`, as a library that is loaded into this process finds them.
+/// malloc and `operator new`, as a library that is loaded into this process finds them. Only the first call
+/// takes the loader's lock.
 std::array<BlockSource, 2> runtime_sources();
 
 /// Reads beside a block from the source, and from it once it is freed. `catches_read` says whether the detector

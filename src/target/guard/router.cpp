@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "common/base/cxx_runtime.h"
 #include "memprobe/guard.h"
 #include "target/guard/fault_handler.h"
 #include "target/guard/guarded_heap.h"
@@ -169,6 +170,8 @@ void* reallocate(void* block, std::size_t size_bytes, const void* caller) {
   release(block, Family::malloc, caller);
   return moved;
 }
+
+void* cxx_runtime_function(const char* name) { return runtime_symbol(name); }
 
 std::size_t usable_size(void* block) {
   if (block == nullptr) return 0;

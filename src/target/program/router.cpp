@@ -5,6 +5,8 @@
 
 #include "target/guard/router.h"
 #include "target/program/faults/blocks.h"
+#include "target/program/faults/stepping.h"
+#include "target/program/faults/unmapped.h"
 #include "target/program/memory/counting.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
@@ -22,12 +24,11 @@ LibraryInfo* guarded_library(const void* caller) {
     attach_when_python_is_ready();
     return nullptr;
   }
-  if (library.is_torch_cpu) prove_guard_if_torch_is_loading();
   if (counts_bytes()) {
     prove_guard_after_fork();
     return nullptr;
   }
-  const GuardScope scope = program->options.scope;
+  const GuardScope scope = settings->options.scope;
   // As it loads, LibTorch makes some hundred thousand blocks that are no kernel's scratch.
   const bool wanted =
       library.owner == Owner::extension ? scope != GuardScope::tensors : scope == GuardScope::all && has_made_a_tensor;
@@ -36,27 +37,34 @@ LibraryInfo* guarded_library(const void* caller) {
   return &library;
 }
 
+template <typename Call>
+void* in_platform(Call call) {
+  const Setting busy(in_allocator, true);
+  return call();
+}
+
+/// The platform may have run short of addresses that are only being kept closed.
+template <typename Call>
+void* from_platform(Call call) {
+  void* block = in_platform(call);
+  return block == nullptr && give_back_all() ? in_platform(call) : block;
+}
+
 void* allocate_for(LibraryInfo* library, const Allocation& allocation) {
+  close_pages_if_left_open();
   if (library != nullptr) {
     const Setting keep_errno(errno, errno);
     if (void* block = allocate_guarded(allocation, library)) return block;
   }
-  void* block = nullptr;
-  {
-    const Setting busy(in_allocator, true);
-    block = platform_allocate(allocation);
-  }
+  void* block = from_platform([&] { return platform_allocate(allocation); });
   if (counts_bytes()) count_allocated(block);
   return block;
 }
 
 void* reallocate_on_platform(void* block, std::size_t size_bytes) {
   if (counts_bytes()) count_freed(block);
-  void* moved = nullptr;
-  {
-    const Setting busy(in_allocator, true);
-    moved = platform_reallocate(block, size_bytes);
-  }
+  const auto reallocate = [&] { return platform_reallocate(block, size_bytes); };
+  void* moved = size_bytes != 0 ? from_platform(reallocate) : in_platform(reallocate);
   if (counts_bytes()) count_allocated(moved == nullptr && size_bytes != 0 ? block : moved);
   return moved;
 }
@@ -68,6 +76,7 @@ void* allocate(const Allocation& allocation) { return allocate_for(guarded_libra
 void release(void* block, Family family, const void* caller) {
   if (block == nullptr) return;
   const Setting keep_errno(errno, errno);
+  close_pages_if_left_open();
   if (release_guarded(block, family, caller, false)) return;
   if (counts_bytes()) count_freed(block);
   const Setting busy(in_allocator, true);
@@ -85,6 +94,15 @@ void* reallocate(void* block, std::size_t size_bytes, const void* caller) {
   if (moved != nullptr) std::memcpy(moved, block, std::min(size_bytes, usable_size(block)));
   release(block, Family::malloc, caller);
   return moved;
+}
+
+/// A library may also carry a runtime within itself.
+void* cxx_runtime_function(const char* name) {
+  const LibraryInfo* runtime = library_with(LibraryRole::cxx_runtime);
+  for (const LibraryInfo& library : known_libraries()) {
+    if (runtime == nullptr && library.presence == Presence::loaded && library.image.defines(name)) runtime = &library;
+  }
+  return runtime == nullptr ? nullptr : bytes_at(runtime->image.function(name).begin);
 }
 
 std::size_t usable_size(void* block) {

@@ -4,11 +4,19 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <tuple>
+#include <utility>
 
+#include "target/guard/proof.h"
 #include "target/program/faults/blocks.h"
+#include "target/program/faults/crashes.h"
 #include "target/program/faults/handlers.h"
 #include "target/program/faults/reports.h"
+#include "target/program/faults/unmapped.h"
 #include "target/program/memory/history.h"
+#include "target/program/runtime/bindings.h"
+#include "target/program/runtime/connection.h"
+#include "target/program/runtime/next.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
 #include "target/program/runtime/python_stacks.h"
@@ -20,9 +28,11 @@
 namespace memprobe::guard {
 namespace {
 
+constinit bool follows_forks = false;
+
 /// A child must not inherit a lock that another thread holds.
-std::array<pthread_mutex_t*, 4> locks() {
-  return {&history_mutex(), &python_stacks_mutex(), &sites_mutex(), &program_heap.mutex()};
+std::array<pthread_mutex_t*, 5> locks() {
+  return {&history_mutex(), &python_stacks_mutex(), &sites_mutex(), &unmapped_mutex(), &program_heap.mutex()};
 }
 
 /// A fork handler that runs in between gets its blocks from the platform.
@@ -41,43 +51,99 @@ void after_fork_in_child() {
   own_pid = getpid();
   creator = {};
   reset_reports_after_fork();
+  forget_crash_after_fork();
   restart_history_after_fork();
   forget_proof_after_fork();
 }
 
+/// This comes before other libraries' constructors. Their fork handlers, which may wait for a thread that frees a
+/// block, are then registered later, and so run outside our locks.
+void prepare_once() {
+  static constinit bool prepared = false;
+  if (std::exchange(prepared, true)) return;
+  next();
+  runtime_sources();
+  follows_forks = pthread_atfork(before_fork, after_fork, after_fork_in_child) == 0;
+}
+
+ProgramState* ask_for_state() {
+  constexpr ProgramMessage kJoin = ProgramMessage::join;
+  Connection connection;
+  connection.send(&kJoin, sizeof kJoin);
+  return map_shared<ProgramState>(connection.finish_and_receive_file());
+}
+
+void leave_unwatched_mark() {
+  const int file = memfd_create(kUnwatchedMark, MFD_CLOEXEC);
+  if (file < 0) return;
+  std::ignore = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, file, 0);  // nobody is left to tell of a failure
+  close(file);
+}
+
+void redirect_symbols(std::span<const LibraryInfo> loaded) {
+  const Setting busy(in_allocator, true);
+  if (!std::ranges::all_of(loaded, redirect_symbols_of)) ++program->unredirected_processes;
+}
+
 [[gnu::constructor]] void start() {
   const Setting keep_errno(errno, errno);
-  ProgramState* state = map_state();
-  if (state == nullptr) return;
+  prepare_once();
+  refresh_libraries();
+  settings = map_settings();
+  ProgramState* state = map_state(settings);
+  if (state == nullptr && settings != nullptr) state = ask_for_state();
+  if (state == nullptr) return leave_unwatched_mark();
   own_pid = getpid();
-  pthread_atfork(before_fork, after_fork, after_fork_in_child);
   const bool has_python = find_python();
   dlerror();
   program = state;
+  redirect_symbols(known_libraries());
   if (has_python) start_watching();
   prove_guard_once();  // a C++ program has loaded LibTorch by now
 }
 
 [[gnu::destructor]] void finish() {
-  if (under_test && getpid() == own_pid) check_blocks_at_exit();
+  if (!under_test || getpid() != own_pid) return;
+  settle_crash_at_exit();
+  check_blocks_at_exit();
 }
 
 }  // namespace
 
-bool start_watching() {
-  if (under_test) return true;
-  if (!counts_bytes() && !program_heap.begin_program()) return false;
-  program_heap.set_fault_handler(on_heap_fault);
-  install_handlers();
+const char* start_watching() {
+  if (under_test) return nullptr;
+  if (!follows_forks) return "it could not follow forks";
+  if (!counts_bytes() && !program_heap.begin_program()) return "it could not reserve address space; raise ulimit -v";
+  program_heap.set_fault_handler(on_heap_fault, [](const void* address) { return address_of(&library_of(address)); });
+  if (!install_handlers()) return "it could not handle signals";
   prepare_thread_for_faults();
   under_test = true;
-  return true;
+  return nullptr;
+}
+
+#pragma GCC visibility push(default)
+
+/// This is gprof's hook. Each library calls it just before its constructors, from within the loader, which makes it the
+/// one moment at which the loader's lock is safe to take. Wrapping dlopen instead would change which search path it
+/// uses.
+extern "C" void __gmon_start__() {
+  const Setting keep_errno(errno, errno);
+  prepare_once();
+  refresh_libraries();
+  if (program == nullptr) return;
+  const LibraryInfo& library = library_of(__builtin_return_address(0));
+  redirect_symbols({&library, 1});
+  prove_guard_as_library_starts(library);
 }
 
 /// multiprocessing ends its children this way, which runs no destructor.
-extern "C" [[gnu::visibility("default")]] void _exit(int status) {  // NOLINT(bugprone-reserved-identifier)
+extern "C" void _exit(int status) {
   finish();
   for (;;) syscall(SYS_exit_group, status);
 }
+
+extern "C" void _Exit(int status) noexcept { _exit(status); }
+
+#pragma GCC visibility pop
 
 }  // namespace memprobe::guard

@@ -1,17 +1,16 @@
 #include "target/program/tensors.h"
 
-#include <link.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
-#include "common/base/capture_stack.h"
 #include "target/guard/proof.h"
 #include "target/guard/signals.h"
 #include "target/program/faults/blocks.h"
 #include "target/program/faults/reports.h"
 #include "target/program/memory/counting.h"
 #include "target/program/runtime/process.h"
+#include "target/program/runtime/signal_mask.h"
 #include "target/program/start.h"
 
 namespace memprobe::guard {
@@ -29,44 +28,33 @@ struct DataPtr {
   ~DataPtr() {}  // NOLINT(modernize-use-equals-default): like the real one, it must be returned through memory
 };
 
-struct C10 {
-  void* (*alloc_cpu)(std::size_t);
-  void (*free_cpu)(void*);
-  void* (*default_allocator)();
-  const char* path;
-};
-
-constinit C10 c10_functions{};
-constinit std::atomic<bool> found_c10 = false;
 constinit std::atomic<bool> proof_started = false;
 constinit std::atomic<bool> proof_due = false;
 
-const C10* find_c10() {
-  if (found_c10) return &c10_functions;
-  const Setting busy(in_allocator, true);
-  void* library = dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD);
-  link_map* map = nullptr;
-  if (library == nullptr || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0) {
-    dlerror();
-    return nullptr;
-  }
-  c10_functions = {
-      reinterpret_cast<decltype(C10::alloc_cpu)>(dlsym(library, "_ZN3c109alloc_cpuEm")),
-      reinterpret_cast<decltype(C10::free_cpu)>(dlsym(library, "_ZN3c108free_cpuEPv")),
-      reinterpret_cast<decltype(C10::default_allocator)>(dlsym(library, "_ZN3c1022GetDefaultCPUAllocatorEv")),
-      map->l_name};
-  found_c10 = true;
-  return &c10_functions;
+/// Null without LibTorch. Its libraries are never unloaded, as they have unique symbols.
+const LibraryInfo* find_c10() {
+  static constinit std::atomic<const LibraryInfo*> c10 = nullptr;
+  if (c10 == nullptr) c10 = library_with(LibraryRole::c10);
+  return c10;
+}
+
+/// For a call that came from LibTorch, which therefore is loaded.
+template <typename Function>
+Function* c10_function(std::string_view name) {
+  if (find_c10() == nullptr) refresh_libraries();  // a program that was built for gprof keeps our hook to itself
+  assert(find_c10() != nullptr);
+  return reinterpret_cast<Function*>(find_c10()->image.function(name).begin);
 }
 
 /// Goes through LibTorch's own allocator object, since a build might bind `alloc_cpu` directly.
 BlockSource tensor_source() {
   static void (*deleter)(void*) = nullptr;
   const auto allocate = [](void* /*context*/, std::size_t size_bytes) -> void* {
-    if (c10_functions.default_allocator == nullptr) return nullptr;
+    auto* default_allocator = c10_function<void*()>("_ZN3c1022GetDefaultCPUAllocatorEv");
+    if (default_allocator == nullptr) return nullptr;
     using Allocate = DataPtr (*)(void*, std::size_t);
     constexpr std::size_t kAllocateSlot = 2;  // of the virtual functions; the destructor takes two
-    void* allocator = c10_functions.default_allocator();
+    void* allocator = default_allocator();
     const DataPtr made = (*static_cast<Allocate**>(allocator))[kAllocateSlot](allocator, size_bytes);
     deleter =
         reinterpret_cast<void (*)(void*)>(made.deleter_and_context[made.deleter_and_context[0] == made.data ? 1 : 0]);
@@ -87,14 +75,15 @@ ProofFailure prove_counts() {
 }
 
 ProofFailure run_proof() {
-  if (!start_watching()) return {"it could not reserve address space; raise ulimit -v"};
+  if (const char* what = start_watching()) return {what};
   if (counts_bytes()) return prove_counts();
+  const OnlyFaultSignals may_fault;
   const auto [from_malloc, from_new] = runtime_sources();
   for (const Placement placement : {Placement::against_next_page, Placement::against_previous_page}) {
     const Setting planting(proving, std::optional(placement));
     for (const BlockSource& source : {tensor_source(), from_malloc, from_new}) {
       if (const char* what = plant_faults(read_faults, source, placement, nullptr)) return {what, source.name};
-      if (program->options.scope == GuardScope::tensors) break;
+      if (settings->options.scope == GuardScope::tensors) break;
     }
   }
   return {};
@@ -103,7 +92,7 @@ ProofFailure run_proof() {
 void announce(ProofFailure failure) {
   if (failure.what == nullptr) {
     const std::uint64_t position = program->watched_processes++;
-    if (position == 0) set_text(program->torch_library, c10_functions.path);
+    if (position == 0) set_text(program->torch_library, find_c10()->path);
     if (position < program->watched_pids.size()) program->watched_pids[position] = getpid();
   } else if (program->failed_proofs++ == 0) {
     set_text(program->proof_failure, failure.what);
@@ -114,11 +103,18 @@ void announce(ProofFailure failure) {
 }
 
 void* allocate_in_libtorch(std::size_t size_bytes) {
-  auto* alloc_cpu = find_c10()->alloc_cpu;
+  static constinit std::atomic<void* (*)(std::size_t)> alloc_cpu = nullptr;
+  if (alloc_cpu == nullptr) alloc_cpu = c10_function<void*(std::size_t)>("_ZN3c109alloc_cpuEm");
   making_tensor = true;
-  void* block = alloc_cpu(size_bytes);
+  void* block = alloc_cpu.load()(size_bytes);
   making_tensor = false;
   return block;
+}
+
+void free_in_libtorch(void* block) {
+  static constinit std::atomic<void (*)(void*)> free_cpu = nullptr;
+  if (free_cpu == nullptr) free_cpu = c10_function<void(void*)>("_ZN3c108free_cpuEPv");
+  free_cpu.load()(block);
 }
 
 void* allocate_tensor(std::size_t size_bytes) {
@@ -129,7 +125,7 @@ void* allocate_tensor(std::size_t size_bytes) {
   }
   void* block =
       under_test && !counts_bytes() ? allocate_guarded({.size_bytes = size_bytes, .tensor = true}, nullptr) : nullptr;
-  if (block != nullptr && program->options.unset && size_bytes % sizeof kUnsetMark == 0)
+  if (block != nullptr && settings->options.unset && size_bytes % sizeof kUnsetMark == 0)
     std::fill_n(static_cast<std::uint16_t*>(block), size_bytes / sizeof kUnsetMark, kUnsetMark);
   return block;
 }
@@ -142,14 +138,10 @@ void prove_guard_once() {
   announce(run_proof());
 }
 
-void prove_guard_if_torch_is_loading() {
-  if (found_c10.load(std::memory_order_relaxed)) return;
-  RawStack stack;
-  capture_stack(stack);
-  const auto library_at = [&](std::size_t i) -> const LibraryInfo& { return library_of(bytes_at(stack.frames[i])); };
-  std::size_t loader = 1;
-  while (loader < stack.depth && !library_at(loader).is_loader) ++loader;
-  if (loader < stack.depth && library_at(loader - 1).is_torch_cpu) prove_guard_once();
+void prove_guard_as_library_starts(const LibraryInfo& library) {
+  static constinit bool c10_has_started = false;
+  if (c10_has_started) prove_guard_once();
+  c10_has_started = c10_has_started || library.role == LibraryRole::c10;
 }
 
 void forget_proof_after_fork() { proof_due = proof_started.exchange(false) || proof_due; }
@@ -166,7 +158,7 @@ extern "C" void memprobe_unset_proven() { ++program->unset_processes; }
 extern "C" void memprobe_report_unset(std::uintptr_t address, const char* operator_name) {
   FaultRecord record{.kind = FaultKind::unset_use, .has_address = true, .address = address};
   program_heap.find_block(address, record.block);
-  report_fault(record, false, operator_name);
+  report_fault(record, {.operator_name = operator_name});
 }
 
 #pragma GCC visibility pop
@@ -186,7 +178,7 @@ void* alloc_cpu(std::size_t size_bytes) {
 
 void free_cpu(void* block) {
   using namespace memprobe::guard;
-  if (!release_guarded(block, Family::malloc, nullptr, true)) find_c10()->free_cpu(block);
+  if (!release_guarded(block, Family::malloc, nullptr, true)) free_in_libtorch(block);
 }
 
 }  // namespace c10

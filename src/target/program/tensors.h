@@ -5,6 +5,8 @@
 
 #include <atomic>
 
+#include "target/program/runtime/libraries.h"
+
 namespace memprobe::guard {
 
 /// Set once the program has made a tensor, by when LibTorch has set itself up.
@@ -14,8 +16,8 @@ inline constinit std::atomic<bool> has_made_a_tensor = false;
 /// supervisor how that went. libc10.so must have run its constructors.
 void prove_guard_once();
 
-/// Does so if the loader is running the constructors of libtorch_cpu.so, which come after those of libc10.so.
-void prove_guard_if_torch_is_loading();
+/// Does so before the constructors of any library that comes after libc10.so.
+void prove_guard_as_library_starts(const LibraryInfo& library);
 
 void forget_proof_after_fork();
 /// Proves the guard again in a child that was forked from a watched process.

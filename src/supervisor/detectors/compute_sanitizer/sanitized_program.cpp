@@ -36,8 +36,8 @@ std::vector<fs::path> package_folders_for(const std::string& program) {
 
 class SanitizedProgram final : public Task {
  public:
-  explicit SanitizedProgram(const ProgramRequest& request)
-      : state_(request.options, "libmemprobe-device-run.so"), tool_(command_for(request)) {
+  SanitizedProgram(const ProgramRequest& request, News news)
+      : state_(request.options, "libmemprobe-device-run.so"), tool_(command_for(request)), news_(std::move(news)) {
     if (request.timeout_seconds) deadline_ = seconds_from_now(*request.timeout_seconds);
   }
 
@@ -50,7 +50,10 @@ class SanitizedProgram final : public Task {
       deadline_ = seconds_from_now(kStragglerSeconds);
     const std::optional<int> tool_status = tool_.exit_status();
     if (!tool_status && Clock::now() > deadline_) end_processes();
-    if (!tool_status) return std::nullopt;
+    if (!tool_status) {
+      look_for_news();
+      return std::nullopt;
+    }
     for (const pid_t pid : descendants_of(getpid())) kill(pid, SIGKILL);  // they cannot go on without the tool
     return std::vector{observation(*tool_status)};
   }
@@ -100,7 +103,7 @@ class SanitizedProgram final : public Task {
     if (log.left_out_reports && (!log.saw_assert || report_.wait_status == 0))
       return fmt::format("it stopped printing after {} reports, so there may be further faults", kMostSanitizerReports);
     for (std::uint64_t serial = 0; serial < report_.watched_processes; ++serial) {
-      if (!log.proofs.contains(proof_kernel_name(state_->options.tool, serial).data()))
+      if (!log.proofs.contains(proof_kernel_name(state_.settings().options.tool, serial).data()))
         return fmt::format("it reported the fault that was planted to prove it in {} of {}", log.proofs.size(),
                            counted(report_.watched_processes, "process", "processes")) +
                (log.proofs.empty() && log.findings.empty() ? wrote : "");
@@ -109,14 +112,32 @@ class SanitizedProgram final : public Task {
     return log.has_summary || report_.watched_processes == 0 ? "" : "it ended without its summary";
   }
 
-  [[nodiscard]] Finding in_program(Finding finding, OperatorNames& operators) const {
+  [[nodiscard]] Finding in_program(Finding finding) {
     const fs::path c10 = text_in(state_->torch_library);
     cut_at_interpreter(finding.stack);
-    finding.operator_name = operators.running_in(finding.stack, c10.parent_path() / "libtorch_cpu.so");
+    finding.operator_name = operators_.running_in(finding.stack, c10.parent_path() / "libtorch_cpu.so");
     if (finding.buffer) finding.buffer->name = "tensor";
     finding.message = replaced(finding.message, "a temporary tensor", "a tensor");
     finding.program = {with_source(finding.program.value_or(ProgramPlace{}).python_stack, ".")};
     return finding;
+  }
+
+  [[nodiscard]] std::vector<Finding> findings_in(const SanitizerLog& log) {
+    std::vector<Finding> findings = log.findings;
+    for (Finding& finding : findings) finding = in_program(std::move(finding));
+    return findings;
+  }
+
+  /// The log is read once it has stopped growing, so that its last record is whole.
+  void look_for_news() {
+    std::error_code error;
+    const std::uintmax_t bytes = fs::file_size(log_path(), error);
+    if (error || std::exchange(log_bytes_, bytes) != bytes || std::exchange(read_log_bytes_, bytes) == bytes) return;
+    const SanitizerLog log = parse_sanitizer_log(read_file(log_path(), kMaxSanitizerLogBytes).value_or(""), {});
+    if (log.findings.empty()) return;
+    ProgramReport so_far{.partial = true};
+    state_.add_to(so_far);
+    news_({.detector = {.device_findings = findings_in(log)}, .program = std::move(so_far)});
   }
 
   Observation observation(int tool_status) {
@@ -129,15 +150,16 @@ class SanitizedProgram final : public Task {
     report_.wait_status = state_->command_status >= 0 ? state_->command_status.load() : tool_status;
     report_.signal_from_outside = tool_.signal_from_outside();
     report_.proof_failure = what_log_lacks(log, text, tool_status);
-    Observation seen{.detector = {.saw_device_assert = log.saw_assert}, .program = std::move(report_)};
-    OperatorNames operators;
-    for (Finding& finding : log.findings)
-      seen.detector.device_findings.push_back(in_program(std::move(finding), operators));
-    return seen;
+    return {.detector = {.device_findings = findings_in(log), .saw_device_assert = log.saw_assert},
+            .program = std::move(report_)};
   }
 
   SharedState state_;
   ForegroundProcess tool_;
+  News news_;
+  OperatorNames operators_;
+  std::uintmax_t log_bytes_ = 0;
+  std::uintmax_t read_log_bytes_ = 0;
   ProgramReport report_;
   Clock::time_point deadline_ = Clock::time_point::max();
   bool noticed_end_ = false;  ///< of the command
@@ -146,8 +168,8 @@ class SanitizedProgram final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> start_sanitized_program(const ProgramRequest& request) {
-  return std::make_unique<SanitizedProgram>(request);
+std::unique_ptr<Task> start_sanitized_program(const ProgramRequest& request, News news) {
+  return std::make_unique<SanitizedProgram>(request, std::move(news));
 }
 
 }  // namespace memprobe

@@ -12,7 +12,7 @@ namespace {
 bool reads_squeezed_slack(const Fault& fault) {
   const FaultRecord& record = fault.record;
   const BlockRecord& block = record.block;
-  return record.kind == FaultKind::guard_page && record.access == Access::read && !block.freed &&
+  return record.kind == FaultKind::guard_page && record.access != Access::write && !block.freed &&
          record.address - block.address - block.size_bytes < block.squeezed_bytes;
 }
 

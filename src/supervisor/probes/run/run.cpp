@@ -9,7 +9,7 @@ namespace memprobe {
 namespace {
 
 Words scope_names() { return {"tensors", "extensions", "all"}; }
-Words side_names() { return {"end", "start", "random"}; }
+Words side_names() { return {"end", "start", "random", "both"}; }
 
 /// For an id that is the same in every checkout: a path under the working folder becomes relative, and any other
 /// absolute one keeps only its last name.
@@ -62,32 +62,33 @@ Subcommand run_command(RunOptions& options) {
           "memprobe run --device cuda -- python train.py\n  "
           "memprobe run --format junit --output memory.xml -- pytest "
           "tests/",
-      .options = {{"--guard", "WHAT",
-                   "tensors; extensions (default): also what native code outside Python and LibTorch allocates; all: "
-                   "LibTorch's scratch too",
-                   [&](Text text) {
-                     guard.scope = static_cast<GuardScope>(parse_choice(text, scope_names()));
-                     options.guard_option = "--guard";
-                   },
-                   scope_names()},
-                  {"--side", "SIDE",
-                   "Which end of each block lies against a closed page: end (default), start or random",
-                   [&](Text text) {
-                     guard.side = static_cast<Side>(parse_choice(text, side_names()));
-                     options.guard_option = "--side";
-                   },
-                   side_names()},
-                  {"--unset", "", "Also find results that depend on tensor memory that was never written; this is slow",
-                   [&](Text) {
-                     guard.unset = true;
-                     options.guard_option = "--unset";
-                   }},
-                  {"--leaks", "",
-                   "In place of guarding blocks, tell whether memory grows, and why: a leak, a cache or fragmentation",
-                   [&](Text) { guard.leaks = true; }},
-                  {"--tolerance", "SIZE",
-                   "With --leaks, the steady growth to accept in a process over the whole run (default 2MiB)",
-                   [&](Text text) { options.tolerance_bytes = parse_size(text); }}},
+      .options =
+          {{"--guard", "WHAT",
+            "tensors; extensions (default): also what native code outside Python and LibTorch allocates; all: "
+            "LibTorch's scratch too",
+            [&](Text text) {
+              guard.scope = static_cast<GuardScope>(parse_choice(text, scope_names()));
+              options.guard_option = "--guard";
+            },
+            scope_names()},
+           {"--side", "SIDE",
+            "Which end of each block lies against a closed page: end (default), start, random, or both, in two runs",
+            [&](Text text) {
+              guard.side = static_cast<Side>(parse_choice(text, side_names()));
+              options.guard_option = "--side";
+            },
+            side_names()},
+           {"--unset", "", "Also find results that depend on tensor memory that was never written; this is slow",
+            [&](Text) {
+              guard.unset = true;
+              options.guard_option = "--unset";
+            }},
+           {"--leaks", "",
+            "In place of guarding blocks, tell whether memory grows, and why: a leak, a cache or fragmentation",
+            [&](Text) { guard.leaks = true; }},
+           {"--tolerance", "SIZE",
+            "With --leaks, the steady growth to accept in a process over the whole run (default 2MiB)",
+            [&](Text text) { options.tolerance_bytes = parse_size(text); }}},
       .take_command = take_command};
 }
 

@@ -3,6 +3,8 @@
 
 #include "target/program/device/hooks.h"
 
+#include <dlfcn.h>
+
 #include <cstring>
 
 #include "target/program/runtime/process.h"
@@ -42,11 +44,11 @@ using TorchDevice = std::uint32_t;
 
 using ReportUsage = void(void*, std::int64_t, std::size_t, std::size_t, TorchDevice);
 
-void report_usage(ReportUsage*& real, const char* name, void* block, std::int64_t bytes, std::size_t allocated,
-                  std::size_t reserved, TorchDevice device) {
+void report_usage(ReportUsage*& real, const char* name, const void* caller, void* block, std::int64_t bytes,
+                  std::size_t allocated, std::size_t reserved, TorchDevice device) {
   constexpr TorchDevice kCuda = 1;
-  if (real == nullptr) real = reinterpret_cast<ReportUsage*>(symbol_of("libc10.so", name));
-  if (real == nullptr) next_function(real, name);
+  if (real == nullptr) real = reinterpret_cast<ReportUsage*>(symbol_of(library_path(caller), name));
+  if (real == nullptr) real = reinterpret_cast<ReportUsage*>(dlsym(RTLD_NEXT, name));
   if (real != nullptr) real(block, bytes, allocated, reserved, device);
   if (program == nullptr || (device & 0xffU) != kCuda || block == nullptr) return;
   on_cached_device_tensor(block, bytes);
@@ -80,14 +82,14 @@ extern "C" void _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE(void* bloc
                                                                       std::size_t allocated, std::size_t reserved,
                                                                       TorchDevice device) {
   static constinit ReportUsage* real = nullptr;
-  report_usage(real, __func__, block, bytes, allocated, reserved, device);
+  report_usage(real, __func__, __builtin_return_address(0), block, bytes, allocated, reserved, device);
 }
 
 extern "C" void _ZN3c1027reportMemoryUsageToProfilerEPvlllNS_6DeviceE(void* block, std::int64_t bytes,
                                                                       std::size_t allocated, std::size_t reserved,
                                                                       TorchDevice device) {
   static constinit ReportUsage* real = nullptr;
-  report_usage(real, __func__, block, bytes, allocated, reserved, device);
+  report_usage(real, __func__, __builtin_return_address(0), block, bytes, allocated, reserved, device);
 }
 // NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)
 

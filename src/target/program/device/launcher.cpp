@@ -12,7 +12,8 @@
 #include "target/program/runtime/state_file.h"
 
 int main(int argc, char** argv) {
-  memprobe::ProgramState* state = memprobe::guard::map_state();
+  const memprobe::ProgramSettings* settings = memprobe::guard::map_settings();
+  memprobe::ProgramState* state = memprobe::guard::map_state(settings);
   if (state == nullptr || argc < 2) {
     std::fputs("memprobe starts this program itself; run memprobe --help\n", stderr);
     return 2;
@@ -30,7 +31,7 @@ int main(int argc, char** argv) {
     sigprocmask(SIG_SETMASK, &inherited, nullptr);
     const char* users = std::getenv("LD_PRELOAD");
     const std::string others = users == nullptr || *users == 0 ? "" : std::string(":") + users;
-    setenv("LD_PRELOAD", (memprobe::text_in(state->preload) + others).c_str(), 1);
+    setenv("LD_PRELOAD", (memprobe::text_in(settings->preload) + others).c_str(), 1);
     execvp(argv[1], argv + 1);
   }
   if (command <= 0) {

@@ -6,6 +6,7 @@
 
 #include "target/kernels/launch.h"
 #include "target/program/device/hooks.h"
+#include "target/program/runtime/next.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/state_file.h"
 
@@ -23,7 +24,9 @@ void fail_proof(const char* what, int error) {
 /// The variable is set here too, for a process whose parent cleared its environment.
 [[gnu::constructor]] void start_under_sanitizer() {
   const Setting keep_errno(errno, errno);
-  program = map_state();
+  next();
+  settings = map_settings();
+  program = map_state(settings);
   if (program != nullptr) setenv(kNoCachingVariable, "1", 1);
 }
 
@@ -37,7 +40,7 @@ void on_device_allocation(const void* caller) {
   }
   if (sanitizer_proven.exchange(true)) return;
   void* kernel = nullptr;
-  int error = kernels::load_proof(program->options.tool, program->watched_processes++, kernel);
+  int error = kernels::load_proof(settings->options.tool, program->watched_processes++, kernel);
   if (error == 0) error = kernels::run_proof(kernel);
   if (error != 0) return fail_proof("the kernel that proves it could not be run", error);
   if (const int left = kernels::call_driver("cuCtxSynchronize"))

@@ -34,13 +34,17 @@ bool fits_the_machine(std::size_t size_bytes) {
 }
 
 Placement next_placement() {
-  const ProgramOptions& options = program->options;
+  const ProgramOptions& options = settings->options;
   const bool at_start =
       options.side == Side::random ? mix(mix(options.seed, ++placed), 1) % 2 == 1 : options.side == Side::start;
   return at_start ? Placement::against_previous_page : Placement::against_next_page;
 }
 
-void count(bool tensor, bool has_guard_pages) {
+StackPurpose purpose_of(bool tensor) { return tensor ? StackPurpose::tensor : StackPurpose::block; }
+
+void count(const Allocation& allocation, bool has_guard_pages) {
+  const bool tensor = allocation.tensor;
+  if (!has_guard_pages && !allocation.canary_only) ++program->refused_blocks;
   ProgramState::Count& counter = has_guard_pages
                                      ? (tensor ? program->guarded_tensors : program->guarded_blocks)
                                      : (tensor ? program->canary_only_tensors : program->canary_only_blocks);
@@ -59,7 +63,7 @@ void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
   trace.site = &current_site(library);
   allocation.canary_only = !earns_guard_pages(allocation, *trace.site);
   if (!allocation.canary_only) {
-    trace.python_stack = remember_python_stack(allocation.tensor);
+    trace.python_stack = remember_python_stack(purpose_of(allocation.tensor));
   } else if (allocation.tensor) {
     // All calls of one operator look alike from below, and only some lines keep their tensors.
     trace.python_stack = python_stack_now();
@@ -67,7 +71,7 @@ void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
     allocation.canary_only = !earns_guard_pages(allocation, *trace.site);
   }
   void* block = program_heap.allocate(allocation, nullptr);
-  if (block != nullptr) count(allocation.tensor, program_heap.has_guard_pages(block));
+  if (block != nullptr) count(allocation, program_heap.has_guard_pages(block));
   return block;
 }
 
@@ -79,16 +83,17 @@ bool release_guarded(void* block, Family family, const void* caller, bool is_ten
     const Setting busy(in_allocator, true);
     const Setting catching(pending_fault, &fault);
     const bool traced = program_heap.has_guard_pages(block) && !proving;
-    released = program_heap.release(block, family, caller,
-                                    traced ? Trace{&current_site(nullptr), remember_python_stack(is_tensor)} : Trace{});
+    released = program_heap.release(
+        block, family, caller,
+        traced ? Trace{&current_site(nullptr), remember_python_stack(purpose_of(is_tensor))} : Trace{});
   }
-  if (fault.has_address) report_fault(fault, false);
+  if (fault.has_address) report_fault(fault);
   return released;
 }
 
 void on_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& block) {
   FaultRecord record{.kind = kind, .has_address = true, .address = address, .block = block};
-  if (pending_fault == nullptr) return report_fault(record, false);
+  if (pending_fault == nullptr) return report_fault(record);
   *pending_fault = record;
 }
 

@@ -3,10 +3,9 @@
 // The library's handler for fatal signals stays installed, whatever the program asks for. It keeps the program's own
 // handlers, and calls them for all but the faults on guard pages, which would not have happened without it.
 
-#include <csignal>
-
 namespace memprobe::guard {
 
-void install_handlers();
+/// False when the kernel refused one.
+bool install_handlers();
 
 }  // namespace memprobe::guard

@@ -14,6 +14,7 @@
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
 #include "target/program/runtime/python_stacks.h"
+#include "target/program/runtime/signal_mask.h"
 #include "target/program/runtime/threads.h"
 
 namespace memprobe::guard {
@@ -47,6 +48,7 @@ class Turn {
   ~Turn() { report_under_way.clear(); }
 
  private:
+  OnlyFaultSignals undisturbed_;
   Setting<bool> reporting_{reporting, true};
 };
 
@@ -100,19 +102,20 @@ void describe_threads(const FaultRecord& record) {
 
 }  // namespace
 
-void report_fault(FaultRecord& record, bool from_signal, const char* operator_name) {
+void report_fault(FaultRecord& record, const Occasion& occasion) {
   if (reporting) {
     ++program->undelivered_faults;
     return;
   }
   const Turn turn;
-  faults([&] { capture_stack(record.stack, from_signal); });  // a smashed stack gives as many frames as it can
+  faults([&] { capture_stack(record.stack, occasion.signals); });  // a smashed stack gives as many frames as it can
   set_text(message.test, std::getenv("PYTEST_CURRENT_TEST"));
   message.count = record.last ? 1 : count_fault(record);
   if (message.count == 0) return;
   message.record = record;
-  message.retracts = false;
-  set_text(message.operator_name, operator_name);
+  message.standing = occasion.standing;
+  faults([&] { capture_stack(message.deep_stack, occasion.signals); });
+  set_text(message.operator_name, occasion.operator_name);
   read_rank(message.rank);
   set_text(message.python_allocated_at, remembered_python_stack(record.block.python_allocated_at));
   set_text(message.python_freed_at, remembered_python_stack(record.block.python_freed_at));
@@ -120,15 +123,17 @@ void report_fault(FaultRecord& record, bool from_signal, const char* operator_na
   deliver();
 }
 
-void retract_crash() {
+void settle_crash(Standing standing) {
+  if (reporting) return;
   const Turn turn;
-  message.retracts = true;
+  message.standing = standing;
+  message.thread = pthread_self();
   deliver();
 }
 
 void give_native_stack() {
   if (!wants_stack) return;
-  faults([] { capture_stack(message.creator_stack, true); });
+  faults([] { capture_stack(message.creator_stack, 1); });
   wants_stack = false;
 }
 

@@ -1,7 +1,5 @@
 #include "target/program/memory/history.h"
 
-#include <fcntl.h>
-#include <link.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -62,26 +60,13 @@ Holder* intern_holder(const Holder& wanted) {
   return holders_by_hash.insert(hash_of(wanted), &holder) ? &holder : nullptr;
 }
 
-std::uint64_t count_library_loads() {
-  std::uint64_t loads = 0;
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, std::size_t, void* count) {
-        *static_cast<std::uint64_t*>(count) = library->dlpi_adds;
-        return 1;
-      },
-      &loads);
-  return loads;
-}
-
 /// Negative when it cannot be read.
 std::int64_t own_resident_bytes() {
   std::array<char, 128> text{};
-  const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-  const bool known = file >= 0 && read(file, text.data(), text.size() - 1) > 0;
-  close(file);
-  char* next = text.data();
+  const bool known = read_small_file("/proc/self/statm", text);
+  char* rest = text.data();
   std::array<std::int64_t, 3> pages{};  // mapped, resident, and backed by a file
-  for (std::int64_t& count : pages) count = std::strtoll(next, &next, 10);
+  for (std::int64_t& count : pages) count = std::strtoll(rest, &rest, 10);
   return known ? (pages[1] - pages[2]) * sysconf(_SC_PAGESIZE) : -1;
 }
 
@@ -166,7 +151,7 @@ Holder* find_holder(BlockKind kind, bool compiling) {
     const Lock lock(history_lock);
     if (Holder* const* known = holders_by_hash.find(hash_of(wanted))) return *known;
   }
-  libraries_loaded = count_library_loads();  // it takes the loader's lock, and so runs outside ours
+  libraries_loaded = library_changes();
   const Lock lock(history_lock);
   compiler_holders += compiling ? 1 : 0;
   return intern_holder(holders_by_hash.size() < kMaxHolders - kBlockKinds ? wanted : Holder{&kNoStack, 0, kind});

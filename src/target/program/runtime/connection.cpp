@@ -8,18 +8,23 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "common/base/descriptor_message.h"
 #include "target/program/runtime/process.h"
 
 namespace memprobe::guard {
 
 Connection::Connection() : socket_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  std::strncpy(address.sun_path + 1, program->socket_name.data(), sizeof address.sun_path - 2);
+  std::strncpy(address.sun_path + 1, settings->socket_name.data(), sizeof address.sun_path - 2);
   whole_ = socket_ >= 0 &&
            TEMP_FAILURE_RETRY(connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address)) == 0;
+  const pid_t sender = getpid();
+  send(&sender, sizeof sender);
 }
 
-Connection::~Connection() { close(socket_); }
+Connection::~Connection() {
+  if (socket_ >= 0) close(socket_);
+}
 
 void Connection::send(const void* bytes, std::size_t size) {
   for (std::size_t done = 0; whole_ && done < size;) {
@@ -38,6 +43,11 @@ bool Connection::finish() {
 bool Connection::finish_and_wait() {
   char answer = 0;
   return finish() && TEMP_FAILURE_RETRY(recv(socket_, &answer, 1, 0)) == 1;
+}
+
+int Connection::finish_and_receive_file() {
+  const auto file = finish() ? DescriptorMessage<1>::receive(socket_) : std::nullopt;
+  return file ? file->front() : -1;
 }
 
 void read_rank(FixedText<32>& rank) {

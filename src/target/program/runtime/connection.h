@@ -20,6 +20,8 @@ class Connection {
   bool finish();
   /// The same, but it waits until the supervisor has dealt with the message.
   bool finish_and_wait();
+  /// The same, for an answer that holds a descriptor. It is -1 on failure.
+  int finish_and_receive_file();
 
  private:
   int socket_;

@@ -1,12 +1,18 @@
-// Keeps a child under watch when its parent clears the environment, or sets LD_PRELOAD itself.
+// Keeps a child under watch when its parent clears the environment, sets LD_PRELOAD itself, or has changed its user.
+// All but `system` and `popen` run after vfork too, so they use only the stack.
 
 #include <alloca.h>
-#include <spawn.h>
-#include <unistd.h>
+#include <fcntl.h>
+#include <sys/syscall.h>
 
-#include <cstdio>
+#include <cerrno>
+#include <cstdarg>
 #include <cstring>
+#include <span>
+#include <utility>
 
+#include "target/program/runtime/next.h"
+#include "target/program/runtime/privileges.h"
 #include "target/program/runtime/process.h"
 
 namespace memprobe::guard {
@@ -14,55 +20,107 @@ namespace {
 
 constexpr std::string_view kPreloadPrefix = "LD_PRELOAD=";
 
-constinit FixedText<4200> state_entry{};
+char* copy_to(char* end, std::string_view text) { return std::copy(text.begin(), text.end(), end); }
 
-/// Calls `start` with an environment in which this library is preloaded first. It runs after vfork too, so it uses only
-/// the stack.
+/// The copy of this library that this process's user can read. With none, the loader would only print an error.
+std::string_view readable_preload() {
+  const Setting keep_errno(errno, errno);
+  for (const auto* path : {&settings->preload, &settings->spare_preload}) {
+    if (access(path->data(), R_OK) == 0) return path->data();
+  }
+  return "";
+}
+
+/// Calls `use` with an entry for LD_PRELOAD that has this library in front of `others`.
+template <typename Use>
+auto with_preload_entry(std::string_view others, Use use) {
+  std::string_view ours = readable_preload();
+  char* const entry = static_cast<char*>(alloca(kPreloadPrefix.size() + ours.size() + others.size() + 2));
+  char* end = copy_to(entry, kPreloadPrefix);
+  // compute-sanitizer puts its own library first, and the one that goes with it serves no malloc.
+  const std::size_t found = ours.empty() ? std::string_view::npos : others.find(ours);
+  if (found == 0 || (found != std::string_view::npos && settings->options.under_sanitizer()))
+    ours = std::exchange(others, "");
+  end = copy_to(end, ours);
+  while (!others.empty()) {
+    const std::string_view one(others.data(), std::min(others.find_first_of(": "), others.size()));
+    others.remove_prefix(std::min(one.size() + 1, others.size()));
+    if (one.empty() || one == settings->preload.data() || one == settings->spare_preload.data()) continue;
+    end = copy_to(copy_to(end, end[-1] == '=' ? "" : ":"), one);
+  }
+  *end = 0;
+  return use(entry);
+}
+
+/// Calls `start` with an environment in which this library is preloaded first, and can find the supervisor.
 template <typename Start>
-int with_our_variables(char* const* environment, Start start) {
+int with_our_variables(const Executable& executable, char* const* environment, Start start) {
   if (program == nullptr) return start(environment);
+  note_if_privileged(executable);
   std::size_t count = 0;
   while (environment != nullptr && environment[count] != nullptr) ++count;
   auto** entries = static_cast<char**>(alloca((count + 3) * sizeof(char*)));
   char** end = entries;
   const char* others = "";
-  const std::size_t state_prefix = std::strlen(kProgramVariable) + 1;
-  bool has_state = false;
-  for (std::size_t i = 0; i < count; ++i) {
-    has_state = has_state || std::strncmp(environment[i], state_entry.data(), state_prefix) == 0;
-    if (std::string_view(environment[i]).starts_with(kPreloadPrefix)) {
-      others = environment[i] + kPreloadPrefix.size();
+  bool has_ours = false;
+  for (char* entry : std::span(environment, count)) {
+    has_ours = has_ours || std::strncmp(entry, settings->variable.data(), std::strlen(kProgramVariable) + 1) == 0;
+    if (std::string_view(entry).starts_with(kPreloadPrefix)) {
+      others = entry + kPreloadPrefix.size();
     } else {
-      *end++ = environment[i];
+      *end++ = entry;
     }
   }
-  if (!has_state) *end++ = state_entry.data();
-  // compute-sanitizer puts its own library first, and the one that goes with it serves no malloc.
-  const char* found = std::strstr(others, program->preload.data());
-  const bool is_there = found == others || (found != nullptr && program->options.under_sanitizer());
-  const char* ours = is_there ? "" : program->preload.data();
-  const std::size_t size = kPreloadPrefix.size() + std::strlen(ours) + std::strlen(others) + 2;
-  *end = static_cast<char*>(alloca(size));
-  std::snprintf(*end, size, "%s%s%s%s", kPreloadPrefix.data(), ours, *ours != 0 && *others != 0 ? ":" : "", others);
-  end[1] = nullptr;
-  return start(entries);
+  if (!has_ours) *end++ = const_cast<char*>(settings->variable.data());
+  return with_preload_entry(others, [&](char* entry) {
+    end[0] = entry;
+    end[1] = nullptr;
+    return start(entries);
+  });
 }
 
-using Exec = int(const char*, char* const*, char* const*);
-using Spawn = int(pid_t*, const char*, const posix_spawn_file_actions_t*, const posix_spawnattr_t*, char* const*,
-                  char* const*);
+char* copy_quoted_to(char* end, std::string_view text) {
+  end = copy_to(end, " '");
+  for (const char& letter : text) end = copy_to(end, letter == '\'' ? "'\\''" : std::string_view(&letter, 1));
+  return copy_to(end, "'");
+}
 
-constinit Exec* next_execve = nullptr;
-constinit Exec* next_execvpe = nullptr;
-constinit Spawn* next_spawn = nullptr;
-constinit Spawn* next_spawnp = nullptr;
+/// glibc starts the shell by a call of its own, with `environ`, which other threads may be reading. So that shell is
+/// told to set the variables, and to become a second one, which is watched.
+template <typename Start>
+auto with_watched_shell(const char* command, Start start) {
+  if (program == nullptr || command == nullptr) return start(command);
+  const char* set = std::getenv("LD_PRELOAD");
+  const std::string_view others = set != nullptr ? set : "";
+  const bool has_ours = std::getenv(kProgramVariable) != nullptr;
+  return with_preload_entry(others, [&](std::string_view entry) {
+    constexpr std::size_t kLongestArgument = 131'072;
+    constexpr std::size_t kQuotedBytesPerByte = 4;
+    if (has_ours && entry.data() + kPreloadPrefix.size() == others) return start(command);
+    auto* const line = static_cast<char*>(
+        std::malloc(kQuotedBytesPerByte * (entry.size() + settings->variable.size() + std::strlen(command))));
+    if (line == nullptr) return start(command);
+    char* end = copy_quoted_to(copy_to(line, "export"), entry);
+    if (!has_ours) end = copy_quoted_to(end, settings->variable.data());
+    *copy_to(copy_quoted_to(copy_to(end, "; exec /bin/sh -c"), command), " sh") = 0;
+    const auto started = start(std::strlen(line) < kLongestArgument ? line : command);
+    std::free(line);
+    return started;
+  });
+}
 
-/// After vfork, dlsym is not safe.
-[[gnu::constructor]] void prepare_for_exec() {
-  next_function(next_execve, "execve");
-  next_function(next_execvpe, "execvpe");
-  const char* path = std::getenv(kProgramVariable);
-  std::snprintf(state_entry.data(), state_entry.size(), "%s=%s", kProgramVariable, path != nullptr ? path : "");
+/// Gathers the arguments of `execl` and its like. What follows their null pointer is left in `rest`.
+template <typename Start>
+int with_arguments(const char* first, va_list* rest, Start start) {
+  std::size_t count = 1;
+  va_list counted;
+  va_copy(counted, *rest);
+  for (const char* word = first; word != nullptr; word = va_arg(counted, const char*)) ++count;
+  va_end(counted);
+  auto** arguments = static_cast<char**>(alloca(count * sizeof(char*)));
+  arguments[0] = const_cast<char*>(first);
+  for (std::size_t i = 1; i < count; ++i) arguments[i] = va_arg(*rest, char*);
+  return start(arguments);
 }
 
 }  // namespace
@@ -70,32 +128,74 @@ constinit Spawn* next_spawnp = nullptr;
 #pragma GCC visibility push(default)
 
 extern "C" int execve(const char* path, char* const* arguments, char* const* environment) noexcept {
-  return with_our_variables(environment, [&](char* const* entries) {
-    return next_function(next_execve, "execve")(path, arguments, entries);
-  });
+  return with_our_variables({path}, environment,
+                            [&](char* const* entries) { return next().execve(path, arguments, entries); });
 }
 
 extern "C" int execvpe(const char* file, char* const* arguments, char* const* environment) noexcept {
-  return with_our_variables(environment, [&](char* const* entries) {
-    return next_function(next_execvpe, "execvpe")(file, arguments, entries);
+  return with_our_variables({.name = file, .on_path = true}, environment,
+                            [&](char* const* entries) { return next().execvpe(file, arguments, entries); });
+}
+
+extern "C" int fexecve(int file, char* const* arguments, char* const* environment) noexcept {
+  return with_our_variables({"", file}, environment,
+                            [&](char* const* entries) { return next().fexecve(file, arguments, entries); });
+}
+
+/// glibc has had this only since 2.34.
+extern "C" int execveat(int folder, const char* path, char* const* arguments, char* const* environment,
+                        int flags) noexcept {
+  return with_our_variables({path, folder}, environment, [&](char* const* entries) {
+    return static_cast<int>(syscall(SYS_execveat, folder, path, arguments, entries, flags));
   });
 }
 
 extern "C" int execv(const char* path, char* const* arguments) noexcept { return execve(path, arguments, environ); }
 extern "C" int execvp(const char* file, char* const* arguments) noexcept { return execvpe(file, arguments, environ); }
 
+extern "C" int execl(const char* path, const char* first, ...) noexcept {
+  va_list rest;
+  va_start(rest, first);
+  const int result = with_arguments(first, &rest, [&](char** arguments) { return execv(path, arguments); });
+  va_end(rest);
+  return result;
+}
+
+extern "C" int execlp(const char* file, const char* first, ...) noexcept {
+  va_list rest;
+  va_start(rest, first);
+  const int result = with_arguments(first, &rest, [&](char** arguments) { return execvp(file, arguments); });
+  va_end(rest);
+  return result;
+}
+
+extern "C" int execle(const char* path, const char* first, ...) noexcept {
+  va_list rest;
+  va_start(rest, first);
+  const int result =
+      with_arguments(first, &rest, [&](char** arguments) { return execve(path, arguments, va_arg(rest, char**)); });
+  va_end(rest);
+  return result;
+}
+
 extern "C" int posix_spawn(pid_t* pid, const char* path, const posix_spawn_file_actions_t* actions,
                            const posix_spawnattr_t* attributes, char* const* arguments, char* const* environment) {
-  return with_our_variables(environment, [&](char* const* entries) {
-    return next_function(next_spawn, "posix_spawn")(pid, path, actions, attributes, arguments, entries);
+  return with_our_variables({path}, environment, [&](char* const* entries) {
+    return next().posix_spawn(pid, path, actions, attributes, arguments, entries);
   });
 }
 
 extern "C" int posix_spawnp(pid_t* pid, const char* file, const posix_spawn_file_actions_t* actions,
                             const posix_spawnattr_t* attributes, char* const* arguments, char* const* environment) {
-  return with_our_variables(environment, [&](char* const* entries) {
-    return next_function(next_spawnp, "posix_spawnp")(pid, file, actions, attributes, arguments, entries);
+  return with_our_variables({.name = file, .on_path = true}, environment, [&](char* const* entries) {
+    return next().posix_spawnp(pid, file, actions, attributes, arguments, entries);
   });
+}
+
+extern "C" int system(const char* command) { return with_watched_shell(command, next().system); }
+
+extern "C" FILE* popen(const char* command, const char* mode) {
+  return with_watched_shell(command, [&](const char* line) { return next().popen(line, mode); });
 }
 
 #pragma GCC visibility pop

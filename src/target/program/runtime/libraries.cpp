@@ -1,131 +1,161 @@
 #include "target/program/runtime/libraries.h"
 
-#include <link.h>
-
 #include <array>
 #include <cstring>
 #include <string_view>
+#include <utility>
 
+#include "target/program/runtime/next.h"
 #include "target/program/runtime/process.h"
-#include "target/program/runtime/python.h"
+
+/// The build gives this name to the C library's function, and sends all other calls of it to unwinder.cpp.
+extern "C" decltype(dl_iterate_phdr) __real_dl_iterate_phdr;
 
 namespace memprobe::guard {
 namespace {
 
-constexpr std::size_t kMaxLibraries = 2048;
-constexpr unsigned kIndexBits = 11;
+constexpr unsigned kIndexBits = 12;
+constexpr std::size_t kMaxLibraries = std::size_t{1} << kIndexBits;
 constexpr unsigned kPageBits = 12;
-constexpr int kMaxDepth = 4;
 
-/// The first is for code in no library, and for any that there is no room for.
+/// The first is for code in no library, and for any that there is no room for. The loader's lock keeps writers apart.
 constinit std::array<LibraryInfo, kMaxLibraries> libraries{};
-constinit std::size_t library_count = 1;
+constinit std::atomic<std::size_t> library_count = 1;
+constinit std::atomic<std::uint64_t> table_changes = 0;
 
 /// Each holds the number of a page of code, and below that the index of its library.
 constinit std::array<std::atomic<std::uint64_t>, 8192> by_page{};
 
+std::span<LibraryInfo> listed_libraries() { return std::span(libraries).first(library_count).subspan(1); }
+
 bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
-  return std::any_of(prefixes.begin(), prefixes.end(),
-                     [&](std::string_view prefix) { return text.starts_with(prefix); });
+  return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return text.starts_with(prefix); });
 }
 
-const char* file_name(const dl_phdr_info& library) {
-  const char* slash = std::strrchr(library.dlpi_name, '/');
-  return slash == nullptr ? library.dlpi_name : slash + 1;
+std::string_view file_name(std::string_view path) {
+  path.remove_prefix(path.rfind('/') + 1);
+  return path;
 }
 
-bool holds(const dl_phdr_info& library, const void* address) {
-  return std::any_of(library.dlpi_phdr, library.dlpi_phdr + library.dlpi_phnum, [&](const ElfW(Phdr) & segment) {
-    return segment.p_type == PT_LOAD && address_of(address) - library.dlpi_addr - segment.p_vaddr < segment.p_memsz;
-  });
+/// Distributions and wheels rename libraries, so the two that matter most are known by what they define.
+LibraryRole role_of(const ElfImage& image, std::string_view name) {
+  using enum LibraryRole;
+  if (image.extent().holds(address_of(&library_count))) return memprobe;
+  if (image.defines("Py_IsInitialized")) return interpreter;
+  if (!name.empty() && image.defines("_ZN3c109alloc_cpuEm")) return c10;
+  if (starts_with_any(name, {"libc.so", "libc-", "libpthread"})) return libc;
+  if (starts_with_any(name, {"libstdc++", "libc++."})) return cxx_runtime;
+  if (name.starts_with("libffi")) return ffi;
+  return name.starts_with("libtorch_cpu") ? torch_cpu : other;
 }
 
-/// Calls `visit` for each loaded library until it returns true. The loader's lock for this is recursive.
-template <typename Visit>
-void for_each_library(Visit visit) {
-  dl_iterate_phdr(
-      [](dl_phdr_info* library, std::size_t, void* call) { return (*static_cast<Visit*>(call))(*library) ? 1 : 0; },
-      &visit);
-}
-
-bool needs(const dl_phdr_info& library, const char* name) {
-  const auto* last = library.dlpi_phdr + library.dlpi_phnum;
-  const auto* segment =
-      std::find_if(library.dlpi_phdr, last, [](const ElfW(Phdr) & one) { return one.p_type == PT_DYNAMIC; });
-  if (segment == last) return false;
-  const auto* entries = reinterpret_cast<const ElfW(Dyn)*>(library.dlpi_addr + segment->p_vaddr);
-  std::uintptr_t strings = 0;
-  for (const auto* entry = entries; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag == DT_STRTAB) strings = entry->d_un.d_ptr;
-  }
-  if (strings < library.dlpi_addr) strings += library.dlpi_addr;  // some loaders leave it relative
-  for (const auto* entry = entries; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag == DT_NEEDED && std::strcmp(reinterpret_cast<const char*>(strings + entry->d_un.d_val), name) == 0)
-      return true;
-  }
-  return false;
-}
-
-Owner owner_by_name(const dl_phdr_info& library) {
-  const std::string_view name = file_name(library);
-  if (holds(library, interpreter_address()) || std::strstr(library.dlpi_name, "/lib-dynload/") != nullptr ||
-      starts_with_any(
-          name, {"libpython", "libc.so", "libc-", "libpthread", "libdl", "ld-", "libgcc_s", "libnss_", "libmemprobe"}))
+Owner owner_by_name(LibraryRole role, const char* path) {
+  if (role == LibraryRole::interpreter || role == LibraryRole::libc || std::strstr(path, "/lib-dynload/") != nullptr ||
+      starts_with_any(file_name(path), {"libpython", "libdl", "ld-", "libgcc_s", "libnss_", "libmemprobe"}))
     return Owner::runtime;
   // These include the libraries that PyTorch opens by itself.
-  if (std::strstr(library.dlpi_name, "-packages/nvidia/") != nullptr) return Owner::libtorch;
-  return starts_with_any(name,
+  if (std::strstr(path, "-packages/nvidia/") != nullptr) return Owner::libtorch;
+  return starts_with_any(file_name(path),
                          {"libtorch.", "libtorch_", "libc10", "libmkl_", "libcuda.", "libcudnn", "libnv", "libstdc++"})
              ? Owner::libtorch
              : Owner::extension;
 }
 
-/// A library belongs to whoever needs it.
-Owner owner_of(const dl_phdr_info& library, int depth = 0) {
-  Owner owner = owner_by_name(library);
-  // libffi makes the calls of ctypes, which are the user's.
-  if (owner != Owner::extension || depth == kMaxDepth || std::string_view(file_name(library)).starts_with("libffi"))
-    return owner;
-  for_each_library([&](const dl_phdr_info& other) {
-    if (needs(other, file_name(library))) owner = owner_of(other, depth + 1);
-    return owner != Owner::extension;
+/// A library belongs to whoever needs it. But libffi makes the calls of ctypes, which are the user's.
+void claim_needed_libraries(const LibraryInfo& user) {
+  user.image.for_each_needed([&](std::string_view needed) {
+    const std::uint64_t name_hash = hash_text(0, file_name(needed));
+    for (LibraryInfo& library : listed_libraries()) {
+      if (library.name_hash != name_hash || library.presence != Presence::loaded || library.owner != Owner::extension ||
+          library.role == LibraryRole::ffi)
+        continue;
+      library.owner = user.owner.load();
+      claim_needed_libraries(library);
+    }
   });
-  return owner;
 }
 
-/// Runs under the loader's lock, which so guards the table too.
-std::size_t index_of(const dl_phdr_info& library) {
-  const std::uintptr_t base = address_of(library.dlpi_phdr);
-  for (std::size_t index = 1; index < library_count; ++index) {
-    if (libraries[index].base == base) return index;
+/// A library that is loaded again gets its old entry back, so that a loop of dlopen and dlclose needs no more room.
+void list_library(const dl_phdr_info& loaded) {
+  const std::uint64_t path_hash = hash_text(0, loaded.dlpi_name);
+  const auto found = std::ranges::find(listed_libraries(), path_hash, &LibraryInfo::path_hash);
+  const bool is_new = found == listed_libraries().end();
+  if (is_new && library_count == kMaxLibraries) return;
+  LibraryInfo& library = is_new ? libraries[library_count] : *found;
+  library.last_listed = table_changes;
+  if (library.presence == Presence::loaded && library.image.base() == loaded.dlpi_addr) return;
+  library.presence = Presence::gone;
+  library.image = ElfImage(loaded);
+  library.path = loaded.dlpi_name;
+  library.path_hash = path_hash;
+  library.name_hash = hash_text(0, file_name(library.path));
+  library.role = role_of(library.image, file_name(library.path));
+  library.owner = owner_by_name(library.role, library.path);
+  library.presence = Presence::loaded;
+  if (is_new) ++library_count;
+}
+
+void list_libraries() {
+  ++table_changes;
+  libraries[0].owner = Owner::extension;
+  const std::size_t known = listed_libraries().size();
+  __real_dl_iterate_phdr(
+      [](dl_phdr_info* loaded, std::size_t, void*) {
+        list_library(*loaded);
+        return 0;
+      },
+      nullptr);
+  for (LibraryInfo& library : listed_libraries()) {
+    if (library.last_listed != table_changes) library.presence = Presence::gone;
   }
-  if (library_count == kMaxLibraries) return 0;
-  LibraryInfo& added = libraries[library_count];
-  added.base = base;
-  added.owner = owner_of(library);
-  added.is_torch_cpu = std::string_view(file_name(library)).starts_with("libtorch_cpu");
-  added.is_c10_or_torch = starts_with_any(file_name(library), {"libc10.", "libtorch_cpu"});
-  added.is_memprobe = starts_with_any(file_name(library), {"libmemprobe-guard"});
-  added.is_loader = std::string_view(file_name(library)).starts_with("ld-");
-  return library_count++;
+  for (const LibraryInfo& library : listed_libraries().subspan(known)) {
+    if (library.owner != Owner::extension) claim_needed_libraries(library);
+  }
+  for (auto& cell : by_page) cell.store(0, std::memory_order_relaxed);
 }
 
 }  // namespace
+
+/// The loader's lock is recursive, and is held throughout the one callback.
+void refresh_libraries() {
+  __real_dl_iterate_phdr(
+      [](dl_phdr_info* first, std::size_t, void*) {
+        static constinit std::uint64_t loads = 0;
+        if (std::exchange(loads, first->dlpi_adds) != first->dlpi_adds) list_libraries();
+        return 1;
+      },
+      nullptr);
+}
 
 LibraryInfo& library_of(const void* address) {
   const std::uint64_t page = address_of(address) >> kPageBits;
   std::atomic<std::uint64_t>& cell = by_page[mix(0, page) % by_page.size()];
   if (const std::uint64_t known = cell.load(std::memory_order_acquire); known >> kIndexBits == page)
     return libraries[known % kMaxLibraries];
-  std::size_t index = 0;
-  libraries[0].owner = Owner::extension;
-  for_each_library([&](const dl_phdr_info& library) {
-    const bool found = holds(library, address);
-    if (found) index = index_of(library);
-    return found;
-  });
+  std::size_t index = library_count - 1;
+  while (index != 0 &&
+         (libraries[index].presence == Presence::gone || !libraries[index].image.extent().holds(address_of(address))))
+    --index;
   cell.store(page << kIndexBits | index, std::memory_order_release);
   return libraries[index];
+}
+
+std::span<const LibraryInfo> known_libraries() { return listed_libraries(); }
+
+const LibraryInfo* library_with(LibraryRole role) {
+  const auto found = std::ranges::find_if(listed_libraries(), [&](const LibraryInfo& library) {
+    return library.presence != Presence::gone && library.role == role;
+  });
+  return found == listed_libraries().end() ? nullptr : &*found;
+}
+
+std::uint64_t library_changes() { return table_changes; }
+
+/// Each library calls this with an address of its own, as it is unloaded or the process exits.
+extern "C" [[gnu::visibility("default")]] void __cxa_finalize(void* library) {
+  next().finalize(library);
+  Presence loaded = Presence::loaded;
+  library_of(library).presence.compare_exchange_strong(loaded, Presence::finalised);
 }
 
 }  // namespace memprobe::guard

@@ -1,12 +1,15 @@
 #pragma once
 
-// Tells whose code calls malloc.
+// A table of the loaded libraries, which tells whose code calls malloc. The loader has such a list too, but a program
+// may hold the lock on that for as long as it likes, and a forked child can inherit it locked.
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "target/guard/platform.h"
+#include "target/program/runtime/elf_image.h"
 
 namespace memprobe::guard {
 
@@ -16,19 +19,39 @@ enum class Owner : std::uint8_t {
   extension,  ///< all other code
 };
 
+/// The few libraries that need more than an owner.
+enum class LibraryRole : std::uint8_t { other, memprobe, libc, cxx_runtime, interpreter, c10, torch_cpu, ffi };
+
+enum class Presence : std::uint8_t {
+  gone,
+  loaded,
+  finalised,  ///< its destructors have run, so it may be unmapped at any moment
+};
+
 struct LibraryInfo {
-  std::uintptr_t base;
-  Owner owner;
-  bool is_torch_cpu;
-  bool is_c10_or_torch;
-  bool is_loader;
-  bool is_memprobe;
+  std::atomic<Presence> presence;
+  std::atomic<Owner> owner;
+  LibraryRole role;
+  ElfImage image;
+  const char* path;  ///< the loader's, so valid only while it is loaded
+  std::uint64_t path_hash;
+  std::uint64_t name_hash;
+  std::uint64_t last_listed;  ///< the change of the table at which the loader last had it
   std::atomic<std::size_t> live_blocks;
   std::size_t site_count;  ///< `sites_mutex` guards it
   Site other_sites;        ///< stands for those that it has no room for
 };
 
-/// The library that holds the address. Code that lies in none, such as a JIT's, is one more extension. Thread-safe.
+/// Brings the table up to date. This alone takes the loader's lock, so it is for when a library is being loaded.
+void refresh_libraries();
+
+/// The library that holds the address. Code that lies in none, such as a JIT's, is one more extension.
 LibraryInfo& library_of(const void* address);
+/// In the order of loading, and with those that have gone.
+std::span<const LibraryInfo> known_libraries();
+/// The first loaded one with that role, or null.
+const LibraryInfo* library_with(LibraryRole role);
+/// Goes up whenever the table changes.
+std::uint64_t library_changes();
 
 }  // namespace memprobe::guard

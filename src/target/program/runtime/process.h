@@ -3,8 +3,6 @@
 // The state of the library that `memprobe run` preloads into each process of a program. malloc and signal handlers
 // have no argument that could carry it.
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <ctime>
 #include <string_view>
@@ -14,10 +12,12 @@
 
 namespace memprobe::guard {
 
-/// Null until the library has started, and for good in a process that cannot reach the supervisor's file.
+/// Null until the library has started, and for good in a process that cannot reach the supervisor.
 inline constinit ProgramState* program = nullptr;
+/// Set wherever `program` is.
+inline constinit const ProgramSettings* settings = nullptr;
 
-inline bool counts_bytes() { return program != nullptr && program->options.leaks; }
+inline bool counts_bytes() { return program != nullptr && settings->options.leaks; }
 
 inline constinit GuardedHeap program_heap;
 
@@ -45,13 +45,6 @@ class Setting {
   T& variable_;
   T earlier_;
 };
-
-/// The function that this library's own of that name stands in front of.
-template <typename Function>
-Function* next_function(Function*& known, const char* name) {
-  if (known == nullptr) known = reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
-  return known;
-}
 
 /// Appends as much as fits.
 template <std::size_t kBytes>

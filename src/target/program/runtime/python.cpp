@@ -1,6 +1,6 @@
 #include "target/program/runtime/python.h"
 
-#include <fcntl.h>
+#include <dlfcn.h>
 #include <semaphore.h>
 #include <unistd.h>
 
@@ -59,11 +59,13 @@ bool resolve(Function*& function, const char* name) {
 PyObject* run_script() {
   static FixedText<4096> path;
   static FixedText<16384> source;
-  set_text(path, program->python_folder.data());
-  append_text(path, "/watch.py");
-  const int file = open(path.data(), O_RDONLY | O_CLOEXEC);
-  const bool was_read = read(file, source.data(), source.size() - 1) > 0;
-  close(file);
+  bool was_read = false;
+  for (const auto* folder : {&settings->python_folder, &settings->spare_python_folder}) {
+    if (was_read || folder->front() == 0) continue;
+    set_text(path, folder->data());
+    append_text(path, "/watch.py");
+    was_read = read_small_file(path.data(), source);
+  }
   PyObject* code = was_read ? python.compile(source.data(), path.data(), kPyFileInput) : nullptr;
   PyObject* globals = code != nullptr ? python.new_dict() : nullptr;
   // Before 3.10, code that is given no builtins has none.
@@ -74,14 +76,14 @@ PyObject* run_script() {
 int attach(void* /*unused*/) {
   std::array<struct sigaction, 2> earlier{};
   stack_t signal_stack{};
-  sigaltstack(nullptr, &signal_stack);
+  const bool knows_stack = sigaltstack(nullptr, &signal_stack) == 0;
   for (const Threads which : {Threads::current, Threads::all})
     sigaction(signal_for(which), nullptr, &earlier[static_cast<std::size_t>(which)]);
   PyObject* globals = run_script();
   const bool started =
       globals != nullptr &&
       python.call(python.dict_item(globals, "start"), "iiiiy", kCapturedFd, signal_for(Threads::current),
-                  signal_for(Threads::all), program->options.unset ? 1 : 0, program->record_file.data()) != nullptr;
+                  signal_for(Threads::all), settings->options.unset ? 1 : 0, settings->record_file.data()) != nullptr;
   python.clear_error();
   for (const Threads which : {Threads::current, Threads::all}) {
     const auto index = static_cast<std::size_t>(which);
@@ -89,7 +91,7 @@ int attach(void* /*unused*/) {
     sigaction(signal_for(which), &earlier[index], &installed);
     if (started) dumpers[index] = installed.sa_handler;
   }
-  sigaltstack(&signal_stack, nullptr);  // faulthandler's own is too small
+  if (knows_stack) sigaltstack(&signal_stack, nullptr);  // faulthandler's own is too small
   if (started) running_operator = python.dict_item(globals, "running_operator");
   return 0;
 }
@@ -128,8 +130,6 @@ bool find_python() {
                   resolve(python.drop, "Py_DecRef") && resolve(python.clear_error, "PyErr_Clear");
   return python.is_initialized != nullptr;
 }
-
-const void* interpreter_address() { return reinterpret_cast<const void*>(python.is_initialized); }
 
 void attach_when_python_is_ready() {
   if (awaits_python.load(std::memory_order_relaxed) && python.is_initialized() != 0 && awaits_python.exchange(false))
@@ -171,13 +171,12 @@ void ask_for_operator(std::uint64_t thread, std::span<char> into) {
 /// For record.py.
 extern "C" [[gnu::visibility("default")]] void memprobe_count_lost_call() { ++program->lost_calls; }
 
-extern "C" [[gnu::visibility("default")]] ssize_t write(int fd, const void* bytes, std::size_t size) {
-  static decltype(::write)* next = nullptr;
-  if (fd != kCapturedFd) return next_function(next, "write")(fd, bytes, size);
-  const std::size_t taken = std::min(size, capture.size());
-  if (taken != 0) std::memcpy(capture.data(), bytes, taken);
+bool capture_python_stack(int descriptor, std::string_view text) {
+  if (descriptor != kCapturedFd) return false;
+  const std::size_t taken = std::min(text.size(), capture.size());
+  std::copy_n(text.data(), taken, capture.data());
   capture = capture.subspan(taken);
-  return static_cast<ssize_t>(size);
+  return true;
 }
 
 }  // namespace memprobe::guard

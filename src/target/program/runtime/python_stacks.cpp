@@ -17,7 +17,7 @@ constinit AddressTable<std::uint32_t> keys_by_hash;
 constinit std::array<char, std::size_t{32} << 20U> texts{};  ///< a key is an offset into this
 constinit std::size_t texts_end = 1;
 /// The time from which stacks may be read again.
-constinit std::array<std::atomic<std::int64_t>, 2> next_turn{};
+constinit std::array<std::atomic<std::int64_t>, 3> next_turn{};
 
 std::uint32_t read_stack() {
   static PythonStackText text;
@@ -34,8 +34,8 @@ std::uint32_t read_stack() {
 
 }  // namespace
 
-std::uint32_t remember_python_stack(bool for_tensor) {
-  std::atomic<std::int64_t>& turn = next_turn[for_tensor ? 1 : 0];
+std::uint32_t remember_python_stack(StackPurpose purpose) {
+  std::atomic<std::int64_t>& turn = next_turn[static_cast<std::size_t>(purpose)];
   const std::int64_t started = now_nanoseconds();
   if (started < turn || !is_python_thread() || pthread_mutex_trylock(&stacks_mutex) != 0) return 0;
   const std::uint32_t key = read_stack();

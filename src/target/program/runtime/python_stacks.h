@@ -9,8 +9,11 @@
 
 namespace memprobe::guard {
 
-/// A key to this thread's Python stack, or 0. Tensors and other blocks each have a share of their own.
-std::uint32_t remember_python_stack(bool for_tensor);
+/// Each has a share of its own.
+enum class StackPurpose : std::uint8_t { block, tensor, mapping };
+
+/// A key to this thread's Python stack, or 0.
+std::uint32_t remember_python_stack(StackPurpose purpose);
 /// The same, whatever the time that it takes.
 std::uint32_t python_stack_now();
 /// Empty for the key 0. Signal-safe.

@@ -106,7 +106,7 @@ Site* intern(const RawStack& stack, LibraryInfo* library, std::uint32_t python_s
     }
   }
   Walk walk{frame};
-  _Unwind_Backtrace(take_frame, &walk);  // it takes the loader's lock, and so runs outside ours
+  _Unwind_Backtrace(take_frame, &walk);
   const Lock lock(table_mutex);
   walk.shortcut.frame = frame;
   walk.shortcut.site = intern(walk.stack, library);

@@ -6,13 +6,14 @@
 
 #include <cerrno>
 
+#include "target/program/faults/crashes.h"
+#include "target/program/faults/unmapped.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
+#include "target/program/runtime/signal_mask.h"
 
 namespace memprobe::guard {
 namespace {
-
-constexpr std::size_t kSignalStackBytes = std::size_t{256} << 10U;
 
 struct Start {
   void* (*routine)(void*);
@@ -20,10 +21,11 @@ struct Start {
   ThreadName creator;
 };
 
-void drop_signal_stack(void* pages) {
+/// A thread that ends inside a handler is still on that stack, which then stays.
+void end_thread(void* signal_stack) {
+  settle_crash_at_exit();
   const stack_t none{.ss_flags = SS_DISABLE};
-  sigaltstack(&none, nullptr);
-  munmap(pages, kSignalStackBytes);
+  if (sigaltstack(&none, nullptr) == 0) unmap_pages(signal_stack, kSignalStackBytes);
 }
 
 void* start_thread(void* argument) {
@@ -39,28 +41,26 @@ void* start_thread(void* argument) {
 void prepare_thread_for_faults() {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   static pthread_key_t key{};
-  pthread_once(&once, [] { pthread_key_create(&key, drop_signal_stack); });
-  if (void* pages = map_pages(kSignalStackBytes)) {
+  static bool has_key = false;
+  pthread_once(&once, [] { has_key = pthread_key_create(&key, end_thread) == 0; });
+  // Without a stack of its own, only an overflow of the thread's stack goes undescribed.
+  if (void* pages = has_key ? map_pages(kSignalStackBytes) : nullptr) {
     const stack_t stack{.ss_sp = pages, .ss_size = kSignalStackBytes};
-    sigaltstack(&stack, nullptr);
-    pthread_setspecific(key, pages);
+    if (pthread_setspecific(key, pages) == 0 && sigaltstack(&stack, nullptr) == 0) pages = nullptr;
+    if (pages != nullptr && pthread_setspecific(key, nullptr) == 0) unmap_pages(pages, kSignalStackBytes);
   }
-  sigset_t faults;
-  sigemptyset(&faults);
-  sigaddset(&faults, SIGSEGV);
-  pthread_sigmask(SIG_UNBLOCK, &faults, nullptr);
+  change_signal_mask(SIG_UNBLOCK, signal_set({SIGSEGV}));
 }
 
 extern "C" [[gnu::visibility("default")]] int pthread_create(pthread_t* thread, const pthread_attr_t* attributes,
                                                              void* (*routine)(void*), void* argument) noexcept {
-  static decltype(::pthread_create)* next = nullptr;
-  next_function(next, "pthread_create");
-  if (!under_test) return next(thread, attributes, routine, argument);
+  if (!under_test) return next().pthread_create(thread, attributes, routine, argument);
   auto* start = static_cast<Start*>(platform_allocate({.size_bytes = sizeof(Start)}));
   if (start == nullptr) return EAGAIN;
   const ThreadName self{pthread_self(), static_cast<pid_t>(syscall(SYS_gettid))};
   *start = {routine, argument, creator.id == 0 || is_python_thread() ? self : creator};
-  const int error = next(thread, attributes, start_thread, start);
+  int error = next().pthread_create(thread, attributes, start_thread, start);
+  if (error == EAGAIN && give_back_all()) error = next().pthread_create(thread, attributes, start_thread, start);
   if (error != 0) platform_free(start);
   return error;
 }

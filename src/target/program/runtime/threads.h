@@ -5,9 +5,12 @@
 
 #include <sys/types.h>
 
+#include <cstddef>
 #include <cstdint>
 
 namespace memprobe::guard {
+
+inline constexpr std::size_t kSignalStackBytes = std::size_t{256} << 10U;
 
 struct ThreadName {
   std::uint64_t handle = 0;  ///< its pthread_t, by which Python knows it

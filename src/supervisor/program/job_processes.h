@@ -1,0 +1,41 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <string>
+
+#include "common/base/text.h"
+#include "supervisor/process/process.h"
+
+namespace memprobe {
+
+enum class Kinship { descendant, stranger, unknown };
+
+/// Of a process to this one. It is unknown when the process has gone, or /proc does not show it.
+Kinship kinship_of(pid_t pid);
+
+/// Looks from outside for processes of the job that have loaded LibTorch without the preloaded library, as one does
+/// that a static or a setuid program has started. Such a process cannot tell us itself.
+class Census {
+ public:
+  [[nodiscard]] Clock::time_point due() const { return due_; }
+  void take_if_due();
+
+  /// Each is a pid and its command.
+  [[nodiscard]] const Words& unwatched() const { return unwatched_; }
+
+ private:
+  struct Known {
+    Kinship kinship;
+    std::string settled_image;  ///< reading a memory map is slow, so it is not read again until this changes by an exec
+  };
+
+  void examine(pid_t pid, Known& known);
+
+  std::map<pid_t, Known> known_;
+  Words unwatched_;
+  Clock::time_point due_;
+};
+
+}  // namespace memprobe

@@ -1,0 +1,130 @@
+// The calls that map memory. Under `--leaks` they are counted. Otherwise what they unmap is kept closed, and given back
+// before any call that could tell the difference.
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdarg>
+
+#include "target/program/faults/unmapped.h"
+#include "target/program/memory/mapped_bytes.h"
+#include "target/program/runtime/next.h"
+#include "target/program/runtime/process.h"
+
+namespace memprobe::guard {
+namespace {
+
+AddressRange pages_at(const void* address, std::size_t bytes) {
+  return {address_of(address), address_of(address) + align_up(bytes, system_page_bytes())};
+}
+
+/// An allocator maps memory before dlsym can be used, and until then the system is called directly.
+template <typename Function, typename... Arguments>
+auto call_next(Function NextFunctions::*function, long number, Arguments... arguments) {
+  using Result = decltype((next().*function)(arguments...));
+  if (next_functions) return (next().*function)(arguments...);
+  return (Result)syscall(number, arguments...);  // a pointer or an int
+}
+
+template <typename Map>
+void* map_with_room(Map map) {
+  void* pages = map();
+  return pages == MAP_FAILED && errno == ENOMEM && give_back_all() ? map() : pages;
+}
+
+bool should_close(const void* address, const void* caller) {
+  return closes_unmapped_ranges() && !program_heap.has_guard_pages(address) &&
+         library_of(caller).role != LibraryRole::memprobe;
+}
+
+void before_locking(const void* address, std::size_t bytes) {
+  give_back(pages_at(address, bytes));
+  if (program_heap.has_guard_pages(address)) program_heap.expect_locked_pages();
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+extern "C" void* mmap(void* address, std::size_t bytes, int protection, int flags, int fd, off_t offset) noexcept {
+  if (address != nullptr) give_back(pages_at(address, bytes));
+  void* pages = map_with_room(
+      [&] { return call_next(&NextFunctions::mmap, SYS_mmap, address, bytes, protection, flags, fd, offset); });
+  if (pages == MAP_FAILED) return pages;
+  const void* caller = __builtin_return_address(0);
+  if (counts_mappings()) count_new_mapping(pages_at(pages, bytes), protection, flags, library_of(caller));
+  if (closes_unmapped_ranges()) note_mapping(pages_at(pages, bytes), flags, library_of(caller));
+  return pages;
+}
+
+extern "C" [[gnu::alias("mmap")]] void* mmap64(void*, std::size_t, int, int, int, off64_t) noexcept;
+
+extern "C" int munmap(void* address, std::size_t bytes) noexcept {
+  const AddressRange pages = pages_at(address, bytes);
+  if (counts_mappings()) count_unmapped(pages);
+  give_back(pages);
+  const int result = call_next(&NextFunctions::munmap, SYS_munmap, address, bytes);
+  if (result == 0 && should_close(address, __builtin_return_address(0))) keep_closed(pages);
+  return result;
+}
+
+// NOLINTNEXTLINE(cert-dcl50-cpp): the C library declares it so
+extern "C" void* mremap(void* address, std::size_t bytes, std::size_t new_bytes, int flags, ...) noexcept {
+  va_list more;
+  va_start(more, flags);
+  void* wanted = (flags & ~MREMAP_MAYMOVE) != 0 ? va_arg(more, void*) : nullptr;
+  va_end(more);
+  const AddressRange old = pages_at(address, bytes);
+  const std::optional<Holder*> holder = counts_mappings() ? count_unmapped(old) : std::nullopt;
+  give_back(pages_at(address, std::max(bytes, new_bytes)));
+  if (wanted != nullptr) give_back(pages_at(wanted, new_bytes));
+  void* pages = map_with_room(
+      [&] { return call_next(&NextFunctions::mremap, SYS_mremap, address, bytes, new_bytes, flags, wanted); });
+  const AddressRange now = pages == MAP_FAILED ? old : pages_at(pages, new_bytes);
+  if (holder) count_mapped(now, *holder);
+  if (should_close(address, __builtin_return_address(0)))
+    keep_closed({now.begin == old.begin ? now.end : old.begin, old.end});
+  return pages;
+}
+
+/// The segment's size is not known here.
+extern "C" void* shmat(int segment, const void* address, int flags) noexcept {
+  if (address != nullptr) give_back({align_down(address_of(address), static_cast<std::size_t>(SHMLBA)), UINTPTR_MAX});
+  return map_with_room([&] { return next().shmat(segment, address, flags); });
+}
+
+extern "C" int mprotect(void* address, std::size_t bytes, int protection) noexcept {
+  give_back(pages_at(address, bytes));
+  return call_next(&NextFunctions::mprotect, SYS_mprotect, address, bytes, protection);
+}
+
+extern "C" int madvise(void* address, std::size_t bytes, int advice) noexcept {
+  give_back(pages_at(address, bytes));
+  return call_next(&NextFunctions::madvise, SYS_madvise, address, bytes, advice);
+}
+
+extern "C" int msync(void* address, std::size_t bytes, int flags) {
+  give_back(pages_at(address, bytes));
+  return next().msync(address, bytes, flags);
+}
+
+extern "C" int mincore(void* address, std::size_t bytes, unsigned char* resident) noexcept {
+  give_back(pages_at(address, bytes));
+  return next().mincore(address, bytes, resident);
+}
+
+extern "C" int mlock(const void* address, std::size_t bytes) noexcept {
+  before_locking(address, bytes);
+  return next().mlock(address, bytes);
+}
+
+extern "C" int mlock2(const void* address, std::size_t bytes, unsigned flags) noexcept {
+  before_locking(address, bytes);
+  return next().mlock2(address, bytes, flags);
+}
+
+#pragma GCC visibility pop
+
+}  // namespace memprobe::guard

@@ -1,0 +1,14 @@
+#pragma once
+
+// A library opened with RTLD_DEEPBIND, and `dlsym` on the C library's handle, find glibc's malloc and free ahead of a
+// preloaded library's. Their blocks would go unwatched, and glibc would abort on being given one of ours. So the
+// symbol tables of the C and C++ runtimes are changed, in this process's memory, to give this library's functions.
+
+#include "target/program/runtime/libraries.h"
+
+namespace memprobe::guard {
+
+/// Does so if the library is one of those runtimes. False when its symbols could not be written.
+bool redirect_symbols_of(const LibraryInfo& library);
+
+}  // namespace memprobe::guard

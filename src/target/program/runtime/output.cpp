@@ -1,0 +1,42 @@
+// Stands in front of `write`, to catch Python's stacks, and to hear a program complain of a tensor's alignment.
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "target/program/runtime/next.h"
+#include "target/program/runtime/process.h"
+#include "target/program/runtime/python.h"
+
+namespace memprobe::guard {
+namespace {
+
+bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
+}
+
+/// Shapes, boxes and sequences are called aligned too, so the line must also speak of memory.
+bool complains_of_alignment(std::string_view text) {
+  while (!text.empty()) {
+    const std::string_view line(text.data(), std::min(text.find('\n'), text.size()));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    if (has_any(line, {"data_ptr() %"}) ||
+        (has_any(line, {"ligned", "lignment"}) && has_any(line, {"byte", "ointer", "ptr", "ddress", "emory", "uffer"})))
+      return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] ssize_t write(int descriptor, const void* bytes, std::size_t size) {
+  const auto* text = static_cast<const char*>(bytes);
+  if (capture_python_stack(descriptor, {text, size})) return static_cast<ssize_t>(size);
+  const ssize_t written = next().write(descriptor, bytes, size);
+  constexpr ssize_t kMostBytesToRead = 65'536;
+  if (descriptor == STDERR_FILENO && written > 0 && under_test &&
+      complains_of_alignment({text, static_cast<std::size_t>(std::min(written, kMostBytesToRead))}))
+    program->complained_of_alignment = true;
+  return written;
+}
+
+}  // namespace memprobe::guard
