@@ -149,6 +149,19 @@ def test_unset_finds_what_is_computed_from_unwritten_memory_and_not_what_is_only
     assert play(" ".join(["clean", *UNSET, "backward", "custom_op", "forked_worker"]), "--unset")["status"] == "pass"
 
 
+@pytest.mark.parametrize("option", ["--unset", "--record calls.plan"])
+def test_tensors_and_subclasses_can_be_constructed_and_printed_under_the_modes(python, old_torch, option, tmp_path):
+    script = (
+        "import torch\n"
+        "class Own(torch.Tensor): pass\n"
+        "made = [torch.Tensor(4, 16), Own(3), Own([1, 2]) + 1, torch.ones(2).as_subclass(Own)]\n"
+        "assert [type(one) for one in made] == [torch.Tensor, Own, Own, Own]\n"
+        "for _ in range(100): print(torch.Tensor([1, 2]))\n"
+    )
+    for interpreter in python, f"{old_torch}/bin/python":
+        assert result(f"run {option} --", interpreter, "-c", script, cwd=tmp_path)["status"] == "pass"
+
+
 def test_a_thread_has_left_the_unset_check_when_it_is_joined(python):
     """Otherwise the program can abort as it exits."""
     script = (

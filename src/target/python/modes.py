@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
 from typing import Any, Callable
+
+import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode, _pop_mode_temporarily
 
 
 class ThreadModes:
@@ -21,6 +25,20 @@ class ThreadModes:
             self.modes.pop().__exit__(None, None, None)
 
 
+def outside_modes(kinds: list[Any], construct: Callable[..., Any]) -> Callable[..., Any]:
+    """A tensor that has passed through a mode has its Python object, so PyTorch refuses to give it one of another
+    class, and 1.13 even one of the same class. The calls that do so compute nothing, and can do without our modes."""
+
+    @functools.wraps(construct)
+    def constructing(*args: Any, **kwargs: Any) -> Any:
+        if type(_get_current_dispatch_mode()) not in kinds:
+            return construct(*args, **kwargs)
+        with _pop_mode_temporarily():
+            return constructing(*args, **kwargs)
+
+    return constructing
+
+
 def start(load: Callable[[str], Any], unset: bool, record_file: bytes, fault_listeners: list[Any]) -> None:
     kinds = [load("unset")["start"]()] if unset else []
     kinds += [load("record")["start"](os.fsdecode(record_file), fault_listeners)] if record_file else []
@@ -29,7 +47,10 @@ def start(load: Callable[[str], Any], unset: bool, record_file: bytes, fault_lis
         # Without these, torch.compile would give up.
         kind.supports_higher_order_operators = True
         kind.ignore_compile_internals = classmethod(lambda cls: True)
-        kind().__enter__()
+        # Older versions free a mode that nothing else holds as they pop it, and then use it (pytorch#169148).
+        kind.on_main_thread = kind().__enter__()
+    torch.Tensor.__new__ = staticmethod(outside_modes(kinds, torch.Tensor.__new__))
+    torch.Tensor.as_subclass = outside_modes(kinds, torch.Tensor.as_subclass)
     this_thread = threading.local()
 
     def watch_new_thread(*_: Any) -> None:
