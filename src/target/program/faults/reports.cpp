@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "common/base/capture_stack.h"
+#include "target/guard/address_table.h"
 #include "target/guard/signals.h"
 #include "target/program/runtime/connection.h"
 #include "target/program/runtime/process.h"
@@ -26,7 +27,6 @@ constexpr std::size_t kFramesThatTellApart = 12;
 constexpr int kStackPatienceMilliseconds = 1000;
 
 struct Seen {
-  std::uint64_t key;
   std::uint64_t count;
   std::uint64_t last_serial;
 };
@@ -35,7 +35,7 @@ constinit std::atomic_flag report_under_way;
 constinit thread_local bool reporting = false;
 // `report_under_way` guards these.
 constinit ProgramFaultRecord message;
-constinit std::array<Seen, 4096> seen{};
+constinit AddressTable<Seen> seen;
 constinit std::atomic<bool> wants_stack = false;
 
 class Turn {
@@ -58,15 +58,29 @@ void deliver() {
   if (!connection.finish_and_wait()) ++program->undelivered_faults;
 }
 
+/// A function that calls itself counts once, or each path through its recursion would be a fault of its own.
+std::uint64_t hash_frames(std::uint64_t hash, const RawStack& stack) {
+  const void* inner = nullptr;
+  std::size_t taken = 0;
+  for (const std::uint64_t address : stack.taken()) {
+    const void* function = _Unwind_FindEnclosingFunction(bytes_at(address + 1));  // it takes a return address
+    if (std::exchange(inner, function) == function && function != nullptr) continue;
+    hash = mix(hash, address);
+    if (++taken == kFramesThatTellApart) break;
+  }
+  return hash;
+}
+
 /// How many faults this one stands for; 0 when it need not be sent.
 std::uint64_t count_fault(const FaultRecord& record) {
   dump_python_stacks(Threads::current, message.python_threads);
   std::uint64_t key = hash_text(hash_text(0, message.test.data()), message.python_threads.data());
   key = mix(mix(key, static_cast<std::uint64_t>(record.kind)),
             static_cast<std::uint64_t>(record.access) * 2 + (record.block.freed ? 1 : 0));
-  for (std::size_t i = 0; i < kFramesThatTellApart; ++i) key = mix(key, record.stack.frames[i]);
-  Seen& entry = seen[key % seen.size()];
-  if (entry.key != key) entry = {key, 0, 0};
+  key = hash_frames(key, record.stack) | 1U;
+  const Setting busy(in_allocator, true);
+  if (seen.find(key) == nullptr && !seen.insert(key, {})) return 1;
+  Seen& entry = *seen.find(key);
   // One loop that runs over many pages of a block is one fault.
   if (record.block.serial != 0 && std::exchange(entry.last_serial, record.block.serial) == record.block.serial)
     return 0;
@@ -137,6 +151,10 @@ void give_native_stack() {
   wants_stack = false;
 }
 
-void reset_reports_after_fork() { report_under_way.clear(); }
+/// Another thread may have been changing the table.
+void reset_reports_after_fork() {
+  if (report_under_way.test()) seen = {};
+  report_under_way.clear();
+}
 
 }  // namespace memprobe::guard

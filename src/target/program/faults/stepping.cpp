@@ -21,9 +21,8 @@ struct Steps {
 };
 
 constinit thread_local Steps own_steps{};
-/// The budget is spent once this has caught up with the clock.
-constinit std::atomic<std::int64_t> steps_paid_until = 0;
-constinit std::atomic<std::int64_t> last_opened_at = 0;
+constinit std::atomic<std::int64_t> steps_left = 0;
+constinit std::atomic<std::int64_t> last_step_at = 0;
 
 /// Says whether that changed it.
 bool set_trap_flag([[maybe_unused]] ucontext_t& context, [[maybe_unused]] bool on) {
@@ -37,11 +36,12 @@ bool set_trap_flag([[maybe_unused]] ucontext_t& context, [[maybe_unused]] bool o
 #endif
 }
 
-bool take_step_from_budget(std::int64_t now) {
-  const std::int64_t paid = std::max(steps_paid_until.load(), now - kMostStepsAtOnce * kNanosecondsPerStep);
-  if (paid > now) return false;
-  steps_paid_until = paid + kNanosecondsPerStep;
-  return true;
+/// Only the time between steps earns more, however long a step takes. Threads may race here, and lose a few.
+bool take_step_from_budget() {
+  const std::int64_t earned = (now_nanoseconds() - last_step_at) / kNanosecondsPerStep;
+  const std::int64_t left = std::min(steps_left + earned, kMostStepsAtOnce);
+  steps_left = std::max<std::int64_t>(left - 1, 0);
+  return left > 0;
 }
 
 bool open_page_for(const FaultRecord& record) {
@@ -58,14 +58,14 @@ void close_pages() {
 }  // namespace
 
 bool step_over(FaultRecord& record, ucontext_t& context) {
+  const bool may_step = take_step_from_budget();
   record.last = !open_page_for(record);
   report_fault(record, {.signals = 1});
-  const std::int64_t now = now_nanoseconds();
-  last_opened_at = now;
   // Another thread may have closed the page during the report.
   if (record.last || !open_page_for(record)) return false;
+  last_step_at = now_nanoseconds();
   own_steps.left_pages_open = true;
-  if (!in_allocator && take_step_from_budget(now) && set_trap_flag(context, true) && own_steps.under_way++ == 0)
+  if (!in_allocator && may_step && set_trap_flag(context, true) && own_steps.under_way++ == 0)
     own_steps.trap_was_blocked = sigismember(&context.uc_sigmask, SIGTRAP) == 1;
   if (own_steps.under_way != 0) sigdelset(&context.uc_sigmask, SIGTRAP);
   return true;
@@ -76,12 +76,13 @@ bool end_step(const siginfo_t& details, ucontext_t& context) {
     return false;
   if (--own_steps.under_way == 0 && own_steps.trap_was_blocked) sigaddset(&context.uc_sigmask, SIGTRAP);
   close_pages();
+  last_step_at = now_nanoseconds();
   return true;
 }
 
 void close_pages_left_open() {
   const Setting keep_errno(errno, errno);
-  if (own_steps.left_pages_open || now_nanoseconds() - last_opened_at > kGraceNanoseconds) close_pages();
+  if (own_steps.left_pages_open || now_nanoseconds() - last_step_at > kGraceNanoseconds) close_pages();
 }
 
 }  // namespace memprobe::guard
