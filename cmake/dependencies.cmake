@@ -12,6 +12,8 @@ find_path(MEMPROBE_XXHASH_INCLUDE xxhash.h)
 find_path(MEMPROBE_PUGIXML_INCLUDE pugixml.hpp)
 # Loading the shared C++ runtime takes a good part of a quick check, so what would bring it is linked in where it can be.
 find_library(MEMPROBE_PUGIXML NAMES libpugixml.a pugixml)
+find_path(MEMPROBE_LIBIBERTY_INCLUDE demangle.h PATH_SUFFIXES libiberty)
+find_library(MEMPROBE_LIBIBERTY iberty)
 
 function(memprobe_need found debian fedora)
   if(NOT ${found})
@@ -27,6 +29,7 @@ memprobe_need(PKG_CONFIG_FOUND pkg-config pkgconf-pkg-config)
 memprobe_need(libdw_FOUND libdw-dev elfutils-devel)
 memprobe_need(MEMPROBE_XXHASH_INCLUDE libxxhash-dev xxhash-devel)
 memprobe_need(MEMPROBE_PUGIXML_INCLUDE libpugixml-dev pugixml-devel)
+memprobe_need(MEMPROBE_LIBIBERTY_INCLUDE libiberty-dev binutils-devel)
 
 # A build that is carried to another host must start there, and many hosts have no libdw.
 find_library(MEMPROBE_STATIC_dw libdw.a HINTS ${libdw_LIBRARY_DIRS})

@@ -41,7 +41,8 @@ struct Frame {
   std::string module;
   std::string file;  ///< empty without debug information
   int line = 0;
-  std::string source;  ///< the text of a Python line
+  std::string source;    ///< the text of a Python line
+  std::string cxx_name;  ///< of a Rust function: how it reads as C++, which is its name in a baseline of 0.2.0
 
   bool operator==(const Frame&) const = default;
 };

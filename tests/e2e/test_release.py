@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from guests import build_guests
 from support import ROOT, checked, from_environment, outcome, outcomes, run
 from test_formats import tool
 
@@ -107,6 +108,10 @@ def test_the_wheel_needs_no_package_and_has_the_licences_of_what_it_links(cache,
         name.split("/")[0].split("-")[0] for name in licences
     }
     assert any(b"GNU LESSER GENERAL" in text for name, text in licences.items() if name.startswith("elfutils"))
+    (expression,) = (line for line in metadata.splitlines() if line.startswith(b"License-Expression:"))
+    assert {b"Apache-2.0", b"LGPL-3.0-or-later", b"LGPL-2.1-or-later"} <= set(expression.split())
+    assert any(b"sha256" in text for name, text in licences.items() if name.startswith("elfutils"))
+    assert any(b"GNU LESSER GENERAL" in text for name, text in licences.items() if name.startswith("libiberty"))
     assert [name for name, text in files.items() if os.fsencode(ROOT / "src") in text] == []
     (worker,) = (text for name, text in files.items() if name.endswith("/memprobe-worker"))
     assert b"libcuda.so.1" in worker and os.fsencode(cache) not in worker
@@ -129,6 +134,16 @@ def test_the_examples_in_the_help_keep_their_layout(old):
 @pytest.mark.parametrize(("size", "expected"), [(20, "pass"), (21, "out-of-bounds-read")])
 def test_run_needs_none_either(old, size, expected):
     assert outcomes(old.report("run -- /home/venv/bin/python -c", OVERRUN.format(size))) == {expected}
+
+
+def test_its_unwinder_takes_no_lock_and_deep_binding_is_watched_on_that_glibc(old):
+    (old.home / "guests").mkdir()
+    build_guests(old.home / "guests", ["loader"], str(old.compiler).replace("g++", "gcc"))
+    for scene in "lock_is_held", "lock_is_held_at_fork", "binds_deep_to_malloc", "binds_deep_to_new":
+        line = f"run --timeout 60 -- /home/guests/loader {scene}"
+        assert outcomes(old.report(line)) == {"pass"}
+        (finding,) = old.report(f"{line} planted")["results"][0]["findings"]
+        assert (finding["kind"], "main" in [one["function"] for one in finding["stack"]]) == ("out-of-bounds-read", True)
 
 
 def test_run_finds_the_leak_of_the_manual(old):

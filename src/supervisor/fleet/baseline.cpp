@@ -26,6 +26,13 @@ std::string key_of(const std::string& id, const Finding& finding) {
                      std::filesystem::path(frame.file).filename().string(), frame.function, frame.source);
 }
 
+Finding as_named_by_0_2_0(Finding finding) {
+  for (Frame& frame : finding.stack) {
+    if (!frame.cxx_name.empty()) frame.function = frame.cxx_name;
+  }
+  return finding;
+}
+
 Stack saved_stack(const Json& finding, const char* field) {
   Stack stack;
   for (const Json& frame : finding.value(field, Json::array())) {
@@ -101,7 +108,8 @@ void Baseline::excuse(Result& result) const {
   std::map<std::string, int> used;
   std::vector<Finding> fresh;
   for (Finding& finding : result.findings) {
-    const auto known = known_.find(key_of(result.id, finding));
+    auto known = known_.find(key_of(result.id, finding));
+    if (known == known_.end()) known = known_.find(key_of(result.id, as_named_by_0_2_0(finding)));
     const bool held = known != known_.end() && ++used[known->first] <= known->second;
     (held ? result.expected_findings : fresh).push_back(std::move(finding));
   }

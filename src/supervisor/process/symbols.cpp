@@ -4,6 +4,9 @@
 #include <elfutils/libdwfl.h>
 #include <fmt/format.h>
 
+#define HAVE_DECL_BASENAME 1  // or libiberty declares its own
+#include <demangle.h>
+
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
@@ -21,10 +24,17 @@ using Scopes = std::unique_ptr<Dwarf_Die, decltype(&std::free)>;
 
 std::string text_of(const char* text) { return text == nullptr ? "" : text; }
 
-std::string inlined_name(Dwarf_Die* scope) {
+void set_function(Frame& frame, const char* symbol, bool innermost) {
+  const std::unique_ptr<char, decltype(&std::free)> rust(rust_demangle(symbol, 0), std::free);
+  frame.function = readable_function(symbol, innermost);
+  frame.cxx_name = rust ? std::exchange(frame.function, rust.get()) : "";
+}
+
+void set_inlined_function(Frame& frame, Dwarf_Die* scope) {
   Dwarf_Attribute attribute;
   const char* mangled = dwarf_formstring(dwarf_attr_integrate(scope, DW_AT_linkage_name, &attribute));
-  return mangled != nullptr ? readable_function(mangled, false) : text_of(dwarf_diename(scope));
+  frame.function = text_of(dwarf_diename(scope));
+  if (mangled != nullptr) set_function(frame, mangled, false);
 }
 
 /// Moves the frame's position to where `scope`, an inlined function, was called.
@@ -97,8 +107,8 @@ class Symbolizer::Module {
     const auto after = std::partition_point(functions_.begin(), functions_.end(),
                                             [&](const Function& function) { return function.begin <= offset; });
     const bool named = after != functions_.begin() && offset < std::prev(after)->end;
-    frame.function =
-        named ? readable_function(std::prev(after)->name, innermost && frames.empty()) : fmt::format("{:#x}", offset);
+    frame.function = fmt::format("{:#x}", offset);
+    if (named) set_function(frame, std::prev(after)->name, innermost && frames.empty());
     frames.push_back(frame);
     return frames;
   }
@@ -121,8 +131,7 @@ class Symbolizer::Module {
     for (int i = 0; i < count; ++i) {
       Dwarf_Die* scope = physical.get() + i;
       if (dwarf_tag(scope) != DW_TAG_inlined_subroutine) continue;
-      frame.function = inlined_name(scope);
-      frames.push_back(frame);
+      set_inlined_function(frames.emplace_back(frame), scope);
       move_to_call_site(unit, scope, frame);
     }
   }
