@@ -1,10 +1,10 @@
 """Builds the C programs of tests/fixtures/guests, which stand on a double of libc10 and so start at once."""
 
 import subprocess
+import sys
+from pathlib import Path
 
-from support import ROOT
-
-SOURCES = ROOT / "tests/fixtures/guests"
+SOURCES = Path(__file__).resolve().parents[1] / "fixtures/guests"
 
 
 def build_guests(folder, names=("signals", "children", "mappings", "loader", "kernels"), compiler="cc"):
@@ -12,6 +12,7 @@ def build_guests(folder, names=("signals", "children", "mappings", "loader", "ke
         command = [compiler, "-g", "-O0", "-fPIC", SOURCES / source]
         subprocess.run([*command, "-o", folder / output, *flags], check=True)
 
+    folder.mkdir(exist_ok=True)
     # It has the name that Debian gives it, and the older kind of hash table.
     c10 = "libc10.so.1.13"
     build("c10_double.c", c10, "-shared", f"-Wl,-soname,{c10},--hash-style=sysv")
@@ -19,3 +20,7 @@ def build_guests(folder, names=("signals", "children", "mappings", "loader", "ke
     for name in names:
         build(f"{name}.c", name, "-Wl,--no-as-needed", folder / c10, f"-Wl,-rpath,$ORIGIN:{folder}", "-pthread", "-ldl")
     return folder
+
+
+if __name__ == "__main__":
+    build_guests(Path(sys.argv[1]))

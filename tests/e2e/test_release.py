@@ -137,7 +137,6 @@ def test_run_needs_none_either(old, size, expected):
 
 
 def test_its_unwinder_takes_no_lock_and_deep_binding_is_watched_on_that_glibc(old):
-    (old.home / "guests").mkdir()
     build_guests(old.home / "guests", ["loader"], str(old.compiler).replace("g++", "gcc"))
     for scene in "lock_is_held", "lock_is_held_at_fork", "binds_deep_to_malloc", "binds_deep_to_new":
         line = f"run --timeout 60 -- /home/guests/loader {scene}"
@@ -171,4 +170,5 @@ def test_the_deb_and_the_tarball_run_there_and_every_detector_works(old, python)
     inside = Path("/home") / binary.relative_to(old.home)
     assert old.report("topk", binary=inside)["results"][0]["obstacle"] == "no-torch"
     for line in ("selftest", "topk"):
-        assert outcomes(old.report(f"{line} --torch /home/venv", binary=inside)) == {"pass"}
+        results = old.report(f"{line} --torch /home/venv", binary=inside)["results"]
+        assert {(outcome(one), one.get("reason")) for one in results} == {("pass", None)}

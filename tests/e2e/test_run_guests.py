@@ -41,6 +41,7 @@ SCENES = {
     "mappings asks_for_the_address": "crash",
     "mappings takes_the_address_by_system_call": "crash",
     "mappings file_is_cut_short": "crash",
+    "mappings splits_blocks": OVERREAD,
     "mappings locks_pages": OVERREAD,
     "mappings locks_all_pages": OVERREAD,
     "kernels threads_share_a_fault": OVERREAD,

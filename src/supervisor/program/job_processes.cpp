@@ -22,13 +22,14 @@ std::string process_file(pid_t pid, const char* name) {
   return read_file(fmt::format("/proc/{}/{}", pid, name)).value_or("");
 }
 
-/// Where the process's code and stack start.
+/// Where the process's code and stack start, and its command, since gVisor gives zeros for those.
 std::string image_of(pid_t pid) {
   constexpr std::size_t kStartOfCode = 24;
   constexpr std::size_t kStartOfStack = 26;
   const std::string stat = process_file(pid, "stat");
   const Words fields = split(stat.substr(stat.rfind(')') + 1), ' ');
-  return fields.size() > kStartOfStack ? fields[kStartOfCode] + " " + fields[kStartOfStack] : "";
+  return fields.size() > kStartOfStack ? fields[kStartOfCode] + fields[kStartOfStack] + process_file(pid, "cmdline")
+                                       : "";
 }
 
 bool runs_libtorch(const std::string& map) {

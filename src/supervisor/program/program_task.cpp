@@ -50,14 +50,14 @@ class ProgramTask final : public Task {
     Wakeup wakeup = listener_.wakeup();
     wakeup.add({{foreground_ ? foreground_->signal_fd() : script_->output_fd()},
                 seconds_from_now(script_ || ended_at_ ? kPollSeconds : 1)});
-    wakeup.deadline = std::min({wakeup.deadline, deadline_, census_.due(), news_due_});
+    wakeup.deadline = std::min({wakeup.deadline, deadline_, foreground_ ? census_.due() : deadline_, news_due_});
     return wakeup;
   }
 
   std::optional<std::vector<Observation>> advance() override {
     listener_.advance();
     if (Clock::now() >= news_due_) tell_news();
-    census_.take_if_due();
+    if (foreground_) census_.take_if_due();  // beside a script, the other descendants are workers
     if (script_) script_->read_output();
     const std::optional<int> status = foreground_ ? foreground_->exit_status() : script_->exit_status();
     if (!status) {

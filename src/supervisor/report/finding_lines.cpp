@@ -22,7 +22,8 @@ void add_native(std::string verb, const Stack& frames, std::size_t most, Words& 
   });
   if (own != frames.begin() && verb == "in" && !is_dispatcher_frame(*std::prev(own))) shown.push_back(*std::prev(own));
   for (auto frame = own; frame != frames.end() && shown.size() < most; ++frame) {
-    if (!is_dispatcher_frame(*frame) && !is_library_frame(*frame)) shown.push_back(*frame);
+    if (!is_dispatcher_frame(*frame) && !is_library_frame(*frame) && frame->function != "_start")
+      shown.push_back(*frame);
   }
   if (shown.empty() && !frames.empty()) shown.push_back(frames[0]);
   if (const auto found = std::ranges::find_if(frames, is_users_native_frame); found != frames.end()) users = *found;
