@@ -44,7 +44,7 @@ _memprobe() {
     pin:--batch) words='' files=0 ;;
     pin:--pin-fn) words='' files=0 ;;
     run:--guard) words='tensors extensions all' files=0 ;;
-    run:--side) words='end start random' files=0 ;;
+    run:--side) words='end start random both' files=0 ;;
     run:--tolerance) words='' files=0 ;;
     run:--record) words='' files=0 ;;
     run:--baseline) words='' files=1 ;;

@@ -72,7 +72,7 @@ complete -c memprobe -n '__fish_seen_subcommand_from op' -l equivalent -d 'Also 
 complete -c memprobe -n '__fish_seen_subcommand_from op' -F
 complete -c memprobe -n 'not __fish_seen_subcommand_from align leak topk roialign pin op run hunt selftest check ops compare prepare manual' -a run -d 'Find memory faults or leaks in a whole program, unmodified and at native speed'
 complete -c memprobe -n '__fish_seen_subcommand_from run' -l guard -x -a 'tensors extensions all' -d 'tensors; extensions (default): also what native code outside Python and LibTorch allocates; all: LibTorch\'s scratch too'
-complete -c memprobe -n '__fish_seen_subcommand_from run' -l side -x -a 'end start random' -d 'Which end of each block lies against a closed page: end (default), start or random'
+complete -c memprobe -n '__fish_seen_subcommand_from run' -l side -x -a 'end start random both' -d 'Which end of each block lies against a closed page: end (default), start, random, or both, in two runs'
 complete -c memprobe -n '__fish_seen_subcommand_from run' -l unset -d 'Also find results that depend on tensor memory that was never written; this is slow'
 complete -c memprobe -n '__fish_seen_subcommand_from run' -l leaks -d 'In place of guarding blocks, tell whether memory grows, and why: a leak, a cache or fragmentation'
 complete -c memprobe -n '__fish_seen_subcommand_from run' -l tolerance -x -d 'With --leaks, the steady growth to accept in a process over the whole run (default 2MiB)'

@@ -142,7 +142,10 @@ def test_its_unwinder_takes_no_lock_and_deep_binding_is_watched_on_that_glibc(ol
         line = f"run --timeout 60 -- /home/guests/loader {scene}"
         assert outcomes(old.report(line)) == {"pass"}
         (finding,) = old.report(f"{line} planted")["results"][0]["findings"]
-        assert (finding["kind"], "main" in [one["function"] for one in finding["stack"]]) == ("out-of-bounds-read", True)
+        assert (finding["kind"], "main" in [one["function"] for one in finding["stack"]]) == (
+            "out-of-bounds-read",
+            True,
+        )
 
 
 def test_run_finds_the_leak_of_the_manual(old):

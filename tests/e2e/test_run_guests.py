@@ -40,6 +40,7 @@ SCENES = {
     "mappings outlives_a_move": "crash",
     "mappings asks_for_the_address": "crash",
     "mappings takes_the_address_by_system_call": "crash",
+    "mappings limits_its_own_addresses": OVERREAD,
     "mappings file_is_cut_short": "crash",
     "mappings splits_blocks": OVERREAD,
     "mappings locks_pages": OVERREAD,
@@ -100,6 +101,7 @@ def test_a_handler_that_raises_its_signal_again_runs_to_its_end(command):
 def test_a_crash_after_recoveries_still_has_its_own_stack(play):
     (finding,) = play("signals jumps planted")["findings"]
     assert [frame["function"] for frame in finding["stack"][:2]] == ["read_at", "jumps"]
+    assert [one["message"] for one in play("signals aborts_after_a_switch planted")["findings"]] == ["SIGABRT"]
 
 
 def test_a_crash_says_where_its_range_was_unmapped_or_which_file_was_cut_short(command, tmp_path):
@@ -203,7 +205,9 @@ def test_a_finished_report_is_not_partial_and_a_pipe_gets_only_that(command):
     assert "partial" not in checked(finished.stdout, 1)
 
 
-@pytest.mark.parametrize("scene", ["two_kernels_after_a_long_loop"] + ["two_kernels"] * (platform.machine() == "x86_64"))
+@pytest.mark.parametrize(
+    "scene", ["two_kernels_after_a_long_loop"] + ["two_kernels"] * (platform.machine() == "x86_64")
+)
 def test_a_second_kernels_fault_on_a_block_is_seen(play, scene):
     findings = play(f"kernels {scene} planted")["findings"]
     assert [(one["stack"][0]["function"], one["count"]) for one in findings] == [

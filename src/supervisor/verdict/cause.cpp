@@ -61,10 +61,11 @@ bool is_extension_frame(const Frame& frame) {
 }
 
 bool is_users_native_frame(const Frame& frame) {
-  return is_extension_frame(frame) && !starts_with_any(frame.function, {"at::", "torch::"}) &&
+  return is_extension_frame(frame) &&
+         !starts_with_any(frame.function, {"at::", "torch::", "core::", "alloc::", "<core::", "<alloc::"}) &&
          frame.function != "_start" && frame.module != "no file" &&
          !starts_with_any(frame.module, {"libpthread", "libdnnl", "libsleef", "libblas", "liblapack"}) &&
-         frame.file.find("/include/ATen/") == std::string::npos;
+         frame.file.find("/include/ATen/") == std::string::npos && !frame.file.starts_with("/rustc/");
 }
 
 bool is_users_python_frame(const Frame& frame) {

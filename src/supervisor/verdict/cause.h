@@ -19,7 +19,8 @@ bool is_numpy_frame(const Frame& frame);
 /// Whether the frame is none of those, and not LibTorch's either: code that does one job, and owns its faults.
 bool is_extension_frame(const Frame& frame);
 
-/// Whether it is also not code that LibTorch's headers put into the user's program, nor a library that LibTorch calls.
+/// Whether it is also not code that LibTorch's headers or Rust put into the user's program, nor a library that LibTorch
+/// calls.
 bool is_users_native_frame(const Frame& frame);
 
 /// Whether a Python frame is the user's own, and not that of an installed package, of Python or of generated code.

@@ -39,6 +39,7 @@ class GuardedHeap {
     const std::size_t capacity = rolling_.capacity();
     return capacity - std::min<std::size_t>(live_blocks_, capacity);
   }
+  [[nodiscard]] std::size_t reserved_bytes() const { return arena_.size_bytes(); }
   [[nodiscard]] bool has_guard_pages(const void* block) const { return arena_.contains(address_of(block)); }
 
   /// Null when the block would pass the run's memory limit, or cannot be had.

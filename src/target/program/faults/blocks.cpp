@@ -3,6 +3,7 @@
 #include <sys/sysinfo.h>
 
 #include "target/program/faults/reports.h"
+#include "target/program/runtime/address_limit.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python_stacks.h"
 #include "target/program/runtime/sites.h"
@@ -28,6 +29,7 @@ bool earns_guard_pages(const Allocation& allocation, const Site& site) {
 /// The arena would grant any size, where the system refuses one that it could never back.
 bool fits_the_machine(std::size_t size_bytes) {
   constexpr std::size_t kSurelyFitsBytes = std::size_t{256} << 20U;
+  if (raised_address_limit && size_bytes >= raised_address_limit->asked.rlim_cur) return false;
   struct sysinfo machine {};
   return size_bytes <= kSurelyFitsBytes ||
          (sysinfo(&machine) == 0 && size_bytes / machine.mem_unit <= machine.totalram + machine.totalswap);

@@ -22,7 +22,7 @@ struct Crash {
   FaultRecord record;
   bool is_bad_access;
   std::optional<Standing> told;  ///< to the supervisor
-  std::uintptr_t handler_frame;  ///< on the signal stack, above the program's handler; 0 once that has returned
+  const ucontext_t* context;     ///< on the signal stack, above the program's handler; null once that has returned
   bool raised_again;             ///< the handler did, and it arrives once that has returned
 };
 
@@ -46,7 +46,10 @@ bool has_flag(const struct sigaction& action, unsigned flag) {
   return (static_cast<unsigned>(action.sa_flags) & flag) != 0;
 }
 
-bool in_program_handler() { return crash.handler_frame - address_of(__builtin_frame_address(0)) < kSignalStackBytes; }
+/// After a handler was left by an exception, the next signal's context lies at the same place, and not below it.
+bool is_in_handler(const void* on_stack) {
+  return address_of(crash.context) - address_of(on_stack) - 1 < kSignalStackBytes;
+}
 
 /// `signals` counts the handlers that this thread is in, back to that of the crash.
 void tell(Standing standing, unsigned signals) {
@@ -86,7 +89,7 @@ void call_handler(struct sigaction& installed, siginfo_t* details, ucontext_t& c
 }
 
 void after_handler_returned(const FaultRecord& record) {
-  crash.handler_frame = 0;
+  crash.context = nullptr;
   crash.raised_again = is_pending(record.signal);
   if (crash.raised_again) return;
   if (was_raised_by_abort(crash.record)) return tell(Standing::certain, 1);
@@ -102,7 +105,7 @@ void after_handler_returned(const FaultRecord& record) {
 
 /// A jump that ends one of the library's own attempts is not the program's.
 [[noreturn]] void jump_away(NextFunctions::Jump jump, sigjmp_buf target, int value) {
-  if (fault_escape == nullptr && in_program_handler()) {
+  if (fault_escape == nullptr && is_in_handler(__builtin_frame_address(0))) {
     recover();
     change_signal_mask(SIG_UNBLOCK, signal_set({SIGSEGV}));
   }
@@ -116,7 +119,7 @@ void handle_as_program_would(const FaultRecord& record, struct sigaction& action
                              ucontext_t& context) {
   const bool was_sent = details->si_code <= 0;
   if (action.sa_handler == SIG_IGN && was_sent && record.signal != SIGABRT) return;
-  const bool is_nested = in_program_handler();
+  const bool is_nested = is_in_handler(&context);
   const unsigned signals = is_nested ? 2 : 1;
   if (!is_nested && !std::exchange(crash.raised_again, false)) {
     recover();  // from the last one, if a handler was left by an exception
@@ -130,7 +133,7 @@ void handle_as_program_would(const FaultRecord& record, struct sigaction& action
   }
   if (!has_handler(action))
     return crash.told == Standing::certain ? die(record.signal) : after_handler_returned(record);
-  if (!is_nested) crash.handler_frame = address_of(__builtin_frame_address(0));
+  if (!is_nested) crash.context = &context;
   call_handler(action, details, context);
   if (!is_nested) after_handler_returned(record);
 }
@@ -144,7 +147,7 @@ void die(int number) {
 }
 
 void settle_crash_at_exit() {
-  if (!in_program_handler()) return recover();
+  if (!is_in_handler(__builtin_frame_address(0))) return recover();
   if (crash.told || crash.is_bad_access) tell(Standing::certain, 1);
 }
 

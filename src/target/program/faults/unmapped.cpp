@@ -78,11 +78,11 @@ void keep_closed(AddressRange range) {
   rlimit limit{};
   if (range.begin >= range.end || forget_interpreter_arena(range) || getrlimit(RLIMIT_AS, &limit) != 0) return;
   const std::size_t most_bytes = std::min<std::size_t>(kMostClosedBytes, limit.rlim_cur / kShareOfLimit);
-  if (range.size() > most_bytes) return;
+  // This comes first, as taking a stack may map memory, and so take the range.
+  if (range.size() > most_bytes || !AddressSpace::fill_hole(range)) return;
   const Site& site = current_site(nullptr);
   const std::uint32_t python_stack = remember_python_stack(StackPurpose::mapping);
   const Lock lock(ranges_mutex);
-  if (!AddressSpace::fill_hole(range)) return;
   ClosedRange& added = closed_ranges[ranges_added++ % kMostRanges];
   give_up(added);
   for (std::size_t oldest = ranges_added; closed_bytes + range.size() > most_bytes; ++oldest)

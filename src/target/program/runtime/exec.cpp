@@ -11,6 +11,7 @@
 #include <span>
 #include <utility>
 
+#include "target/program/runtime/address_limit.h"
 #include "target/program/runtime/next.h"
 #include "target/program/runtime/privileges.h"
 #include "target/program/runtime/process.h"
@@ -79,6 +80,14 @@ int with_our_variables(const Executable& executable, char* const* environment, S
   });
 }
 
+/// The same for a call that replaces this process.
+template <typename Exec>
+int exec_watched(const Executable& executable, char* const* environment, Exec exec) {
+  return with_our_variables(executable, environment, [&](char* const* entries) {
+    return with_asked_address_limit([&] { return exec(entries); });
+  });
+}
+
 char* copy_quoted_to(char* end, std::string_view text) {
   end = copy_to(end, " '");
   for (const char& letter : text) end = copy_to(end, letter == '\'' ? "'\\''" : std::string_view(&letter, 1));
@@ -128,24 +137,24 @@ int with_arguments(const char* first, va_list* rest, Start start) {
 #pragma GCC visibility push(default)
 
 extern "C" int execve(const char* path, char* const* arguments, char* const* environment) noexcept {
-  return with_our_variables({path}, environment,
-                            [&](char* const* entries) { return next().execve(path, arguments, entries); });
+  return exec_watched({path}, environment,
+                      [&](char* const* entries) { return next().execve(path, arguments, entries); });
 }
 
 extern "C" int execvpe(const char* file, char* const* arguments, char* const* environment) noexcept {
-  return with_our_variables({.name = file, .on_path = true}, environment,
-                            [&](char* const* entries) { return next().execvpe(file, arguments, entries); });
+  return exec_watched({.name = file, .on_path = true}, environment,
+                      [&](char* const* entries) { return next().execvpe(file, arguments, entries); });
 }
 
 extern "C" int fexecve(int file, char* const* arguments, char* const* environment) noexcept {
-  return with_our_variables({"", file}, environment,
-                            [&](char* const* entries) { return next().fexecve(file, arguments, entries); });
+  return exec_watched({"", file}, environment,
+                      [&](char* const* entries) { return next().fexecve(file, arguments, entries); });
 }
 
 /// glibc has had this only since 2.34.
 extern "C" int execveat(int folder, const char* path, char* const* arguments, char* const* environment,
                         int flags) noexcept {
-  return with_our_variables({path, folder}, environment, [&](char* const* entries) {
+  return exec_watched({path, folder}, environment, [&](char* const* entries) {
     return static_cast<int>(syscall(SYS_execveat, folder, path, arguments, entries, flags));
   });
 }
