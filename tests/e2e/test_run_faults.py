@@ -61,7 +61,7 @@ def line_in(stack):
 def test_a_planted_fault_is_found_on_its_line(play, scene, kind, marker):
     (finding,) = play(f"planted {scene}")["findings"]
     assert (finding["kind"], line_in(finding["python_stack"])) == (kind, marked(marker))
-    assert finding.get("operator") == OPERATORS.get(scene, finding.get("operator"))
+    assert scene not in OPERATORS or finding["operator"] == OPERATORS[scene]
 
 
 @pytest.mark.parametrize("options, last", [("", LAST_FAULTS[0][0]), ("--guard all --side random", LAST_FAULTS[1][0])])

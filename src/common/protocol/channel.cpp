@@ -42,8 +42,9 @@ std::pair<UniqueFd, ucred> accept_any(const UniqueFd& listener) {
 }
 
 UniqueFd accept_own(const UniqueFd& listener) {
-  auto [peer, who] = accept_any(listener);
-  return who.uid == geteuid() ? std::move(peer) : UniqueFd();
+  std::pair<UniqueFd, ucred> peer = accept_any(listener);
+  if (peer.second.uid != geteuid()) return {};
+  return std::move(peer.first);
 }
 
 UniqueFd connect_to(const std::string& name) { return named_socket(name, ::connect); }

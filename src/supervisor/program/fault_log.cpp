@@ -69,7 +69,8 @@ bool FaultLog::take(const ProgramFaultRecord& sent, pid_t pid) {
                 .pid = pid,
                 .rank = text_in(sent.rank),
                 .tests = tests_in(text_in(sent.test))},
-      .count = sent.count};
+      .count = sent.count,
+      .last_block = {pid, sent.record.block.serial}};
   Fault& fault = taken.fault;
   Stack of_creator = symbolizer_.name(sent.creator_stack.taken(), map);
   if (sent.standing == Standing::provisional) taken.provisional_in = sent.thread;
@@ -84,7 +85,9 @@ bool FaultLog::take(const ProgramFaultRecord& sent, pid_t pid) {
   const auto same =
       std::find_if(faults_.begin(), faults_.end(), [&](const ProgramFault& known) { return is_repeat(known, taken); });
   if (same != faults_.end()) {
-    same->count += taken.count;
+    // The many instructions of one loop over one block are one fault.
+    const bool same_block = std::exchange(same->last_block, taken.last_block) == taken.last_block;
+    if (!same_block || fault.record.kind != FaultKind::guard_page) same->count += taken.count;
     return false;
   }
   faults_.push_back(std::move(taken));

@@ -75,6 +75,7 @@ struct ProgramFault {
   ProgramPlace place;
   std::string operator_name;
   std::uint64_t count = 1;
+  std::pair<int, std::uint64_t> last_block;     ///< the pid and the serial of its latest repeat
   std::optional<std::uint64_t> provisional_in;  ///< the thread whose handler has the signal, and may yet recover
 };
 
