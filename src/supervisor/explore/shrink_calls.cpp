@@ -19,9 +19,9 @@ using Kind = Value::Kind;
 /// Beyond this, trying each listed value on its own takes longer than it is worth.
 constexpr std::size_t kMaxValuesTriedSingly = 16;
 
-class Shrinker {
+class SmallerCalls {
  public:
-  explicit Shrinker(Calls calls) : calls_(std::move(calls)), seen_{format_calls(calls_)} {}
+  explicit SmallerCalls(Calls calls) : calls_(std::move(calls)), seen_{format_calls(calls_)} {}
 
   std::vector<Calls> candidates() {
     if (calls_.size() > 1) add([](Calls& calls) { calls.pop_back(); });
@@ -156,6 +156,6 @@ class Shrinker {
 
 }  // namespace
 
-std::vector<Calls> smaller_calls(const Calls& calls) { return Shrinker(calls).candidates(); }
+std::vector<Calls> smaller_calls(const Calls& calls) { return SmallerCalls(calls).candidates(); }
 
 }  // namespace memprobe

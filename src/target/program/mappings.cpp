@@ -77,13 +77,13 @@ extern "C" void* mremap(void* address, std::size_t bytes, std::size_t new_bytes,
   void* wanted = (flags & ~MREMAP_MAYMOVE) != 0 ? va_arg(more, void*) : nullptr;
   va_end(more);
   const AddressRange old = pages_at(address, bytes);
-  const std::optional<Holder*> holder = counts_mappings() ? count_unmapped(old) : std::nullopt;
+  const std::optional<CountedSite*> site = counts_mappings() ? count_unmapped(old) : std::nullopt;
   give_back(pages_at(address, std::max(bytes, new_bytes)));
   if (wanted != nullptr) give_back(pages_at(wanted, new_bytes));
   void* pages = map_with_room(
       [&] { return call_next(&NextFunctions::mremap, SYS_mremap, address, bytes, new_bytes, flags, wanted); });
   const AddressRange now = pages == MAP_FAILED ? old : pages_at(pages, new_bytes);
-  if (holder) count_mapped(now, *holder);
+  if (site) count_mapped(now, *site);
   if (should_close(address, __builtin_return_address(0)))
     keep_closed({now.begin == old.begin ? now.end : old.begin, old.end});
   return pages;

@@ -39,7 +39,7 @@ LibraryInfo* guarded_library(const void* caller) {
 
 template <typename Call>
 void* in_platform(Call call) {
-  const Setting busy(in_allocator, true);
+  const RecursionGuard guard;
   return call();
 }
 
@@ -53,7 +53,7 @@ void* from_platform(Call call) {
 void* allocate_for(LibraryInfo* library, const Allocation& allocation) {
   close_pages_if_left_open();
   if (library != nullptr) {
-    const Setting keep_errno(errno, errno);
+    const SavedErrno saved_errno;
     if (void* block = allocate_guarded(allocation, library)) return block;
   }
   void* block = from_platform([&] { return platform_allocate(allocation); });
@@ -75,12 +75,12 @@ void* allocate(const Allocation& allocation) { return allocate_for(guarded_libra
 
 void release(void* block, Family family, const void* caller) {
   if (block == nullptr) return;
-  const Setting keep_errno(errno, errno);
+  const SavedErrno saved_errno;
   close_pages_if_left_open();
   if (release_guarded(block, family, caller, false)) return;
   if (counts_bytes()) count_freed(block);
-  const Setting busy(in_allocator, true);
-  const Setting freeing(being_freed, address_of(block));
+  const RecursionGuard guard;
+  const ScopedValue freeing(being_freed, address_of(block));
   platform_free(block);
 }
 

@@ -81,12 +81,12 @@ void leave_unwatched_mark() {
 }
 
 void redirect_symbols(std::span<const LibraryInfo> loaded) {
-  const Setting busy(in_allocator, true);
+  const RecursionGuard guard;
   if (!std::ranges::all_of(loaded, redirect_symbols_of)) ++program->unredirected_processes;
 }
 
 [[gnu::constructor]] void start() {
-  const Setting keep_errno(errno, errno);
+  const SavedErrno saved_errno;
   prepare_once();
   refresh_libraries();
   settings = map_settings();
@@ -127,7 +127,7 @@ const char* start_watching() {
 /// one moment at which the loader's lock is safe to take. Wrapping dlopen instead would change which search path it
 /// uses.
 extern "C" void __gmon_start__() {
-  const Setting keep_errno(errno, errno);
+  const SavedErrno saved_errno;
   prepare_once();
   refresh_libraries();
   if (program == nullptr) return;

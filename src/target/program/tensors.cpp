@@ -65,7 +65,7 @@ BlockSource tensor_source() {
 
 ProofFailure prove_counts() {
   const auto [from_malloc, from_new] = runtime_sources();
-  const Setting planting(proving, std::optional(Placement::against_next_page));
+  const ScopedValue planting(proving, std::optional(Placement::against_next_page));
   for (const auto& [source, kind] :
        {std::pair(tensor_source(), BlockKind::tensor), {from_malloc, BlockKind::block}, {from_new, BlockKind::block}}) {
     if (const char* what = prove_counting(source, kind)) return {what, source.name};
@@ -80,7 +80,7 @@ ProofFailure run_proof() {
   const OnlyFaultSignals may_fault;
   const auto [from_malloc, from_new] = runtime_sources();
   for (const Placement placement : {Placement::against_next_page, Placement::against_previous_page}) {
-    const Setting planting(proving, std::optional(placement));
+    const ScopedValue planting(proving, std::optional(placement));
     for (const BlockSource& source : {tensor_source(), from_malloc, from_new}) {
       if (const char* what = plant_faults(read_faults, source, placement, nullptr)) return {what, source.name};
       if (settings->options.scope == GuardScope::tensors) break;

@@ -50,12 +50,12 @@ bool has_kernel(const Words& backends, const Settings& settings) {
   });
 }
 
-std::optional<Trouble> obstacle_to_hunt(const Quarry& quarry, const Settings& settings) {
-  const Schema& schema = quarry.listed.schema;
+std::optional<Trouble> obstacle_to_hunt(const OperatorUnderTest& tested, const Settings& settings) {
+  const Schema& schema = tested.listed.schema;
   if (const std::string reason = reason_to_leave_out(schema); !reason.empty())
     return Trouble{Obstacle::not_applicable, "left out, since " + reason};
-  if (!quarry.given.empty()) return std::nullopt;
-  if (!has_kernel(quarry.listed.backends, settings))
+  if (!tested.given.empty()) return std::nullopt;
+  if (!has_kernel(tested.listed.backends, settings))
     return Trouble{Obstacle::unsupported,
                    fmt::format("it has no native kernel for the {}", settings.gpu ? "GPU" : "CPU")};
   const auto unwritable = std::find_if_not(schema.arguments.begin(), schema.arguments.end(), can_be_guessed);
@@ -75,46 +75,47 @@ CaseLabel operator_label(const std::string& name, const HuntOptions& options, co
   return label;
 }
 
-Quarry quarry_of(const ListedOperator& listed, const GivenCalls& given, const Catalog& catalog) {
+OperatorUnderTest operator_under_test(const ListedOperator& listed, const GivenCalls& given, const Catalog& catalog) {
   const auto calls_of = [&](const std::string& name) {
     return given.contains(name) ? given.at(name) : std::vector<Program>();
   };
-  Quarry quarry{listed, functional_overload(listed.schema, overloads_of(listed.schema.name, catalog)),
-                calls_of(listed.schema.name)};
-  if (quarry.functional) quarry.given_functional = calls_of(quarry.functional->name);
-  return quarry;
+  OperatorUnderTest tested{listed, functional_overload(listed.schema, overloads_of(listed.schema.name, catalog)),
+                           calls_of(listed.schema.name)};
+  if (tested.functional) tested.given_functional = calls_of(tested.functional->name);
+  return tested;
 }
 
 std::vector<Case> plan_searches(const HuntOptions& options, const Catalog& catalog, const Settings& settings) {
   const auto clock = std::make_shared<HuntClock>(options.minutes);
   const GivenCalls given = given_calls(options, catalog, settings);
-  std::vector<Quarry> quarries;
+  std::vector<OperatorUnderTest> operators;
   std::vector<Schema> schemas;
   for (const ListedOperator& listed : choose_operators(patterns_of(options, given, settings), catalog, settings)) {
-    quarries.push_back(quarry_of(listed, given, catalog));
+    operators.push_back(operator_under_test(listed, given, catalog));
     schemas.push_back(listed.schema);
   }
   require_arguments(settings.keep, schemas);
   // Each shard gets its part of those that can be hunted, and the user's own calls run before the time can run out.
-  std::stable_partition(quarries.begin(), quarries.end(), [](const Quarry& one) { return !one.given.empty(); });
-  std::stable_partition(quarries.begin(), quarries.end(),
-                        [&](const Quarry& one) { return !obstacle_to_hunt(one, settings); });
+  std::stable_partition(operators.begin(), operators.end(),
+                        [](const OperatorUnderTest& one) { return !one.given.empty(); });
+  std::stable_partition(operators.begin(), operators.end(),
+                        [&](const OperatorUnderTest& one) { return !obstacle_to_hunt(one, settings); });
 
   const std::uint64_t most_cases = options.cases.value_or(options.minutes ? UINT64_MAX : kDefaultCases);
   std::vector<Case> cases;
-  for (std::size_t i = options.shard; i < quarries.size(); i += options.shards) {
-    const CaseLabel label = operator_label(quarries[i].listed.schema.name, options, settings);
-    const auto obstacle = obstacle_to_hunt(quarries[i], settings);
+  for (std::size_t i = options.shard; i < operators.size(); i += options.shards) {
+    const CaseLabel label = operator_label(operators[i].listed.schema.name, options, settings);
+    const auto obstacle = obstacle_to_hunt(operators[i], settings);
     Case& planned = cases.emplace_back(Case{label, obstacle.value_or(Trouble{}), {}, {.origin = Origin::variation}});
     if (obstacle) continue;
     clock->add_operator();
-    planned.family.search = [=, quarry = std::move(quarries[i]), &settings](std::size_t lanes) {
-      return search_operator(quarry, label, {most_cases, clock->take_share(lanes), clock->end()}, settings);
+    planned.family.search = [=, tested = std::move(operators[i]), &settings](std::size_t lanes) {
+      return search_operator(tested, label, {most_cases, clock->take_share(lanes), clock->end()}, settings);
     };
   }
   if (cases.empty())
     throw UsageError(fmt::format("--shard leaves this part empty, as there {} only {}",
-                                 quarries.size() == 1 ? "is" : "are", counted(quarries.size(), "operator")));
+                                 operators.size() == 1 ? "is" : "are", counted(operators.size(), "operator")));
   return cases;
 }
 

@@ -5,8 +5,8 @@
 #include <map>
 
 #include "common/base/names.h"
-#include "supervisor/probes/hunt/pursuit.h"
-#include "supervisor/probes/hunt/shots.h"
+#include "supervisor/probes/hunt/call_generator.h"
+#include "supervisor/probes/hunt/shrinker.h"
 #include "supervisor/verdict/cause.h"
 #include "supervisor/verdict/judge.h"
 
@@ -32,39 +32,39 @@ bool ran_out_of_time(const Result& result) {
 
 class OperatorSearch final : public Search {
  public:
-  OperatorSearch(Quarry quarry, CaseLabel label, SearchBudget budget, const Settings& settings)
-      : quarry_(std::move(quarry)),
+  OperatorSearch(OperatorUnderTest tested, CaseLabel label, SearchBudget budget, const Settings& settings)
+      : tested_(std::move(tested)),
         label_(std::move(label)),
         budget_(budget),
         settings_(settings),
-        shots_(quarry_, settings) {}
+        generator_(tested_, settings) {}
 
   std::optional<Case> next() override {
-    if (auto planned = pursuit_ ? pursuit_->next(has_used(kShrinkingShares)) : std::nullopt) return planned;
-    end_pursuit();
-    if (!patient_) shot_ = may_go_on() ? shots_.next() : std::nullopt;
-    if (!shot_) return std::nullopt;
-    Case planned = case_for(*shot_, quarry_, settings_);
+    if (auto planned = shrinker_ ? shrinker_->next(has_used(kShrinkingShares)) : std::nullopt) return planned;
+    end_shrinking();
+    if (!patient_) hunt_call_ = may_go_on() ? generator_.next() : std::nullopt;
+    if (!hunt_call_) return std::nullopt;
+    Case planned = case_for(*hunt_call_, tested_, settings_);
     if (patient_) planned.launch.tight_seconds.reset();
     planned.rules.needs_no_proof = [this, tight = planned.launch.tight_seconds](const Result& result) {
-      return shot_->purpose == Shot::Purpose::outputs || (tight && ran_out_of_time(result)) ||
-             found_.contains({shot_->input_class, cause_in_operator(result.findings[0])});
+      return hunt_call_->purpose == HuntCall::Purpose::outputs || (tight && ran_out_of_time(result)) ||
+             found_.contains({hunt_call_->input_class, cause_in_operator(result.findings[0])});
     };
     return planned;
   }
 
   void take(Result result) override {
-    if (pursuit_) {
-      const bool knew_class = pursuit_->knows_class();
-      pursuit_->take(std::move(result));
-      if (!knew_class && count_repeat(pursuit_->shot(), pursuit_->result())) pursuit_.reset();
+    if (shrinker_) {
+      const bool knew_class = shrinker_->knows_class();
+      shrinker_->take(std::move(result));
+      if (!knew_class && count_repeat(shrinker_->hunt_call(), shrinker_->result())) shrinker_.reset();
       return;
     }
-    const bool was_tight = !std::exchange(patient_, false) && shot_->input_class != InputClass::given;
+    const bool was_tight = !std::exchange(patient_, false) && hunt_call_->input_class != InputClass::given;
     patient_ = was_tight && ran_out_of_time(result) && deserves_patience();
     if (patient_) return;
     ++cases_;
-    shots_.learn(*shot_, result);
+    generator_.learn(*hunt_call_, result);
     slow_cases_ += ran_out_of_time(result) ? 1 : 0;
     if (result.status == Status::error) return take_error(result);
     if (result.status == Status::rejected) {
@@ -74,17 +74,17 @@ class OperatorSearch final : public Search {
     } else if (result.status == Status::skip || (was_tight && ran_out_of_time(result))) {
       ++skipped_;
       if (last_refusal_.empty()) last_refusal_ = result.reason;
-    } else if (shot_->purpose == Shot::Purpose::outputs) {
+    } else if (hunt_call_->purpose == HuntCall::Purpose::outputs) {
       repeats_ += result.status == Status::fail ? 1 : 0;  // that overload has a hunt of its own
     } else if (result.status == Status::pass) {
       take_pass(result);
-    } else if (!count_repeat(*shot_, result)) {
-      pursuit_.emplace(*shot_, std::move(result), quarry_, settings_);
+    } else if (!count_repeat(*hunt_call_, result)) {
+      shrinker_.emplace(*hunt_call_, std::move(result), tested_, settings_);
     }
   }
 
   std::vector<Outcome> findings() override {
-    if (pursuit_ && pursuit_->knows_class()) end_pursuit();
+    if (shrinker_ && shrinker_->knows_class()) end_shrinking();
     std::vector<Outcome> outcomes;
     for (auto& [key, outcome] : found_) outcomes.push_back(std::move(outcome));
     if (!outcomes.empty()) outcomes[0].result.cases = cases_;
@@ -118,18 +118,18 @@ class OperatorSearch final : public Search {
 
   [[nodiscard]] bool may_go_on() const {
     if (gave_up_ || Clock::now() > budget_.end_of_hunt) return false;
-    if (shots_.has_given_left()) return true;
+    if (generator_.has_given_left()) return true;
     if (cases_ >= budget_.cases || slow_cases_ >= kMaxSlowCases || repeats_ >= kMaxRepeats ||
         device_asserts_ >= kMaxDeviceAsserts)
       return false;
-    if (shots_.has_base() || !found_.empty()) return !has_used(1);
+    if (generator_.has_base() || !found_.empty()) return !has_used(1);
     return !has_used(kGuessingShares) && (budget_.cases != UINT64_MAX || cases_ < kMaxGuesses);
   }
 
   /// A slow case is mostly just large. The first one that is not gets the full timeout, if the hunt can afford that.
   bool deserves_patience() {
     constexpr double kLeastSecondsLeft = 30;
-    return shot_->purpose != Shot::Purpose::outputs && !has_huge_number(shot_->calls) &&
+    return hunt_call_->purpose != HuntCall::Purpose::outputs && !has_huge_number(hunt_call_->calls) &&
            (!budget_.seconds || -seconds_since(budget_.end_of_hunt) > kLeastSecondsLeft) &&
            !std::exchange(was_patient_, true);
   }
@@ -145,36 +145,36 @@ class OperatorSearch final : public Search {
 
   void take_pass(const Result& result) {
     ++passed_;
-    given_ += shot_->input_class == InputClass::given ? 1 : 0;
-    equivalent_ += shot_->input_class == InputClass::equivalent ? 1 : 0;
-    backward_ += shot_->backward ? 1 : 0;
+    given_ += hunt_call_->input_class == InputClass::given ? 1 : 0;
+    equivalent_ += hunt_call_->input_class == InputClass::equivalent ? 1 : 0;
+    backward_ += hunt_call_->backward ? 1 : 0;
     for (const Finding& finding : result.expected_findings) ignored_.try_emplace(cause_in_operator(finding), finding);
     append(sample_.detectors, result.detectors);
     sample_.detector_summary = result.detector_summary;
     sample_.torch = result.torch;
   }
 
-  bool count_repeat(const Shot& shot, const Result& result) {
-    const auto known = found_.find({shot.input_class, cause_in_operator(result.findings.at(0))});
+  bool count_repeat(const HuntCall& hunt_call, const Result& result) {
+    const auto known = found_.find({hunt_call.input_class, cause_in_operator(result.findings.at(0))});
     repeats_ = known == found_.end() ? 0 : repeats_ + 1;
     if (known == found_.end()) return false;
     for (Finding& finding : known->second.result.findings) ++finding.count;
     return true;
   }
 
-  void end_pursuit() {
-    if (!pursuit_) return;
-    const Shot& shot = pursuit_->shot();
-    Outcome outcome{case_for(shot, quarry_, settings_), pursuit_->result()};
+  void end_shrinking() {
+    if (!shrinker_) return;
+    const HuntCall& hunt_call = shrinker_->hunt_call();
+    Outcome outcome{case_for(hunt_call, tested_, settings_), shrinker_->result()};
     const Finding& finding = outcome.result.findings.at(0);
     const std::string cause = cause_in_operator(finding);
     // The id names the bug and not the call, which another seed or budget would change.
-    outcome.planned.label.name = fmt::format("{},{},{},{:08x}", label_.name, name_of(shot.input_class),
+    outcome.planned.label.name = fmt::format("{},{},{},{:08x}", label_.name, name_of(hunt_call.input_class),
                                              name_of(finding.kind), stable_hash(cause) >> 32U);
     outcome.result.params["op"] = label_.name;
-    outcome.result.input_class = shot.input_class;
-    found_.emplace(std::pair(shot.input_class, cause), std::move(outcome));
-    pursuit_.reset();
+    outcome.result.input_class = hunt_call.input_class;
+    found_.emplace(std::pair(hunt_call.input_class, cause), std::move(outcome));
+    shrinker_.reset();
   }
 
   [[nodiscard]] Trouble why_unreached() const {
@@ -199,17 +199,17 @@ class OperatorSearch final : public Search {
     return result;
   }
 
-  Quarry quarry_;
+  OperatorUnderTest tested_;
   CaseLabel label_;
   SearchBudget budget_;
   const Settings& settings_;
   Clock::time_point started_ = Clock::now();
-  Shots shots_;
-  std::optional<Shot> shot_;
-  bool patient_ = false;  ///< `shot_` is to run again, with the full timeout
+  CallGenerator generator_;
+  std::optional<HuntCall> hunt_call_;
+  bool patient_ = false;  ///< `hunt_call_` is to run again, with the full timeout
   bool was_patient_ = false;
   bool gave_up_ = false;
-  std::optional<Pursuit> pursuit_;
+  std::optional<Shrinker> shrinker_;
   std::map<std::pair<InputClass, std::string>, Outcome> found_;  ///< by class and cause
   std::map<std::string, Finding> ignored_;                       ///< by cause
   std::optional<Trouble> error_;
@@ -222,8 +222,9 @@ class OperatorSearch final : public Search {
 
 }  // namespace
 
-std::unique_ptr<Search> search_operator(Quarry quarry, CaseLabel label, SearchBudget budget, const Settings& settings) {
-  return std::make_unique<OperatorSearch>(std::move(quarry), std::move(label), budget, settings);
+std::unique_ptr<Search> search_operator(OperatorUnderTest tested, CaseLabel label, SearchBudget budget,
+                                        const Settings& settings) {
+  return std::make_unique<OperatorSearch>(std::move(tested), std::move(label), budget, settings);
 }
 
 }  // namespace memprobe

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "supervisor/probes/hunt/hunt_clock.h"
-#include "supervisor/probes/hunt/quarry.h"
+#include "supervisor/probes/hunt/operator_under_test.h"
 
 namespace memprobe {
 
@@ -15,6 +15,7 @@ struct SearchBudget {
 
 /// The hunt of one operator. It ends in a `fail` for each class and cause, else in one result with `label`. The
 /// settings must outlive it.
-std::unique_ptr<Search> search_operator(Quarry quarry, CaseLabel label, SearchBudget budget, const Settings& settings);
+std::unique_ptr<Search> search_operator(OperatorUnderTest tested, CaseLabel label, SearchBudget budget,
+                                        const Settings& settings);
 
 }  // namespace memprobe

@@ -9,7 +9,7 @@
 
 #include "common/base/numbers.h"
 #include "common/base/text.h"
-#include "supervisor/probes/run/holders.h"
+#include "supervisor/probes/run/growth_sites.h"
 #include "supervisor/verdict/cause.h"
 
 namespace memprobe {
@@ -26,49 +26,49 @@ std::string describe_rise(const Rise& rise) {
 }
 
 /// "tensors from train.py:12", for the first few.
-std::string name_holders(const std::vector<Holder>& holders) {
+std::string name_growth_sites(const std::vector<GrowthSite>& groups) {
   Words names;
   std::set<std::pair<Held, std::string>> named;
-  for (const Holder& holder : holders) {
-    const std::string line = users_line(holder.site.python_stack);
-    if (named.emplace(holder.held, line).second)
-      names.push_back(describe_holder(holder) + (line.empty() ? "" : " from " + line.substr(line.rfind('/') + 1)));
+  for (const GrowthSite& group : groups) {
+    const std::string line = users_line(group.site.python_stack);
+    if (named.emplace(group.held, line).second)
+      names.push_back(describe_growth_site(group) + (line.empty() ? "" : " from " + line.substr(line.rfind('/') + 1)));
   }
   return names.empty() ? "" : ": " + first_few(names, kMaxNamedInNote);
 }
 
-Finding finding_at(FindingKind kind, const Holder& holder, const ProcessMemory& process) {
+Finding finding_at(FindingKind kind, const GrowthSite& group, const ProcessMemory& process) {
   return {.kind = kind,
-          .buffer = Buffer{buffer_name(holder)},
-          .stack = holder.site.stack,
-          .program = ProgramPlace{.python_stack = holder.site.python_stack, .pid = process.pid, .rank = process.rank}};
+          .buffer = Buffer{buffer_name(group)},
+          .stack = group.site.stack,
+          .program = ProgramPlace{.python_stack = group.site.python_stack, .pid = process.pid, .rank = process.rank}};
 }
 
 std::vector<Finding> leak_findings(const ProcessMemory& process, const Rise& rise) {
-  std::vector<Holder> holders = holders_among(process.growing);
-  if (holders.empty()) holders.push_back({.held = process.on_gpu ? Held::device_tensors : Held::blocks, .share = 1});
+  std::vector<GrowthSite> groups = growth_sites_among(process.growing);
+  if (groups.empty()) groups.push_back({.held = process.on_gpu ? Held::device_tensors : Held::blocks, .share = 1});
   std::vector<Finding> findings;
-  for (const Holder& holder : holders) {
-    Finding& finding = findings.emplace_back(finding_at(FindingKind::leak, holder, process));
-    const Rise own{static_cast<std::int64_t>(holder.share * static_cast<double>(rise.bytes)), rise.seconds};
+  for (const GrowthSite& group : groups) {
+    Finding& finding = findings.emplace_back(finding_at(FindingKind::leak, group, process));
+    const Rise own{static_cast<std::int64_t>(group.share * static_cast<double>(rise.bytes)), rise.seconds};
     finding.buffer->size_bytes = own.bytes;
-    finding.message = fmt::format("{} grew by {}, which is {:.0f}% of the growth", describe_holder(holder),
-                                  describe_rise(own), 100 * holder.share);
-    if (findings.size() == 1 && !advice_for(holder).empty()) finding.message += "; " + advice_for(holder);
+    finding.message = fmt::format("{} grew by {}, which is {:.0f}% of the growth", describe_growth_site(group),
+                                  describe_rise(own), 100 * group.share);
+    if (findings.size() == 1 && !advice_for(group).empty()) finding.message += "; " + advice_for(group);
   }
   return findings;
 }
 
 Finding fragmentation_finding(const ProcessMemory& process, const Rise& resident) {
-  const std::vector<Holder> holders = holders_among(process.growing);
-  Finding finding = finding_at(FindingKind::fragmentation, holders.empty() ? Holder{} : holders[0], process);
+  const std::vector<GrowthSite> groups = growth_sites_among(process.growing);
+  Finding finding = finding_at(FindingKind::fragmentation, groups.empty() ? GrowthSite{} : groups[0], process);
   finding.buffer.reset();
   finding.message = fmt::format(
       "resident memory grew by {} more than live memory did, so the allocator cannot use freed memory again. {}"
       "With glibc's malloc, set MALLOC_MMAP_THRESHOLD_=65536, so that large blocks go back to the system, or preload "
       "jemalloc or tcmalloc",
       describe_rise(resident),
-      holders.empty() ? "" : "Small blocks that are kept, such as those from this line, split it up. ");
+      groups.empty() ? "" : "Small blocks that are kept, such as those from this line, split it up. ");
   return finding;
 }
 
@@ -112,11 +112,12 @@ void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes
     add_once(notes, fmt::format("{}{} memory grew steadily by {}, within the --tolerance of {}{}", whose,
                                 process.on_gpu ? "GPU" : "live", describe_rise(*trend.live),
                                 describe_size(static_cast<std::uint64_t>(tolerance_bytes)),
-                                name_holders(holders_among(process.growing))));
+                                name_growth_sites(growth_sites_among(process.growing))));
   }
   if (!process.cached.empty()) {
-    add_once(notes, fmt::format("{}{} built up and then levelled off, as a cache does{}", whose,
-                                size_of(total_of(trend.cached)), name_holders(holders_among(process.cached))));
+    add_once(notes,
+             fmt::format("{}{} built up and then levelled off, as a cache does{}", whose,
+                         size_of(total_of(trend.cached)), name_growth_sites(growth_sites_among(process.cached))));
   }
   if (trend.resident && !trend.fragmented) {
     add_once(notes, fmt::format("{}resident memory grew by {} more than live memory did, but is not far beyond it. "

@@ -30,7 +30,7 @@ int allocate_on_device(const char* name, const void* caller, Arguments... argume
   constexpr int kNoDevice = 100;
   const auto allocate = reinterpret_cast<int (*)(Arguments...)>(runtime_function(name, caller));
   const int error = [&] {
-    const Setting busy(in_allocator, true);  // what the driver takes for itself is not the program's
+    const RecursionGuard guard;  // what the driver takes for itself is not the program's
     return allocate == nullptr ? kNoDevice : allocate(arguments...);
   }();
   if (error != 0 || program == nullptr) return error;

@@ -23,7 +23,7 @@ void fail_proof(const char* what, int error) {
 
 /// The variable is set here too, for a process whose parent cleared its environment.
 [[gnu::constructor]] void start_under_sanitizer() {
-  const Setting keep_errno(errno, errno);
+  const SavedErrno saved_errno;
   next();
   settings = map_settings();
   program = map_state(settings);

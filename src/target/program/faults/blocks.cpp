@@ -57,7 +57,7 @@ void count(const Allocation& allocation, bool has_guard_pages) {
 
 void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
   if (!fits_the_machine(allocation.size_bytes)) return nullptr;
-  const Setting busy(in_allocator, true);
+  const RecursionGuard guard;
   allocation.placement = proving;
   if (proving) return program_heap.allocate(allocation, nullptr);
   allocation.placement = next_placement();
@@ -82,8 +82,8 @@ bool release_guarded(void* block, Family family, const void* caller, bool is_ten
   FaultRecord fault;
   bool released = false;
   {
-    const Setting busy(in_allocator, true);
-    const Setting catching(pending_fault, &fault);
+    const RecursionGuard guard;
+    const ScopedValue catching(pending_fault, &fault);
     const bool traced = program_heap.has_guard_pages(block) && !proving;
     released = program_heap.release(
         block, family, caller,
@@ -101,7 +101,7 @@ void on_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& bl
 
 void check_blocks_at_exit() {
   if (in_allocator) return;
-  const Setting busy(in_allocator, true);
+  const RecursionGuard guard;
   program_heap.check_live_blocks();
 }
 

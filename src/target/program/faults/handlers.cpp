@@ -56,7 +56,7 @@ bool answer_request(const siginfo_t& details) {
 }
 
 void on_fatal_signal(int number, siginfo_t* details, void* raw_context) {
-  const Setting keep_errno(errno, errno);
+  const SavedErrno saved_errno;
   auto& context = *static_cast<ucontext_t*>(raw_context);
   if (answer_request(*details) || end_step(*details, context)) return;
   escape_if_trying();

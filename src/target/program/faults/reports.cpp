@@ -38,18 +38,18 @@ constinit ProgramFaultRecord message;
 constinit AddressTable<Seen> seen;
 constinit std::atomic<bool> wants_stack = false;
 
-class Turn {
+class ReportLock {
  public:
-  Turn() {
+  ReportLock() {
     while (report_under_way.test_and_set()) usleep(200);
   }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-  ~Turn() { report_under_way.clear(); }
+  ReportLock(const ReportLock&) = delete;
+  ReportLock& operator=(const ReportLock&) = delete;
+  ~ReportLock() { report_under_way.clear(); }
 
  private:
   OnlyFaultSignals undisturbed_;
-  Setting<bool> reporting_{reporting, true};
+  ScopedValue<bool> reporting_{reporting, true};
 };
 
 void deliver() {
@@ -78,7 +78,7 @@ std::uint64_t count_fault(const FaultRecord& record) {
   key = mix(mix(key, static_cast<std::uint64_t>(record.kind)),
             static_cast<std::uint64_t>(record.access) * 2 + (record.block.freed ? 1 : 0));
   key = hash_frames(key, record.stack) | 1U;
-  const Setting busy(in_allocator, true);
+  const RecursionGuard guard;
   if (seen.find(key) == nullptr && !seen.insert(key, {})) return 1;
   Seen& entry = *seen.find(key);
   // One loop that runs over many pages of a block is one fault.
@@ -121,7 +121,7 @@ void report_fault(FaultRecord& record, const Occasion& occasion) {
     ++program->undelivered_faults;
     return;
   }
-  const Turn turn;
+  const ReportLock lock;
   faults([&] { capture_stack(record.stack, occasion.signals); });  // a smashed stack gives as many frames as it can
   set_text(message.test, std::getenv("PYTEST_CURRENT_TEST"));
   message.count = record.last ? 1 : count_fault(record);
@@ -139,7 +139,7 @@ void report_fault(FaultRecord& record, const Occasion& occasion) {
 
 void settle_crash(Standing standing) {
   if (reporting) return;
-  const Turn turn;
+  const ReportLock lock;
   message.standing = standing;
   message.thread = pthread_self();
   deliver();

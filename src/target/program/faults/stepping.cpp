@@ -45,12 +45,12 @@ bool take_step_from_budget() {
 }
 
 bool open_page_for(const FaultRecord& record) {
-  const Setting busy(in_allocator, true);
+  const RecursionGuard guard;
   return program_heap.open_page(record.address, record.access == Access::write);
 }
 
 void close_pages() {
-  const Setting busy(in_allocator, true);
+  const RecursionGuard guard;
   own_steps.left_pages_open = false;
   program_heap.close_stepped_pages();
 }
@@ -81,7 +81,7 @@ bool end_step(const siginfo_t& details, ucontext_t& context) {
 }
 
 void close_pages_left_open() {
-  const Setting keep_errno(errno, errno);
+  const SavedErrno saved_errno;
   if (own_steps.left_pages_open || now_nanoseconds() - last_step_at > kGraceNanoseconds) close_pages();
 }
 

@@ -66,15 +66,15 @@ bool closes_unmapped_ranges() { return under_test && !in_allocator && !counts_by
 
 void note_mapping(AddressRange range, int flags, const LibraryInfo& caller) {
   if (caller.role != LibraryRole::interpreter || flags != (MAP_PRIVATE | MAP_ANONYMOUS) || range.begin == 0) return;
-  const Setting keep_errno(errno, errno);
-  const Setting busy(in_allocator, true);
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
   const Lock lock(ranges_mutex);
   interpreter_arenas.insert(range.begin, true);
 }
 
 void keep_closed(AddressRange range) {
-  const Setting keep_errno(errno, errno);
-  const Setting busy(in_allocator, true);
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
   rlimit limit{};
   if (range.begin >= range.end || forget_interpreter_arena(range) || getrlimit(RLIMIT_AS, &limit) != 0) return;
   const std::size_t most_bytes = std::min<std::size_t>(kMostClosedBytes, limit.rlim_cur / kShareOfLimit);
@@ -97,8 +97,8 @@ void keep_closed(AddressRange range) {
 bool give_back(AddressRange range) {
   const auto overlaps = [&](const ClosedRange& closed) { return closed.overlaps(range); };
   if (!closes_unmapped_ranges() || std::ranges::none_of(closed_ranges, overlaps)) return false;
-  const Setting keep_errno(errno, errno);
-  const Setting busy(in_allocator, true);
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
   const Lock lock(ranges_mutex);
   for (ClosedRange& closed : closed_ranges) {
     if (overlaps(closed)) give_up(closed);

@@ -24,7 +24,7 @@ constexpr unsigned kAllocationsPerDeviceFree = 8;
 constexpr unsigned kSampleFilterBits = 18;
 
 struct Sample {
-  Holder* holder;
+  CountedSite* site;
   std::int64_t bytes;  ///< that it stands for
 };
 
@@ -56,8 +56,8 @@ std::uint64_t random_below(std::uint64_t power_of_two) {
 }
 
 void tick() {
-  const Setting keep_errno(errno, errno);
-  const Setting busy(in_allocator, true);
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
   const bool has_stack = is_python_thread();
   ThreadProgress& own = own_progress;
   const bool is_native = !has_stack || (own.pause == 0 && own.ticks_in_call >= kTicksOfLongCall);
@@ -86,19 +86,19 @@ void tick() {
 void drop_sample(const void* block) {
   const Sample* sample = samples.find(address_of(block));
   if (sample == nullptr) return;
-  change_held_bytes(sample->holder, -sample->bytes);
+  change_held_bytes(sample->site, -sample->bytes);
   samples.erase(address_of(block));
   --filter_cell(block);
 }
 
 void take_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
-  const Setting keep_errno(errno, errno);
-  const Setting busy(in_allocator, true);
-  const Sample sample{current_holder(kind), static_cast<std::int64_t>(bytes)};
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
+  const Sample sample{current_counted_site(kind), static_cast<std::int64_t>(bytes)};
   const Lock lock(history_mutex());
   drop_sample(block);  // if its free went unseen
   if (!samples.insert(address_of(block), sample)) return;
-  change_held_bytes(sample.holder, sample.bytes);
+  change_held_bytes(sample.site, sample.bytes);
   ++filter_cell(block);
   sample_bytes = kSampleBytes << (samples.size() / kSamplesPerHalving);
 }
@@ -112,7 +112,7 @@ void maybe_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
 
 void forget_if_sampled(const void* block) {
   if (in_allocator || filter_cell(block).load(std::memory_order_relaxed) == 0) return;
-  const Setting busy(in_allocator, true);
+  const RecursionGuard guard;
   const Lock lock(history_mutex());
   drop_sample(block);
 }
@@ -120,7 +120,7 @@ void forget_if_sampled(const void* block) {
 std::optional<BlockKind> kind_of_sample(const void* block) {
   const Lock lock(history_mutex());
   const Sample* sample = samples.find(address_of(block));
-  return sample == nullptr || sample->holder == nullptr ? std::nullopt : std::optional(sample->holder->kind);
+  return sample == nullptr || sample->site == nullptr ? std::nullopt : std::optional(sample->site->kind);
 }
 
 }  // namespace
@@ -139,7 +139,9 @@ bool count_progress(bool tensor) {
   return own.activity != Activity::once;
 }
 
-Holder* current_holder(BlockKind kind) { return find_holder(kind, own_progress.activity == Activity::compiling); }
+CountedSite* current_counted_site(BlockKind kind) {
+  return find_counted_site(kind, own_progress.activity == Activity::compiling);
+}
 
 void count_allocated(void* block) {
   const bool tensor = !in_allocator && std::exchange(making_tensor, false);

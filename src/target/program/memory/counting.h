@@ -21,7 +21,7 @@ void count_device_tensor(const void* block, std::int64_t bytes);
 /// Counts an allocation as progress, and says whether it may be given a site.
 bool count_progress(bool tensor);
 /// The site of that allocation, or null.
-Holder* current_holder(BlockKind kind);
+CountedSite* current_counted_site(BlockKind kind);
 
 /// Takes a block from the source and gives it back. Returns what went uncounted, or null.
 const char* prove_counting(const BlockSource& source, BlockKind kind);

@@ -16,8 +16,8 @@ namespace memprobe::guard {
 namespace {
 
 constexpr std::uint64_t kTicksPerSpan = 8;
-constexpr std::size_t kMaxHolders = 65'536;
-constexpr std::size_t kMaxCompilerHolders = 2048;
+constexpr std::size_t kMaxCountedSites = 65'536;
+constexpr std::size_t kMaxCompilerSites = 2048;
 constexpr std::size_t kBlockKinds = 4;
 constexpr RawStack kNoStack{};
 
@@ -38,26 +38,26 @@ constinit std::atomic<std::int64_t> device_bytes = 0;
 constinit std::atomic<std::int64_t> least_device_bytes = 0;
 constinit std::atomic<std::uint64_t> span_progress = kFirstSpanProgress;
 constinit std::atomic<std::uint64_t> libraries_loaded = 0;
-constinit std::atomic<std::size_t> compiler_holders = 0;
+constinit std::atomic<std::size_t> compiler_sites = 0;
 
 constinit Clock history_clock{};
 constinit std::int64_t allocated_bytes = 0;
 constinit std::int64_t allocated_device_bytes = 0;
 constinit std::uint64_t libraries_told = 0;
 constinit AddressTable<std::uint64_t> work_first_seen;
-constinit AddressTable<Holder*> holders_by_hash;
-constinit std::array<Holder, kMaxHolders> all_holders{};
+constinit AddressTable<CountedSite*> counted_sites_by_hash;
+constinit std::array<CountedSite, kMaxCountedSites> all_counted_sites{};
 
-std::span<Holder> holders() { return {all_holders.data(), holders_by_hash.size()}; }
+std::span<CountedSite> counted_sites() { return {all_counted_sites.data(), counted_sites_by_hash.size()}; }
 
-std::uint64_t hash_of(const Holder& holder) {
-  return mix(mix(address_of(holder.stack), holder.python_stack), static_cast<std::uint64_t>(holder.kind)) | 1U;
+std::uint64_t hash_of(const CountedSite& site) {
+  return mix(mix(address_of(site.stack), site.python_stack), static_cast<std::uint64_t>(site.kind)) | 1U;
 }
 
-Holder* intern_holder(const Holder& wanted) {
-  if (Holder* const* known = holders_by_hash.find(hash_of(wanted))) return *known;
-  Holder& holder = all_holders[holders_by_hash.size()] = wanted;
-  return holders_by_hash.insert(hash_of(wanted), &holder) ? &holder : nullptr;
+CountedSite* intern_counted_site(const CountedSite& wanted) {
+  if (CountedSite* const* known = counted_sites_by_hash.find(hash_of(wanted))) return *known;
+  CountedSite& site = all_counted_sites[counted_sites_by_hash.size()] = wanted;
+  return counted_sites_by_hash.insert(hash_of(wanted), &site) ? &site : nullptr;
 }
 
 /// Negative when it cannot be read.
@@ -81,32 +81,32 @@ MemorySpan span_so_far() {
           .allocated_device_bytes = allocated_device_bytes};
 }
 
-bool has_changed(const Holder& holder) { return holder.least_bytes != holder.sent_bytes; }
+bool has_changed(const CountedSite& site) { return site.least_bytes != site.sent_bytes; }
 
-void send_change(const Holder& holder, Connection& connection) {
-  const SiteChange change{static_cast<std::uint32_t>(&holder - all_holders.data()), !holder.described,
-                          holder.least_bytes - holder.sent_bytes};
+void send_change(const CountedSite& site, Connection& connection) {
+  const SiteChange change{static_cast<std::uint32_t>(&site - all_counted_sites.data()), !site.described,
+                          site.least_bytes - site.sent_bytes};
   connection.send(&change, sizeof change);
-  if (holder.described) return;
-  static SiteRecord site;
-  site.kind = holder.kind;
-  site.stack = *holder.stack;
-  set_text(site.python_stack, remembered_python_stack(holder.python_stack));
-  connection.send(&site, sizeof site);
+  if (site.described) return;
+  static SiteRecord record;
+  record.kind = site.kind;
+  record.stack = *site.stack;
+  set_text(record.python_stack, remembered_python_stack(site.python_stack));
+  connection.send(&record, sizeof record);
 }
 
 bool send_span() {
   const std::uint64_t libraries = libraries_loaded;
   SpanRecord record{.first = history_clock.spans == 0,
                     .new_libraries = history_clock.spans == 0 || libraries != libraries_told,
-                    .changes = static_cast<std::uint32_t>(std::ranges::count_if(holders(), has_changed)),
+                    .changes = static_cast<std::uint32_t>(std::ranges::count_if(counted_sites(), has_changed)),
                     .span = span_so_far()};
   if (record.span.resident_bytes < 0) return false;
   read_rank(record.rank);
   Connection connection;
   connection.send(&record, sizeof record);
-  for (const Holder& holder : holders()) {
-    if (has_changed(holder)) send_change(holder, connection);
+  for (const CountedSite& site : counted_sites()) {
+    if (has_changed(site)) send_change(site, connection);
   }
   if (!(record.new_libraries ? connection.finish_and_wait() : connection.finish())) return false;
   libraries_told = libraries;
@@ -123,9 +123,9 @@ void begin_span() {
   history_clock.work_since_sum = 0;
   allocated_bytes = allocated_device_bytes = 0;
   restart_extremes();
-  for (Holder& holder : holders()) {
-    holder.described = holder.described || has_changed(holder);
-    holder.sent_bytes = std::exchange(holder.least_bytes, holder.bytes);
+  for (CountedSite& site : counted_sites()) {
+    site.described = site.described || has_changed(site);
+    site.sent_bytes = std::exchange(site.least_bytes, site.bytes);
   }
 }
 
@@ -143,28 +143,29 @@ void change_device_bytes(std::int64_t bytes) {
   if (const std::int64_t now = device_bytes += bytes; now < least_device_bytes) least_device_bytes = now;
 }
 
-Holder* find_holder(BlockKind kind, bool compiling) {
-  const bool wants_stacks = !compiling || compiler_holders < kMaxCompilerHolders;
-  const Holder wanted{wants_stacks ? &current_site(nullptr).stack : &kNoStack, wants_stacks ? python_stack_now() : 0,
-                      kind};
+CountedSite* find_counted_site(BlockKind kind, bool compiling) {
+  const bool wants_stacks = !compiling || compiler_sites < kMaxCompilerSites;
+  const CountedSite wanted{wants_stacks ? &current_site(nullptr).stack : &kNoStack,
+                           wants_stacks ? python_stack_now() : 0, kind};
   {
     const Lock lock(history_lock);
-    if (Holder* const* known = holders_by_hash.find(hash_of(wanted))) return *known;
+    if (CountedSite* const* known = counted_sites_by_hash.find(hash_of(wanted))) return *known;
   }
   libraries_loaded = library_changes();
   const Lock lock(history_lock);
-  compiler_holders += compiling ? 1 : 0;
-  return intern_holder(holders_by_hash.size() < kMaxHolders - kBlockKinds ? wanted : Holder{&kNoStack, 0, kind});
+  compiler_sites += compiling ? 1 : 0;
+  return intern_counted_site(
+      counted_sites_by_hash.size() < kMaxCountedSites - kBlockKinds ? wanted : CountedSite{&kNoStack, 0, kind});
 }
 
 pthread_mutex_t& history_mutex() { return history_lock; }
 
-void change_held_bytes(Holder* holder, std::int64_t bytes) {
-  if (holder == nullptr) return;
-  (holder->kind == BlockKind::device_tensor ? allocated_device_bytes : allocated_bytes) +=
+void change_held_bytes(CountedSite* site, std::int64_t bytes) {
+  if (site == nullptr) return;
+  (site->kind == BlockKind::device_tensor ? allocated_device_bytes : allocated_bytes) +=
       std::max<std::int64_t>(bytes, 0);
-  holder->bytes += bytes;
-  holder->least_bytes = std::min(holder->least_bytes, holder->bytes);
+  site->bytes += bytes;
+  site->least_bytes = std::min(site->least_bytes, site->bytes);
 }
 
 std::uint64_t progress_per_tick() { return span_progress.load(std::memory_order_relaxed) / kTicksPerSpan; }
@@ -193,9 +194,9 @@ void restart_history_after_fork() {
   history_clock = {};
   span_progress = kFirstSpanProgress;
   work_first_seen.for_each([](std::uintptr_t, std::uint64_t& progress) { progress = 0; });
-  for (Holder& holder : holders()) {
-    holder.described = false;
-    holder.sent_bytes = holder.least_bytes = holder.bytes;
+  for (CountedSite& site : counted_sites()) {
+    site.described = false;
+    site.sent_bytes = site.least_bytes = site.bytes;
   }
 }
 

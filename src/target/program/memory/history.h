@@ -11,7 +11,7 @@
 namespace memprobe::guard {
 
 /// One native stack under one Python stack.
-struct Holder {
+struct CountedSite {
   const RawStack* stack;
   std::uint32_t python_stack;
   BlockKind kind;
@@ -27,14 +27,14 @@ void change_device_bytes(std::int64_t bytes);
 
 /// Finds the site of the call that this thread is making. It takes the lock itself. Calls that there is no room for
 /// share one without stacks, and a compiler gets little room, so that enough is left for the program's own work.
-Holder* find_holder(BlockKind kind, bool compiling);
+CountedSite* find_counted_site(BlockKind kind, bool compiling);
 
 pthread_mutex_t& history_mutex();
 
 // For the rest, the caller holds that lock.
 
-/// `holder` may be null.
-void change_held_bytes(Holder* holder, std::int64_t bytes);
+/// `site` may be null.
+void change_held_bytes(CountedSite* site, std::int64_t bytes);
 
 /// How much progress one call of `add_progress` stands for. It grows with the run, so a long one costs next to nothing.
 std::uint64_t progress_per_tick();

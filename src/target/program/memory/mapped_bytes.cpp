@@ -13,7 +13,7 @@ namespace {
 struct Mapped {
   std::uintptr_t begin;
   std::uintptr_t end;
-  Holder* holder;
+  CountedSite* site;
 };
 
 /// In the order of their addresses. `history_mutex` guards them.
@@ -25,9 +25,9 @@ Mapped* first_ending_after(std::uintptr_t address) {
                               [&](const Mapped& one) { return one.end <= address; });
 }
 
-void change_mapped_bytes(Holder* holder, std::int64_t bytes) {
+void change_mapped_bytes(CountedSite* site, std::int64_t bytes) {
   change_live_bytes(bytes);
-  change_held_bytes(holder, bytes);
+  change_held_bytes(site, bytes);
 }
 
 bool insert_mapped(const Mapped& pages) {
@@ -43,16 +43,15 @@ bool insert_mapped(const Mapped& pages) {
 
 bool counts_mappings() { return counts_bytes() && !in_allocator; }
 
-void count_mapped(AddressRange pages, Holder* holder) {
+void count_mapped(AddressRange pages, CountedSite* site) {
   count_unmapped(pages);
-  const Setting busy(in_allocator, true);
+  const RecursionGuard guard;
   const Lock lock(history_mutex());
-  if (insert_mapped({pages.begin, pages.end, holder}))
-    change_mapped_bytes(holder, static_cast<std::int64_t>(pages.size()));
+  if (insert_mapped({pages.begin, pages.end, site})) change_mapped_bytes(site, static_cast<std::int64_t>(pages.size()));
 }
 
-std::optional<Holder*> count_unmapped(AddressRange pages) {
-  const Setting busy(in_allocator, true);
+std::optional<CountedSite*> count_unmapped(AddressRange pages) {
+  const RecursionGuard guard;
   const Lock lock(history_mutex());
   std::optional<Mapped> old;
   for (Mapped* one = first_ending_after(pages.begin);
@@ -60,29 +59,29 @@ std::optional<Holder*> count_unmapped(AddressRange pages) {
        one = first_ending_after(pages.begin)) {
     old = *one;
     std::copy(one + 1, mapped.data() + mapped_count--, one);
-    insert_mapped({old->begin, pages.begin, old->holder});
-    insert_mapped({pages.end, old->end, old->holder});
+    insert_mapped({old->begin, pages.begin, old->site});
+    insert_mapped({pages.end, old->end, old->site});
     const std::size_t bytes = std::min(old->end, pages.end) - std::max(old->begin, pages.begin);
-    change_mapped_bytes(old->holder, -static_cast<std::int64_t>(bytes));
+    change_mapped_bytes(old->site, -static_cast<std::int64_t>(bytes));
   }
-  return old ? std::optional(old->holder) : std::nullopt;
+  return old ? std::optional(old->site) : std::nullopt;
 }
 
 void count_new_mapping(AddressRange pages, int protection, int flags, const LibraryInfo& caller) {
-  const Setting keep_errno(errno, errno);
+  const SavedErrno saved_errno;
   count_unmapped(pages);
   const bool tensor =
       (caller.role == LibraryRole::c10 || caller.role == LibraryRole::torch_cpu) && (flags & MAP_SHARED) != 0;
   const bool is_memory = (flags & MAP_ANONYMOUS) != 0 && (protection & PROT_WRITE) != 0;
   if (!(tensor || is_memory) || caller.role == LibraryRole::memprobe) return;
-  Holder* holder = nullptr;
+  CountedSite* site = nullptr;
   if (count_progress(tensor)) {
-    const Setting busy(in_allocator, true);
-    holder = current_holder(tensor ? BlockKind::tensor : BlockKind::mapping);
+    const RecursionGuard guard;
+    site = current_counted_site(tensor ? BlockKind::tensor : BlockKind::mapping);
   } else if (caller.owner != Owner::runtime) {
     return;  // as they load, libraries reserve far more than they will touch, such as a buffer for each core
   }
-  count_mapped(pages, holder);
+  count_mapped(pages, site);
 }
 
 }  // namespace memprobe::guard

@@ -17,9 +17,9 @@ void count_new_mapping(AddressRange pages, int protection, int flags, const Libr
 
 /// Returns the site, which may be null, of the last counted mapping that the pages were part of. Another thread may map
 /// the same pages as soon as they are gone, so they are counted first.
-std::optional<Holder*> count_unmapped(AddressRange pages);
+std::optional<CountedSite*> count_unmapped(AddressRange pages);
 
 /// For pages that `mremap` has moved, or has failed to.
-void count_mapped(AddressRange pages, Holder* holder);
+void count_mapped(AddressRange pages, CountedSite* site);
 
 }  // namespace memprobe::guard

@@ -25,7 +25,7 @@ char* copy_to(char* end, std::string_view text) { return std::copy(text.begin(),
 
 /// The copy of this library that this process's user can read. With none, the loader would only print an error.
 std::string_view readable_preload() {
-  const Setting keep_errno(errno, errno);
+  const SavedErrno saved_errno;
   for (const auto* path : {&settings->preload, &settings->spare_preload}) {
     if (access(path->data(), R_OK) == 0) return path->data();
   }

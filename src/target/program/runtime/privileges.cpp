@@ -63,7 +63,7 @@ bool gains_privileges(const char* path) {
 }  // namespace
 
 void note_if_privileged(const Executable& executable) {
-  const Setting keep_errno(errno, errno);
+  const SavedErrno saved_errno;
   Path path;
   if (find_executable(executable, path) && gains_privileges(path.data()) && program->privileged_programs++ == 0)
     set_text(program->privileged_program, path.data());

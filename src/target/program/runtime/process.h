@@ -4,6 +4,7 @@
 // have no argument that could carry it.
 
 #include <algorithm>
+#include <cerrno>
 #include <ctime>
 #include <string_view>
 
@@ -34,16 +35,25 @@ inline constinit thread_local std::uintptr_t being_freed = 0;
 
 /// Gives a variable a value until the end of the scope.
 template <typename T>
-class Setting {
+class ScopedValue {
  public:
-  Setting(T& variable, T value) : variable_(variable), earlier_(variable) { variable = value; }
-  Setting(const Setting&) = delete;
-  Setting& operator=(const Setting&) = delete;
-  ~Setting() { variable_ = earlier_; }
+  ScopedValue(T& variable, T value) : variable_(variable), earlier_(variable) { variable = value; }
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+  ~ScopedValue() { variable_ = earlier_; }
 
  private:
   T& variable_;
   T earlier_;
+};
+
+/// Until the end of the scope, this thread's calls of malloc and mmap go straight to the platform.
+struct RecursionGuard : ScopedValue<bool> {
+  RecursionGuard() : ScopedValue(in_allocator, true) {}
+};
+
+struct SavedErrno : ScopedValue<int> {
+  SavedErrno() : ScopedValue(errno, errno) {}
 };
 
 /// Appends as much as fits.

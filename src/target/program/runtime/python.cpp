@@ -144,7 +144,7 @@ bool is_python_thread() {
 
 void dump_python_stacks(Threads which, std::span<char> into) {
   const auto dump = dumpers[static_cast<std::size_t>(which)];
-  const Setting capturing(capture, into.first(into.size() - 1));
+  const ScopedValue capturing(capture, into.first(into.size() - 1));
   // Another thread's frames can change while they are read.
   if (dump != nullptr && python.is_initialized() != 0) faults([&] { dump(signal_for(which)); });
   *capture.data() = 0;

@@ -16,7 +16,7 @@ constinit thread_local const void* unwound_address = nullptr;
 extern "C" const void* __real__Unwind_Find_FDE(void* address, void* bases);
 
 extern "C" const void* __wrap__Unwind_Find_FDE(void* address, void* bases) {
-  const Setting<const void*> unwinding(unwound_address, address);
+  const ScopedValue<const void*> unwinding(unwound_address, address);
   return __real__Unwind_Find_FDE(address, bases);
 }
 

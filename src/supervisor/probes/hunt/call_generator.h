@@ -4,41 +4,41 @@
 #include <unordered_set>
 
 #include "supervisor/explore/guesser.h"
-#include "supervisor/probes/hunt/quarry.h"
+#include "supervisor/probes/hunt/operator_under_test.h"
 
 namespace memprobe {
 
 /// Chooses the calls for one operator: the given ones, guesses until one returns, and then equivalent forms and
 /// variations of those that have returned. The same seed and answers give the same calls.
-class Shots {
+class CallGenerator {
  public:
-  /// The quarry must outlive it.
-  Shots(const Quarry& quarry, const Settings& settings);
+  /// The operator must outlive it.
+  CallGenerator(const OperatorUnderTest& tested, const Settings& settings);
 
   [[nodiscard]] bool has_given_left() const { return !given_.empty(); }
   [[nodiscard]] bool has_base() const { return !bases_.empty(); }
 
   /// None when there is no new call to be found.
-  std::optional<Shot> next();
-  void learn(const Shot& shot, const Result& result);
+  std::optional<HuntCall> next();
+  void learn(const HuntCall& hunt_call, const Result& result);
 
  private:
-  std::optional<Shot> next_new();
-  Shot draw();
-  Shot guess();
+  std::optional<HuntCall> next_new();
+  HuntCall draw();
+  HuntCall guess();
   /// For an overload with `out=`, a call of the functional one where that can be.
-  [[nodiscard]] Shot like(std::vector<Call> calls) const;
-  void add_base(const Shot& shot);
+  [[nodiscard]] HuntCall like(std::vector<Call> calls) const;
+  void add_base(const HuntCall& hunt_call);
   [[nodiscard]] bool may_have_backward() const;
-  bool is_new(const Shot& shot);
+  bool is_new(const HuntCall& hunt_call);
 
-  const Quarry& quarry_;
+  const OperatorUnderTest& tested_;
   const Words& kept_;
   Random random_;
   Guesser guesser_;
   std::optional<Guesser> functional_guesser_;
-  std::deque<Shot> given_;
-  std::deque<Shot> queue_;
+  std::deque<HuntCall> given_;
+  std::deque<HuntCall> queue_;
   std::vector<std::vector<Call>> bases_;
   std::size_t bases_found_ = 0;
   std::unordered_set<std::uint64_t> seen_;

@@ -1,4 +1,4 @@
-#include "supervisor/probes/hunt/shots.h"
+#include "supervisor/probes/hunt/call_generator.h"
 
 #include <algorithm>
 #include <cmath>
@@ -12,7 +12,7 @@
 namespace memprobe {
 namespace {
 
-using Purpose = Shot::Purpose;
+using Purpose = HuntCall::Purpose;
 
 constexpr std::size_t kMaxBases = 32;
 /// This many bases are tried in every layout, and the later ones in some.
@@ -22,61 +22,62 @@ constexpr int kDrawsForANewCall = 50;
 constexpr std::size_t kMaxRemembered = 50'000;
 constexpr int kRefusalsToGiveUp = 3;
 
-std::uint64_t seed_for(const Quarry& quarry, const Settings& settings) {
-  return random_at(settings.seed, stable_hash(quarry.listed.schema.name));
+std::uint64_t seed_for(const OperatorUnderTest& tested, const Settings& settings) {
+  return random_at(settings.seed, stable_hash(tested.listed.schema.name));
 }
 
 }  // namespace
 
-Shots::Shots(const Quarry& quarry, const Settings& settings)
-    : quarry_(quarry),
+CallGenerator::CallGenerator(const OperatorUnderTest& tested, const Settings& settings)
+    : tested_(tested),
       kept_(settings.keep),
-      random_(seed_for(quarry, settings)),
-      guesser_(quarry.listed.schema, quarry.listed.backends, random_.bits(), settings.gpu.has_value()) {
-  if (quarry.functional)
-    functional_guesser_.emplace(*quarry.functional, quarry.listed.backends, random_.bits(), settings.gpu.has_value());
-  for (const Program& program : quarry.given) {
+      random_(seed_for(tested, settings)),
+      guesser_(tested.listed.schema, tested.listed.backends, random_.bits(), settings.gpu.has_value()) {
+  if (tested.functional)
+    functional_guesser_.emplace(*tested.functional, tested.listed.backends, random_.bits(), settings.gpu.has_value());
+  for (const Program& program : tested.given) {
     given_.push_back({program.calls, Purpose::given, InputClass::given});
     if (program.backward) given_.push_back({program.calls, Purpose::form, InputClass::given, true});
   }
-  for (const Program& program : quarry.given_functional) queue_.push_back({program.calls, Purpose::outputs});
+  for (const Program& program : tested.given_functional) queue_.push_back({program.calls, Purpose::outputs});
 }
 
-std::optional<Shot> Shots::next() {
-  std::optional<Shot> shot = next_new();
-  if (shot && shot->input_class == InputClass::equivalent && !reason_to_differ(shot->calls).empty())
-    shot->input_class = InputClass::arbitrary;
-  return shot;
+std::optional<HuntCall> CallGenerator::next() {
+  std::optional<HuntCall> hunt_call = next_new();
+  if (hunt_call && hunt_call->input_class == InputClass::equivalent && !reason_to_differ(hunt_call->calls).empty())
+    hunt_call->input_class = InputClass::arbitrary;
+  return hunt_call;
 }
 
-std::optional<Shot> Shots::next_new() {
-  for (std::deque<Shot>* waiting : {&given_, &queue_}) {
+std::optional<HuntCall> CallGenerator::next_new() {
+  for (std::deque<HuntCall>* waiting : {&given_, &queue_}) {
     while (!waiting->empty()) {
-      Shot shot = std::move(waiting->front());
+      HuntCall hunt_call = std::move(waiting->front());
       waiting->pop_front();
-      if (is_new(shot)) return shot;
+      if (is_new(hunt_call)) return hunt_call;
     }
   }
   for (int draws = 0; draws < kDrawsForANewCall; ++draws) {
-    Shot shot = draw();
-    if ((slow_cases_ == 0 || !has_huge_number(shot.calls)) && can_be_made(shot.calls) && is_new(shot)) return shot;
+    HuntCall hunt_call = draw();
+    if ((slow_cases_ == 0 || !has_huge_number(hunt_call.calls)) && can_be_made(hunt_call.calls) && is_new(hunt_call))
+      return hunt_call;
   }
   return std::nullopt;
 }
 
-Shot Shots::guess() {
+HuntCall CallGenerator::guess() {
   if (functional_guesser_ && (refused_outs_ < kRefusalsToGiveUp || random_.one_in(2)))
     return {{functional_guesser_->next()}, Purpose::outputs};
   return {{guesser_.next()}};
 }
 
-Shot Shots::like(std::vector<Call> calls) const {
-  if (!quarry_.functional || refused_outs_ >= kRefusalsToGiveUp) return {std::move(calls)};
-  calls.back() = without_outs(calls.back(), *quarry_.functional);
+HuntCall CallGenerator::like(std::vector<Call> calls) const {
+  if (!tested_.functional || refused_outs_ >= kRefusalsToGiveUp) return {std::move(calls)};
+  calls.back() = without_outs(calls.back(), *tested_.functional);
   return {std::move(calls), Purpose::outputs};
 }
 
-Shot Shots::draw() {
+HuntCall CallGenerator::draw() {
   const std::size_t choice = random_.index(16);
   if (bases_.empty() || (choice == 0 && kept_.empty())) return guess();
   const std::vector<Call>& base = bases_[random_.index(bases_.size())];
@@ -89,51 +90,51 @@ Shot Shots::draw() {
   return {std::move(moved), Purpose::form, input_class, backward};
 }
 
-bool Shots::may_have_backward() const {
-  const Schema& schema = quarry_.listed.schema;
+bool CallGenerator::may_have_backward() const {
+  const Schema& schema = tested_.listed.schema;
   return (has_backward_ || refused_backwards_ < kRefusalsToGiveUp) &&
          std::none_of(schema.arguments.begin(), schema.arguments.end(), is_out_argument);
 }
 
-void Shots::learn(const Shot& shot, const Result& result) {
+void CallGenerator::learn(const HuntCall& hunt_call, const Result& result) {
   const bool passed = result.status == Status::pass;
   const bool refused = result.status == Status::rejected;
   slow_cases_ += !result.findings.empty() && result.findings[0].kind == FindingKind::hang ? 1 : 0;
-  if (shot.backward) {
+  if (hunt_call.backward) {
     has_backward_ = has_backward_ || passed;
-    refused_backwards_ += refused && shot.purpose == Purpose::form ? 1 : 0;
-  } else if (shot.purpose == Purpose::outputs) {
-    if (refused && shot.calls.size() == 1) functional_guesser_->refused(shot.calls[0], result.reason);
-    auto call = passed ? with_outs(shot.calls.back(), quarry_.listed.schema, result.returned) : std::nullopt;
+    refused_backwards_ += refused && hunt_call.purpose == Purpose::form ? 1 : 0;
+  } else if (hunt_call.purpose == Purpose::outputs) {
+    if (refused && hunt_call.calls.size() == 1) functional_guesser_->refused(hunt_call.calls[0], result.reason);
+    auto call = passed ? with_outs(hunt_call.calls.back(), tested_.listed.schema, result.returned) : std::nullopt;
     refused_outs_ += passed && !call && bases_.empty() ? 1 : 0;
     if (!call) return;
-    queue_.push_front({shot.calls, Purpose::out, InputClass::equivalent});
+    queue_.push_front({hunt_call.calls, Purpose::out, InputClass::equivalent});
     queue_.front().calls.back() = std::move(*call);
-  } else if (passed && shot.purpose != Purpose::form && shot.purpose != Purpose::variation) {
-    add_base(shot);
-  } else if (refused && bases_.empty() && shot.calls.size() == 1) {
-    refused_outs_ += shot.purpose == Purpose::out ? 1 : 0;
-    guesser_.refused(shot.calls[0], result.reason);
+  } else if (passed && hunt_call.purpose != Purpose::form && hunt_call.purpose != Purpose::variation) {
+    add_base(hunt_call);
+  } else if (refused && bases_.empty() && hunt_call.calls.size() == 1) {
+    refused_outs_ += hunt_call.purpose == Purpose::out ? 1 : 0;
+    guesser_.refused(hunt_call.calls[0], result.reason);
   }
 }
 
-void Shots::add_base(const Shot& shot) {
-  const bool is_given = shot.purpose == Purpose::given;
+void CallGenerator::add_base(const HuntCall& hunt_call) {
+  const bool is_given = hunt_call.purpose == Purpose::given;
   const bool thorough = bases_found_++ < kThoroughBases;
   if (bases_.size() < kMaxBases) {
-    bases_.push_back(shot.calls);
+    bases_.push_back(hunt_call.calls);
   } else {
-    bases_[kThoroughBases + random_.index(kMaxBases - kThoroughBases)] = shot.calls;
+    bases_[kThoroughBases + random_.index(kMaxBases - kThoroughBases)] = hunt_call.calls;
   }
   if (may_have_backward() && (thorough || is_given))
-    (is_given ? given_ : queue_).push_back({shot.calls, Purpose::form, shot.input_class, true});
-  for (std::vector<Call>& moved : thorough ? in_each_layout(shot.calls, kept_) : std::vector<std::vector<Call>>())
+    (is_given ? given_ : queue_).push_back({hunt_call.calls, Purpose::form, hunt_call.input_class, true});
+  for (std::vector<Call>& moved : thorough ? in_each_layout(hunt_call.calls, kept_) : std::vector<std::vector<Call>>())
     queue_.push_back({std::move(moved), Purpose::form, InputClass::equivalent});
 }
 
-bool Shots::is_new(const Shot& shot) {
+bool CallGenerator::is_new(const HuntCall& hunt_call) {
   if (seen_.size() == kMaxRemembered) seen_.clear();
-  return seen_.insert(stable_hash(join(format_calls(shot.calls), " ")) + (shot.backward ? 1 : 0)).second;
+  return seen_.insert(stable_hash(join(format_calls(hunt_call.calls), " ")) + (hunt_call.backward ? 1 : 0)).second;
 }
 
 bool has_huge_number(std::vector<Call> calls) {

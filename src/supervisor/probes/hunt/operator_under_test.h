@@ -8,7 +8,7 @@
 namespace memprobe {
 
 /// An operator to hunt, and what is known of it beforehand.
-struct Quarry {
+struct OperatorUnderTest {
   ListedOperator listed;
   std::optional<Schema> functional;  ///< for an overload with `out=`, the one that returns the same
   std::vector<Program> given;
@@ -16,7 +16,7 @@ struct Quarry {
 };
 
 /// One call of a hunt.
-struct Shot {
+struct HuntCall {
   enum class Purpose {
     given,
     guess,    ///< a call that may become a base for others

@@ -1,4 +1,4 @@
-#include "supervisor/probes/hunt/pursuit.h"
+#include "supervisor/probes/hunt/shrinker.h"
 
 #include <algorithm>
 #include <map>
@@ -48,17 +48,17 @@ bool keeps_sizes_in_step(std::vector<Call> before, std::vector<Call> after) {
 
 }  // namespace
 
-Case case_for(const Shot& shot, const Quarry& quarry, const Settings& settings) {
-  const bool through_out = quarry.functional && shot.purpose != Shot::Purpose::outputs;
-  const bool compares = shot.compares || shot.input_class == InputClass::equivalent ||
-                        (shot.input_class == InputClass::given && has_rearranged_tensor(shot.calls));
-  Case planned =
-      call_case(shot.calls, {shot.backward, compares}, through_out ? quarry.functional : std::nullopt, settings);
+Case case_for(const HuntCall& hunt_call, const OperatorUnderTest& tested, const Settings& settings) {
+  const bool through_out = tested.functional && hunt_call.purpose != HuntCall::Purpose::outputs;
+  const bool compares = hunt_call.compares || hunt_call.input_class == InputClass::equivalent ||
+                        (hunt_call.input_class == InputClass::given && has_rearranged_tensor(hunt_call.calls));
+  Case planned = call_case(hunt_call.calls, {hunt_call.backward, compares},
+                           through_out ? tested.functional : std::nullopt, settings);
   planned.label.subcommand = "op";
-  planned.rules.input_class = shot.input_class;
+  planned.rules.input_class = hunt_call.input_class;
   auto& request = std::get<OperatorRequest>(planned.work);
-  request.describes_outputs = shot.purpose == Shot::Purpose::outputs;
-  if (shot.input_class == InputClass::given) return planned;
+  request.describes_outputs = hunt_call.purpose == HuntCall::Purpose::outputs;
+  if (hunt_call.input_class == InputClass::given) return planned;
 
   planned.rules.origin = Origin::variation;
   request.program.max_memory_bytes = std::min(
@@ -68,11 +68,11 @@ Case case_for(const Shot& shot, const Quarry& quarry, const Settings& settings) 
   return planned;
 }
 
-Pursuit::Pursuit(Shot shot, Result result, const Quarry& quarry, const Settings& settings)
-    : quarry_(quarry),
+Shrinker::Shrinker(HuntCall hunt_call, Result result, const OperatorUnderTest& tested, const Settings& settings)
+    : tested_(tested),
       settings_(settings),
-      stage_(shot.input_class == InputClass::equivalent ? Stage::class_twin : Stage::smaller),
-      found_(std::move(shot)),
+      stage_(hunt_call.input_class == InputClass::equivalent ? Stage::class_twin : Stage::smaller),
+      found_(std::move(hunt_call)),
       result_(std::move(result)),
       cause_(cause_in_operator(result_.findings.at(0))),
       smallest_(found_),
@@ -80,7 +80,7 @@ Pursuit::Pursuit(Shot shot, Result result, const Quarry& quarry, const Settings&
   list_smaller();
 }
 
-void Pursuit::list_smaller() {
+void Shrinker::list_smaller() {
   candidates_.clear();
   // Each try at a hang costs a whole timeout.
   if (found_.input_class == InputClass::given || result_.findings[0].kind == FindingKind::hang) return;
@@ -90,21 +90,21 @@ void Pursuit::list_smaller() {
     calls = with_kept(std::move(calls), smallest_.calls, settings_.keep);
     if (calls.size() == smallest_.calls.size() && (!keeps_values || same_values(calls, smallest_.calls)) &&
         (!equivalent ||
-         (keeps_sizes_in_step(smallest_.calls, calls) && (quarry_.functional || has_rearranged_tensor(calls)))))
+         (keeps_sizes_in_step(smallest_.calls, calls) && (tested_.functional || has_rearranged_tensor(calls)))))
       candidates_.push_back(std::move(calls));
   }
 }
 
-Case Pursuit::twin_of(const Shot& shot) const {
-  Case planned = case_for(shot, quarry_, settings_);
+Case Shrinker::twin_of(const HuntCall& hunt_call) const {
+  Case planned = case_for(hunt_call, tested_, settings_);
   auto& request = std::get<OperatorRequest>(planned.work);
-  request.program = plain_program(request.program, quarry_.functional);
+  request.program = plain_program(request.program, tested_.functional);
   request.plain.reset();
   planned.rules.needs_no_proof = [](const Result&) { return true; };
   return planned;
 }
 
-std::optional<Case> Pursuit::next(bool hurry) {
+std::optional<Case> Shrinker::next(bool hurry) {
   if (stage_ == Stage::class_twin) return twin_of(found_);
   if (stage_ == Stage::smaller_twin) return twin_of(candidate_);
   for (; stage_ == Stage::smaller && !candidates_.empty() && !hurry && tried_.size() <= kMaxShrinkTries;
@@ -112,16 +112,16 @@ std::optional<Case> Pursuit::next(bool hurry) {
     if (!tried_.insert(format_calls(candidates_.front())).second) continue;
     candidate_ = smallest_;
     candidate_.calls = candidates_.front();
-    Case planned = case_for(candidate_, quarry_, settings_);
+    Case planned = case_for(candidate_, tested_, settings_);
     planned.rules.needs_no_proof = [](const Result&) { return true; };
     return planned;
   }
   if (stage_ == Stage::done || format_calls(smallest_.calls) == format_calls(found_.calls)) return std::nullopt;
   stage_ = Stage::confirm;
-  return case_for(smallest_, quarry_, settings_);
+  return case_for(smallest_, tested_, settings_);
 }
 
-void Pursuit::take(Result result) {
+void Shrinker::take(Result result) {
   const bool clean = result.status == Status::pass;
   const bool same = !result.findings.empty() && cause_in_operator(result.findings[0]) == cause_;
   const Stage stage = std::exchange(stage_, Stage::smaller);
