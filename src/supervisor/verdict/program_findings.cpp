@@ -18,7 +18,9 @@ bool is_same_call(const ProgramFault& a, const ProgramFault& b) {
     const auto own = std::ranges::find_if(one.fault.stack, is_users_native_frame);
     Frame frame = own != one.fault.stack.end() ? *own : one.place.caller.value_or(Frame{});
     if (frame.function.starts_with("0x")) frame.function.clear();
-    return std::tuple(frame.module, frame.function, one.place.python_stack.empty() ? frame.line : 0);
+    // Without Python, only the line of the user's frame tells two calls into a library apart.
+    const bool line_is_call = one.place.python_stack.empty() && own != one.fault.stack.begin();
+    return std::tuple(frame.module, frame.function, line_is_call ? frame.line : 0);
   };
   return a.place.python_stack == b.place.python_stack && a.place.tests == b.place.tests &&
          own_function(a) == own_function(b) && (a.fault.record.block.freed || a.operator_name == b.operator_name);
@@ -33,9 +35,10 @@ bool is_told_by(const ProgramFault& one, const ProgramFault& other) {
   // The write of a `+=` adds nothing to its read.
   if (record.access == Access::write && told.access == Access::read && record.address == told.address)
     return one.place.python_stack == other.place.python_stack;
-  const bool same_kind = (record.access == Access::write) == (told.access == Access::write) ||
-                         (record.block.freed && told.access != Access::unknown);
-  return same_kind && is_same_call(one, other);
+  // A kernel that has written past a block reads that back, but a write after a read is news.
+  const bool is_worse = record.access == Access::write && told.access != Access::write &&
+                        (!record.block.freed || told.access == Access::unknown);
+  return !is_worse && is_same_call(one, other);
 }
 
 /// With the other side of the block against a page, the write that a canary showed is caught where it happens.

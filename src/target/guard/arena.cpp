@@ -68,8 +68,9 @@ Slot* Arena::take(unsigned size_class, bool own_mapping) {
 }
 
 Slot* Arena::carve(unsigned size_class, bool own_mapping) {
-  if (unused_.size() == 0 && record_count_ == max_slots_) return nullptr;
-  Slot& slot = unused_.size() != 0 ? *unused_.pop() : slots_[record_count_++];
+  Slot* unused = unused_.pop();
+  if (unused == nullptr && record_count_ == max_slots_) return nullptr;
+  Slot& slot = unused != nullptr ? *unused : slots_[record_count_++];
   const std::size_t room_bytes = system_page_bytes() << size_class;
   const std::size_t alignment = room_bytes < kHugePageBytes ? system_page_bytes() : kHugePageBytes;
   const std::size_t margin = space_.margin_for(room_bytes);

@@ -47,7 +47,7 @@ void RollingQuarantine::retire(Slot& slot) {
   const bool large = Arena::is_large(slot.size_class);
   if (large) {
     ready_.count_freed(slot.pages().size());
-    if (Slot* next = slot.pages().size() != 0 ? arena_.move_pages(slot) : nullptr) ready_.add(*next);
+    if (Slot* ready = slot.pages().size() != 0 ? arena_.move_pages(slot) : nullptr) ready_.add(*ready);
     drop_surplus_ready_slots();
   }
   if (!(large ? arena_.close_and_drop_pages(slot) : arena_.close(slot))) return;
