@@ -7,7 +7,6 @@ guard heap: in a plain Python script, or under valgrind.
 
 from __future__ import annotations
 
-import collections
 import os
 import shlex
 import subprocess
@@ -67,14 +66,13 @@ def witnesses(failures: list[Any]) -> list[str]:
 
 
 def print_well_formed(failures: list[Any], seen_by: list[str]) -> None:
-    operators = collections.defaultdict(set)
+    """The lines of docs/layout_bugs.csv."""
+    rows = set()
     for one, witness in zip(failures, seen_by):
-        operators[kind_of(one), witness or "nothing"].add(one["params"]["op"].replace("aten::", ""))
+        rows.add(f"{one['params']['op'].replace('aten::', '')},{kind_of(one)},{witness or 'nothing'}")
         if not witness:
             print("unconfirmed:", one["reproduce"])
-    print_header("Kind", "Confirmed by", "Operators")
-    for (kind, witness), names in sorted(operators.items()):
-        print_row(f"`{kind}`", witness, ", ".join(f"`{name}`" for name in sorted(names)))
+    print("overload,kind,confirmed_by", *sorted(rows), sep="\n")
 
 
 def main() -> int:
