@@ -139,5 +139,6 @@ executorch_env() {
 
 # pytest, ruff and mypy, as $cache/tools.
 tools_env() {
-  python_env tools pytest==8.4.2 jsonschema==4.26.0 junitparser==4.0.2 numpy==2.2.6 ruff==0.17.8 mypy==2.5.0 || die "could not install the Python tools"
+  python_env tools pytest==8.4.2 pytest-timeout==2.4.0 jsonschema==4.26.0 junitparser==4.0.2 numpy==2.2.6 ruff==0.17.8 \
+    mypy==2.5.0 || die "could not install the Python tools"
 }

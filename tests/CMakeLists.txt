@@ -32,7 +32,8 @@ endforeach()
 target_compile_options(memprobe_tests PRIVATE -O0)
 target_compile_definitions(memprobe_tests PRIVATE MEMPROBE_FUZZ_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus")
 include(GoogleTest)
-gtest_discover_tests(memprobe_tests DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1 max_success=500")
+gtest_discover_tests(memprobe_tests DISCOVERY_MODE PRE_TEST
+  PROPERTIES TIMEOUT 300 ENVIRONMENT "RC_PARAMS=seed=1 max_success=500")
 
 # The doubles stand for other people's code.
 add_compile_options(-fno-sanitize=all)
@@ -67,9 +68,19 @@ if(EXISTS ${MEMPROBE_CUDA_INCLUDE}/crt/host_defines.h AND EXISTS ${MEMPROBE_CUDA
   target_link_libraries(runtime_double PRIVATE driver_double)
 endif()
 
+# All that the end-to-end tests need.
+get_directory_property(doubles BUILDSYSTEM_TARGETS)
+list(FILTER doubles EXCLUDE REGEX "^memprobe_")
+add_custom_target(memprobe_e2e DEPENDS memprobe ${doubles})
+
 file(GLOB_RECURSE end_to_end CONFIGURE_DEPENDS e2e/test_*.py)
 foreach(file ${end_to_end})
   get_filename_component(name ${file} NAME_WE)
   add_test(NAME e2e.${name} COMMAND ${MEMPROBE_TEST_PYTHON} -B -m pytest -q ${file})
   set_tests_properties(e2e.${name} PROPERTIES ENVIRONMENT MEMPROBE_BINARY=$<TARGET_FILE:memprobe> TIMEOUT 1200 COST 1)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(STRINGS ${file} quick_tests REGEX "pytest\\.mark\\.quick")
+  if(NOT quick_tests)
+    set_tests_properties(e2e.${name} PROPERTIES LABELS slow)
+  endif()
 endforeach()

@@ -11,6 +11,7 @@ def by_allocator(parsed):
     return {one["params"]["allocator"]: one for one in parsed["results"]}
 
 
+@pytest.mark.quick
 def test_glibc_aligns_small_blocks_and_no_libtorch_is_needed():
     parsed = report("align --size 2 --alignment 16", env=NO_TORCH)
     assert list(by_allocator(parsed)) == C_AND_CPP

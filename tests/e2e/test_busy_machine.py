@@ -97,12 +97,15 @@ def test_a_small_stack_is_named(faulty):
     assert "ulimit -s" in one["reason"]
 
 
-@pytest.mark.parametrize("descriptors", range(8, 28, 2))
-def test_a_sweep_that_runs_out_of_descriptors_skips_nothing(descriptors):
+def test_a_sweep_that_runs_out_of_descriptors_skips_nothing():
     assert outcome(result("topk --k 1")) == "pass"
-    parsed = report("topk --shape 8x64 --k 4 --sweep 40 --jobs 2", **limited(resource.RLIMIT_NOFILE, descriptors))
-    assert outcomes(parsed) <= {"pass", "error"}
-    assert parsed["status"] == "error" or parsed["counts"]["pass"] == 40
+    statuses = []
+    for descriptors in range(8, 28, 2):
+        parsed = report("topk --shape 8x64 --k 4 --sweep 40 --jobs 2", **limited(resource.RLIMIT_NOFILE, descriptors))
+        assert outcomes(parsed) <= {"pass", "error"}
+        assert parsed["status"] == "error" or parsed["counts"]["pass"] == 40
+        statuses.append(parsed["status"])
+    assert (statuses[0], statuses[-1]) == ("error", "pass")
 
 
 def health_check(folder, memprobe, env):

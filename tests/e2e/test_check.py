@@ -6,6 +6,7 @@ from support import checked, outcome, outcomes, report, result, run, usage_error
 PLAN = "# bring-up\nmemprobe align --size 8 \\\n\t--allocator malloc  # small\n\npin --size '4 KiB'\n"
 
 
+@pytest.mark.quick
 def test_quick_opens_with_the_selftest_and_covers_all_five_probes(python):
     parsed = report("check --level quick --require torch")
     passed = [one for one in parsed["results"] if one["status"] == "pass"]
@@ -146,7 +147,8 @@ def test_an_only_pattern_that_matches_nothing_is_a_warning_and_under_strict_an_e
 def test_a_line_under_another_malloc_is_reported_as_that_ones():
     other, usual = "align --allocator malloc --malloc jemalloc\n", "align --allocator malloc\n"
     assert report("check -", input=other)["platform"]["malloc"].startswith("libjemalloc")
-    assert "glibc" not in run("check -", input=other).stdout
+    said = run("check -", input=other).stdout
+    assert "libjemalloc" in said and "glibc" not in said
     assert [one["malloc"][:11] for one in report("check -", input=other + usual)["results"]] == ["libjemalloc", "glibc"]
     metrics = run("check - --format prometheus", input=other + usual).stdout
     assert 'memprobe_min_alignment_bytes{device="cpu",allocator="malloc"} 16' in metrics

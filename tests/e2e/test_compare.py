@@ -49,6 +49,7 @@ SHAPES = {
 
 @pytest.mark.parametrize("form", ["json", "jsonl"])
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.quick
 def test_the_odd_node_is_singled_out_with_the_fact_that_explains_it(form, shape):
     parsed = compare("-", input=SHAPES[shape](rack(form)))
     assert (parsed["status"], hosts(parsed)) == ("fail", [["a", "c"], ["b"]])

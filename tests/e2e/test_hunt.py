@@ -95,15 +95,19 @@ def test_each_again_line_shows_its_finding_and_is_shrunk(planted):
     assert [len(word.replace("1x", "")) for word in smallest["params"]["args"]] <= [len("f32:2x1:expanded")]
 
 
+@pytest.mark.quick
 def test_the_clean_twins_pass(hunted):
     parsed = report("hunt 'sound::*'", *hunted)
     assert [one["reproduce"] for one in parsed["results"] if one["status"] != "pass"] == []
-    assert parsed["cases"] == sum(one["metrics"]["cases"] for one in parsed["results"])
+    assert parsed["cases"] == sum(one["metrics"]["cases"] for one in parsed["results"]) > 100
 
 
 def test_operators_that_differ_by_design_or_by_rounding_pass():
     names = "sum.dim_IntList argmax softmax.int var.correction fft_ifft.default dropout stride.int _linalg_det.default"
-    assert [kind for _, kind, _ in failures(report(f"hunt {names} --cases 150")) if kind != "arbitrary"] == []
+    parsed = report(f"hunt {names} --cases 150")
+    assert [kind for _, kind, _ in failures(parsed) if kind != "arbitrary"] == []
+    reached = {one["params"]["op"] for one in parsed["results"] if one["status"] in ("pass", "fail")}
+    assert len(reached) >= len(names.split()) and parsed["counts"]["skip"] == parsed["counts"]["error"] == 0
 
 
 def test_an_operator_that_is_not_reached_is_a_visible_skip(hunted, tmp_path):

@@ -11,6 +11,7 @@ def test_the_default_covers_sixteen_forms_of_sparse_addition_and_none_leaks():
     assert again(results[-1])["id"] == results[-1]["id"]
 
 
+@pytest.mark.quick
 def test_eight_bytes_a_call_are_found_with_their_stack(faulty):
     one = result("leak faulty::run f32:4 leak_8 --iterations 200", *faulty)
     assert (one["metrics"]["leaked_bytes_per_iteration"], one["metrics"]["leaked_bytes"]) == (8, 1600)

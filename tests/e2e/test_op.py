@@ -45,6 +45,7 @@ def test_a_look_alike_passes_and_says_what_was_weakened(faulty, how, note):
     assert any(note in text for text in one["notes"]) if note else not one["notes"]
 
 
+@pytest.mark.quick
 def test_a_use_after_free_has_three_stacks_with_lines(faulty):
     (finding,) = result("op faulty::run f32:5 use_after_free", *faulty)["findings"]
     assert finding["stack"][0]["function"] == "faulty::read_at"

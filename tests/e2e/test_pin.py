@@ -10,6 +10,7 @@ def memlock(limit):
     return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_MEMLOCK, (limit, limit))}
 
 
+@pytest.mark.quick
 def test_pages_are_locked_and_released_without_libtorch():
     one = result("pin --size 16KiB", env={"MEMPROBE_TORCH": "/nonexistent"}, **memlock(65536))
     assert one["status"] == "pass"

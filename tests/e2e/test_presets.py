@@ -17,6 +17,7 @@ def test_topk_passes_on_every_dtype_layout_and_kind_of_values():
     assert {"guard-pages", "reference"} <= set(parsed["results"][0]["detectors"])
 
 
+@pytest.mark.quick
 def test_one_option_gives_one_case_and_none_gives_a_set():
     assert outcome(result("topk --k 100")) == "pass"
     assert outcome(result("topk --shape 5x3 --dim 0 --k 5 --smallest --unsorted")) == "pass"

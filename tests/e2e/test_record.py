@@ -60,7 +60,8 @@ def test_the_plan_has_each_distinct_call_with_its_layout_and_indices(recorded, h
 def test_an_operator_that_takes_a_path_is_not_recorded(python, hunted, tmp_path):
     script = f"import torch; torch.ops.load_library('{hunted[1]}'); torch.ops.unreachable.decode(torch.ones(2), 'a')"
     one = result("run --record", tmp_path / "plan", "--", python, "-c", script)
-    assert "op unreachable::" not in (tmp_path / "plan").read_text()
+    plan = (tmp_path / "plan").read_text()
+    assert "op aten::ones" in plan and "op unreachable::" not in plan
     assert any("unreachable::decode" in note and "files" in note for note in one["notes"])
 
 

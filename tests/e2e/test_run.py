@@ -203,6 +203,7 @@ def test_the_example_gives_the_finding_that_the_help_and_the_docs_show(python):
         ("--leaks", "leak", "kept = [torch.ones(2048 * planted + 1) for _ in range(1000)]"),
     ],
 )
+@pytest.mark.quick
 def test_each_mode_finds_its_fault_with_this_release(python, mode, kind, code):
     scripts = (f"import ctypes, torch; planted = {planted}; {code}" for planted in (1, 0))
     assert [outcome(result(f"run {mode} --", python, "-c", script)) for script in scripts] == [kind, "pass"]

@@ -16,6 +16,8 @@ import pytest
 from guests import SOURCES, build_guests
 from support import BINARY, BUILD, ROOT, checked, limited, outcome, result, run, wait_until
 
+pytestmark = pytest.mark.quick
+
 OVERREAD = "out-of-bounds-read"
 WAYS_TO_START = ["system", "popen", "posix_spawn", "execl", "execlp", "execle", "fexecve", "execveat"]
 SCENES = {
@@ -214,6 +216,10 @@ def test_a_second_kernels_fault_on_a_block_is_seen(play, scene):
         ("first_kernel", 1),
         ("second_kernel", 1),
     ]
+
+
+def test_a_kernel_that_reads_back_its_overrun_has_one_finding(play):
+    assert kinds(play("kernels writes_past planted")) == ["out-of-bounds-write"]
 
 
 def test_side_both_sees_each_side_and_each_fault_once(play):

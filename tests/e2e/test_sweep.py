@@ -31,6 +31,7 @@ def test_a_seed_gives_the_cases_and_shrinking_of_the_first_release():
     ).read_text().splitlines()
 
 
+@pytest.mark.quick
 def test_a_tail_bug_is_found_folded_and_shrunk_to_its_smallest_case(faulty):
     parsed = report("op faulty::tail_sum f32:4x16 --sweep 300", *faulty)
     (one,) = failures(parsed)
