@@ -27,6 +27,7 @@ SCENES = {
     "signals switches_context": "crash",
     "signals mends_once": "crash",
     "signals returns_for_ever": "crash",
+    "signals mends_one_address_often": OVERREAD,
     "signals raises_again": "crash",
     "signals returns_from_abort": "crash",
     "signals jumps_out_of_abort": "crash",
@@ -236,6 +237,11 @@ def test_side_both_gives_stdin_to_the_first_run_and_needs_both_to_be_watched(com
     finished = run("run --side both --", *shell, input="typed")
     assert (finished.returncode, finished.stdout) == (3, "got typed\ngot \n")
     assert "in the second run" in finished.stderr and "nothing was watched" in " ".join(finished.stderr.split())
+
+
+def test_side_both_keeps_a_crash_without_a_record_beside_the_second_runs_finding(command):
+    shell = '"$0" reads_before planted; test -e done || { touch done; kill -SEGV $$; }'
+    assert sorted(kinds(result("run --side both -- sh -c", shell, *command("kernels")))) == ["crash", OVERREAD]
 
 
 def test_side_both_makes_no_second_run_after_a_signal(command):

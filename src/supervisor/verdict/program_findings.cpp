@@ -99,7 +99,7 @@ std::vector<const ProgramFault*> worth_telling(const std::vector<ProgramFault>& 
 }  // namespace
 
 std::string cause_in_program(const Finding& finding) {
-  const ProgramPlace& place = finding.program.value();
+  const ProgramPlace place = finding.program.value_or(ProgramPlace{});
   const auto own = std::ranges::find_if(finding.stack, is_extension_frame);
   if (own == finding.stack.end() && !place.caller) return cause_of(finding) + " " + users_line(place.python_stack);
   const Frame& frame = own != finding.stack.end() ? *own : place.caller.value();

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdarg>
 
+#include "target/program/faults/crashes.h"
 #include "target/program/faults/unmapped.h"
 #include "target/program/memory/mapped_bytes.h"
 #include "target/program/runtime/next.h"
@@ -49,6 +50,7 @@ void before_locking(const void* address, std::size_t bytes) {
 #pragma GCC visibility push(default)
 
 extern "C" void* mmap(void* address, std::size_t bytes, int protection, int flags, int fd, off_t offset) noexcept {
+  ++mapping_calls;
   if (address != nullptr) give_back(pages_at(address, bytes));
   void* pages = map_with_room(
       [&] { return call_next(&NextFunctions::mmap, SYS_mmap, address, bytes, protection, flags, fd, offset); });
@@ -96,6 +98,7 @@ extern "C" void* shmat(int segment, const void* address, int flags) noexcept {
 }
 
 extern "C" int mprotect(void* address, std::size_t bytes, int protection) noexcept {
+  ++mapping_calls;
   give_back(pages_at(address, bytes));
   return call_next(&NextFunctions::mprotect, SYS_mprotect, address, bytes, protection);
 }

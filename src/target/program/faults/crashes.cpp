@@ -88,13 +88,18 @@ void call_handler(struct sigaction& installed, siginfo_t* details, ucontext_t& c
   has_flag(action, SA_SIGINFO) ? action.sa_sigaction(number, details, &context) : action.sa_handler(number);
 }
 
-void after_handler_returned(const FaultRecord& record) {
+/// A handler that mends a fault changes this: it maps or opens a page, or lets the thread go on elsewhere.
+std::uint64_t hash_of_circumstances(const ucontext_t& context) {
+  return hash_text(mapping_calls, {reinterpret_cast<const char*>(&context.uc_mcontext), sizeof context.uc_mcontext});
+}
+
+void after_handler_returned(const FaultRecord& record, bool changed_something) {
   crash.context = nullptr;
   crash.raised_again = is_pending(record.signal);
   if (crash.raised_again) return;
   if (was_raised_by_abort(crash.record)) return tell(Standing::certain, 1);
   if (crash.is_bad_access) {
-    repeats = {record.address, repeats.address == record.address ? repeats.count + 1 : 0};
+    repeats = {record.address, repeats.address == record.address && !changed_something ? repeats.count + 1 : 0};
     if (repeats.count == kMaxReturnsToOneFault) {
       tell(Standing::certain, 1);
       die(record.signal);
@@ -132,10 +137,11 @@ void handle_as_program_would(const FaultRecord& record, struct sigaction& action
     tell(Standing::provisional, signals);
   }
   if (!has_handler(action))
-    return crash.told == Standing::certain ? die(record.signal) : after_handler_returned(record);
+    return crash.told == Standing::certain ? die(record.signal) : after_handler_returned(record, false);
   if (!is_nested) crash.context = &context;
+  const std::uint64_t before = hash_of_circumstances(context);
   call_handler(action, details, context);
-  if (!is_nested) after_handler_returned(record);
+  if (!is_nested) after_handler_returned(record, hash_of_circumstances(context) != before);
 }
 
 void die(int number) {

@@ -12,6 +12,9 @@
 
 namespace memprobe::guard {
 
+/// How often this thread has called mmap or mprotect.
+inline constinit thread_local std::uint64_t mapping_calls = 0;
+
 /// Does what the kernel would with that action, and reports a crash unless the program recovers.
 void handle_as_program_would(const FaultRecord& record, struct sigaction& action, siginfo_t* details,
                              ucontext_t& context);
