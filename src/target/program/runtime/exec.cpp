@@ -44,8 +44,7 @@ auto with_preload_entry(std::string_view others, Use use) {
     ours = std::exchange(others, "");
   end = copy_to(end, ours);
   while (!others.empty()) {
-    const std::string_view one(others.data(), std::min(others.find_first_of(": "), others.size()));
-    others.remove_prefix(std::min(one.size() + 1, others.size()));
+    const std::string_view one = take_until(others, ": ");
     if (one.empty() || one == settings->preload.data() || one == settings->spare_preload.data()) continue;
     end = copy_to(copy_to(end, end[-1] == '=' ? "" : ":"), one);
   }

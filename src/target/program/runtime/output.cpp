@@ -17,8 +17,7 @@ bool has_any(std::string_view text, std::initializer_list<std::string_view> part
 /// Shapes, boxes and sequences are called aligned too, so the line must also speak of memory.
 bool complains_of_alignment(std::string_view text) {
   while (!text.empty()) {
-    const std::string_view line(text.data(), std::min(text.find('\n'), text.size()));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    const std::string_view line = take_until(text, "\n");
     if (has_any(line, {"data_ptr() %"}) ||
         (has_any(line, {"ligned", "lignment"}) && has_any(line, {"byte", "ointer", "ptr", "ddress", "emory", "uffer"})))
       return true;

@@ -26,8 +26,7 @@ bool find_executable(const Executable& executable, Path& path) {
   if (executable.on_path && std::strchr(executable.name, '/') == nullptr) {
     const char* set = std::getenv("PATH");
     for (std::string_view folders = set != nullptr ? set : "/bin:/usr/bin"; !folders.empty();) {
-      const std::string_view folder(folders.data(), std::min(folders.find(':'), folders.size()));
-      folders.remove_prefix(std::min(folder.size() + 1, folders.size()));
+      const std::string_view folder = take_until(folders, ":");
       path[0] = 0;
       for (const std::string_view part : {folder, {folder.empty() ? "" : "/"}, {executable.name}})
         append_text(path, part);

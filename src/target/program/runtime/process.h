@@ -56,6 +56,13 @@ struct SavedErrno : ScopedValue<int> {
   SavedErrno() : ScopedValue(errno, errno) {}
 };
 
+/// Removes the text up to the first of these separators, and that too, and returns what came before it.
+inline std::string_view take_until(std::string_view& text, std::string_view separators) {
+  const std::string_view part(text.data(), std::min(text.find_first_of(separators), text.size()));
+  text.remove_prefix(std::min(part.size() + 1, text.size()));
+  return part;
+}
+
 /// Appends as much as fits.
 template <std::size_t kBytes>
 void append_text(FixedText<kBytes>& text, std::string_view more) {
