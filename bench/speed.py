@@ -143,7 +143,7 @@ def beside_other_tools(folder: Path) -> list[bool]:
             "That one case",
             command(f"{SMALL_TOPK} --sweep 1000"),
             command(SMALL_TOPK),
-            4,
+            3,
         ),
     ]
 

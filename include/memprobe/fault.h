@@ -36,7 +36,7 @@ struct BlockRecord {
   std::array<char, 62> name{};  ///< set for the operator's arguments
   RawStack allocated_at;
   RawStack freed_at;
-  // In a whole program: keys to Python stacks that only the process itself can look up, or 0.
+  // In a whole program: the numbers of Python stacks that only the process itself can look up, or 0.
   std::uint32_t python_allocated_at = 0;
   std::uint32_t python_freed_at = 0;
 };

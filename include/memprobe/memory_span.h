@@ -48,10 +48,10 @@ struct SiteChange {
   std::int64_t bytes = 0;  ///< by how much the least that the site held differs from that of the last span
 };
 
+/// Its Python stack follows.
 struct SiteRecord {
   BlockKind kind = BlockKind::block;
   RawStack stack;
-  PythonStackText python_stack{};
 };
 
 }  // namespace memprobe

@@ -76,6 +76,7 @@ struct ProgramState {
   Count refused_blocks = 0;  ///< those of the last two that were due guard pages, and for which the system had none
   Count undelivered_faults = 0;
   Count unredirected_processes = 0;      ///< where code that binds to glibc directly still reaches glibc's malloc
+  Count unreadable_pythons = 0;          ///< whose frames the library cannot read
   Count privileged_programs = 0;         ///< that were started, and that the loader preloads nothing into
   FixedText<4096> privileged_program{};  ///< the first
   std::atomic<bool> complained_of_alignment = false;  ///< on stderr
@@ -118,24 +119,30 @@ enum class Standing : std::uint8_t {
 /// Deep enough to get through LibTorch to its caller.
 using DeepStack = RawStackOf<256>;
 
-using PythonStackText = FixedText<4096>;
+/// Of a deeper Python stack, the innermost frames are kept.
+inline constexpr std::size_t kMaxPythonFrames = 256;
 
+/// A Python stack is sent as one of these for each frame, innermost first, each followed by its two names.
+struct PythonFrameRecord {
+  std::int32_t line = 0;
+  std::uint16_t file_bytes = 0;
+  std::uint16_t function_bytes = 0;
+};
+/// The line of the record that ends it.
+inline constexpr std::int32_t kEndOfPythonStack = -1;
+
+/// Three Python stacks follow it: those of the fault, of the block's allocation and of its freeing.
 struct ProgramFaultRecord {
   ProgramMessage type = ProgramMessage::fault;
   FaultRecord record;
   Standing standing = Standing::certain;
-  std::uint64_t count = 1;    ///< how many faults it stands for
-  std::uint64_t thread = 0;   ///< as Python numbers threads
-  std::uint64_t creator = 0;  ///< the thread that started it, or 0
-  DeepStack deep_stack;       ///< the record's, and what lies below that
-  DeepStack creator_stack;    ///< where that one is, when the faulting thread runs no Python
+  std::uint64_t count = 1;   ///< how many faults it stands for
+  std::uint64_t thread = 0;  ///< as Python numbers threads
+  DeepStack deep_stack;      ///< the record's, and what lies below that
+  DeepStack creator_stack;   ///< that of the thread which started it, if it runs no Python
   FixedText<256> operator_name{};
   FixedText<1024> test{};
   FixedText<32> rank{};
-  // As Python's faulthandler writes them.
-  FixedText<65536> python_threads{};
-  PythonStackText python_allocated_at{};
-  PythonStackText python_freed_at{};
 };
 
 /// Turns PyTorch's caching allocator off.

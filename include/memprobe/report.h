@@ -59,6 +59,7 @@ struct Result {
   // No report shows the rest.
   Remainder without_findings;
   bool device_assert = false;   ///< a kernel refused the input in the way that costs a process
+  bool too_slow = false;        ///< it is skipped for passing its tight timeout
   std::vector<Value> returned;  ///< the dtypes and shapes of the outputs, where the case asked for them
   std::string recording;        ///< what record.py wrote in all processes of a program
 };

@@ -20,9 +20,9 @@
 #include "supervisor/detectors/compute_sanitizer/sanitizer_log.h"
 #include "supervisor/detectors/valgrind/valgrind_log.h"
 #include "supervisor/fleet/comparison.h"
+#include "supervisor/program/program_stacks.h"
 #include "supervisor/report/comparison_formats.h"
 #include "supervisor/verdict/diagnose.h"
-#include "supervisor/verdict/python_dump.h"
 
 namespace memprobe::fuzz {
 namespace {
@@ -154,7 +154,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& targets() 
       {"command-line", [](Bytes bytes) { accepted(parse_command_line, words_of(bytes)); }},
       {"reports", reports},
       {"function-name", [](Bytes text) { shorten_function(text, text.size() % 2 == 0); }},
-      {"python-dump", [](Bytes text) { parse_python_dump(text); }},
+      {"python-stack", [](std::string_view message) { read_python_stack(message); }},
       {"sanitizer-log", [](Bytes text) { parse_sanitizer_log(text, {}); }},
       {"valgrind-log", valgrind_log},
   };

@@ -11,7 +11,7 @@
 #include "supervisor/report/junit.h"
 #include "supervisor/report/prometheus.h"
 #include "supervisor/report/text.h"
-#include "supervisor/verdict/program_findings.h"
+#include "supervisor/verdict/fingerprint.h"
 
 namespace memprobe {
 namespace {
@@ -87,8 +87,7 @@ void Destination::deliver(const Report& report) const {
 
 void Destination::deliver_partial(const Report& report) {
   Result news = report.results.back();
-  std::erase_if(news.findings,
-                [&](const Finding& one) { return !printed_findings_.insert(cause_in_program(one)).second; });
+  std::erase_if(news.findings, [&](const Finding& one) { return !printed_findings_.insert(fingerprint(one)).second; });
   if (news.findings.empty()) return;
   try {
     if (file_ && file_->is_regular()) file_->write(formatted(report));

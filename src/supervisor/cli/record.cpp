@@ -8,7 +8,7 @@
 #include "supervisor/cli/command_line.h"
 #include "supervisor/engine/session.h"
 #include "supervisor/probes/run/recording.h"
-#include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {
@@ -42,14 +42,9 @@ class Replays {
 
 /// A stack in a program goes on into Python's bindings, so only the innermost frame that is the kernel's own counts.
 bool shows_the_same(const Finding& seen, const Finding& again) {
-  const auto top_of = [](Finding finding) {
-    std::erase_if(finding.stack,
-                  [](const Frame& frame) { return is_library_frame(frame) || is_dispatcher_frame(frame); });
-    finding.stack.resize(std::min<std::size_t>(finding.stack.size(), 1));
-    finding.buffer.reset();
-    return cause_of(finding);
-  };
-  return seen.kind == again.kind && (seen.stack.empty() || again.stack.empty() || top_of(seen) == top_of(again));
+  const Words first = kernel_of(seen.stack);
+  const Words second = kernel_of(again.stack);
+  return seen.kind == again.kind && (first.empty() || second.empty() || first[0] == second[0]);
 }
 
 void find_calls(const Recording& recording, Result& result) {

@@ -8,13 +8,10 @@
 
 namespace memprobe {
 
-/// Hears how many of how many cases are done.
-using Progress = std::function<void(std::size_t done, std::size_t total)>;
-
 /// How many workers the settings ask for.
 unsigned job_count(const Settings& settings);
 
-/// Keeps a runner's lanes busy with the cases of one probe, and then with those of its sweep.
+/// Keeps a runner's lanes busy with the cases of searches.
 class Scheduler {
  public:
   using Sink = std::function<void(Outcome)>;
@@ -22,39 +19,31 @@ class Scheduler {
   Scheduler(CaseRunner& runner, EvidenceJudge judge, const Detector& detector, const Settings& settings)
       : runner_(runner), judge_(judge), detector_(detector), settings_(settings) {}
 
-  /// Gives `sink` the outcomes in the cases' order: each as it ends, or all at the end of a sweep. Searches report in
-  /// the order that they end.
+  /// All lanes share one sweep over the cases. In a hunt each case is a search, which has a lane to itself; they report
+  /// in the order that they end, and when the hunt is interrupted `sink` still gets the findings so far.
   void run(std::vector<Case> cases, const Progress& progress, const Sink& sink);
 
  private:
   struct Lane {
-    std::size_t index = 0;  ///< of its case among the outcomes
-    std::optional<Trial> trial;
-  };
-
-  /// A lane that runs one search after another.
-  struct SearchLane {
-    std::unique_ptr<Search> search;
+    std::shared_ptr<Search> search;
     std::optional<Case> planned;
+    std::size_t number = 0;  ///< of that case, among all that have started
     std::optional<Trial> trial;
   };
 
-  /// Gives each lane a search at a time. When it is interrupted, `sink` still gets the findings so far.
-  void run_searches(std::vector<Case> cases, const Progress& progress, const Sink& sink);
-  /// Starts the search's next attempt. False when it has none left.
-  bool continue_search(std::size_t number, SearchLane& lane);
-  Result verdict_of(Trial& trial, const Case& planned);
-
-  /// Appends an outcome for each of the source's cases. `finished` hears how many at the front are complete.
-  void run_all(const CaseSource& source, Outcomes& outcomes, const std::function<void(std::size_t)>& finished);
-  Result run_one(const Case& planned);
-  /// Starts the trial's next attempt, or else stores its verdict and frees the lane.
-  void continue_trial(std::size_t number, Lane& lane, Outcomes& outcomes);
+  /// Runs until no lane has work. `refill` may give an idle lane another search, and says whether it did.
+  void run_lanes(std::vector<Lane>& lanes, const Sink& sink, const std::function<bool(std::size_t)>& refill);
+  /// Starts the next case of an idle lane's search, if that has one.
+  void advance(std::size_t index, Lane& lane);
+  /// Starts the trial's next attempt, or else gives its verdict to the search and frees the lane.
+  void continue_trial(std::size_t index, Lane& lane);
+  void hunt(std::vector<Case> cases, const Progress& progress, const Sink& sink);
 
   CaseRunner& runner_;
   EvidenceJudge judge_;
   const Detector& detector_;
   const Settings& settings_;
+  std::size_t started_cases_ = 0;
 };
 
 }  // namespace memprobe

@@ -1,39 +1,19 @@
 #pragma once
 
-#include <functional>
-#include <vector>
+#include <memory>
 
-#include <deque>
-
-#include "supervisor/verdict/case.h"
+#include "supervisor/detectors/detector.h"
 
 namespace memprobe {
 
-using RunCase = std::function<Result(const Case&)>;
-/// Gives one case after another, and then none.
-using CaseSource = std::function<std::optional<Case>()>;
-/// Adding to it moves no outcome that a lane is working on.
-using Outcomes = std::deque<Outcome>;
+/// Hears how many of how many cases are done.
+using Progress = std::function<void(std::size_t done, std::size_t total)>;
 
-/// What the detector does to the time of a case.
-struct SweepPace {
-  double slowdown = 1;
-  bool slow_first_call = false;  ///< so one case's time says nothing of another's
-};
-
-/// Up to `count` distinct edge cases around the outcomes' cases; fewer when there are no more. The device's thresholds
-/// come on top. Nobody asked for any one of them, so each has a tight limit on time and memory, and is a `skip` when it
-/// passes that.
-CaseSource variations(const Outcomes& originals, std::size_t count, const Settings& settings, SweepPace pace);
-
-/// A variation that passed its tight timeout is usually just large. The first few get the full one, to find a real
-/// hang.
-void settle_slow_cases(Outcomes& outcomes, const RunCase& run, const Settings& settings);
-
-/// Keeps the first outcome of each cause, with a count of all that share it.
-void fold_findings(Outcomes& outcomes);
-
-/// Replaces a failing outcome by the smallest case found that fails for the same cause.
-void shrink(Outcome& outcome, const RunCase& run, const Settings& settings, SweepPace pace);
+/// The search that runs a command line's cases on all lanes, and reports them in their order.
+///
+/// Under `--sweep` it goes on to edge cases around them, and keeps the first outcome of each cause, with a count. Then,
+/// as under `--shrink`, it shrinks each failure. The arguments must outlive it.
+std::unique_ptr<Search> sweep(std::vector<Case> cases, const Settings& settings, const DetectorTraits& detector,
+                              const Progress& progress);
 
 }  // namespace memprobe

@@ -101,6 +101,13 @@ bool Trial::take(Observation seen) {
 }
 
 void Trial::after_first(Result result) {
+  if (planned_.launch.tight_seconds && is_hang(result)) {
+    finish(not_run(planned_,
+                   {Obstacle::over_budget, "it takes far longer than such a case should, and was not waited for"},
+                   settings_));
+    result_.too_slow = true;
+    return;
+  }
   if (!result.findings.empty() && planned_.rules.needs_no_proof && planned_.rules.needs_no_proof(result))
     return finish(std::move(result));
   const bool went_wrong = has_findings(result) || (result.status == Status::error && !seen_.detector.unproven);

@@ -13,6 +13,8 @@ namespace memprobe {
 /// 2. What goes wrong after other cases may be their doing, so it is run again in a new process.
 /// 3. A kernel may count on LibTorch's 64-byte alignment, which the guard heap takes away. It is excused only when its
 ///    failure follows the alignment, run after run.
+/// 4. A case that passes its tight timeout is mostly just large, and is skipped as `too_slow`. Its search gives a few
+///    such cases the full timeout, to find a real hang.
 ///
 /// It starts nothing itself: its owner runs `attempt()`, and brings back what was seen.
 class Trial {

@@ -206,7 +206,12 @@ Description WorkerRunner::ask_worker(const std::string& operator_name) {
   WorkerSpec spec = plain_spec();
   // The worker goes on to run the cases, unless a typing error or `leak` would have to wait long for that one.
   detector_.traits().slow_to_start ? detector_.count_bytes(spec, torch_) : detector_.watch_calls(spec, torch_);
-  Observation seen = pool_of(*idle).get(spec).run(DescribeRequest{operator_name}, {});
+  WorkerHandle& worker = pool_of(*idle).get(spec);
+  // Loading LibTorch takes as long as hundreds of small cases, so the other jobs do it at the same time.
+  for (Job& job : jobs_) {
+    if (worker.loading() && !job.task && !detector_.traits().slow_to_start) pool_of(job).get(spec);
+  }
+  Observation seen = worker.run(DescribeRequest{operator_name}, {});
   if (auto* description = std::get_if<Description>(&seen.evidence)) return std::move(*description);
   if (const auto* trouble = std::get_if<Trouble>(&seen.evidence)) throw CannotCheck(*trouble);
   throw CannotCheck(

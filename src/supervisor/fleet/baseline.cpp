@@ -10,20 +10,14 @@
 #include "common/base/plan_text.h"
 #include "supervisor/fleet/report_stream.h"
 #include "supervisor/fleet/sources.h"
-#include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/fingerprint.h"
 
 namespace memprobe {
 namespace {
 
-/// It holds no line number and no folder, so that it survives an edit elsewhere and another checkout. A program's
-/// finding says itself where it is, so it is known under any command.
+/// A program's finding says itself where it is, so it is known under any command.
 std::string key_of(const std::string& id, const Finding& finding) {
-  if (!finding.program) return id + "\n" + cause_in_operator(finding);
-  const Stack& stack = finding.program->python_stack;
-  const auto own = std::find_if(stack.begin(), stack.end(), is_users_python_frame);
-  const Frame frame = own == stack.end() ? Frame() : *own;
-  return fmt::format("{}\n{}\n{}\n{}", cause_in_operator(finding),
-                     std::filesystem::path(frame.file).filename().string(), frame.function, frame.source);
+  return (finding.program ? "" : id + "\n") + fingerprint(finding, Across::edits);
 }
 
 Finding as_named_by_0_2_0(Finding finding) {

@@ -34,6 +34,7 @@ class WorkerHandle {
   void close();
 
   [[nodiscard]] bool alive() const { return state_ != State::gone; }
+  [[nodiscard]] bool loading() const { return state_ == State::loading; }
   /// Why the worker did not get as far as serving requests.
   [[nodiscard]] const std::optional<Trouble>& start_failure() const { return start_failure_; }
   /// Whether the next case would be the first of its child.

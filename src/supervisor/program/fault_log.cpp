@@ -4,7 +4,8 @@
 
 #include "supervisor/process/process_watch.h"
 #include "supervisor/program/program_stacks.h"
-#include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/fingerprint.h"
+#include "supervisor/verdict/frames.h"
 #include "supervisor/verdict/program_findings.h"
 
 namespace memprobe {
@@ -16,14 +17,6 @@ std::string path_of_torch_cpu(const DeepStack& stack, const MemoryMap& map) {
     if (path.find("/libtorch_cpu") != std::string::npos) return path;
   }
   return "";
-}
-
-bool is_repeat(const ProgramFault& earlier, const ProgramFault& later) {
-  const FaultRecord& a = earlier.fault.record;
-  const FaultRecord& b = later.fault.record;
-  return !a.last && !b.last && a.kind == b.kind && a.access == b.access && a.block.freed == b.block.freed &&
-         earlier.fault.stack == later.fault.stack && earlier.place.python_stack == later.place.python_stack &&
-         earlier.place.tests == later.place.tests;
 }
 
 /// pytest writes `ID (PHASE)`.
@@ -39,7 +32,7 @@ bool FaultLog::settle(const ProgramFaultRecord& sent, pid_t pid) {
   });
   if (crash == faults_.rend()) return false;
   crash->provisional_in.reset();
-  if (sent.standing == Standing::upheld) return causes_.insert(cause_of(*crash)).second;
+  if (sent.standing == Standing::upheld) return causes_.insert(fingerprint(finding_for(*crash))).second;
   faults_.erase(std::prev(crash.base()));
   return false;
 }
@@ -57,20 +50,20 @@ std::optional<Frame> FaultLog::find_caller(const ProgramFaultRecord& sent, const
   return std::nullopt;
 }
 
-bool FaultLog::take(const ProgramFaultRecord& sent, pid_t pid) {
+bool FaultLog::take(const ProgramFaultRecord& sent, std::string_view python_stacks, pid_t pid) {
   if (sent.standing == Standing::upheld || sent.standing == Standing::withdrawn) return settle(sent, pid);
   const MemoryMap map(pid);
   const fs::path folder = working_folder_of(pid);
-  ProgramFault taken{
-      .fault = named_fault(sent.record, map, symbolizer_),
-      .place = {.python_stack = python_stack_of(text_in(sent.python_threads), {sent.thread, sent.creator}, folder),
-                .python_allocated_at = python_stack_of(text_in(sent.python_allocated_at), {}, folder),
-                .python_freed_at = python_stack_of(text_in(sent.python_freed_at), {}, folder),
-                .pid = pid,
-                .rank = text_in(sent.rank),
-                .tests = tests_in(text_in(sent.test))},
-      .count = sent.count,
-      .last_block = {pid, sent.record.block.serial}};
+  const auto next_stack = [&] { return with_source(read_python_stack(python_stacks).value_or(Stack()), folder); };
+  ProgramFault taken{.fault = named_fault(sent.record, map, symbolizer_),
+                     .place = {.python_stack = next_stack(),
+                               .python_allocated_at = next_stack(),
+                               .python_freed_at = next_stack(),
+                               .pid = pid,
+                               .rank = text_in(sent.rank),
+                               .tests = tests_in(text_in(sent.test))},
+                     .count = sent.count,
+                     .last_block = {pid, sent.record.block.serial}};
   Fault& fault = taken.fault;
   Stack of_creator = symbolizer_.name(sent.creator_stack.taken(), map);
   if (sent.standing == Standing::provisional) taken.provisional_in = sent.thread;
@@ -82,16 +75,16 @@ bool FaultLog::take(const ProgramFaultRecord& sent, pid_t pid) {
     taken.operator_name = operator_names_.running_in(of_creator, path_of_torch_cpu(sent.creator_stack, map));
   if (taken.operator_name.empty()) taken.operator_name = text_in(sent.operator_name);
   // A loop can fault without end, so a repeat only adds to a count.
-  const auto same =
-      std::find_if(faults_.begin(), faults_.end(), [&](const ProgramFault& known) { return is_repeat(known, taken); });
-  if (same != faults_.end()) {
+  if (!fault.record.last) taken.call = fingerprint(finding_for(taken), Across::repeats);
+  const auto same = std::ranges::find(faults_, taken.call, &ProgramFault::call);
+  if (same != faults_.end() && !taken.call.empty()) {
     // The many instructions of one loop over one block are one fault.
     const bool same_block = std::exchange(same->last_block, taken.last_block) == taken.last_block;
     if (!same_block || fault.record.kind != FaultKind::guard_page) same->count += taken.count;
     return false;
   }
   faults_.push_back(std::move(taken));
-  return sent.standing == Standing::certain && causes_.insert(cause_of(faults_.back())).second;
+  return sent.standing == Standing::certain && causes_.insert(fingerprint(finding_for(faults_.back()))).second;
 }
 
 }  // namespace memprobe

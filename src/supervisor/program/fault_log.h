@@ -15,7 +15,7 @@ class FaultLog {
   explicit FaultLog(Symbolizer& symbolizer) : symbolizer_(symbolizer) {}
 
   /// Says whether there now is a certain fault with a new cause.
-  bool take(const ProgramFaultRecord& sent, pid_t pid);
+  bool take(const ProgramFaultRecord& sent, std::string_view python_stacks, pid_t pid);
 
   [[nodiscard]] const std::vector<ProgramFault>& faults() const { return faults_; }
 

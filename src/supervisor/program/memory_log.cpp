@@ -6,7 +6,6 @@
 
 #include "supervisor/process/process_watch.h"
 #include "supervisor/program/program_listener.h"
-#include "supervisor/program/program_stacks.h"
 
 namespace memprobe {
 namespace {
@@ -22,12 +21,15 @@ struct ReadChange {
   SiteHistory site;
 };
 
-std::optional<std::vector<ReadChange>> read_changes(std::string_view message, std::size_t count) {
+std::optional<std::vector<ReadChange>> read_changes(std::string_view message, std::size_t count,
+                                                    PythonStacks& python_stacks) {
   std::vector<ReadChange> changes;
   for (SiteRecord site; changes.size() < count;) {
     ReadChange& next = changes.emplace_back();
     if (!read_record(message, next.change) || (next.change.is_new && !read_record(message, site))) return std::nullopt;
-    if (next.change.is_new) next.site = {site.kind, site.stack, text_in(site.python_stack)};
+    const std::optional<Stack> python_stack = next.change.is_new ? read_python_stack(message) : Stack();
+    if (!python_stack) return std::nullopt;
+    next.site = {site.kind, site.stack, python_stacks.number_of(*python_stack)};
   }
   return changes;
 }
@@ -36,7 +38,8 @@ std::optional<std::vector<ReadChange>> read_changes(std::string_view message, st
 
 void MemoryLog::take(std::string_view message, pid_t pid) {
   SpanRecord record;
-  const auto changes = read_record(message, record) ? read_changes(message, record.changes) : std::nullopt;
+  const auto changes =
+      read_record(message, record) ? read_changes(message, record.changes, python_stacks_) : std::nullopt;
   if (!changes) return;
   if (record.first) {
     std::erase_if(running_, [&](const auto& entry) {
@@ -94,11 +97,11 @@ void MemoryLog::conclude_part(pid_t pid, const Running& process, bool on_gpu) {
 
 std::vector<SiteShare> MemoryLog::named(const SiteBytes& shares, const Running& process) {
   std::vector<SiteShare> sites;
-  std::map<std::string, Stack> python_stacks;
+  std::map<std::uint32_t, Stack> python_stacks;
   for (const auto& [id, bytes] : shares) {
     const SiteHistory& site = process.history.sites.at(id);
     const auto [python, is_new] = python_stacks.try_emplace(site.python_stack);
-    if (is_new) python->second = python_stack_of(site.python_stack, {}, process.folder);
+    if (is_new) python->second = with_source(python_stacks_.stack_of(site.python_stack), process.folder);
     Stack stack = named_fault({.stack = site.stack}, process.map, symbolizer_).stack;
     cut_at_interpreter(stack);
     sites.push_back({bytes, site.kind, std::move(stack), python->second});

@@ -5,6 +5,7 @@
 
 #include "supervisor/process/installation.h"
 #include "supervisor/process/symbols.h"
+#include "supervisor/program/program_stacks.h"
 #include "supervisor/verdict/memory_history.h"
 #include "supervisor/verdict/observation.h"
 
@@ -36,6 +37,7 @@ class MemoryLog {
 
   std::int64_t tolerance_bytes_;
   Symbolizer& symbolizer_;
+  PythonStacks python_stacks_;
   std::map<pid_t, Running> running_;
   std::vector<ProcessMemory> ended_;
   double started_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();

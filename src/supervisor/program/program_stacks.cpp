@@ -6,8 +6,9 @@
 
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "supervisor/verdict/cause.h"
-#include "supervisor/verdict/python_dump.h"
+#include "supervisor/program/program_listener.h"
+#include "supervisor/program/shared_state.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 
@@ -38,14 +39,38 @@ fs::path working_folder_of(pid_t pid) {
   return fs::read_symlink(fmt::format("/proc/{}/cwd", pid), ignored);
 }
 
-Stack python_stack_of(const std::string& dump, std::initializer_list<std::uint64_t> wanted, const fs::path& folder) {
-  const std::vector<PythonThread> threads = parse_python_dump(dump);
-  for (const std::uint64_t id : wanted) {
-    for (const PythonThread& thread : threads) {
-      if (thread.id == id && !thread.stack.empty()) return with_source(thread.stack, folder);
-    }
+std::optional<Stack> read_python_stack(std::string_view& message) {
+  Stack stack;
+  for (PythonFrameRecord frame; read_record(message, frame);) {
+    if (frame.line == kEndOfPythonStack) return stack;
+    if (frame.line < 0 || message.size() < std::size_t{frame.file_bytes} + frame.function_bytes) break;
+    stack.push_back({.function = std::string(message.substr(frame.file_bytes, frame.function_bytes)),
+                     .module = "python",
+                     .file = std::string(message.substr(0, frame.file_bytes)),
+                     .line = frame.line});
+    message.remove_prefix(std::size_t{frame.file_bytes} + frame.function_bytes);
   }
-  return threads.empty() ? Stack() : with_source(threads.back().stack, folder);
+  return std::nullopt;
+}
+
+std::uint32_t PythonStacks::number_of(const Stack& stack) {
+  std::uint32_t number = 0;
+  for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) {
+    const Node node(&*lines_.insert({frame->function, frame->file, frame->line}).first, number);
+    const auto [entry, is_new] = numbers_.try_emplace(node, nodes_.size());
+    if (is_new) nodes_.push_back(node);
+    number = entry->second;
+  }
+  return number;
+}
+
+Stack PythonStacks::stack_of(std::uint32_t number) const {
+  Stack stack;
+  for (; number != 0; number = nodes_[number].second) {
+    const auto& [function, file, line] = *nodes_[number].first;
+    stack.push_back({function, "python", file, line});
+  }
+  return stack;
 }
 
 }  // namespace memprobe

@@ -1,14 +1,15 @@
 #pragma once
 
-#include <initializer_list>
+#include <map>
+#include <optional>
+#include <set>
+#include <string_view>
+#include <tuple>
 
 #include "memprobe/finding.h"
 #include "supervisor/process/installation.h"
 
 namespace memprobe {
-
-/// The end of the path of the scripts that memprobe runs in a program.
-inline constexpr const char* kScriptFolder = MEMPROBE_SHARE "/python/";
 
 /// The Python stack says the same as the interpreter's frames, and better.
 void cut_at_interpreter(Stack& stack);
@@ -16,9 +17,23 @@ void cut_at_interpreter(Stack& stack);
 /// Empty when the process has ended.
 fs::path working_folder_of(pid_t pid);
 
-/// The stack of the first of the wanted threads that runs Python, else that of the oldest thread. It has the text of
-/// the user's lines, and none of memprobe's own frames.
-Stack python_stack_of(const std::string& dump, std::initializer_list<std::uint64_t> wanted, const fs::path& folder);
+/// Takes the next Python stack out of a message, unless that is cut off.
+std::optional<Stack> read_python_stack(std::string_view& message);
+
+/// Keeps each of a job's Python stacks once, as a frame and the stack of its caller. The empty one has the number 0.
+class PythonStacks {
+ public:
+  std::uint32_t number_of(const Stack& stack);
+  [[nodiscard]] Stack stack_of(std::uint32_t number) const;
+
+ private:
+  using Line = std::tuple<std::string, std::string, int>;
+  using Node = std::pair<const Line*, std::uint32_t>;
+
+  std::set<Line> lines_;
+  std::map<Node, std::uint32_t> numbers_;
+  std::vector<Node> nodes_{{}};
+};
 
 /// Adds the text of the user's own lines, and leaves out memprobe's frames.
 Stack with_source(Stack stack, const fs::path& folder);

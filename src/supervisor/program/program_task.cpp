@@ -74,7 +74,8 @@ class ProgramTask final : public Task {
   void take(ProgramMessage type, std::string_view message, pid_t pid) {
     if (type == ProgramMessage::span) return memory_.take(message, pid);
     const auto fault = std::make_unique<ProgramFaultRecord>();
-    if (!read_record(message, *fault) || !faults_.take(*fault, pid) || fault->record.kind == FaultKind::stuck) return;
+    if (!read_record(message, *fault) || !faults_.take(*fault, message, pid) || fault->record.kind == FaultKind::stuck)
+      return;
     if (fault->record.kind != FaultKind::guard_page || fault->record.access != Access::unknown) return tell_news();
     news_due_ = std::min(news_due_, seconds_from_now(kRetrySeconds));
   }

@@ -10,7 +10,6 @@
 
 #include "common/base/errors.h"
 #include "supervisor/libtorch/torch_install.h"
-#include "supervisor/program/program_stacks.h"
 
 namespace memprobe {
 namespace {
@@ -115,6 +114,7 @@ void SharedState::add_to(ProgramReport& report) const {
   report.canary_only_blocks = state_->canary_only_blocks;
   report.refused_blocks = state_->refused_blocks;
   report.unredirected_processes = state_->unredirected_processes;
+  report.unreadable_pythons = state_->unreadable_pythons;
   report.privileged_programs = state_->privileged_programs;
   report.privileged_program = text_in(state_->privileged_program);
   report.complained_of_alignment = state_->complained_of_alignment;

@@ -10,6 +10,9 @@
 
 namespace memprobe {
 
+/// The end of the path of the scripts that memprobe runs in a program.
+inline constexpr const char* kScriptFolder = MEMPROBE_SHARE "/python/";
+
 /// The two files that all processes of a program map, in a temporary folder.
 class SharedState {
  public:

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {

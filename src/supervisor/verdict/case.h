@@ -71,7 +71,7 @@ struct CaseLabel {
 struct CaseLaunch {
   std::uint64_t memory_bytes = 0;  ///< known to be needed before it starts
   std::optional<double> timeout_seconds;
-  std::optional<double> tight_seconds;  ///< a shorter one, under a detector that costs little
+  std::optional<double> tight_seconds;  ///< for a case that nobody asked for; see `Trial`
   std::string malloc;                   ///< the allocator to preload: a name or a path
   std::string executorch;               ///< `--executorch`
   std::optional<SanitizerTool> tool;    ///< in place of the user's
@@ -93,6 +93,8 @@ struct CaseFamily {
   std::function<Case(Random&)> vary;
   /// The cases that are one step smaller, the largest step first.
   std::function<std::vector<Case>()> smaller;
+  /// The call in its plain form, which must pass if this one is to count as equivalent input.
+  std::function<Case()> twin;
   /// Cases that a sweep adds whatever their size, since they lie where the device's kernels change.
   std::function<std::vector<Case>()> thresholds;
   /// Starts the search that runs in this case's place. It is told how many run side by side.
@@ -118,12 +120,14 @@ class Search {
  public:
   virtual ~Search() = default;
 
-  /// None at the end. Otherwise `take` is to hear of its result.
+  /// None if it has nothing to run until it hears of those that are running. With none running, that is its end.
   virtual std::optional<Case> next() = 0;
-  virtual void take(Result result) = 0;
-  /// One of these ends it: with all that it has to report, or, when it is cut short, with the findings so far.
-  virtual std::vector<Outcome> finish() = 0;
-  virtual std::vector<Outcome> findings() = 0;
+  /// Cases are numbered from 0 in the order that they start.
+  virtual void take(std::size_t number, Outcome outcome) = 0;
+  /// What it has to report by now, and has not yet given.
+  virtual std::vector<Outcome> ready() = 0;
+  /// The findings that it still holds, when it is cut short.
+  virtual std::vector<Outcome> findings() { return {}; }
 };
 
 /// The operators of the LibTorch under test. It throws CannotCheck when there is none to ask.
@@ -138,6 +142,10 @@ struct Catalog {
 /// Turns a probe's own options into cases for one LibTorch on one device. The cases may refer to the settings. Throws
 /// UsageError.
 using Planner = std::function<std::vector<Case>(const Catalog&, const Settings&)>;
+
+inline bool is_hang(const Result& result) {
+  return !result.findings.empty() && result.findings[0].kind == FindingKind::hang;
+}
 
 /// The operator calls of a case, or null.
 const Program* program_of(const Work& work);

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <map>
-#include <string>
 #include <vector>
 
 #include "memprobe/memory_span.h"
@@ -17,7 +16,7 @@ using Levels = std::vector<std::int64_t>;
 struct SiteHistory {
   BlockKind kind = BlockKind::block;
   RawStack stack;
-  std::string python_stack;  ///< as faulthandler wrote it
+  std::uint32_t python_stack = 0;  ///< its number among those of the job, or 0
   Levels least_bytes;
   std::int64_t latest_bytes = 0;  ///< its level in the next span, unless that changes
 };

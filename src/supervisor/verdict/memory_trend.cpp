@@ -120,9 +120,9 @@ class TrendFinder {
       live_.push_back(span.least_live_bytes);
       resident_.push_back(span.resident_bytes);
     }
-    std::map<std::string_view, std::size_t> group_of;
+    std::map<std::uint32_t, std::size_t> group_of;
     for (const auto& [id, site] : history.sites) {
-      const std::size_t index = site.python_stack.empty()
+      const std::size_t index = site.python_stack == 0
                                     ? groups_.size()
                                     : group_of.try_emplace(site.python_stack, groups_.size()).first->second;
       if (index == groups_.size()) groups_.push_back({Levels(spans_.size()), {}});

@@ -76,6 +76,7 @@ struct ProgramFault {
   std::string operator_name;
   std::uint64_t count = 1;
   std::pair<int, std::uint64_t> last_block;     ///< the pid and the serial of its latest repeat
+  std::string call;                             ///< its fingerprint across repeats; empty if the process ends with it
   std::optional<std::uint64_t> provisional_in;  ///< the thread whose handler has the signal, and may yet recover
 };
 
@@ -119,6 +120,7 @@ struct ProgramReport {
   std::uint64_t canary_only_blocks = 0;
   std::uint64_t refused_blocks = 0;
   std::uint64_t unredirected_processes = 0;
+  std::uint64_t unreadable_pythons = 0;
   std::uint64_t privileged_programs = 0;
   std::string privileged_program;
   Words unwatched;  ///< processes that loaded LibTorch without the preloaded library

@@ -6,8 +6,9 @@
 #include <map>
 
 #include "common/base/text.h"
-#include "supervisor/verdict/cause.h"
 #include "supervisor/verdict/diagnose.h"
+#include "supervisor/verdict/fingerprint.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {
@@ -53,24 +54,6 @@ bool is_caught_in(const std::vector<ProgramFault>& other_run, const ProgramFault
   });
 }
 
-Finding finding_for(const ProgramFault& seen) {
-  const BlockRecord& block = seen.fault.record.block;
-  const Stack& allocated_at = seen.fault.allocated_at;
-  const char* name =
-      block.tensor ? "tensor" : (!allocated_at.empty() && is_numpy_frame(allocated_at[0]) ? "ndarray" : "scratch");
-  if (block.unmapped) name = "mapping";
-  Finding finding = diagnose(seen.fault, {{block.serial, {block.serial, name}}});
-  finding.operator_name = seen.operator_name;
-  finding.count = seen.count;
-  finding.program = seen.place;
-  if (!finding.buffer) finding.program->python_allocated_at = finding.program->python_freed_at = {};
-  if (finding.kind == FindingKind::uninitialized) {
-    finding.message = fmt::format("the result depends on {}, which was never written",
-                                  finding.buffer ? position_in(*finding.buffer) : "an element");
-  }
-  return finding;
-}
-
 void add_tests(Finding& first, const Finding& repeat) {
   Words& tests = first.program->tests;
   for (const std::string& test : repeat.program->tests) {
@@ -98,15 +81,23 @@ std::vector<const ProgramFault*> worth_telling(const std::vector<ProgramFault>& 
 
 }  // namespace
 
-std::string cause_in_program(const Finding& finding) {
-  const ProgramPlace place = finding.program.value_or(ProgramPlace{});
-  const auto own = std::ranges::find_if(finding.stack, is_extension_frame);
-  if (own == finding.stack.end() && !place.caller) return cause_of(finding) + " " + users_line(place.python_stack);
-  const Frame& frame = own != finding.stack.end() ? *own : place.caller.value();
-  return fmt::format("{} {} {} {}", cause_of(finding), frame.module, frame.function, frame.line);
+Finding finding_for(const ProgramFault& seen) {
+  const BlockRecord& block = seen.fault.record.block;
+  const Stack& allocated_at = seen.fault.allocated_at;
+  const char* name =
+      block.tensor ? "tensor" : (!allocated_at.empty() && is_numpy_frame(allocated_at[0]) ? "ndarray" : "scratch");
+  if (block.unmapped) name = "mapping";
+  Finding finding = diagnose(seen.fault, {{block.serial, {block.serial, name}}});
+  finding.operator_name = seen.operator_name;
+  finding.count = seen.count;
+  finding.program = seen.place;
+  if (!finding.buffer) finding.program->python_allocated_at = finding.program->python_freed_at = {};
+  if (finding.kind == FindingKind::uninitialized) {
+    finding.message = fmt::format("the result depends on {}, which was never written",
+                                  finding.buffer ? position_in(*finding.buffer) : "an element");
+  }
+  return finding;
 }
-
-std::string cause_of(const ProgramFault& fault) { return cause_in_program(finding_for(fault)); }
 
 std::vector<Finding> program_findings(const std::vector<ProgramFault>& faults,
                                       const std::vector<ProgramFault>& second_run) {
@@ -116,7 +107,7 @@ std::vector<Finding> program_findings(const std::vector<ProgramFault>& faults,
     std::map<std::size_t, std::uint64_t> counts;  // a fault that both runs show has not happened twice
     for (const ProgramFault* seen : run) {
       const Finding finding = finding_for(*seen);
-      const auto [entry, is_new] = position_of.try_emplace(cause_in_program(finding), findings.size());
+      const auto [entry, is_new] = position_of.try_emplace(fingerprint(finding), findings.size());
       Finding& first = is_new ? findings.emplace_back(finding) : findings[entry->second];
       first.count = std::max(first.count, counts[entry->second] += finding.count);
       add_tests(first, finding);

@@ -74,7 +74,7 @@ bool report(FaultRecord& record, bool from_signal) {
 }
 
 void on_signal(int number, siginfo_t* details, void* context) {
-  if (number != kStuckSignal) escape_if_trying();
+  escape_if_trying(*details);
   const int saved_errno = errno;
   FaultRecord record = record_of_signal(number, *details, *static_cast<ucontext_t*>(context), state.heap);
   if (!report(record, true)) {

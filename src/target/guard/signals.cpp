@@ -80,6 +80,12 @@ FaultRecord record_of_signal(int number, const siginfo_t& details, const ucontex
   return record;
 }
 
+void escape_if_trying(const siginfo_t& details) {
+  const bool aborted = details.si_signo == SIGABRT && details.si_code == SI_TKILL && details.si_pid == getpid();
+  if (fault_escape != nullptr && (details.si_code > 0 || aborted) && details.si_signo != kStuckSignal)
+    siglongjmp(*fault_escape, 1);
+}
+
 bool read_faults(const void* address) {
   return faults([address] { static_cast<void>(*static_cast<const volatile char*>(address)); });
 }

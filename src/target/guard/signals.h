@@ -29,17 +29,16 @@ FaultRecord record_of_signal(int number, const siginfo_t& details, const ucontex
 /// While set, a fault on this thread jumps there and is not reported.
 inline constinit thread_local sigjmp_buf* fault_escape = nullptr;
 
-/// A handler calls this first.
-inline void escape_if_trying() {
-  if (fault_escape != nullptr) siglongjmp(*fault_escape, 1);
-}
+/// A handler calls this first, and must have blocked no signal. A signal that was sent from elsewhere is no fault of
+/// the attempt.
+void escape_if_trying(const siginfo_t& details);
 
-/// Runs `work`, and says whether it faulted.
+/// Runs `work`, and says whether it faulted. It makes no system call.
 template <typename Work>
 bool faults(Work work) {
   sigjmp_buf here;
   sigjmp_buf* const outer = fault_escape;
-  if (sigsetjmp(here, 1) != 0) {
+  if (sigsetjmp(here, 0) != 0) {
     fault_escape = outer;
     return true;
   }

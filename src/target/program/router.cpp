@@ -77,7 +77,7 @@ void release(void* block, Family family, const void* caller) {
   if (block == nullptr) return;
   const SavedErrno saved_errno;
   close_pages_if_left_open();
-  if (release_guarded(block, family, caller, false)) return;
+  if (release_guarded(block, family, caller)) return;
   if (counts_bytes()) count_freed(block);
   const RecursionGuard guard;
   const ScopedValue freeing(being_freed, address_of(block));

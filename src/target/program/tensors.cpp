@@ -178,7 +178,7 @@ void* alloc_cpu(std::size_t size_bytes) {
 
 void free_cpu(void* block) {
   using namespace memprobe::guard;
-  if (!release_guarded(block, Family::malloc, nullptr, true)) free_in_libtorch(block);
+  if (!release_guarded(block, Family::malloc, nullptr)) free_in_libtorch(block);
 }
 
 }  // namespace c10

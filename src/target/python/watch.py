@@ -1,6 +1,5 @@
 """Runs in each Python process under `memprobe run`, before the program does. It imports only built-in modules."""
 
-import faulthandler
 import sys
 
 TYPE_CHECKING = False
@@ -13,10 +12,7 @@ if TYPE_CHECKING:
 fault_listeners: "list[Callable[[int], None]]" = []
 
 
-def start(descriptor: int, own_thread_signal: int, all_threads_signal: int, unset: int, record_file: bytes) -> None:
-    """The guard library takes the two handlers off these signals again, and calls them itself."""
-    faulthandler.register(own_thread_signal, descriptor, all_threads=False)
-    faulthandler.register(all_threads_signal, descriptor, all_threads=True)
+def start(unset: int, record_file: bytes) -> None:
     if unset or record_file:
         sys.meta_path.insert(
             0, AfterTorchImport(lambda: load("modes")["start"](load, unset, record_file, fault_listeners))

@@ -8,7 +8,7 @@
 #include "supervisor/explore/guesser.h"
 #include "supervisor/explore/tensor_edits.h"
 #include "supervisor/probes/op/operator_names.h"
-#include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/fingerprint.h"
 
 namespace memprobe {
 namespace {
@@ -90,7 +90,7 @@ TEST(Causes, OneKernelsFaultIsOneCauseWhicheverBlasRoutineMeetsIt) {
   const auto cause = [](const Words& functions) {
     Finding finding{.kind = FindingKind::out_of_bounds_read};
     for (const std::string& function : functions) finding.stack.push_back({function, "libtorch_cpu.so"});
-    return cause_in_operator(finding);
+    return fingerprint(finding);
   };
   const std::string attention = cause({"mkl_blas_sgemv", "at::native::attention<float>", "at::native::outer"});
   EXPECT_EQ(attention, cause({"at::native::cpublas::gemm", "at::native::attention<double>::{lambda}",

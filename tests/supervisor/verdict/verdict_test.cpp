@@ -10,8 +10,8 @@
 #include "supervisor/probes/align/align.h"
 #include "supervisor/probes/op/operator_judge.h"
 #include "supervisor/report/tally.h"
-#include "supervisor/verdict/cause.h"
 #include "supervisor/verdict/diagnose.h"
+#include "supervisor/verdict/fingerprint.h"
 #include "supervisor/verdict/obstacles.h"
 
 namespace memprobe {
@@ -169,7 +169,7 @@ TEST(Align, TheFindingSaysWhetherTheStandardAllowsIt) {
 
 TEST(Cause, IgnoresDtypesAndPlumbingButNotTheKernel) {
   const auto cause = [](const char* kernel) {
-    return cause_of({.stack = {{"memcpy", "libc.so.6"}, {kernel, "a.so"}, {"c10::impl::call", "a.so"}}});
+    return fingerprint({.stack = {{"memcpy", "libc.so.6"}, {kernel, "a.so"}, {"c10::impl::call", "a.so"}}});
   };
   EXPECT_EQ(cause("blur<float>"), cause("blur<double>"));
   EXPECT_NE(cause("blur<float>"), cause("sharpen<float>"));

@@ -6,8 +6,8 @@
 
 #include "memprobe/sanitizer_tool.h"
 #include "supervisor/detectors/compute_sanitizer/log_records.h"
-#include "supervisor/verdict/cause.h"
 #include "supervisor/verdict/diagnose.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace sanitizer {

@@ -99,7 +99,7 @@ bool CallGenerator::may_have_backward() const {
 void CallGenerator::learn(const HuntCall& hunt_call, const Result& result) {
   const bool passed = result.status == Status::pass;
   const bool refused = result.status == Status::rejected;
-  slow_cases_ += !result.findings.empty() && result.findings[0].kind == FindingKind::hang ? 1 : 0;
+  slow_cases_ += result.too_slow || is_hang(result) ? 1 : 0;
   if (hunt_call.backward) {
     has_backward_ = has_backward_ || passed;
     refused_backwards_ += refused && hunt_call.purpose == Purpose::form ? 1 : 0;

@@ -5,9 +5,10 @@
 #include <map>
 
 #include "common/base/names.h"
+#include "supervisor/explore/shrinker.h"
 #include "supervisor/probes/hunt/call_generator.h"
-#include "supervisor/probes/hunt/shrinker.h"
-#include "supervisor/verdict/cause.h"
+#include "supervisor/probes/hunt/hunt_cases.h"
+#include "supervisor/verdict/fingerprint.h"
 #include "supervisor/verdict/judge.h"
 
 namespace memprobe {
@@ -25,10 +26,7 @@ constexpr std::uint64_t kMaxErrors = 4;
 constexpr std::uint64_t kMaxRepeats = 24;
 /// A device-side assert costs a new process and a new context.
 constexpr std::uint64_t kMaxDeviceAsserts = 8;
-
-bool ran_out_of_time(const Result& result) {
-  return !result.findings.empty() && result.findings[0].kind == FindingKind::hang;
-}
+constexpr std::size_t kMaxShrinkTries = 40;
 
 class OperatorSearch final : public Search {
  public:
@@ -40,58 +38,57 @@ class OperatorSearch final : public Search {
         generator_(tested_, settings) {}
 
   std::optional<Case> next() override {
+    if (unclassed_) return without_proof(unclassed_->planned.family.twin());
     if (auto planned = shrinker_ ? shrinker_->next(has_used(kShrinkingShares)) : std::nullopt) return planned;
     end_shrinking();
     if (!patient_) hunt_call_ = may_go_on() ? generator_.next() : std::nullopt;
     if (!hunt_call_) return std::nullopt;
     Case planned = case_for(*hunt_call_, tested_, settings_);
-    if (patient_) planned.launch.tight_seconds.reset();
-    planned.rules.needs_no_proof = [this, tight = planned.launch.tight_seconds](const Result& result) {
-      return hunt_call_->purpose == HuntCall::Purpose::outputs || (tight && ran_out_of_time(result)) ||
-             found_.contains({hunt_call_->input_class, cause_in_operator(result.findings[0])});
+    if (std::exchange(patient_, false)) planned.launch.tight_seconds.reset();
+    planned.rules.needs_no_proof = [this](const Result& result) {
+      return hunt_call_->purpose == HuntCall::Purpose::outputs ||
+             found_.contains({hunt_call_->input_class, fingerprint(result.findings[0])});
     };
     return planned;
   }
 
-  void take(Result result) override {
-    if (shrinker_) {
-      const bool knew_class = shrinker_->knows_class();
-      shrinker_->take(std::move(result));
-      if (!knew_class && count_repeat(shrinker_->hunt_call(), shrinker_->result())) shrinker_.reset();
-      return;
-    }
-    const bool was_tight = !std::exchange(patient_, false) && hunt_call_->input_class != InputClass::given;
-    patient_ = was_tight && ran_out_of_time(result) && deserves_patience();
+  void take(std::size_t /*number*/, Outcome outcome) override {
+    Result& result = outcome.result;
+    if (unclassed_) return settle_class(result);
+    if (shrinker_) return shrinker_->take(std::move(result));
+    patient_ = result.too_slow && deserves_patience();
     if (patient_) return;
     ++cases_;
     generator_.learn(*hunt_call_, result);
-    slow_cases_ += ran_out_of_time(result) ? 1 : 0;
+    slow_cases_ += result.too_slow || is_hang(result) ? 1 : 0;
     if (result.status == Status::error) return take_error(result);
     if (result.status == Status::rejected) {
       ++rejected_;
       device_asserts_ += result.device_assert ? 1 : 0;
       last_refusal_ = result.reason;
-    } else if (result.status == Status::skip || (was_tight && ran_out_of_time(result))) {
+    } else if (result.status == Status::skip) {
       ++skipped_;
       if (last_refusal_.empty()) last_refusal_ = result.reason;
     } else if (hunt_call_->purpose == HuntCall::Purpose::outputs) {
       repeats_ += result.status == Status::fail ? 1 : 0;  // that overload has a hunt of its own
     } else if (result.status == Status::pass) {
       take_pass(result);
-    } else if (!count_repeat(*hunt_call_, result)) {
-      shrinker_.emplace(*hunt_call_, std::move(result), tested_, settings_);
+    } else if (!count_repeat(result)) {
+      outcome.planned.family.twin ? void(unclassed_ = std::move(outcome))
+                                  : void(shrinker_.emplace(std::move(outcome), kMaxShrinkTries));
     }
   }
 
   std::vector<Outcome> findings() override {
-    if (shrinker_ && shrinker_->knows_class()) end_shrinking();
+    end_shrinking();
     std::vector<Outcome> outcomes;
     for (auto& [key, outcome] : found_) outcomes.push_back(std::move(outcome));
     if (!outcomes.empty()) outcomes[0].result.cases = cases_;
     return outcomes;
   }
 
-  std::vector<Outcome> finish() override {
+  std::vector<Outcome> ready() override {
+    if (hunt_call_) return {};
     std::vector<Outcome> outcomes = findings();
     // A fault that comes and goes beside a confirmed one is most likely its doing.
     if (!outcomes.empty() && (!error_ || error_->obstacle == Obstacle::not_repeatable)) return outcomes;
@@ -148,14 +145,25 @@ class OperatorSearch final : public Search {
     given_ += hunt_call_->input_class == InputClass::given ? 1 : 0;
     equivalent_ += hunt_call_->input_class == InputClass::equivalent ? 1 : 0;
     backward_ += hunt_call_->backward ? 1 : 0;
-    for (const Finding& finding : result.expected_findings) ignored_.try_emplace(cause_in_operator(finding), finding);
+    for (const Finding& finding : result.expected_findings) ignored_.try_emplace(fingerprint(finding), finding);
     append(sample_.detectors, result.detectors);
     sample_.detector_summary = result.detector_summary;
     sample_.torch = result.torch;
   }
 
-  bool count_repeat(const HuntCall& hunt_call, const Result& result) {
-    const auto known = found_.find({hunt_call.input_class, cause_in_operator(result.findings.at(0))});
+  /// A call is equivalent input only if its plain twin passes.
+  void settle_class(const Result& of_twin) {
+    Outcome found = std::exchange(unclassed_, std::nullopt).value();
+    if (of_twin.status != Status::pass) {
+      hunt_call_ = {hunt_call_->calls, hunt_call_->purpose, InputClass::arbitrary, hunt_call_->backward, true};
+      found.planned = case_for(*hunt_call_, tested_, settings_);
+      found.result.input_class = InputClass::arbitrary;
+    }
+    if (!count_repeat(found.result)) shrinker_.emplace(std::move(found), kMaxShrinkTries);
+  }
+
+  bool count_repeat(const Result& result) {
+    const auto known = found_.find({hunt_call_->input_class, fingerprint(result.findings.at(0))});
     repeats_ = known == found_.end() ? 0 : repeats_ + 1;
     if (known == found_.end()) return false;
     for (Finding& finding : known->second.result.findings) ++finding.count;
@@ -164,10 +172,10 @@ class OperatorSearch final : public Search {
 
   void end_shrinking() {
     if (!shrinker_) return;
-    const HuntCall& hunt_call = shrinker_->hunt_call();
-    Outcome outcome{case_for(hunt_call, tested_, settings_), shrinker_->result()};
+    const HuntCall& hunt_call = hunt_call_.value();
+    Outcome outcome = std::move(shrinker_->outcome());
     const Finding& finding = outcome.result.findings.at(0);
-    const std::string cause = cause_in_operator(finding);
+    const std::string cause = fingerprint(finding);
     // The id names the bug and not the call, which another seed or budget would change.
     outcome.planned.label.name = fmt::format("{},{},{},{:08x}", label_.name, name_of(hunt_call.input_class),
                                              name_of(finding.kind), stable_hash(cause) >> 32U);
@@ -205,10 +213,11 @@ class OperatorSearch final : public Search {
   const Settings& settings_;
   Clock::time_point started_ = Clock::now();
   CallGenerator generator_;
-  std::optional<HuntCall> hunt_call_;
-  bool patient_ = false;  ///< `hunt_call_` is to run again, with the full timeout
+  std::optional<HuntCall> hunt_call_;  ///< none at the end
+  bool patient_ = false;               ///< `hunt_call_` is to run again, with the full timeout
   bool was_patient_ = false;
   bool gave_up_ = false;
+  std::optional<Outcome> unclassed_;  ///< a finding that waits for its twin
   std::optional<Shrinker> shrinker_;
   std::map<std::pair<InputClass, std::string>, Outcome> found_;  ///< by class and cause
   std::map<std::string, Finding> ignored_;                       ///< by cause

@@ -4,7 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {
@@ -94,12 +94,12 @@ std::vector<GrowthSite> growth_sites_among(const std::vector<SiteShare>& sites) 
   // A site stands alone if it is large enough. The smaller ones of each line stand together.
   const auto by_line = [](const GrowthSite& one) { return std::pair(one.held, users_line(one.site.python_stack)); };
   const auto by_code = [](const GrowthSite& one) {
-    return std::pair(one.held, one.held == Held::graph ? "" : cause_of({.stack = one.site.stack}));
+    return std::pair(one.held, one.held == Held::graph ? Words() : kernel_of(one.site.stack));
   };
   const auto is_small = [](const GrowthSite& one) { return one.share <= kLeastShare; };
   groups = gathered(groups, [&](const GrowthSite& one) { return std::pair(by_line(one), by_code(one)); });
   groups = gathered(groups, [&](const GrowthSite& one) {
-    return std::pair(by_line(one), is_small(one) ? std::pair(one.held, std::string()) : by_code(one));
+    return std::pair(by_line(one), is_small(one) ? std::pair(one.held, Words()) : by_code(one));
   });
   const auto kept = std::ranges::find_if(
       groups, [&](const GrowthSite& one) { return kept_node && by_line(one) == by_line(*kept_node); });

@@ -10,7 +10,7 @@
 #include "common/base/numbers.h"
 #include "common/base/text.h"
 #include "supervisor/probes/run/growth_sites.h"
-#include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {

@@ -7,8 +7,8 @@
 #include <csignal>
 
 #include "supervisor/probes/run/memory_findings.h"
-#include "supervisor/verdict/cause.h"
 #include "supervisor/verdict/diagnose.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {

@@ -143,6 +143,8 @@ void add_program_notes(const ProgramReport& seen, Words& notes) {
     notes.emplace_back(
         "the system kept glibc's symbols read-only, so code that binds to it directly, as under RTLD_DEEPBIND, was not "
         "watched, and aborts if it frees a guarded block");
+  if (seen.unreadable_pythons != 0)
+    notes.emplace_back("memprobe cannot read the frames of this Python, so it gives no Python lines");
   if (seen.running_processes != 0)
     notes.push_back(counted(seen.running_processes, "watched process", "watched processes") +
                     " outlived the command, and a later fault there goes unseen");

@@ -42,8 +42,6 @@ Placement next_placement() {
   return at_start ? Placement::against_previous_page : Placement::against_next_page;
 }
 
-StackPurpose purpose_of(bool tensor) { return tensor ? StackPurpose::tensor : StackPurpose::block; }
-
 void count(const Allocation& allocation, bool has_guard_pages) {
   const bool tensor = allocation.tensor;
   if (!has_guard_pages && !allocation.canary_only) ++program->refused_blocks;
@@ -64,11 +62,9 @@ void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
   Trace& trace = allocation.trace;
   trace.site = &current_site(library);
   allocation.canary_only = !earns_guard_pages(allocation, *trace.site);
-  if (!allocation.canary_only) {
-    trace.python_stack = remember_python_stack(purpose_of(allocation.tensor));
-  } else if (allocation.tensor) {
+  if (!allocation.canary_only || allocation.tensor) trace.python_stack = current_python_stack();
+  if (allocation.canary_only && allocation.tensor) {
     // All calls of one operator look alike from below, and only some lines keep their tensors.
-    trace.python_stack = python_stack_now();
     trace.site = &site_from_python(*trace.site, trace.python_stack);
     allocation.canary_only = !earns_guard_pages(allocation, *trace.site);
   }
@@ -77,7 +73,7 @@ void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
   return block;
 }
 
-bool release_guarded(void* block, Family family, const void* caller, bool is_tensor) {
+bool release_guarded(void* block, Family family, const void* caller) {
   if (!program_heap.may_hold(block)) return false;
   FaultRecord fault;
   bool released = false;
@@ -85,9 +81,8 @@ bool release_guarded(void* block, Family family, const void* caller, bool is_ten
     const RecursionGuard guard;
     const ScopedValue catching(pending_fault, &fault);
     const bool traced = program_heap.has_guard_pages(block) && !proving;
-    released = program_heap.release(
-        block, family, caller,
-        traced ? Trace{&current_site(nullptr), remember_python_stack(purpose_of(is_tensor))} : Trace{});
+    released = program_heap.release(block, family, caller,
+                                    traced ? Trace{&current_site(nullptr), current_python_stack()} : Trace{});
   }
   if (fault.has_address) report_fault(fault);
   return released;

@@ -14,7 +14,7 @@ inline constinit thread_local std::optional<Placement> proving;
 /// `library` is the caller's, and null for a tensor. Returns null when there is no memory.
 void* allocate_guarded(Allocation allocation, LibraryInfo* library);
 /// False when the block is not the guard heap's.
-bool release_guarded(void* block, Family family, const void* caller, bool is_tensor);
+bool release_guarded(void* block, Family family, const void* caller);
 
 /// The guard heap's fault handler. It keeps a fault until the heap's lock is released.
 void on_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& block);

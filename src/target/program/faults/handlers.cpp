@@ -59,7 +59,7 @@ void on_fatal_signal(int number, siginfo_t* details, void* raw_context) {
   const SavedErrno saved_errno;
   auto& context = *static_cast<ucontext_t*>(raw_context);
   if (answer_request(*details) || end_step(*details, context)) return;
-  escape_if_trying();
+  escape_if_trying(*details);
   FaultRecord record = record_of_signal(number, *details, context, &kQueries);
   if (record.kind == FaultKind::guard_page) {
     if (!step_over(record, context)) die(number);

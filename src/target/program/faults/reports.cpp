@@ -5,7 +5,6 @@
 
 #include <bit>
 #include <cstdlib>
-#include <cstring>
 #include <utility>
 
 #include "common/base/capture_stack.h"
@@ -14,6 +13,7 @@
 #include "target/program/runtime/connection.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
+#include "target/program/runtime/python_frames.h"
 #include "target/program/runtime/python_stacks.h"
 #include "target/program/runtime/signal_mask.h"
 #include "target/program/runtime/threads.h"
@@ -37,6 +37,7 @@ constinit thread_local bool reporting = false;
 constinit ProgramFaultRecord message;
 constinit AddressTable<Seen> seen;
 constinit std::atomic<bool> wants_stack = false;
+constinit std::atomic<const void*> creators_python_thread = nullptr;
 
 class ReportLock {
  public:
@@ -52,9 +53,12 @@ class ReportLock {
   ScopedValue<bool> reporting_{reporting, true};
 };
 
-void deliver() {
+void deliver(const void* python_thread, const BlockRecord& block) {
   Connection connection;
   connection.send(&message, sizeof message);
+  send_python_stack(python_thread, connection);
+  send_python_stack(block.python_allocated_at, connection);
+  send_python_stack(block.python_freed_at, connection);
   if (!connection.finish_and_wait()) ++program->undelivered_faults;
 }
 
@@ -73,8 +77,7 @@ std::uint64_t hash_frames(std::uint64_t hash, const RawStack& stack) {
 
 /// How many faults this one stands for; 0 when it need not be sent.
 std::uint64_t count_fault(const FaultRecord& record) {
-  dump_python_stacks(Threads::current, message.python_threads);
-  std::uint64_t key = hash_text(hash_text(0, message.test.data()), message.python_threads.data());
+  std::uint64_t key = hash_text(python_stack_key(python_thread()), message.test.data());
   key = mix(mix(key, static_cast<std::uint64_t>(record.kind)),
             static_cast<std::uint64_t>(record.access) * 2 + (record.block.freed ? 1 : 0));
   key = hash_frames(key, record.stack) | 1U;
@@ -100,18 +103,33 @@ void ask_creator_for_its_stack() {
   wants_stack = false;
 }
 
-void describe_threads(const FaultRecord& record) {
-  const bool is_helper = creator.id != 0 && !is_python_thread();
+bool calls_torch_ops(const void* thread) {
+  static PythonFrameText text;
+  bool found = false;
+  faults([&] {
+    for (PythonFrames frames(thread); !found && frames.advance();) {
+      frames.decode(text);
+      found = std::string_view(text.file.data()).ends_with("/torch/_ops.py");
+    }
+  });
+  return found;
+}
+
+/// Returns the Python thread that the fault belongs to: this one, else its creator, else the oldest.
+const void* describe_threads(const FaultRecord& record) {
+  const auto runs_python = [](const void* thread) { return python_stack_key(thread) != 0; };
+  const bool is_helper = creator.id != 0 && !runs_python(python_thread());
   message.thread = pthread_self();
-  message.creator = creator.handle;
   message.creator_stack = {};
+  creators_python_thread = nullptr;
   if (is_helper) ask_creator_for_its_stack();
-  dump_python_stacks(Threads::all, message.python_threads);
+  const void* thread = is_helper ? creators_python_thread.load() : python_thread();
+  if (!runs_python(thread)) return oldest_python_thread();
   // Asking Python allocates, which hangs if the fault struck inside malloc.
   const bool may_allocate = !in_allocator && record.signal != SIGABRT && record.kind != FaultKind::stuck;
-  if (message.operator_name[0] == 0 && may_allocate &&
-      std::strstr(message.python_threads.data(), "/torch/_ops.py") != nullptr)
-    ask_for_operator(is_helper ? message.creator : message.thread, message.operator_name);
+  if (message.operator_name[0] == 0 && may_allocate && calls_torch_ops(thread))
+    ask_for_operator(is_helper ? creator.handle : message.thread, message.operator_name);
+  return thread;
 }
 
 }  // namespace
@@ -131,10 +149,7 @@ void report_fault(FaultRecord& record, const Occasion& occasion) {
   faults([&] { capture_stack(message.deep_stack, occasion.signals); });
   set_text(message.operator_name, occasion.operator_name);
   read_rank(message.rank);
-  set_text(message.python_allocated_at, remembered_python_stack(record.block.python_allocated_at));
-  set_text(message.python_freed_at, remembered_python_stack(record.block.python_freed_at));
-  describe_threads(record);
-  deliver();
+  deliver(describe_threads(record), record.block);
 }
 
 void settle_crash(Standing standing) {
@@ -142,12 +157,13 @@ void settle_crash(Standing standing) {
   const ReportLock lock;
   message.standing = standing;
   message.thread = pthread_self();
-  deliver();
+  deliver(nullptr, {});
 }
 
 void give_native_stack() {
   if (!wants_stack) return;
   faults([] { capture_stack(message.creator_stack, 1); });
+  creators_python_thread = python_thread();
   wants_stack = false;
 }
 

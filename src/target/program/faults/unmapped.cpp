@@ -81,7 +81,7 @@ void keep_closed(AddressRange range) {
   // This comes first, as taking a stack may map memory, and so take the range.
   if (range.size() > most_bytes || !AddressSpace::fill_hole(range)) return;
   const Site& site = current_site(nullptr);
-  const std::uint32_t python_stack = remember_python_stack(StackPurpose::mapping);
+  const std::uint32_t python_stack = current_python_stack();
   const Lock lock(ranges_mutex);
   ClosedRange& added = closed_ranges[ranges_added++ % kMostRanges];
   give_up(added);

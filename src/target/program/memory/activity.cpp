@@ -1,43 +1,56 @@
 #include "target/program/memory/activity.h"
 
 #include <algorithm>
-#include <array>
+#include <initializer_list>
+
+#include "target/program/runtime/python_stacks.h"
 
 namespace memprobe::guard {
 namespace {
 
-constexpr std::array<std::string_view, 7> kLoaders{
-    " in __init__\n",           " in from_pretrained\n",        " in load_state_dict\n", "/torch/serialization.py",
-    "/torch/jit/_recursive.py", "/torch/jit/_serialization.py", "/safetensors/"};
+bool is_in(const PythonFrame& frame, std::initializer_list<std::string_view> paths) {
+  return std::ranges::any_of(paths,
+                             [&](std::string_view path) { return frame.file.find(path) != std::string_view::npos; });
+}
 
-constexpr std::array<std::string_view, 3> kCompilers{"/torch/_dynamo/convert_frame.py",
-                                                     "/torch/_inductor/compile_fx.py", "/torch/_inductor/codecache.py"};
+bool is_named(const PythonFrame& frame, std::initializer_list<std::string_view> functions) {
+  return std::ranges::find(functions, frame.function) != functions.end();
+}
 
-constexpr std::array<std::string_view, 2> kExitHandlers{" in _exitfunc\n", " in _exit_function\n"};
-
-bool has(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
-
-std::string_view before(std::string_view text, std::string_view part) {
-  return {text.data(), std::min(text.find(part), text.size())};
+Activity activity_of(const PythonFrame& frame) {
+  if (is_named(frame, {"_exitfunc", "_exit_function"})) return Activity::once;
+  if (is_in(frame,
+            {"/torch/_dynamo/convert_frame.py", "/torch/_inductor/compile_fx.py", "/torch/_inductor/codecache.py"}))
+    return Activity::compiling;
+  const bool loads = is_named(frame, {"__init__", "from_pretrained", "load_state_dict"}) ||
+                     is_in(frame, {"/torch/serialization.py", "/torch/jit/_recursive.py",
+                                   "/torch/jit/_serialization.py", "/safetensors/"});
+  return loads ? Activity::loading : Activity::working;
 }
 
 /// A module of the user's may do all the work of a program while it is imported.
-bool ends_in_users_module(std::string_view stack) {
-  stack.remove_prefix(std::min(stack.rfind("  File \""), stack.size()));
-  return has(stack, " in <module>\n") && !has(stack, "-packages/") && !has(stack, "/python3") && !has(stack, "<frozen");
+bool is_users_module(const PythonFrame& frame) {
+  return frame.function == "<module>" && !is_in(frame, {"-packages/", "/python3", "<frozen"});
 }
 
 }  // namespace
 
-Activity activity_in(std::string_view python_stack) {
-  // Below this lie the frames of the parent that multiprocessing forked.
-  const std::string_view own = before(python_stack, " in _bootstrap\n");
-  const std::string_view imported = before(own, "  File \"<frozen importlib");
-  if (imported.size() != own.size() && !ends_in_users_module(imported)) return Activity::once;
-  const auto runs = [&](std::string_view code) { return has(own, code); };
-  if (std::ranges::any_of(kExitHandlers, runs)) return Activity::once;
-  if (std::ranges::any_of(kCompilers, runs)) return Activity::compiling;
-  return std::ranges::any_of(kLoaders, runs) ? Activity::loading : Activity::working;
+Activity activity_in(std::uint32_t python_stack) {
+  Activity activity = Activity::working;
+  bool in_users_import = false;
+  const PythonFrame* inner = nullptr;
+  for (; python_stack != 0; python_stack = caller_of(python_stack)) {
+    const PythonFrame& frame = innermost_frame(python_stack);
+    // Below this lie the frames of the parent that multiprocessing forked.
+    if (frame.function == "_bootstrap") break;
+    if (!in_users_import && frame.file.starts_with("<frozen importlib")) {
+      if (inner == nullptr || !is_users_module(*inner)) return Activity::once;
+      in_users_import = true;
+    }
+    activity = std::max(activity, activity_of(frame));
+    inner = &frame;
+  }
+  return activity;
 }
 
 }  // namespace memprobe::guard

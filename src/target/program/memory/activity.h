@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <string_view>
 
 namespace memprobe::guard {
 
+/// Where a stack shows several, the last counts.
 enum class Activity : std::uint8_t {
   working,
   loading,    ///< building a model or a data set, or reading weights: no progress, though it may leak
@@ -12,7 +12,7 @@ enum class Activity : std::uint8_t {
   once,       ///< importing an installed package, or exiting
 };
 
-/// What a thread is doing, by its Python stack as faulthandler writes it.
-Activity activity_in(std::string_view python_stack);
+/// What a thread with that stack is doing.
+Activity activity_in(std::uint32_t python_stack);
 
 }  // namespace memprobe::guard

@@ -8,6 +8,7 @@
 #include "target/program/memory/activity.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
+#include "target/program/runtime/python_stacks.h"
 #include "target/program/runtime/sites.h"
 
 namespace memprobe::guard {
@@ -34,7 +35,7 @@ struct ThreadProgress {
   std::uint64_t pause;
   unsigned uncounted;  ///< of the next allocations
   Activity activity;
-  std::uint64_t python_work;    ///< at the last tick
+  std::uint32_t python_stack;   ///< at the last tick
   std::uint64_t ticks_in_call;  ///< since that changed
 };
 
@@ -58,24 +59,22 @@ std::uint64_t random_below(std::uint64_t power_of_two) {
 void tick() {
   const SavedErrno saved_errno;
   const RecursionGuard guard;
-  const bool has_stack = is_python_thread();
+  const bool has_stack = python_thread() != nullptr;
   ThreadProgress& own = own_progress;
   const bool is_native = !has_stack || (own.pause == 0 && own.ticks_in_call >= kTicksOfLongCall);
   const std::uint64_t native_work = is_native ? address_of(&current_site(nullptr)) : 0;
-  const Lock lock(history_mutex());
-  static FixedText<32'768> text;
-  text[0] = 0;
-  if (has_stack) dump_python_stacks(Threads::current, text);
-  own.activity = python_has_ended() ? Activity::once : activity_in(text.data());
+  const std::uint32_t python_stack = current_python_stack();
+  own.activity = python_has_ended() ? Activity::once : activity_in(python_stack);
   if (own.activity != Activity::working) {
     own.pause = std::clamp<std::uint64_t>(2 * own.pause, kProgressPerTensor, kLongestPause);
     own.until_tick = static_cast<std::int64_t>(own.pause);
     return;
   }
   own.pause = 0;
-  const std::uint64_t python_work = hash_text(0, text.data());
-  own.ticks_in_call = std::exchange(own.python_work, python_work) == python_work ? own.ticks_in_call + 1 : 0;
-  const std::uint64_t work = mix(python_work, !has_stack || own.ticks_in_call > kTicksOfLongCall ? native_work : 0);
+  own.ticks_in_call = std::exchange(own.python_stack, python_stack) == python_stack ? own.ticks_in_call + 1 : 0;
+  const std::uint64_t work =
+      mix(mix(0, python_stack), !has_stack || own.ticks_in_call > kTicksOfLongCall ? native_work : 0);
+  const Lock lock(history_mutex());
   while (own.until_tick <= 0) {
     add_progress(work);
     own.until_tick += static_cast<std::int64_t>(random_below(2 * progress_per_tick()) + 1);

@@ -88,11 +88,9 @@ void send_change(const CountedSite& site, Connection& connection) {
                           site.least_bytes - site.sent_bytes};
   connection.send(&change, sizeof change);
   if (site.described) return;
-  static SiteRecord record;
-  record.kind = site.kind;
-  record.stack = *site.stack;
-  set_text(record.python_stack, remembered_python_stack(site.python_stack));
+  const SiteRecord record{site.kind, *site.stack};
   connection.send(&record, sizeof record);
+  send_python_stack(site.python_stack, connection);
 }
 
 bool send_span() {
@@ -146,7 +144,7 @@ void change_device_bytes(std::int64_t bytes) {
 CountedSite* find_counted_site(BlockKind kind, bool compiling) {
   const bool wants_stacks = !compiling || compiler_sites < kMaxCompilerSites;
   const CountedSite wanted{wants_stacks ? &current_site(nullptr).stack : &kNoStack,
-                           wants_stacks ? python_stack_now() : 0, kind};
+                           wants_stacks ? current_python_stack() : 0, kind};
   {
     const Lock lock(history_lock);
     if (CountedSite* const* known = counted_sites_by_hash.find(hash_of(wanted))) return *known;

@@ -27,15 +27,25 @@ Connection::~Connection() {
 }
 
 void Connection::send(const void* bytes, std::size_t size) {
-  for (std::size_t done = 0; whole_ && done < size;) {
-    const ssize_t sent =
-        TEMP_FAILURE_RETRY(::send(socket_, static_cast<const char*>(bytes) + done, size - done, MSG_NOSIGNAL));
-    whole_ = sent > 0;
-    done += static_cast<std::size_t>(sent);
+  for (std::string_view rest(static_cast<const char*>(bytes), size); whole_ && !rest.empty();) {
+    const std::size_t taken = std::min(rest.size(), unsent_.size() - unsent_bytes_);
+    std::memcpy(&unsent_[unsent_bytes_], rest.data(), taken);
+    rest.remove_prefix(taken);
+    if ((unsent_bytes_ += taken) == unsent_.size()) flush();
   }
 }
 
+void Connection::flush() {
+  for (std::size_t done = 0; whole_ && done < unsent_bytes_;) {
+    const ssize_t sent = TEMP_FAILURE_RETRY(::send(socket_, &unsent_[done], unsent_bytes_ - done, MSG_NOSIGNAL));
+    whole_ = sent > 0;
+    done += static_cast<std::size_t>(sent);
+  }
+  unsent_bytes_ = 0;
+}
+
 bool Connection::finish() {
+  flush();
   whole_ = whole_ && shutdown(socket_, SHUT_WR) == 0;
   return whole_;
 }

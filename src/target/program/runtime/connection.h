@@ -24,8 +24,12 @@ class Connection {
   int finish_and_receive_file();
 
  private:
+  void flush();
+
   int socket_;
   bool whole_ = false;
+  std::array<char, 2048> unsent_{};
+  std::size_t unsent_bytes_ = 0;
 };
 
 /// What a launcher called this process, or nothing.

@@ -1,7 +1,6 @@
 #include "target/program/runtime/libraries.h"
 
 #include <array>
-#include <cstring>
 #include <string_view>
 #include <utility>
 
@@ -28,37 +27,23 @@ constinit std::array<std::atomic<std::uint64_t>, 8192> by_page{};
 
 std::span<LibraryInfo> listed_libraries() { return std::span(libraries).first(library_count).subspan(1); }
 
-bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
-  return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return text.starts_with(prefix); });
-}
-
 std::string_view file_name(std::string_view path) {
   path.remove_prefix(path.rfind('/') + 1);
   return path;
 }
 
-/// Distributions and wheels rename libraries, so the two that matter most are known by what they define.
-LibraryRole role_of(const ElfImage& image, std::string_view name) {
-  using enum LibraryRole;
-  if (image.extent().holds(address_of(&library_count))) return memprobe;
-  if (image.defines("Py_IsInitialized")) return interpreter;
-  if (!name.empty() && image.defines("_ZN3c109alloc_cpuEm")) return c10;
-  if (starts_with_any(name, {"libc.so", "libc-", "libpthread"})) return libc;
-  if (starts_with_any(name, {"libstdc++", "libc++."})) return cxx_runtime;
-  if (name.starts_with("libffi")) return ffi;
-  return name.starts_with("libtorch_cpu") ? torch_cpu : other;
-}
-
-Owner owner_by_name(LibraryRole role, const char* path) {
-  if (role == LibraryRole::interpreter || role == LibraryRole::libc || std::strstr(path, "/lib-dynload/") != nullptr ||
-      starts_with_any(file_name(path), {"libpython", "libdl", "ld-", "libgcc_s", "libnss_", "libmemprobe"}))
-    return Owner::runtime;
+KnownLibrary recognise(const ElfImage& image, std::string_view path) {
+  const std::string_view name = file_name(path);
+  if (image.extent().holds(address_of(&library_count))) return {name, LibraryRole::memprobe, Owner::runtime};
+  if (image.defines("Py_IsInitialized")) return {name, LibraryRole::interpreter, Owner::runtime};
+  KnownLibrary known = known_library(name);
+  if (!name.empty() && image.defines("_ZN3c109alloc_cpuEm")) known.role = LibraryRole::c10;
+  path.remove_suffix(name.size());
+  if (path.ends_with("/lib-dynload/")) known.owner = Owner::runtime;
   // These include the libraries that PyTorch opens by itself.
-  if (std::strstr(path, "-packages/nvidia/") != nullptr) return Owner::libtorch;
-  return starts_with_any(file_name(path),
-                         {"libtorch.", "libtorch_", "libc10", "libmkl_", "libcuda.", "libcudnn", "libnv", "libstdc++"})
-             ? Owner::libtorch
-             : Owner::extension;
+  if (path.find("-packages/nvidia/") != std::string_view::npos && known.owner == Owner::extension)
+    known.owner = Owner::libtorch;
+  return known;
 }
 
 /// A library belongs to whoever needs it. But libffi makes the calls of ctypes, which are the user's.
@@ -89,8 +74,9 @@ void list_library(const dl_phdr_info& loaded) {
   library.path = loaded.dlpi_name;
   library.path_hash = path_hash;
   library.name_hash = hash_text(0, file_name(library.path));
-  library.role = role_of(library.image, file_name(library.path));
-  library.owner = owner_by_name(library.role, library.path);
+  const KnownLibrary known = recognise(library.image, library.path);
+  library.role = known.role;
+  library.owner = known.owner;
   library.presence = Presence::loaded;
   if (is_new) ++library_count;
 }

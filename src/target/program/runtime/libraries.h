@@ -8,19 +8,11 @@
 #include <cstdint>
 #include <span>
 
+#include "common/base/known_libraries.h"
 #include "target/guard/platform.h"
 #include "target/program/runtime/elf_image.h"
 
 namespace memprobe::guard {
-
-enum class Owner : std::uint8_t {
-  runtime,    ///< the Python interpreter and its standard modules, the C library, and what only they need
-  libtorch,   ///< LibTorch, and the libraries that it needs
-  extension,  ///< all other code
-};
-
-/// The few libraries that need more than an owner.
-enum class LibraryRole : std::uint8_t { other, memprobe, libc, cxx_runtime, interpreter, c10, torch_cpu, ffi };
 
 enum class Presence : std::uint8_t {
   gone,

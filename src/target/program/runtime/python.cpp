@@ -1,30 +1,28 @@
 #include "target/program/runtime/python.h"
 
-#include <dlfcn.h>
 #include <semaphore.h>
 #include <unistd.h>
 
-#include <climits>
 #include <cstdio>
-#include <cstring>
 #include <ctime>
 
 #include "target/guard/signals.h"
 #include "target/program/runtime/process.h"
+#include "target/program/runtime/python_frames.h"
 
 namespace memprobe::guard {
 namespace {
 
-constexpr int kCapturedFd = INT_MAX - 7;
 constexpr int kPyFileInput = 257;
 constexpr int kPatienceSeconds = 2;
-
-struct PyObject;
 
 struct Interpreter {
   int (*is_initialized)();
   int (*add_pending_call)(int (*)(void*), void*);
   void* (*this_thread_state)();
+  void* (*main_interpreter)();
+  void* (*newest_thread)(void*);
+  void* (*older_thread)(void*);
   int (*holds_gil)();
   int (*take_gil)();
   void (*release_gil)(int);
@@ -42,18 +40,10 @@ struct Interpreter {
 
 constinit Interpreter python{};
 constinit std::atomic<bool> awaits_python = false;
-constinit std::array<void (*)(int), 2> dumpers{};  ///< by `Threads`
+constinit std::atomic<bool> attached = false;
 constinit PyObject* running_operator = nullptr;
-constinit thread_local std::span<char> capture;  ///< what is left of it
 
-/// faulthandler keeps its settings by signal. These two stay free for the program, as no handler is left on them.
-int signal_for(Threads which) { return SIGRTMAX - 5 - static_cast<int>(which); }
-
-template <typename Function>
-bool resolve(Function*& function, const char* name) {
-  function = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
-  return function != nullptr;
-}
+bool python_is_running() { return attached && python.is_initialized() != 0; }
 
 /// Returns the script's globals, or null.
 PyObject* run_script() {
@@ -74,25 +64,14 @@ PyObject* run_script() {
 }
 
 int attach(void* /*unused*/) {
-  std::array<struct sigaction, 2> earlier{};
-  stack_t signal_stack{};
-  const bool knows_stack = sigaltstack(nullptr, &signal_stack) == 0;
-  for (const Threads which : {Threads::current, Threads::all})
-    sigaction(signal_for(which), nullptr, &earlier[static_cast<std::size_t>(which)]);
-  PyObject* globals = run_script();
-  const bool started =
-      globals != nullptr &&
-      python.call(python.dict_item(globals, "start"), "iiiiy", kCapturedFd, signal_for(Threads::current),
-                  signal_for(Threads::all), settings->options.unset ? 1 : 0, settings->record_file.data()) != nullptr;
+  attached = true;
+  if (!under_test || !learn_python_frames()) ++program->unreadable_pythons;
   python.clear_error();
-  for (const Threads which : {Threads::current, Threads::all}) {
-    const auto index = static_cast<std::size_t>(which);
-    struct sigaction installed {};
-    sigaction(signal_for(which), &earlier[index], &installed);
-    if (started) dumpers[index] = installed.sa_handler;
-  }
-  if (knows_stack) sigaltstack(&signal_stack, nullptr);  // faulthandler's own is too small
-  if (started) running_operator = python.dict_item(globals, "running_operator");
+  PyObject* globals = run_script();
+  if (globals != nullptr && python.call(python.dict_item(globals, "start"), "iy", settings->options.unset ? 1 : 0,
+                                        settings->record_file.data()) != nullptr)
+    running_operator = python.dict_item(globals, "running_operator");
+  python.clear_error();
   return 0;
 }
 
@@ -121,9 +100,11 @@ bool find_python() {
   awaits_python = resolve(python.is_initialized, "Py_IsInitialized") &&
                   resolve(python.add_pending_call, "Py_AddPendingCall") &&
                   resolve(python.this_thread_state, "PyGILState_GetThisThreadState") &&
-                  resolve(python.holds_gil, "PyGILState_Check") && resolve(python.take_gil, "PyGILState_Ensure") &&
-                  resolve(python.release_gil, "PyGILState_Release") && resolve(python.new_dict, "PyDict_New") &&
-                  resolve(python.dict_item, "PyDict_GetItemString") &&
+                  resolve(python.main_interpreter, "PyInterpreterState_Main") &&
+                  resolve(python.newest_thread, "PyInterpreterState_ThreadHead") &&
+                  resolve(python.older_thread, "PyThreadState_Next") && resolve(python.holds_gil, "PyGILState_Check") &&
+                  resolve(python.take_gil, "PyGILState_Ensure") && resolve(python.release_gil, "PyGILState_Release") &&
+                  resolve(python.new_dict, "PyDict_New") && resolve(python.dict_item, "PyDict_GetItemString") &&
                   resolve(python.set_item, "PyDict_SetItemString") && resolve(python.builtins, "PyEval_GetBuiltins") &&
                   resolve(python.compile, "Py_CompileString") && resolve(python.evaluate, "PyEval_EvalCode") &&
                   resolve(python.call, "PyObject_CallFunction") && resolve(python.utf8, "PyUnicode_AsUTF8") &&
@@ -136,25 +117,26 @@ void attach_when_python_is_ready() {
     python.add_pending_call(attach, nullptr);
 }
 
-bool python_has_ended() { return running_operator != nullptr && python.is_initialized() == 0; }
+bool python_has_ended() { return attached && python.is_initialized() == 0; }
 
-bool is_python_thread() {
-  return running_operator != nullptr && python.is_initialized() != 0 && python.this_thread_state() != nullptr;
-}
+const void* python_thread() { return python_is_running() ? python.this_thread_state() : nullptr; }
 
-void dump_python_stacks(Threads which, std::span<char> into) {
-  const auto dump = dumpers[static_cast<std::size_t>(which)];
-  const ScopedValue capturing(capture, into.first(into.size() - 1));
-  // Another thread's frames can change while they are read.
-  if (dump != nullptr && python.is_initialized() != 0) faults([&] { dump(signal_for(which)); });
-  *capture.data() = 0;
+const void* oldest_python_thread() {
+  constexpr int kMostThreads = 100'000;  // the list may change as it is read
+  void* oldest = nullptr;
+  faults([&] {
+    void* thread = python_is_running() ? python.newest_thread(python.main_interpreter()) : nullptr;
+    for (int count = 0; thread != nullptr && count < kMostThreads; ++count)
+      thread = python.older_thread(oldest = thread);
+  });
+  return oldest;
 }
 
 void ask_for_operator(std::uint64_t thread, std::span<char> into) {
   static Question question;
   static bool gave_up = false;
-  if (gave_up || running_operator == nullptr || python.is_initialized() == 0 ||
-      (is_python_thread() && python.holds_gil() != 0))
+  if (gave_up || running_operator == nullptr || !python_is_running() ||
+      (python_thread() != nullptr && python.holds_gil() != 0))
     return;
   question.thread = thread;
   sem_init(&question.answered, 0, 0);
@@ -170,13 +152,5 @@ void ask_for_operator(std::uint64_t thread, std::span<char> into) {
 
 /// For record.py.
 extern "C" [[gnu::visibility("default")]] void memprobe_count_lost_call() { ++program->lost_calls; }
-
-bool capture_python_stack(int descriptor, std::string_view text) {
-  if (descriptor != kCapturedFd) return false;
-  const std::size_t taken = std::min(text.size(), capture.size());
-  std::copy_n(text.data(), taken, capture.data());
-  capture = capture.subspan(taken);
-  return true;
-}
 
 }  // namespace memprobe::guard

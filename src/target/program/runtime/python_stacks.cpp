@@ -1,58 +1,133 @@
 #include "target/program/runtime/python_stacks.h"
 
-#include <cstring>
+#include <optional>
+#include <utility>
 
 #include "target/guard/address_table.h"
+#include "target/guard/signals.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
+#include "target/program/runtime/python_frames.h"
 
 namespace memprobe::guard {
 namespace {
 
-constexpr std::int64_t kTimeShare = 100;  // one part in this many
-constexpr std::int64_t kSavedNanoseconds = 20'000'000;
+/// A program may make new code without end. Beyond this many keys, a stack is decoded each time.
+constexpr std::size_t kMaxKeys = (std::size_t{1} << 19U) - 1;
+
+struct StackNode {
+  std::uint32_t frame;
+  std::uint32_t caller;
+};
+
+/// Items never move, and the first stands for none.
+template <typename Item, std::size_t kCapacity>
+class Interned {
+ public:
+  const Item& operator[](std::uint32_t number) const { return items_[number]; }
+
+  /// `make` is called for a new key, and may give nothing.
+  template <typename Make>
+  std::uint32_t intern(std::uint64_t key, Make make) {
+    if (const std::uint32_t* known = numbers_.find(key | 1U)) return *known;
+    const std::optional<Item> item = count_ + 1 < kCapacity ? make() : std::nullopt;
+    if (!item || !numbers_.insert(key | 1U, count_ + 1)) return 0;
+    items_[++count_] = *item;
+    return count_;
+  }
+
+ private:
+  AddressTable<std::uint32_t> numbers_;
+  std::uint32_t count_ = 0;
+  std::array<Item, kCapacity> items_{};
+};
 
 pthread_mutex_t stacks_mutex = PTHREAD_MUTEX_INITIALIZER;
-constinit AddressTable<std::uint32_t> keys_by_hash;
-constinit std::array<char, std::size_t{32} << 20U> texts{};  ///< a key is an offset into this
-constinit std::size_t texts_end = 1;
-/// The time from which stacks may be read again.
-constinit std::array<std::atomic<std::int64_t>, 3> next_turn{};
+constinit std::array<char, std::size_t{16} << 20U> frame_texts{};
+constinit std::size_t frame_texts_used = 0;
+constinit Interned<PythonFrame, std::size_t{1} << 17U> known_frames;
+constinit Interned<StackNode, std::size_t{1} << 19U> known_stacks;
+/// By the keys of python_frames.h, of which many may stand for one line.
+constinit AddressTable<std::uint32_t> numbers_by_key;
 
-std::uint32_t read_stack() {
-  static PythonStackText text;
-  dump_python_stacks(Threads::current, text);
-  const std::size_t size = std::strlen(text.data()) + 1;
-  const std::uint64_t hash = hash_text(0, text.data()) | 1U;
-  if (const std::uint32_t* known = keys_by_hash.find(hash)) return *known;
-  const auto key = static_cast<std::uint32_t>(texts_end);
-  if (size > texts.size() - texts_end || !keys_by_hash.insert(hash, key)) return 0;
-  std::memcpy(&texts[key], text.data(), size);
-  texts_end += size;
-  return key;
+template <typename Find>
+std::uint32_t number_for(std::uint64_t key, Find find) {
+  if (const std::uint32_t* known = numbers_by_key.find(key | 1U)) return *known;
+  const std::uint32_t number = find();
+  if (numbers_by_key.size() < kMaxKeys) numbers_by_key.insert(key | 1U, number);
+  return number;
+}
+
+std::string_view keep_text(std::string_view text) {
+  char* kept = &frame_texts[std::exchange(frame_texts_used, frame_texts_used + text.size())];
+  return {kept, std::ranges::copy(text, kept).out};
+}
+
+std::uint32_t intern_frame(const PythonFrames& frames) {
+  static PythonFrameText text;
+  frames.decode(text);
+  const std::uint64_t key =
+      hash_text(mix(hash_text(0, text.file.data()), static_cast<unsigned>(text.line)), text.function.data());
+  return known_frames.intern(key, []() -> std::optional<PythonFrame> {
+    if (frame_texts.size() - frame_texts_used < sizeof text) return std::nullopt;
+    return PythonFrame{keep_text(text.file.data()), keep_text(text.function.data()), text.line};
+  });
+}
+
+std::uint32_t intern_stack(const void* thread) {
+  static std::array<std::uint32_t, kMaxPythonFrames> numbers;
+  std::size_t depth = 0;
+  const bool faulted = faults([&] {
+    for (PythonFrames frames(thread); frames.advance();)
+      numbers[depth++] = number_for(frames.key(), [&] { return intern_frame(frames); });
+  });
+  std::uint32_t stack = 0;
+  while (!faulted && depth != 0) {
+    const StackNode node{numbers[--depth], stack};
+    if (node.frame == 0) return 0;
+    stack = known_stacks.intern(mix(mix(1, node.frame), node.caller), [&] { return std::optional(node); });
+    if (stack == 0) break;
+  }
+  return stack;
+}
+
+void send_frame(const PythonFrame& frame, Connection& connection) {
+  const PythonFrameRecord record{frame.line, static_cast<std::uint16_t>(frame.file.size()),
+                                 static_cast<std::uint16_t>(frame.function.size())};
+  connection.send(&record, sizeof record);
+  connection.send(frame.file.data(), frame.file.size());
+  connection.send(frame.function.data(), frame.function.size());
 }
 
 }  // namespace
 
-std::uint32_t remember_python_stack(StackPurpose purpose) {
-  std::atomic<std::int64_t>& turn = next_turn[static_cast<std::size_t>(purpose)];
-  const std::int64_t started = now_nanoseconds();
-  if (started < turn || !is_python_thread() || pthread_mutex_trylock(&stacks_mutex) != 0) return 0;
-  const std::uint32_t key = read_stack();
-  // A thread that was descheduled meanwhile has not used that time.
-  const std::int64_t spent = std::min(now_nanoseconds() - started, kSavedNanoseconds / 20);
-  turn = std::max(turn.load(), started - kTimeShare * kSavedNanoseconds) + kTimeShare * spent;
-  pthread_mutex_unlock(&stacks_mutex);
-  return key;
-}
-
-std::uint32_t python_stack_now() {
-  if (!is_python_thread()) return 0;
+std::uint32_t current_python_stack() {
+  const void* thread = python_thread();
+  const std::uint64_t key = python_stack_key(thread);
+  if (key == 0) return 0;
   const Lock lock(stacks_mutex);
-  return read_stack();
+  return number_for(key, [&] { return intern_stack(thread); });
 }
 
-const char* remembered_python_stack(std::uint32_t key) { return &texts[key]; }
+const PythonFrame& innermost_frame(std::uint32_t stack) { return known_frames[known_stacks[stack].frame]; }
+
+std::uint32_t caller_of(std::uint32_t stack) { return known_stacks[stack].caller; }
+
+void send_python_stack(std::uint32_t stack, Connection& connection) {
+  for (; stack != 0; stack = caller_of(stack)) send_frame(innermost_frame(stack), connection);
+  send_frame({.line = kEndOfPythonStack}, connection);
+}
+
+void send_python_stack(const void* thread, Connection& connection) {
+  static PythonFrameText text;
+  faults([&] {
+    for (PythonFrames frames(thread); frames.advance();) {
+      frames.decode(text);
+      send_frame({text.file.data(), text.function.data(), text.line}, connection);
+    }
+  });
+  send_frame({.line = kEndOfPythonStack}, connection);
+}
 
 pthread_mutex_t& python_stacks_mutex() { return stacks_mutex; }
 

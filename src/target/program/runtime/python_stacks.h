@@ -1,23 +1,34 @@
 #pragma once
 
-// Remembers the Python stacks at which blocks are allocated and freed. Reading one takes longer than a small operator
-// does, so it is done only as often as fits into a small share of the program's time.
+// Keeps each Python stack once, as a frame and the stack of its caller. Taking one that is known decodes nothing.
 
 #include <pthread.h>
 
 #include <cstdint>
+#include <string_view>
+
+#include "target/program/runtime/connection.h"
 
 namespace memprobe::guard {
 
-/// Each has a share of its own.
-enum class StackPurpose : std::uint8_t { block, tensor, mapping };
+struct PythonFrame {
+  std::string_view file;
+  std::string_view function;
+  std::int32_t line;
+};
 
-/// A key to this thread's Python stack, or 0.
-std::uint32_t remember_python_stack(StackPurpose purpose);
-/// The same, whatever the time that it takes.
-std::uint32_t python_stack_now();
-/// Empty for the key 0. Signal-safe.
-const char* remembered_python_stack(std::uint32_t key);
+/// The number of this thread's Python stack. It is 0 if there is none, or no room for it.
+std::uint32_t current_python_stack();
+
+// These are signal-safe.
+
+/// For a stack other than 0.
+const PythonFrame& innermost_frame(std::uint32_t stack);
+std::uint32_t caller_of(std::uint32_t stack);
+
+void send_python_stack(std::uint32_t stack, Connection& connection);
+/// Sends the stack of a PyThreadState, or of null, and keeps nothing. Only one thread at a time may call it.
+void send_python_stack(const void* thread, Connection& connection);
 
 pthread_mutex_t& python_stacks_mutex();
 

@@ -58,7 +58,7 @@ extern "C" [[gnu::visibility("default")]] int pthread_create(pthread_t* thread, 
   auto* start = static_cast<Start*>(platform_allocate({.size_bytes = sizeof(Start)}));
   if (start == nullptr) return EAGAIN;
   const ThreadName self{pthread_self(), static_cast<pid_t>(syscall(SYS_gettid))};
-  *start = {routine, argument, creator.id == 0 || is_python_thread() ? self : creator};
+  *start = {routine, argument, creator.id == 0 || python_thread() != nullptr ? self : creator};
   int error = next().pthread_create(thread, attributes, start_thread, start);
   if (error == EAGAIN && give_back_all()) error = next().pthread_create(thread, attributes, start_thread, start);
   if (error != 0) platform_free(start);

@@ -1,11 +1,11 @@
-#include "supervisor/verdict/cause.h"
+#include "supervisor/verdict/frames.h"
 
 #include <algorithm>
 #include <initializer_list>
 #include <string_view>
+#include <utility>
 
-#include "common/base/names.h"
-#include "common/base/text.h"
+#include "common/base/known_libraries.h"
 
 namespace memprobe {
 namespace {
@@ -28,6 +28,21 @@ std::string without_template_arguments(std::string_view function) {
   return name;
 }
 
+bool has_role(const Frame& frame, std::initializer_list<LibraryRole> roles) {
+  return std::ranges::find(roles, known_library(frame.module).role) != roles.end();
+}
+
+bool is_libtorch_frame(const Frame& frame) { return has_role(frame, {LibraryRole::libtorch, LibraryRole::torch_cpu}); }
+
+bool is_kernel_frame(const Frame& frame) {
+  if (is_library_frame(frame) || is_dispatcher_frame(frame) || has_role(frame, {LibraryRole::blas}) ||
+      starts_with_any(frame.function, {"at::parallel", "at::internal::"}))
+    return false;
+  return !is_libtorch_frame(frame) ||
+         (frame.function.starts_with("at::") &&
+          !matches_any("at::TensorIter* *blas* *gemm* *gemv* *lapack* *_loop *_loop2d *::operator()", frame.function));
+}
+
 }  // namespace
 
 bool is_dispatcher_frame(const Frame& frame) {
@@ -42,29 +57,25 @@ bool is_dispatcher_frame(const Frame& frame) {
 }
 
 bool is_library_frame(const Frame& frame) {
-  return starts_with_any(frame.module, {"libc.so", "libc-", "libm.so", "libstdc++", "libgcc_s", "libgomp", "libomp",
-                                        "libiomp", "ld-linux", "libc10.so", "libc10_cuda.so", "libcuda"}) ||
+  return has_role(frame, {LibraryRole::libc, LibraryRole::cxx_runtime, LibraryRole::support}) ||
          starts_with_any(frame.function, {"std::", "__gnu_cxx::", "c10::", "at::detail::empty_", "at::native::empty",
                                           "at::empty", "at::Tensor::", "at::TensorBase::", "at::vec::"}) ||
          frame.file.find("/include/c++/") != std::string::npos;
 }
 
-bool is_interpreter_frame(const Frame& frame) { return starts_with_any(frame.module, {"python", "libpython"}); }
+bool is_interpreter_frame(const Frame& frame) { return has_role(frame, {LibraryRole::interpreter}); }
 
-bool is_numpy_frame(const Frame& frame) { return frame.module.starts_with("_multiarray_"); }
+bool is_numpy_frame(const Frame& frame) { return has_role(frame, {LibraryRole::numpy}); }
 
 bool is_extension_frame(const Frame& frame) {
-  return !is_numpy_frame(frame) && !is_library_frame(frame) && !is_dispatcher_frame(frame) &&
-         !is_interpreter_frame(frame) &&
-         !starts_with_any(frame.module,
-                          {"libtorch", "libmkl", "libopenblas", "libscipy_openblas", "_ctypes", "libffi"});
+  return has_role(frame, {LibraryRole::other, LibraryRole::backend}) && !is_library_frame(frame) &&
+         !is_dispatcher_frame(frame);
 }
 
 bool is_users_native_frame(const Frame& frame) {
   return is_extension_frame(frame) &&
          !starts_with_any(frame.function, {"at::", "torch::", "core::", "alloc::", "<core::", "<alloc::"}) &&
-         frame.function != "_start" && frame.module != "no file" &&
-         !starts_with_any(frame.module, {"libpthread", "libdnnl", "libsleef", "libblas", "liblapack"}) &&
+         frame.function != "_start" && frame.module != "no file" && has_role(frame, {LibraryRole::other}) &&
          frame.file.find("/include/ATen/") == std::string::npos && !frame.file.starts_with("/rustc/");
 }
 
@@ -81,36 +92,16 @@ std::string users_line(const Stack& python_stack) {
   return own == python_stack.end() ? "" : own->file + ":" + std::to_string(own->line);
 }
 
-std::string cause_of(const Finding& finding) {
-  std::string cause = name_of(finding.kind);
-  // A hung call is caught at a different spot each time.
-  if (finding.kind == FindingKind::hang) return cause;
-  std::size_t frames = 0;
-  for (const Frame& frame : finding.stack) {
-    if (is_dispatcher_frame(frame) || is_library_frame(frame)) continue;
-    cause += " " + (frame.function.starts_with("0x") ? frame.module : without_template_arguments(frame.function));
-    if (++frames == kTopFrames) break;
-  }
-  return frames == 0 && finding.buffer ? cause + " " + finding.buffer->name : cause;
-}
-
-std::string cause_in_operator(const Finding& finding) {
-  Finding kernel{.kind = finding.kind, .buffer = finding.buffer};
-  if (finding.kind == FindingKind::wrong_result) kernel.buffer.reset();
-  for (Frame frame : finding.stack) {
+Words kernel_of(const Stack& stack) {
+  Words names;
+  std::string inner;
+  for (Frame frame : stack) {
     frame.function = without_template_arguments(frame.function.substr(0, frame.function.find("::{lambda")));
-    const bool is_kernel =
-        frame.module.starts_with("libtorch")
-            ? frame.function.starts_with("at::") && !matches_any(
-                                                        "at::parallel* at::internal::* at::TensorIter* *blas* *gemm* "
-                                                        "*gemv* *lapack* *_loop *_loop2d *::operator()",
-                                                        frame.function)
-            : !is_library_frame(frame) && !starts_with_any(frame.function, {"at::parallel", "at::internal::"}) &&
-                  !starts_with_any(frame.module, {"libmkl", "libopenblas"});
-    if (is_kernel && (kernel.stack.empty() || kernel.stack.back().function != frame.function))
-      kernel.stack.push_back(frame);
+    if (!is_kernel_frame(frame) || std::exchange(inner, frame.function) == frame.function) continue;
+    names.push_back(frame.function.starts_with("0x") ? frame.module : frame.function);
+    if (names.size() == kTopFrames) break;
   }
-  return cause_of(kernel);
+  return names;
 }
 
 }  // namespace memprobe

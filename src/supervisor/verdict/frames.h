@@ -1,7 +1,10 @@
 #pragma once
 
+// Whose code a frame is.
+
 #include <string>
 
+#include "common/base/text.h"
 #include "memprobe/finding.h"
 
 namespace memprobe {
@@ -29,11 +32,8 @@ bool is_users_python_frame(const Frame& frame);
 /// `train.py:12`, for the innermost frame that is the user's own; else nothing.
 std::string users_line(const Stack& python_stack);
 
-/// Equal for findings that one bug would explain: their kind and their top frames, whatever the dtype or size.
-std::string cause_of(const Finding& finding);
-
-/// The same among the findings of one operator. It looks past the BLAS routines, loops and lambdas that the kernel ran
-/// in, which change with the dtype, the size and the CPU.
-std::string cause_in_operator(const Finding& finding);
+/// The innermost two functions that do the work. It looks past the BLAS routines, loops and lambdas that they ran in,
+/// which change with the dtype, the size and the CPU.
+Words kernel_of(const Stack& stack);
 
 }  // namespace memprobe

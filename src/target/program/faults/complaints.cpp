@@ -1,11 +1,10 @@
-// Stands in front of `write`, to catch Python's stacks, and to hear a program complain of a tensor's alignment.
+// Stands in front of `write`, to hear a program complain of a tensor's alignment.
 
 #include <algorithm>
 #include <initializer_list>
 
 #include "target/program/runtime/next.h"
 #include "target/program/runtime/process.h"
-#include "target/program/runtime/python.h"
 
 namespace memprobe::guard {
 namespace {
@@ -29,7 +28,6 @@ bool complains_of_alignment(std::string_view text) {
 
 extern "C" [[gnu::visibility("default")]] ssize_t write(int descriptor, const void* bytes, std::size_t size) {
   const auto* text = static_cast<const char*>(bytes);
-  if (capture_python_stack(descriptor, {text, size})) return static_cast<ssize_t>(size);
   const ssize_t written = next().write(descriptor, bytes, size);
   constexpr ssize_t kMostBytesToRead = 65'536;
   if (descriptor == STDERR_FILENO && written > 0 && under_test &&

@@ -1,0 +1,241 @@
+#include "target/program/runtime/python_frames.h"
+
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <span>
+#include <utility>
+
+#include "target/guard/signals.h"
+#include "target/program/runtime/process.h"
+#include "target/program/runtime/python.h"
+
+namespace memprobe::guard {
+namespace {
+
+/// Offsets in bytes, from CPython's headers. They hold from a minor version on, with a GIL and without.
+struct FrameLayout {
+  long minor_version;
+  int frame;      ///< in the thread's state
+  int in_cframe;  ///< if that leads to a `_PyCFrame` first; else -1
+  int code;
+  int caller;
+  int instruction;
+};
+constexpr std::array<FrameLayout, 5> kFrameLayouts{{
+    {0, 24, -1, 32, 24, 104},
+    {10, 24, -1, 32, 24, 96},
+    {11, 56, 8, 32, 48, 56},
+    {12, 56, 0, 0, 8, 56},
+    {13, 72, -1, 0, 8, 56},
+}};
+constexpr int kBytecodeIn311 = 184;
+constexpr int kOwnerIn312 = 70;
+constexpr char kOwnedByCStack = 3;
+/// From 3.14 on, a frame's pointer to its code has flags in these bits.
+constexpr std::uintptr_t kTagBits = 3;
+
+/// These offsets differ between builds too, so they are found in objects with known contents.
+struct ObjectLayout {
+  int type;  ///< the length of a string or of bytes follows it
+  int characters;
+  int bytes;
+  int file;
+  int function;
+  int first_line;
+  int line_table;
+};
+
+struct FrameApi {
+  const void* code_type;
+  const void* string_type;
+  const char* (*version)();
+  PyObject* (*new_code)(const char*, const char*, int);
+  PyObject* (*attribute)(PyObject*, const char*);
+  const char* (*bytes_in)(PyObject*);
+  PyObject* (*running_frame)();
+  int (*line_of_frame)(PyObject*);
+  // Only these may be called without the GIL.
+  std::uint32_t (*character)(std::uintptr_t, std::ptrdiff_t);
+  int (*line_at)(std::uintptr_t, int);
+  int (*offset_of)(std::uintptr_t);  ///< from 3.12 on
+};
+
+constinit FrameApi frame_api{};
+constinit ObjectLayout objects{};
+constinit std::atomic<const FrameLayout*> frame_layout = nullptr;
+
+template <typename Value = std::uintptr_t>
+Value field(std::uintptr_t object, std::ptrdiff_t offset) {
+  Value value;
+  std::memcpy(&value, bytes_at(object) + offset, sizeof value);
+  return value;
+}
+
+bool has_type(std::uintptr_t object, const void* type) {
+  return object != 0 && field(object, objects.type) == address_of(type);
+}
+
+std::ptrdiff_t length_of(std::uintptr_t object) { return field<std::ptrdiff_t>(object, objects.type + 8); }
+
+/// The address of a string may be used again for another, so its characters count too.
+std::uint64_t string_key(std::uintptr_t string) {
+  std::uint64_t key = string;
+  const std::ptrdiff_t length = has_type(string, frame_api.string_type) ? length_of(string) : 0;
+  for (std::ptrdiff_t at = 0; at < length; at += 8) key = std::rotl(key, 7) + field(string, objects.characters + at);
+  return key;
+}
+
+/// Python's own encoders allocate.
+void copy_as_utf8(std::uintptr_t string, std::span<char> into) {
+  std::size_t used = 0;
+  const std::ptrdiff_t length = has_type(string, frame_api.string_type) ? length_of(string) : 0;
+  for (std::ptrdiff_t at = 0; at < length && used + 4 < into.size(); ++at) {
+    const std::uint32_t code = frame_api.character(string, at);
+    // A byte of a file's name that is not UTF-8 is kept as a lone surrogate.
+    const bool is_byte = code < 0x80 || (code >= 0xdc80 && code <= 0xdcff);
+    const unsigned following = is_byte ? 0 : (code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3));
+    into[used++] = static_cast<char>(is_byte ? code : 0xff80U >> following | code >> (6 * following));
+    for (unsigned left = following; left-- > 0;) into[used++] = static_cast<char>(0x80U | (code >> (6 * left) & 0x3fU));
+  }
+  into[used] = 0;
+}
+
+/// Reads the table of locations of 3.11 and later, since PyCode_Addr2Line takes a lock in some free-threaded releases.
+/// Only an entry's first byte has its top bit set. That byte holds the entry's form, and how many instructions it
+/// covers.
+int line_in_table(std::uintptr_t code, int offset) {
+  enum Form : unsigned { same_line = 10, two_lines_on = 12, no_columns = 13, long_form = 14, no_line = 15 };
+  const std::uintptr_t table = field(code, objects.line_table);
+  const auto* byte = reinterpret_cast<const std::uint8_t*>(bytes_at(table) + objects.bytes);
+  int line = field<int>(code, objects.first_line);
+  for (const std::uint8_t* end = byte + length_of(table); byte < end && offset >= 0; ++byte) {
+    if (*byte < 0x80) continue;
+    const unsigned form = *byte >> 3U & 15U;
+    offset -= 2 * static_cast<int>((*byte & 7U) + 1);
+    if (form == no_line && offset < 0) return 0;
+    if (form > same_line && form <= two_lines_on) line += static_cast<int>(form - same_line);
+    if (form != no_columns && form != long_form) continue;
+    unsigned change = 0;  // in groups of six bits, with its sign in the lowest bit
+    for (unsigned shift = 0; shift == 0 || ((*byte & 64U) != 0 && shift < 32); shift += 6)
+      change |= (*++byte & 63U) << shift;
+    line += (change & 1U) != 0 ? -static_cast<int>(change >> 1U) : static_cast<int>(change >> 1U);
+  }
+  return line;
+}
+
+/// The interpreter has frames of its own where C calls Python, and from 3.13 on where it calls `__init__`. The code of
+/// the latter has one name for its file and its function.
+bool is_interpreters_own(std::uintptr_t frame, std::uintptr_t code, const FrameLayout& layout) {
+  if (!has_type(code, frame_api.code_type)) return true;
+  if (layout.minor_version == 12) return field<char>(frame, kOwnerIn312) == kOwnedByCStack;
+  return layout.minor_version > 12 && field(code, objects.file) == field(code, objects.function);
+}
+
+int running_offset(std::uintptr_t frame, std::uintptr_t code, const FrameLayout& layout) {
+  if (frame_api.offset_of != nullptr) return frame_api.offset_of(frame);
+  if (layout.minor_version == 11) return static_cast<int>(field(frame, layout.instruction) - code - kBytecodeIn311);
+  return field<int>(frame, layout.instruction) * (layout.minor_version == 10 ? 2 : 1);
+}
+
+template <typename Value>
+int offset_in(PyObject* object, Value wanted) {
+  int offset = 0;
+  while (field<Value>(address_of(object), offset) != wanted) offset += sizeof wanted;
+  return offset;
+}
+
+/// It keeps the few objects that it makes.
+bool learn_objects(bool has_line_table) {
+  constexpr int kFirstLine = 0x5eed11;
+  PyObject* code = frame_api.new_code("file", "function", kFirstLine);
+  if (code == nullptr) return false;
+  PyObject* file = frame_api.attribute(code, "co_filename");
+  PyObject* table = frame_api.attribute(code, has_line_table ? "co_linetable" : "co_lnotab");
+  if (file == nullptr || table == nullptr) return false;
+  objects = {.type = offset_in(code, address_of(frame_api.code_type)),
+             .characters = offset_in(file, std::array{'f', 'i', 'l', 'e'}),
+             .bytes = static_cast<int>(address_of(frame_api.bytes_in(table)) - address_of(table)),
+             .file = offset_in(code, address_of(file)),
+             .function = offset_in(code, address_of(frame_api.attribute(code, "co_name"))),
+             .first_line = offset_in(code, kFirstLine),
+             .line_table = has_line_table ? offset_in(code, address_of(table)) : 0};
+  return true;
+}
+
+bool reads_as_python_does() {
+  static PythonFrameText text;
+  PythonFrames frames(python_thread());
+  PyObject* running = frame_api.running_frame();
+  if (!frames.advance()) return running == nullptr;
+  frames.decode(text);
+  return running != nullptr && text.line == std::max(frame_api.line_of_frame(running), 0) &&
+         python_stack_key(python_thread()) != 0;
+}
+
+}  // namespace
+
+bool learn_python_frames() {
+  FrameApi& api = frame_api;
+  resolve(api.offset_of, "PyUnstable_InterpreterFrame_GetLasti");
+  dlerror();
+  if (!(resolve(api.code_type, "PyCode_Type") && resolve(api.string_type, "PyUnicode_Type") &&
+        resolve(api.version, "Py_GetVersion") && resolve(api.new_code, "PyCode_NewEmpty") &&
+        resolve(api.attribute, "PyObject_GetAttrString") && resolve(api.bytes_in, "PyBytes_AsString") &&
+        resolve(api.running_frame, "PyEval_GetFrame") && resolve(api.line_of_frame, "PyFrame_GetLineNumber") &&
+        resolve(api.character, "PyUnicode_ReadChar") && resolve(api.line_at, "PyCode_Addr2Line")))
+    return false;
+  const long minor_version = std::strtol(api.version() + std::strlen("3."), nullptr, 10);
+  bool proven = false;
+  faults([&] {
+    if (!learn_objects(minor_version >= 11)) return;
+    frame_layout = &*std::prev(std::ranges::upper_bound(kFrameLayouts, minor_version, {}, &FrameLayout::minor_version));
+    proven = reads_as_python_does();
+  });
+  if (!proven) frame_layout = nullptr;
+  return proven;
+}
+
+PythonFrames::PythonFrames(const void* thread) {
+  const FrameLayout* layout = frame_layout;
+  if (thread == nullptr || layout == nullptr) return;
+  next_frame_ = field(address_of(thread), layout->frame);
+  if (layout->in_cframe >= 0) next_frame_ = field(next_frame_, layout->in_cframe);
+}
+
+bool PythonFrames::advance() {
+  const FrameLayout* layout = frame_layout;
+  for (std::size_t skipped = 0; layout != nullptr && next_frame_ != 0 && depth_ + skipped < kMaxPythonFrames;
+       ++skipped) {
+    const std::uintptr_t frame = std::exchange(next_frame_, field(next_frame_, layout->caller));
+    code_ = field(frame, layout->code) & ~kTagBits;
+    if (is_interpreters_own(frame, code_, *layout)) continue;
+    offset_ = running_offset(frame, code_, *layout);
+    ++depth_;
+    return true;
+  }
+  return false;
+}
+
+std::uint64_t PythonFrames::key() const {
+  const std::uint64_t place =
+      std::uint64_t{field<unsigned>(code_, objects.first_line)} << 32U | static_cast<unsigned>(offset_);
+  return mix(mix(code_ + std::rotl(string_key(field(code_, objects.function)), 32), place),
+             string_key(field(code_, objects.file)));
+}
+
+void PythonFrames::decode(PythonFrameText& into) const {
+  copy_as_utf8(field(code_, objects.file), into.file);
+  copy_as_utf8(field(code_, objects.function), into.function);
+  into.line = std::max(objects.line_table != 0 ? line_in_table(code_, offset_) : frame_api.line_at(code_, offset_), 0);
+}
+
+std::uint64_t python_stack_key(const void* thread) {
+  std::uint64_t key = 0;
+  const bool faulted = thread != nullptr && faults([&] {
+                         for (PythonFrames frames(thread); frames.advance();) key = mix(key, frames.key()) | 1U;
+                       });
+  return faulted ? 0 : key;
+}
+
+}  // namespace memprobe::guard
