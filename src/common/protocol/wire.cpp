@@ -1,16 +1,14 @@
 #include "common/protocol/wire.h"
 
-#include <nlohmann/json.hpp>
-
+#include <cstring>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "common/base/errors.h"
 
 namespace memprobe {
 namespace {
-
-using nlohmann::json;
 
 template <typename T, template <typename...> class Template>
 constexpr bool kIs = false;
@@ -18,7 +16,7 @@ template <template <typename...> class Template, typename... Arguments>
 constexpr bool kIs<Template<Arguments...>, Template> = true;
 
 template <typename T>
-constexpr bool kIsPlain = std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, std::string>;
+constexpr bool kIsPlain = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
 // Lists the members of a struct. It is a structured binding, so a member that is left out is a compile error.
 #define MEMPROBE_MEMBERS(Type, ...)                     \
@@ -83,70 +81,81 @@ MEMPROBE_MEMBERS(LeakEvidence, device_error, device, calls, throwing, thrown, he
                  sites, retained, newest, refused)
 
 template <typename T>
-json pack(const T& value) {
+void pack(const T& value, std::string& bytes) {
   if constexpr (kIsPlain<T>) {
-    return value;
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    pack(value.size(), bytes);
+    bytes += value;
   } else if constexpr (kIs<T, std::optional>) {
-    return value ? pack(*value) : json();
+    pack(value.has_value(), bytes);
+    if (value) pack(*value, bytes);
   } else if constexpr (kIs<T, std::variant>) {
-    return json::array({value.index(), std::visit([](const auto& held) { return pack(held); }, value)});
-  } else {
-    json array = json::array();
-    if constexpr (kIs<T, std::vector>) {
-      for (const auto& item : value) array.push_back(pack(item));
-    } else if constexpr (!std::is_empty_v<T>) {
-      std::apply([&](const auto&... member) { (array.push_back(pack(member)), ...); }, members(value));
-    }
-    return array;
-  }
-}
-
-template <typename T>
-void unpack(const json& packed, T& value);
-
-template <std::size_t kIndex = 0, typename Variant>
-void unpack_alternative(const json& packed, Variant& value) {
-  if constexpr (kIndex == std::variant_size_v<Variant>) {
-    throw CannotCheck("a message of an unknown kind arrived");
-  } else if (packed.at(0).get<std::size_t>() == kIndex) {
-    unpack(packed.at(1), value.template emplace<kIndex>());
-  } else {
-    unpack_alternative<kIndex + 1>(packed, value);
-  }
-}
-
-template <typename T>
-void unpack(const json& packed, T& value) {
-  if constexpr (kIsPlain<T>) {
-    packed.get_to(value);
-  } else if constexpr (kIs<T, std::optional>) {
-    if (!packed.is_null()) unpack(packed, value.emplace());
-  } else if constexpr (kIs<T, std::variant>) {
-    unpack_alternative(packed, value);
+    pack(value.index(), bytes);
+    std::visit([&](const auto& held) { pack(held, bytes); }, value);
   } else if constexpr (kIs<T, std::vector>) {
-    for (const json& item : packed) unpack(item, value.emplace_back());
+    pack(value.size(), bytes);
+    for (const auto& item : value) pack(item, bytes);
   } else if constexpr (!std::is_empty_v<T>) {
-    std::size_t next = 0;
-    std::apply([&](auto&... member) { (unpack(packed.at(next++), member), ...); }, members(value));
+    std::apply([&](const auto&... member) { (pack(member, bytes), ...); }, members(value));
   }
+}
+
+void require_whole(bool whole) {
+  if (!whole) throw CannotCheck("a message between memprobe and its worker was damaged");
+}
+
+std::string_view take_bytes(std::string_view& bytes, std::size_t count) {
+  require_whole(count <= bytes.size());
+  return std::exchange(bytes, bytes.substr(count)).substr(0, count);
+}
+
+template <typename T>
+T unpack(std::string_view& bytes);
+
+template <typename Variant, std::size_t kIndex = 0>
+Variant unpack_alternative(std::size_t index, std::string_view& bytes) {
+  if constexpr (kIndex + 1 < std::variant_size_v<Variant>) {
+    if (index != kIndex) return unpack_alternative<Variant, kIndex + 1>(index, bytes);
+  }
+  require_whole(index == kIndex);
+  return Variant(std::in_place_index<kIndex>, unpack<std::variant_alternative_t<kIndex, Variant>>(bytes));
+}
+
+template <typename T>
+T unpack(std::string_view& bytes) {
+  T value{};
+  if constexpr (std::is_same_v<T, bool>) {
+    value = take_bytes(bytes, 1)[0] != 0;
+  } else if constexpr (kIsPlain<T>) {
+    std::memcpy(&value, take_bytes(bytes, sizeof value).data(), sizeof value);
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    value = take_bytes(bytes, unpack<std::size_t>(bytes));
+  } else if constexpr (kIs<T, std::optional>) {
+    if (unpack<bool>(bytes)) value = unpack<typename T::value_type>(bytes);
+  } else if constexpr (kIs<T, std::variant>) {
+    value = unpack_alternative<T>(unpack<std::size_t>(bytes), bytes);
+  } else if constexpr (kIs<T, std::vector>) {
+    for (auto left = unpack<std::size_t>(bytes); left != 0; --left)
+      value.push_back(unpack<typename T::value_type>(bytes));
+  } else if constexpr (!std::is_empty_v<T>) {
+    std::apply([&]<typename... Member>(Member&... member) { ((member = unpack<Member>(bytes)), ...); }, members(value));
+  }
+  return value;
 }
 
 template <typename T>
 std::string to_bytes(const T& value) {
   std::string bytes;
-  json::to_msgpack(pack(value), bytes);
+  pack(value, bytes);
   return bytes;
 }
 
 template <typename T>
 T from_bytes(std::string_view bytes) {
-  try {
-    T value;
-    unpack(json::from_msgpack(bytes.begin(), bytes.end()), value);
-    return value;
-  } catch (const json::exception& error) {
-    throw CannotCheck(std::string("a message between memprobe and its worker was damaged: ") + error.what());
-  }
+  T value = unpack<T>(bytes);
+  require_whole(bytes.empty());
+  return value;
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #pragma once
 
-// The bytes that cross between supervisor and worker. They are MessagePack, which unlike JSON carries NaN and file
-// names that are not UTF-8. Both ends come from one build, so the encoding has no version.
+// The bytes that cross between supervisor and worker. Both ends come from one build, so values go as they lie in
+// memory, with no version. A tree of JSON values in between took a fifth of a sweep's time.
 
 #include <string>
 #include <string_view>
