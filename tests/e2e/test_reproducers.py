@@ -45,13 +45,23 @@ def test_an_again_line_survives_any_path(tmp_path, name):
     assert outcome(result("check -", input=shown)) == "unexpected"
 
 
+@pytest.fixture(scope="module")
+def fork_server(python):
+    command = [python, ROOT / "tests/fixtures/programs/fork_server.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        yield server
+
+
 @pytest.fixture
-def script(python, tmp_path):
+def script(fork_server, tmp_path):
     """Writes the script for a command line, and runs it."""
 
     def write_and_run(line, *more):
         assert run(line, *more, "--repro", tmp_path / "bug.py").returncode == 1
-        return subprocess.run([python, tmp_path / "bug.py"], capture_output=True, text=True)
+        print(tmp_path / "bug.py", file=fork_server.stdin, flush=True)
+        exit_code = int(fork_server.stdout.readline())
+        output = ((tmp_path / f"bug.py.{ending}").read_text() for ending in ("out", "err"))
+        return subprocess.CompletedProcess(line, exit_code, *output)
 
     return write_and_run
 

@@ -8,27 +8,30 @@ from support import ROOT, outcome, result, run
 
 SCENES = ROOT / "tests/fixtures/programs/scenes.py"
 
-# The scene, the kind of its finding, and the scene whose marked line that names.
-FAULTS = [
+# The scene, the kind of its finding, and the scene whose marked line that names. These have causes of their own and let
+# the program go on, so they share a process.
+SHARING_FAULTS = [
     ("over_read", "out-of-bounds-read", "over_read"),
     ("under_write", "out-of-bounds-write", "under_write"),
     ("scratch", "out-of-bounds-write", "scratch"),
     ("double_free", "invalid-free", "double_free"),
     ("stale_view", "use-after-free", "stale_view"),
-    ("large_stale_view", "use-after-free", "stale_view"),
     ("shrunk_array", "out-of-bounds-read", "shrunk_array"),
     ("custom_op", "out-of-bounds-write", "custom_op"),
-    ("backward", "out-of-bounds-read", "backward"),
     ("compiled_scratch", "out-of-bounds-write", "compiled_scratch"),
-    ("python_thread", "out-of-bounds-read", "over_read"),
     ("native_thread", "out-of-bounds-read", "native_thread"),
+    ("parallel_kernel", "out-of-bounds-read", "parallel_kernel"),
+]
+LONE_FAULTS = [
+    ("large_stale_view", "use-after-free", "stale_view"),
+    ("backward", "out-of-bounds-read", "backward"),
+    ("python_thread", "out-of-bounds-read", "over_read"),
     ("stack_overflow", "crash", "stack_overflow"),
     ("released_storage", "crash", "released_storage"),
     ("forked_worker", "out-of-bounds-read", "over_read"),
     ("spawned_worker", "out-of-bounds-read", "over_read"),
     ("subprocess_without_environment", "out-of-bounds-read", "over_read"),
     ("swallowed_death", "crash", "released_storage"),
-    ("parallel_kernel", "out-of-bounds-read", "parallel_kernel"),
     ("handler_that_exits", "crash", "handler_that_exits"),
 ]
 # These end the process, so no clean twin can follow them.
@@ -57,16 +60,21 @@ def line_in(stack):
     return next(frame["line"] for frame in stack if frame["file"] == str(SCENES))
 
 
-@pytest.mark.parametrize("scene, kind, marker", FAULTS + LAST_FAULTS)
-def test_a_planted_fault_is_found_on_its_line(play, scene, kind, marker):
-    (finding,) = play(f"planted {scene}")["findings"]
-    assert (finding["kind"], line_in(finding["python_stack"])) == (kind, marked(marker))
-    assert scene not in OPERATORS or finding["operator"] == OPERATORS[scene]
+@pytest.mark.parametrize(
+    "faults", [SHARING_FAULTS, *([one] for one in LONE_FAULTS + LAST_FAULTS)], ids=lambda faults: faults[0][0]
+)
+def test_a_planted_fault_is_found_on_its_line(play, faults):
+    findings = play(" ".join(["planted", *(scene for scene, _, _ in faults)]))["findings"]
+    assert [(one["kind"], line_in(one["python_stack"])) for one in findings] == [
+        (kind, marked(marker)) for _, kind, marker in faults
+    ]
+    for (scene, _, _), finding in zip(faults, findings):
+        assert scene not in OPERATORS or finding["operator"] == OPERATORS[scene]
 
 
 @pytest.mark.parametrize("options, last", [("", LAST_FAULTS[0][0]), ("--guard all --side random", LAST_FAULTS[1][0])])
 def test_the_clean_twins_pass(play, options, last):
-    one = play(" ".join(["clean", *(scene for scene, _, _ in FAULTS), last]), options)
+    one = play(" ".join(["clean", *(scene for scene, _, _ in SHARING_FAULTS + LONE_FAULTS), last]), options)
     assert (one["status"], one["findings"]) == ("pass", [])
     assert one["metrics"]["processes"] >= 4
 
