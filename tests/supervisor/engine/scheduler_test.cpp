@@ -226,6 +226,23 @@ TEST_F(Engine, ASweepFoldsAndShrinksAlikeOnAnyNumberOfLanes) {
   EXPECT_EQ(titles(5), alone);
 }
 
+Case one_less_each_time(std::uint64_t number) {
+  Case planned = numbered(number);
+  planned.family.smaller = [number] { return std::vector{one_less_each_time(number - 1)}; };
+  return planned;
+}
+
+TEST_F(Engine, ShrinkingEndsAfterACountOfTriesAndSaysSo) {
+  settings.shrink = true;
+  Result shrunk;
+  Scheduler(runner.emplace(2, [](const Asked&) { return crashed(); }), judge_operator, *detector, settings)
+      .run(
+          {one_less_each_time(1000)}, [](std::size_t, std::size_t) {},
+          [&](Outcome outcome) { shrunk = std::move(outcome.result); });
+  EXPECT_EQ(shrunk.title, "400");
+  EXPECT_THAT(shrunk.notes, ElementsAre("shrunk from 1000", HasSubstr("after 600 tries")));
+}
+
 TEST_F(Engine, OnlyTheFirstSlowVariationsGetTheFullTimeout) {
   settings.sweep = 6;
   const auto results = run(1, [](const Asked& asked) {
