@@ -36,7 +36,8 @@ struct MemorySpan {
 struct SpanRecord {
   ProgramMessage type = ProgramMessage::span;
   bool first = false;
-  bool new_libraries = false;  ///< the process then waits for an answer, so that its memory map can be read
+  bool replaces_history = false;  ///< what the process sent before this first span was start-up
+  bool new_libraries = false;     ///< the process then waits for an answer, so that its memory map can be read
   std::uint32_t changes = 0;
   MemorySpan span;
   FixedText<32> rank{};

@@ -24,9 +24,13 @@ LEAKS = [
     ("in_workers", "in_workers", "tensors grew", 8 * MIB),
     ("in_spawned_workers", "in_workers", "tensors grew", 8 * MIB),
     ("shared_batches", "shared_batches", "tensors grew", 12.5 * MIB),
+    ("leak_under_epochs", "leak_under_epochs", "blocks of take_block grew", 24_000 * 200),
+    ("below_a_constructor", "tensors", "tensors grew", 8 * MIB),
+    ("graph_with_tensors", "graph_with_tensors", "an autograd graph grew", 400 * 88 * 1024),
     ("killed", "tensors", "tensors grew", 8 * MIB),
 ]
 HEALTHY = ["steady", "library_clean", "gathered_in_each_epoch", "one_time_steps", "replay_buffer"]
+HEALTHY += ["final_evaluation", "steady_below_a_constructor", "after_a_long_constructor"]
 
 
 @pytest.fixture
@@ -48,7 +52,7 @@ def line_of(finding):
 @pytest.mark.parametrize("scene, marker, words, kept_bytes", LEAKS)
 def test_a_leak_names_its_line_and_its_size(play, scene, marker, words, kept_bytes):
     one = play(scene)
-    first = one["findings"][0]
+    (first,) = one["findings"]
     assert (first["kind"], line_of(first)) == ("leak", marked(marker))
     assert words in first["message"] and first["stack"]
     assert one["metrics"]["leaked_bytes_per_second"] > 0
@@ -79,6 +83,7 @@ def test_growth_within_the_tolerance_is_a_note_that_names_it(play):
 def test_healthy_programs_pass(play, scene):
     one = play(scene)
     assert (outcome(one), one["metrics"]["leaked_bytes"] < MIB / 4) == ("pass", True)
+    assert scene != "gathered_in_each_epoch" or one["metrics"]["cached_bytes"] < MIB
 
 
 @pytest.mark.parametrize(
@@ -120,6 +125,18 @@ def test_fragmentation_outranks_a_small_leak_and_its_remedies_work(play):
 def test_start_up_alone_is_too_short_to_tell(play, scene):
     one = play(scene)
     assert (one["status"], one["obstacle"]) == ("error", "too-short")
+
+
+@pytest.mark.parametrize("scene", ["late_climb", "a_few_steps"])
+def test_a_run_that_ends_while_it_grows_is_too_short_and_names_the_line(play, scene):
+    one = play(scene)
+    assert (one["obstacle"], f"tensors from growth.py:{marked(scene)}" in one["reason"]) == ("too-short", True)
+
+
+def test_a_baseline_that_lists_each_operator_excuses_the_one_finding_for_their_graph(play):
+    one = play("graph_with_tensors", f"--baseline {ROOT}/tests/data/baseline_with_graph.json")
+    assert (one["status"], [finding["buffer"]["name"] for finding in one["expected_findings"]]) == ("pass", ["tensor"])
+    assert outcome(play("tensors", f"--baseline {ROOT}/tests/data/baseline_with_graph.json")) == "leak"
 
 
 def test_a_timeout_ends_a_job_and_judges_what_was_seen(build_operators):

@@ -11,6 +11,7 @@
 #include "supervisor/fleet/report_stream.h"
 #include "supervisor/fleet/sources.h"
 #include "supervisor/verdict/fingerprint.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {
@@ -24,6 +25,15 @@ Finding as_named_by_0_2_0(Finding finding) {
   for (Frame& frame : finding.stack) {
     if (!frame.cxx_name.empty()) frame.function = frame.cxx_name;
   }
+  return finding;
+}
+
+/// That version kept 4 KiB of a Python stack, so it may not have seen a line of the user's that lies deep.
+Finding as_cut_by_0_2_0(Finding finding) {
+  constexpr std::ptrdiff_t kFramesThatFitted = 16;
+  if (!finding.program) return finding;
+  Stack& stack = finding.program->python_stack;
+  if (std::ranges::find_if(stack, is_users_python_frame) - stack.begin() >= kFramesThatFitted) stack.clear();
   return finding;
 }
 
@@ -104,6 +114,7 @@ void Baseline::excuse(Result& result) const {
   for (Finding& finding : result.findings) {
     auto known = known_.find(key_of(result.id, finding));
     if (known == known_.end()) known = known_.find(key_of(result.id, as_named_by_0_2_0(finding)));
+    if (known == known_.end()) known = known_.find(key_of(result.id, as_cut_by_0_2_0(finding)));
     const bool held = known != known_.end() && ++used[known->first] <= known->second;
     (held ? result.expected_findings : fresh).push_back(std::move(finding));
   }

@@ -42,6 +42,7 @@ void MemoryLog::take(std::string_view message, pid_t pid) {
       read_record(message, record) ? read_changes(message, record.changes, python_stacks_) : std::nullopt;
   if (!changes) return;
   if (record.first) {
+    if (record.replaces_history) running_.erase(pid);
     std::erase_if(running_, [&](const auto& entry) {
       const bool ended = entry.first == pid || kill(entry.first, 0) != 0;
       if (ended) conclude(entry.first, entry.second);
@@ -82,6 +83,7 @@ void MemoryLog::conclude_part(pid_t pid, const Running& process, bool on_gpu) {
   const std::int64_t rise_bytes = trend.live.value_or(Rise{}).bytes;
   if (rise_bytes > std::min(kLeastNamedRiseBytes, tolerance_bytes_) || trend.fragmented)
     memory.growing = named(trend.growing, process);
+  memory.climbing = named(trend.climbing, process);
   if (total_of(trend.cached) >= kLeastNamedCacheBytes) memory.cached = named(trend.cached, process);
 
   const auto weight = [&](const ProcessMemory& one) {

@@ -32,10 +32,23 @@ std::string users_source(const ProgramPlace& place) {
   return fmt::format("{}\n{}\n{}", std::filesystem::path(frame.file).filename().string(), frame.function, frame.source);
 }
 
+/// What one of the user's lines keeps is one leak, whichever operators allocate it. An extension's blocks are another.
+bool is_leak_of_line(const Finding& finding) {
+  const bool of_extension = finding.buffer && finding.buffer->name == "block" && is_from_extension(finding.stack);
+  return finding.kind == FindingKind::leak && finding.program && !of_extension &&
+         !users_line(finding.program->python_stack).empty();
+}
+
 }  // namespace
 
 std::string fingerprint(const Finding& finding, Across across) {
   std::string text = name_of(finding.kind);
+  if (is_leak_of_line(finding)) {
+    const ProgramPlace& place = *finding.program;
+    const bool on_gpu = finding.buffer && finding.buffer->name == "device-tensors";
+    return text + (on_gpu ? " on a GPU\n" : "\n") +
+           (across == Across::edits ? users_source(place) : users_line(place.python_stack));
+  }
   // A hung call is caught at a different spot each time.
   if (finding.kind != FindingKind::hang) {
     const Words kernel = kernel_of(finding.stack);

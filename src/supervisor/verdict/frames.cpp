@@ -79,6 +79,16 @@ bool is_users_native_frame(const Frame& frame) {
          frame.file.find("/include/ATen/") == std::string::npos && !frame.file.starts_with("/rustc/");
 }
 
+const Frame* allocating_frame(const Stack& stack) {
+  const auto frame = std::ranges::find_if_not(stack, is_library_frame);
+  return frame == stack.end() ? nullptr : &*frame;
+}
+
+bool is_from_extension(const Stack& allocated_at) {
+  const Frame* frame = allocating_frame(allocated_at);
+  return frame != nullptr && is_extension_frame(*frame);
+}
+
 bool is_users_python_frame(const Frame& frame) {
   const auto in_path = [&](std::string_view part) { return frame.file.find(part) != std::string::npos; };
   const std::initializer_list<std::string_view> installed{"/site-packages/", "/dist-packages/", "/lib/python3",

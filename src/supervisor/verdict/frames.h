@@ -26,6 +26,10 @@ bool is_extension_frame(const Frame& frame);
 /// calls.
 bool is_users_native_frame(const Frame& frame);
 
+/// The frame that asked for the memory, or null.
+const Frame* allocating_frame(const Stack& stack);
+bool is_from_extension(const Stack& allocated_at);
+
 /// Whether a Python frame is the user's own, and not that of an installed package, of Python or of generated code.
 bool is_users_python_frame(const Frame& frame);
 

@@ -2,16 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <string_view>
-#include <tuple>
+
+#include "supervisor/verdict/levels.h"
 
 namespace memprobe {
 namespace {
 
 /// A smaller rise of live bytes is lost in the ups and downs of an interpreter's own tables.
 constexpr std::int64_t kLeastRiseBytes = 8 << 10;
-/// Below this there are too few samples for the sites to confirm a rise.
-constexpr auto kWellSampledBytes = static_cast<std::int64_t>(32 * kSampleBytes);
 /// A healthy allocator takes up to about this much while it settles.
 constexpr std::int64_t kLeastFragmentationBytes = 32 << 20;
 
@@ -98,20 +96,6 @@ struct SiteGroup {
   std::vector<std::uint32_t> sites;
 };
 
-/// Takes out of `live` what a site allocated in one step, such as a thread's buffer. That is no growth itself, and
-/// would make a rise that has ended seem to go on.
-void leave_out_lone_step(const Levels& site, Levels& live) {
-  std::size_t at = 0;
-  std::int64_t step = 0;
-  for (std::size_t i = 1; i < site.size(); ++i) {
-    if (site[i] - site[i - 1] > step) std::tie(at, step) = std::pair(i, site[i] - site[i - 1]);
-  }
-  if (step < kWellSampledBytes || 4 * step < 3 * (std::ranges::max(site) - std::ranges::min(site))) return;
-  // Bytes that only passed from another site to this one made no step in all.
-  step = std::clamp<std::int64_t>(live[at] - live[at - 1], 0, step);
-  for (std::size_t i = at; i < site.size(); ++i) live[i] -= std::clamp<std::int64_t>(site[i] - site[at - 1], 0, step);
-}
-
 class TrendFinder {
  public:
   TrendFinder(const MemoryHistory& history, std::int64_t tolerance_bytes)
@@ -130,7 +114,11 @@ class TrendFinder {
       group.sites.push_back(id);
       std::ranges::transform(group.least_bytes, site.least_bytes, group.least_bytes.begin(), std::plus());
     }
-    gradual_ = live_;
+    kept_ = live_;
+    // The last span or two may hold the freeing of everything.
+    const std::size_t end = spans_.size() < 8 ? 0 : std::min(end_of_main_work(), spans_.size() - 2);
+    for (SiteGroup& group : groups_) leave_out_sawtooth(group.least_bytes, kept_, end);
+    gradual_ = kept_;
     for (const SiteGroup& group : groups_) leave_out_lone_step(group.least_bytes, gradual_);
   }
 
@@ -143,8 +131,14 @@ class TrendFinder {
       if (!trend.fragmented) look_at_resident_bytes(stretch, trend);
     }
     if (!trend.live || trend.live->bytes <= tolerance_bytes_) look_for_doubling(candidates[0], trend);
-    trend.unclear = trend.unclear && trend.live.value_or(Rise{}).bytes <= tolerance_bytes_;
-    trend.cached = cached_beside(trend.growing, candidates[0].end);
+    for (const std::size_t end : {spans_.size(), spans_.size() - 2}) {
+      if (trend.climbing.empty() && end <= end_of_main_work()) look_for_late_climb(end, trend);
+    }
+    if (trend.live.value_or(Rise{}).bytes > tolerance_bytes_) {
+      trend.unclear = false;
+      trend.climbing.clear();
+    }
+    trend.cached = cached_beside(trend, candidates[0].end);
     return trend;
   }
 
@@ -240,10 +234,12 @@ class TrendFinder {
   void look_at_live_bytes(Stretch stretch, MemoryTrend& trend) const {
     // In work that is new, every allocation is a first one, and so a step.
     const bool is_new_work = mean_work_since(stretch.window(3)) > progress_at(stretch.window(2).begin);
-    const std::int64_t bytes = steady_rise(is_new_work ? live_ : gradual_, stretch);
+    const std::int64_t bytes = steady_rise(is_new_work ? kept_ : gradual_, stretch);
     if (bytes < kLeastRiseBytes || (trend.live && bytes <= tolerance_bytes_) || was_loading(stretch, bytes)) return;
     if (is_new_work) {
-      trend.unclear = trend.unclear || (bytes > tolerance_bytes_ && stretch.end == spans_.size());
+      if (trend.unclear || bytes <= tolerance_bytes_ || stretch.end != spans_.size()) return;
+      trend.unclear = true;
+      trend.climbing = sites_growing_in(stretch);
       return;
     }
     SiteBytes growing = sites_growing_in(stretch);
@@ -254,6 +250,19 @@ class TrendFinder {
     SiteBytes own_growing = sites_growing_in(own);
     trend.live = rise_over(own, steady_rise(gradual_, own));
     trend.growing = std::move(own_growing.empty() ? growing : own_growing);
+  }
+
+  void look_for_late_climb(std::size_t end, MemoryTrend& trend) const {
+    SiteBytes climbing;
+    for (const SiteGroup& group : groups_) {
+      if (const std::int64_t bytes = late_climb(group.least_bytes, end))
+        share_out(group, bytes, {0, 1}, {end - 1, end}, climbing);
+    }
+    // Bytes may only have passed from one site to another.
+    const std::int64_t in_all = kept_[end - 1] - least_in(kept_, {end / 2, end});
+    if (std::min(total_of(climbing), in_all) <= tolerance_bytes_) return;
+    trend.unclear = true;
+    trend.climbing = std::move(climbing);
   }
 
   void look_for_doubling(Stretch run, MemoryTrend& trend) const {
@@ -282,12 +291,15 @@ class TrendFinder {
     trend.fragmented = 2 * bytes > most_live && 2 * (resident_[stretch.end - 1] - most_live) > bytes;
   }
 
-  [[nodiscard]] SiteBytes cached_beside(const SiteBytes& growing, std::size_t end) const {
+  [[nodiscard]] SiteBytes cached_beside(const MemoryTrend& trend, std::size_t end) const {
     constexpr std::size_t kLeastRises = 4;
     SiteBytes cached;
     const Stretch last = Stretch{0, end - 2}.window(3).window(3);
     for (const SiteGroup& group : groups_) {
-      if (std::ranges::any_of(group.sites, [&](std::uint32_t site) { return growing.contains(site); })) continue;
+      const auto grows = [&](std::uint32_t site) {
+        return trend.growing.contains(site) || trend.climbing.contains(site);
+      };
+      if (std::ranges::any_of(group.sites, grows)) continue;
       // Counts the levels that it reached and never left again.
       const std::int64_t held = least_in(group.least_bytes, last);
       std::int64_t floor = held;
@@ -306,7 +318,8 @@ class TrendFinder {
   const std::vector<MemorySpan>& spans_;
   std::int64_t tolerance_bytes_;
   Levels live_;
-  Levels gradual_;  ///< live bytes without lone steps
+  Levels kept_;     ///< live bytes without what each epoch drops
+  Levels gradual_;  ///< and without lone steps
   Levels resident_;
   std::vector<SiteGroup> groups_;
 };

@@ -23,7 +23,8 @@ struct Rise {
 
 struct MemoryTrend {
   bool long_enough = false;      ///< it repeated its work often enough to be judged
-  bool unclear = false;          ///< it grew until the end, but in work that it had not done before
+  bool unclear = false;          ///< it grew until the end, but not for long enough to tell a leak
+  SiteBytes climbing;            ///< the sites of that
   std::optional<Rise> live;      ///< a steady rise that lasts as long as the work does
   SiteBytes growing;             ///< the sites of that rise
   SiteBytes cached;              ///< those that grew for a while, and stopped

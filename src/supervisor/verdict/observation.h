@@ -97,6 +97,7 @@ struct ProcessMemory {
   // The sites of the trend, where they hold enough to be worth naming.
   std::vector<SiteShare> growing;
   std::vector<SiteShare> cached;
+  std::vector<SiteShare> climbing;
   std::vector<MemoryPoint> curve;
   bool on_gpu = false;  ///< all this is about its tensors on GPUs, and not about its host memory
 };

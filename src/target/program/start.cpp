@@ -52,7 +52,7 @@ void after_fork_in_child() {
   creator = {};
   reset_reports_after_fork();
   forget_crash_after_fork();
-  restart_history_after_fork();
+  restart_history();
   forget_proof_after_fork();
 }
 

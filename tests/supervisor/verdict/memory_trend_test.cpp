@@ -54,7 +54,7 @@ TEST(MemoryTrend, FreeingEverythingAtTheEndHidesNoRise) {
 TEST(MemoryTrend, ARiseThatLevelsOffIsACache) {
   const MemoryTrend trend =
       trend_of(history_of([](std::int64_t span) { return std::min<std::int64_t>(span, 60); }), kTrendTolerance);
-  EXPECT_FALSE(trend.live);
+  EXPECT_FALSE(trend.live || trend.unclear);
   EXPECT_EQ(total_of(trend.cached), 60 * kMebibyte);
 }
 
@@ -99,7 +99,37 @@ TEST(MemoryTrend, WhatEachEpochDropsIsNoRise) {
   for (std::int64_t epoch = 2; epoch <= 50; ++epoch) {
     const MemoryTrend trend =
         trend_of(history_of([epoch](std::int64_t span) { return span % epoch; }), kTrendTolerance);
-    EXPECT_FALSE(trend.live) << epoch;
+    EXPECT_FALSE(trend.live || trend.unclear) << epoch;
+    EXPECT_EQ(total_of(trend.cached), 0) << epoch;
+  }
+}
+
+TEST(MemoryTrend, ARiseUnderEpochsHasItsOwnSize) {
+  for (std::int64_t epoch = 2; epoch <= 34; ++epoch) {
+    MemoryHistory history = history_of([](std::int64_t span) { return span; });
+    Levels& gathered = history.sites[kOnlySite + 1].least_bytes;
+    for (MemorySpan& span : history.spans)
+      span.least_live_bytes += gathered.emplace_back(std::ssize(gathered) % epoch * 10 * kMebibyte);
+    const MemoryTrend trend = trend_of(history, kTrendTolerance);
+    EXPECT_EQ(trend.growing, (SiteBytes{{kOnlySite, 100 * kMebibyte}})) << epoch;
+    EXPECT_EQ(trend.live.value_or(Rise{}).bytes, 100 * kMebibyte) << epoch;
+  }
+}
+
+TEST(MemoryTrend, AClimbThatLastsToTheEndIsNeverCleanWhereverItBegins) {
+  for (std::int64_t begin = 0; begin < 96; ++begin) {
+    const MemoryTrend trend =
+        trend_of(history_of([begin](std::int64_t span) { return 2 * std::max<std::int64_t>(span - begin, 0); }),
+                 kTrendTolerance);
+    EXPECT_TRUE((trend.live ? trend.growing : trend.climbing).contains(kOnlySite)) << begin;
+  }
+}
+
+TEST(MemoryTrend, NorAreStepsThatStillComeAtTheirPace) {
+  for (std::int64_t gap = 2; gap < 50; ++gap) {
+    const MemoryTrend trend =
+        trend_of(history_of([gap](std::int64_t span) { return span / gap * 30; }), kTrendTolerance);
+    EXPECT_TRUE(trend.live || trend.unclear) << gap;
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "supervisor/verdict/frames.h"
@@ -11,15 +12,13 @@ namespace {
 
 constexpr double kLeastShare = 0.05;
 
-/// The frame that asked for the memory, or null.
-const Frame* allocating_frame(const Stack& stack) {
-  const auto frame = std::ranges::find_if_not(stack, is_library_frame);
-  return frame == stack.end() ? nullptr : &*frame;
-}
-
 bool is_onednn_frame(const Frame& frame) {
   const auto in = [&](std::string_view prefix) { return frame.function.starts_with(prefix); };
   return in("dnnl") || in("ideep::") || in("mkldnn_") || frame.module.starts_with("libdnnl");
+}
+
+bool is_mkl_frame(const Frame& frame) {
+  return frame.function.starts_with("mkl_") || frame.module.starts_with("libmkl");
 }
 
 Held held_by(const SiteShare& site) {
@@ -40,11 +39,13 @@ Held held_by(const SiteShare& site) {
 template <typename Key>
 std::vector<GrowthSite> gathered(const std::vector<GrowthSite>& groups, Key key_of) {
   std::map<decltype(key_of(GrowthSite{})), GrowthSite> by_key;
+  std::map<decltype(key_of(GrowthSite{})), double> largest;
   for (const GrowthSite& group : groups) {
     GrowthSite& all = by_key[key_of(group)];
-    const double share = all.share + group.share;
-    if (group.site.bytes >= all.site.bytes) all = group;
-    all.share = share;
+    const std::pair shares(all.share + group.share, all.tensor_share + group.tensor_share);
+    if (group.share >= largest[key_of(group)]) all = group;
+    largest[key_of(group)] = std::max(largest[key_of(group)], group.share);
+    std::tie(all.share, all.tensor_share) = shares;
   }
   std::vector<GrowthSite> sums;
   sums.reserve(by_key.size());
@@ -62,22 +63,33 @@ std::vector<int> position_in_step(const GrowthSite& group) {
   return lines;
 }
 
-/// Where a graph's nodes stay alive, the blocks on their lines are the graph's too. Nodes point back in
-/// time, so the one that the program keeps is the last of its step. Returns that one.
-std::optional<GrowthSite> recognise_graph(std::vector<GrowthSite>& groups) {
-  const auto is_graph = [](const GrowthSite& group) { return group.held == Held::graph; };
-  std::vector<GrowthSite> nodes;
-  std::ranges::copy_if(groups, std::back_inserter(nodes), is_graph);
-  nodes = gathered(nodes, position_in_step);
-  if (nodes.empty()) return std::nullopt;
-  GrowthSite last = *std::ranges::max_element(nodes, {}, position_in_step);
-  for (GrowthSite& group : groups) {
-    const auto on_its_line = [&](const GrowthSite& node) { return position_in_step(node) == position_in_step(group); };
-    if (group.held == Held::blocks && !group.site.stack.empty() && std::ranges::any_of(nodes, on_its_line) &&
-        std::ranges::none_of(group.site.stack, is_extension_frame))
-      group.held = Held::graph;
+/// Where a graph's nodes stay alive, LibTorch's tensors and blocks on their lines are the graph's too, and all become
+/// one group. Nodes point back in time, so the one that the program keeps is on the last of those lines.
+void fold_graph(std::vector<GrowthSite>& groups) {
+  std::set<std::vector<int>> node_lines;
+  for (const GrowthSite& group : groups) {
+    if (group.held == Held::graph) node_lines.insert(position_in_step(group));
   }
-  return last;
+  const auto parts = std::ranges::stable_partition(groups, [&](const GrowthSite& one) {
+    const bool is_libtorchs = one.held == Held::tensors || (one.held == Held::blocks && !one.site.stack.empty() &&
+                                                            std::ranges::none_of(one.site.stack, is_extension_frame));
+    return !(one.held == Held::graph || (is_libtorchs && node_lines.contains(position_in_step(one))));
+  });
+  if (parts.empty()) return;
+  GrowthSite graph = gathered({parts.begin(), parts.end()}, [](const GrowthSite&) { return 0; })[0];
+  graph.held = Held::graph;
+  graph.site = std::ranges::max(parts, {}, [](const GrowthSite& one) {
+                 return std::pair(position_in_step(one), one.share);
+               }).site;
+  groups.erase(parts.begin(), parts.end());
+  groups.push_back(std::move(graph));
+}
+
+/// Without a line of the user's, only the native code tells causes apart.
+auto cause_of(const GrowthSite& one) {
+  const std::string line = users_line(one.site.python_stack);
+  const bool by_code = line.empty() || (buffer_name(one) == "block" && is_from_extension(one.site.stack));
+  return std::tuple(line, one.held == Held::device_tensors, by_code ? kernel_of(one.site.stack) : Words());
 }
 
 }  // namespace
@@ -87,25 +99,20 @@ std::vector<GrowthSite> growth_sites_among(const std::vector<SiteShare>& sites) 
   for (const SiteShare& site : sites) all_bytes += static_cast<double>(site.bytes);
   std::vector<GrowthSite> groups;
   groups.reserve(sites.size());
-  for (const SiteShare& site : sites)
-    groups.push_back({held_by(site), site, static_cast<double>(site.bytes) / all_bytes});
-  const std::optional<GrowthSite> kept_node = recognise_graph(groups);
-
-  // A site stands alone if it is large enough. The smaller ones of each line stand together.
-  const auto by_line = [](const GrowthSite& one) { return std::pair(one.held, users_line(one.site.python_stack)); };
-  const auto by_code = [](const GrowthSite& one) {
-    return std::pair(one.held, one.held == Held::graph ? Words() : kernel_of(one.site.stack));
-  };
-  const auto is_small = [](const GrowthSite& one) { return one.share <= kLeastShare; };
-  groups = gathered(groups, [&](const GrowthSite& one) { return std::pair(by_line(one), by_code(one)); });
-  groups = gathered(groups, [&](const GrowthSite& one) {
-    return std::pair(by_line(one), is_small(one) ? std::pair(one.held, Words()) : by_code(one));
-  });
-  const auto kept = std::ranges::find_if(
-      groups, [&](const GrowthSite& one) { return kept_node && by_line(one) == by_line(*kept_node); });
-  if (kept != groups.end()) std::rotate(groups.begin(), kept, kept + 1);
-  if (groups.size() > 1) groups.erase(std::remove_if(groups.begin() + 1, groups.end(), is_small), groups.end());
-  return groups;
+  for (const SiteShare& site : sites) {
+    const double share = static_cast<double>(site.bytes) / all_bytes;
+    groups.push_back({held_by(site), site, share, site.kind == BlockKind::tensor ? share : 0});
+  }
+  fold_graph(groups);
+  groups = gathered(groups, [](const GrowthSite& one) { return std::pair(cause_of(one), one.held); });
+  // Small parts only add to a cause that stands by itself. MKL keeps buffers for each size of work and each thread.
+  std::set<decltype(cause_of({}))> causes;
+  for (const GrowthSite& one : groups) {
+    if (causes.empty() || (one.share > kLeastShare && std::ranges::none_of(one.site.stack, is_mkl_frame)))
+      causes.insert(cause_of(one));
+  }
+  std::erase_if(groups, [&](const GrowthSite& one) { return !causes.contains(cause_of(one)); });
+  return gathered(groups, cause_of);
 }
 
 std::string describe_growth_site(const GrowthSite& group) {
@@ -121,7 +128,7 @@ std::string describe_growth_site(const GrowthSite& group) {
   std::string what = group.held == Held::mappings ? "mappings" : "blocks";
   for (const Frame& frame : group.site.stack) {
     if (is_onednn_frame(frame)) return "oneDNN's " + what;
-    if (frame.function.starts_with("mkl_") || frame.module.starts_with("libmkl")) return "MKL's " + what;
+    if (is_mkl_frame(frame)) return "MKL's " + what;
   }
   const Frame* frame = allocating_frame(group.site.stack);
   if (frame == nullptr) return what;
@@ -146,6 +153,7 @@ std::string advice_for(const GrowthSite& group) {
 
 std::string buffer_name(const GrowthSite& group) {
   if (group.held == Held::device_tensors) return "device-tensors";
+  if (group.held == Held::graph && 2 * group.tensor_share > group.share) return "tensor";
   return group.held == Held::tensors ? "tensor" : (group.held == Held::arrays ? "ndarray" : "block");
 }
 

@@ -13,11 +13,13 @@ enum class Held { blocks, tensors, device_tensors, graph, arrays, python_objects
 
 struct GrowthSite {
   Held held = Held::blocks;
-  SiteShare site;    ///< the largest of those that it stands for
-  double share = 0;  ///< of all the bytes
+  SiteShare site;           ///< the largest of those that it stands for
+  double share = 0;         ///< of all the bytes
+  double tensor_share = 0;  ///< the part of that in tensors
 };
 
-/// Each that has over 5% of the bytes, or else the largest. The one to look at comes first.
+/// One for each cause that has over 5% of the bytes, or else the largest, which comes first. A cause is a kept graph
+/// with its tensors, what else one of the user's lines keeps, or the blocks of one function of an extension.
 std::vector<GrowthSite> growth_sites_among(const std::vector<SiteShare>& sites);
 
 /// "tensors", "oneDNN's blocks".

@@ -10,12 +10,15 @@
 #include "common/base/numbers.h"
 #include "common/base/text.h"
 #include "supervisor/probes/run/growth_sites.h"
+#include "supervisor/verdict/fingerprint.h"
 #include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {
 
 constexpr std::size_t kMaxNamedInNote = 3;
+/// An interpreter's own tables grow by this much.
+constexpr std::int64_t kLeastNotedRiseBytes = 128 << 10;
 
 std::string size_of(std::int64_t bytes) { return roughly_size(static_cast<double>(bytes)); }
 
@@ -54,7 +57,7 @@ std::vector<Finding> leak_findings(const ProcessMemory& process, const Rise& ris
     finding.buffer->size_bytes = own.bytes;
     finding.message = fmt::format("{} grew by {}, which is {:.0f}% of the growth", describe_growth_site(group),
                                   describe_rise(own), 100 * group.share);
-    if (findings.size() == 1 && !advice_for(group).empty()) finding.message += "; " + advice_for(group);
+    if (!advice_for(group).empty()) finding.message += "; " + advice_for(group);
   }
   return findings;
 }
@@ -79,10 +82,8 @@ void add_once(Words& notes, const std::string& note) {
 /// Processes that run the same code leak in the same places.
 void add_unless_known(Finding finding, std::size_t earlier, std::vector<Finding>& findings) {
   const auto end = findings.begin() + static_cast<std::ptrdiff_t>(earlier);
-  const auto known = std::find_if(findings.begin(), end, [&](const Finding& one) {
-    return one.kind == finding.kind && one.buffer.value_or(Buffer{}).name == finding.buffer.value_or(Buffer{}).name &&
-           users_line(one.program->python_stack) == users_line(finding.program->python_stack);
-  });
+  const auto known =
+      std::find_if(findings.begin(), end, [&](const Finding& one) { return fingerprint(one) == fingerprint(finding); });
   known == end ? findings.push_back(std::move(finding)) : void(++known->count);
 }
 
@@ -108,7 +109,7 @@ void drop_host_side_of_device_tensors(std::vector<Finding>& findings, std::int64
 void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes, Words& notes) {
   const MemoryTrend& trend = process.trend;
   const std::string whose = process.rank.empty() ? "" : "in rank " + process.rank + ", ";
-  if (trend.live && trend.live->bytes <= tolerance_bytes) {
+  if (trend.live && trend.live->bytes >= kLeastNotedRiseBytes && trend.live->bytes <= tolerance_bytes) {
     add_once(notes, fmt::format("{}{} memory grew steadily by {}, within the --tolerance of {}{}", whose,
                                 process.on_gpu ? "GPU" : "live", describe_rise(*trend.live),
                                 describe_size(static_cast<std::uint64_t>(tolerance_bytes)),
@@ -158,30 +159,34 @@ void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64
     noted += result.notes.size() == notes_before ? 0 : 1;
   }
   drop_host_side_of_device_tensors(findings, tolerance_bytes);
+  std::ranges::stable_sort(findings, std::greater(), [](const Finding& one) {
+    return one.buffer ? one.buffer->size_bytes.value_or(0) : UINT64_MAX;  // fragmentation has no buffer, and leads
+  });
   result.findings.insert(result.findings.end(), findings.begin(), findings.end());
   result.metrics.update({{"leaked_bytes", fastest.bytes},
                          {"leaked_bytes_per_second", std::llround(rate_of(fastest))},
                          {"cached_bytes", cached_bytes},
                          {"rss_growth_bytes", resident_bytes}});
   if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
-  result.summary = fastest.bytes == 0 ? "no steady growth" : "growth within the tolerance";
+  if (!obstacle_in_memory(processes))
+    result.summary = fastest.bytes == 0 ? "no steady growth" : "growth within the tolerance";
 }
 
 std::optional<Trouble> obstacle_in_memory(const std::vector<ProcessMemory>& processes) {
-  const auto any = [&](bool MemoryTrend::*flag) {
-    return std::ranges::any_of(processes, [&](const ProcessMemory& one) { return one.trend.*flag; });
-  };
-  if (any(&MemoryTrend::unclear)) {
+  const auto unclear = std::ranges::find_if(processes, [](const ProcessMemory& one) { return one.trend.unclear; });
+  if (unclear != processes.end()) {
     return Trouble{
         Obstacle::too_short,
-        "the run was too short to tell: memory grew until the end, but in work that the program had only just "
-        "begun. Let it repeat that work for longer"};
+        fmt::format("the run was too short to tell: memory was still growing at its end, and had not done so "
+                    "for long enough to be a leak{}. Let it run for longer",
+                    name_growth_sites(growth_sites_among(unclear->climbing)))};
   }
-  if (any(&MemoryTrend::long_enough)) return std::nullopt;
+  if (std::ranges::any_of(processes, [](const ProcessMemory& one) { return one.trend.long_enough; }))
+    return std::nullopt;
   return Trouble{
       Obstacle::too_short,
       "the run was too short to tell a leak from start-up: no process repeated its work often enough. Let it "
-      "run for more steps. Imports, loading, compiling and whatever runs inside an __init__ do not count"};
+      "run for more steps. Imports, loading and compiling do not count"};
 }
 
 }  // namespace memprobe

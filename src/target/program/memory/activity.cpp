@@ -3,10 +3,17 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "target/guard/address_table.h"
 #include "target/program/runtime/python_stacks.h"
 
 namespace memprobe::guard {
 namespace {
+
+/// What runs below an `__init__` is start-up until one stack there has been seen this often.
+constexpr unsigned kRepeatsOfWork = 32;
+
+constinit AddressTable<unsigned> times_seen;
+constinit AddressTable<bool> working_constructors;  ///< by the stack that ends in the `__init__`
 
 bool is_in(const PythonFrame& frame, std::initializer_list<std::string_view> paths) {
   return std::ranges::any_of(paths,
@@ -22,10 +29,20 @@ Activity activity_of(const PythonFrame& frame) {
   if (is_in(frame,
             {"/torch/_dynamo/convert_frame.py", "/torch/_inductor/compile_fx.py", "/torch/_inductor/codecache.py"}))
     return Activity::compiling;
-  const bool loads = is_named(frame, {"__init__", "from_pretrained", "load_state_dict"}) ||
+  const bool loads = is_named(frame, {"from_pretrained", "load_state_dict"}) ||
                      is_in(frame, {"/torch/serialization.py", "/torch/jit/_recursive.py",
                                    "/torch/jit/_serialization.py", "/safetensors/"});
   return loads ? Activity::loading : Activity::working;
+}
+
+/// PyTorch's own constructors only make parameters, however many layers a model has.
+Activity activity_below(std::uint32_t constructor, std::uint32_t python_stack) {
+  if (working_constructors.find(constructor) != nullptr) return Activity::in_constructor;
+  if (is_in(innermost_frame(constructor), {"/torch/"})) return Activity::loading;
+  unsigned* times = times_seen.find(python_stack);
+  if (times == nullptr) times_seen.insert(python_stack, 1);
+  if (times != nullptr && ++*times >= kRepeatsOfWork) working_constructors.insert(constructor, true);
+  return Activity::loading;
 }
 
 /// A module of the user's may do all the work of a program while it is imported.
@@ -39,8 +56,9 @@ Activity activity_in(std::uint32_t python_stack) {
   Activity activity = Activity::working;
   bool in_users_import = false;
   const PythonFrame* inner = nullptr;
-  for (; python_stack != 0; python_stack = caller_of(python_stack)) {
-    const PythonFrame& frame = innermost_frame(python_stack);
+  std::uint32_t constructor = 0;  // the innermost
+  for (std::uint32_t stack = python_stack; stack != 0; stack = caller_of(stack)) {
+    const PythonFrame& frame = innermost_frame(stack);
     // Below this lie the frames of the parent that multiprocessing forked.
     if (frame.function == "_bootstrap") break;
     if (!in_users_import && frame.file.starts_with("<frozen importlib")) {
@@ -48,9 +66,10 @@ Activity activity_in(std::uint32_t python_stack) {
       in_users_import = true;
     }
     activity = std::max(activity, activity_of(frame));
+    if (constructor == 0 && frame.function == "__init__") constructor = stack;
     inner = &frame;
   }
-  return activity;
+  return constructor != 0 && activity == Activity::working ? activity_below(constructor, python_stack) : activity;
 }
 
 }  // namespace memprobe::guard

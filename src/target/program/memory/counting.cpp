@@ -56,7 +56,7 @@ std::uint64_t random_below(std::uint64_t power_of_two) {
   return (own_progress.random >> 24U) & (power_of_two - 1);
 }
 
-void tick() {
+void tick(bool tensor) {
   const SavedErrno saved_errno;
   const RecursionGuard guard;
   const bool has_stack = python_thread() != nullptr;
@@ -64,8 +64,9 @@ void tick() {
   const bool is_native = !has_stack || (own.pause == 0 && own.ticks_in_call >= kTicksOfLongCall);
   const std::uint64_t native_work = is_native ? address_of(&current_site(nullptr)) : 0;
   const std::uint32_t python_stack = current_python_stack();
+  const Lock lock(history_mutex());
   own.activity = python_has_ended() ? Activity::once : activity_in(python_stack);
-  if (own.activity != Activity::working) {
+  if (own.activity > Activity::in_constructor) {
     own.pause = std::clamp<std::uint64_t>(2 * own.pause, kProgressPerTensor, kLongestPause);
     own.until_tick = static_cast<std::int64_t>(own.pause);
     return;
@@ -74,9 +75,9 @@ void tick() {
   own.ticks_in_call = std::exchange(own.python_stack, python_stack) == python_stack ? own.ticks_in_call + 1 : 0;
   const std::uint64_t work =
       mix(mix(0, python_stack), !has_stack || own.ticks_in_call > kTicksOfLongCall ? native_work : 0);
-  const Lock lock(history_mutex());
+  if (tensor && own.activity == Activity::working) forget_finished_constructor();
   while (own.until_tick <= 0) {
-    add_progress(work);
+    add_progress(work, own.activity == Activity::in_constructor);
     own.until_tick += static_cast<std::int64_t>(random_below(2 * progress_per_tick()) + 1);
   }
 }
@@ -134,7 +135,7 @@ bool count_progress(bool tensor) {
   }
   if (tensor && own.pause != 0) own.until_tick = 0;  // the work may have begun
   own.until_tick -= tensor && own.pause == 0 ? std::int64_t{kProgressPerTensor} : 1;
-  if (own.until_tick <= 0) tick();
+  if (own.until_tick <= 0) tick(tensor);
   return own.activity != Activity::once;
 }
 

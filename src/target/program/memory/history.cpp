@@ -19,10 +19,14 @@ constexpr std::uint64_t kTicksPerSpan = 8;
 constexpr std::size_t kMaxCountedSites = 65'536;
 constexpr std::size_t kMaxCompilerSites = 2048;
 constexpr std::size_t kBlockKinds = 4;
+/// A program may build a few data sets. One that goes back and forth for longer is at its work.
+constexpr unsigned kMaxRestarts = 4;
 constexpr RawStack kNoStack{};
 
 struct Clock {
   std::uint64_t progress;
+  std::uint64_t constructor_progress;
+  unsigned restarts;
   std::uint64_t ticks;  ///< in this span
   std::size_t spans;
   double work_since_sum;
@@ -96,6 +100,7 @@ void send_change(const CountedSite& site, Connection& connection) {
 bool send_span() {
   const std::uint64_t libraries = libraries_loaded;
   SpanRecord record{.first = history_clock.spans == 0,
+                    .replaces_history = history_clock.restarts != 0,
                     .new_libraries = history_clock.spans == 0 || libraries != libraries_told,
                     .changes = static_cast<std::uint32_t>(std::ranges::count_if(counted_sites(), has_changed)),
                     .span = span_so_far()};
@@ -168,13 +173,14 @@ void change_held_bytes(CountedSite* site, std::int64_t bytes) {
 
 std::uint64_t progress_per_tick() { return span_progress.load(std::memory_order_relaxed) / kTicksPerSpan; }
 
-void add_progress(std::uint64_t work) {
+void add_progress(std::uint64_t work, bool in_constructor) {
   Clock& clock = history_clock;
   if (clock.progress == 0) restart_extremes();
   const std::uint64_t* first_seen = work_first_seen.find(work | 1U);
   clock.work_since_sum += static_cast<double>(first_seen != nullptr ? *first_seen : clock.progress);
   if (first_seen == nullptr) work_first_seen.insert(work | 1U, clock.progress);
   clock.progress += progress_per_tick();
+  clock.constructor_progress += in_constructor ? progress_per_tick() : 0;
   if (++clock.ticks % kTicksPerSpan != 0) return;
 
   // A span that cannot be sent goes on, and is tried again.
@@ -188,7 +194,15 @@ void add_progress(std::uint64_t work) {
   span_progress = 2 * span_progress;
 }
 
-void restart_history_after_fork() {
+void forget_finished_constructor() {
+  const Clock earlier = history_clock;
+  if (2 * earlier.constructor_progress <= earlier.progress || earlier.restarts == kMaxRestarts) return;
+  restart_history();
+  history_clock.restarts = earlier.restarts + 1;
+  history_clock.behind = earlier.behind;
+}
+
+void restart_history() {
   history_clock = {};
   span_progress = kFirstSpanProgress;
   work_first_seen.for_each([](std::uintptr_t, std::uint64_t& progress) { progress = 0; });

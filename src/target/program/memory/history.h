@@ -40,8 +40,12 @@ void change_held_bytes(CountedSite* site, std::int64_t bytes);
 std::uint64_t progress_per_tick();
 
 /// `work` identifies the code that is running.
-void add_progress(std::uint64_t work);
+void add_progress(std::uint64_t work, bool in_constructor);
 
-void restart_history_after_fork();
+/// For when tensors are made outside any `__init__`. If most work so far was below one, that was loading after all, and
+/// the history begins anew.
+void forget_finished_constructor();
+
+void restart_history();
 
 }  // namespace memprobe::guard
