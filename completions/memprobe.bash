@@ -69,8 +69,8 @@ _memprobe() {
     *:--sweep) words='' files=0 ;;
     *:--keep) words='' files=0 ;;
     *:--repro) words='' files=1 ;;
-    *:--expect) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation rejected' files=0 ;;
-    *:--ignore) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation unexpected' files=0 ;;
+    *:--expect) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation unexpected rejected' files=0 ;;
+    *:--ignore) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation unexpected copy-on-write' files=0 ;;
     *:--seed) words='' files=0 ;;
     *:--threads) words='' files=0 ;;
     *:--jobs) words='' files=0 ;;

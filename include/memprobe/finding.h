@@ -27,6 +27,7 @@ enum class FindingKind {
   hang,
   fragmentation,
   unexpected,
+  copy_on_write,
 };
 
 /// How well-formed the input of a case is known to be, the best first.

@@ -19,7 +19,13 @@ inline constexpr std::uint64_t kFirstSpanProgress = 64;
 /// Stacks are taken for one in about this many allocated bytes.
 inline constexpr std::uint64_t kSampleBytes = 8192;
 
-enum class BlockKind : std::uint8_t { tensor, block, mapping, device_tensor };
+enum class BlockKind : std::uint8_t {
+  tensor,
+  block,
+  mapping,
+  device_tensor,
+  copied,  ///< inherited pages that a forked process has written to; they are no part of its live bytes
+};
 
 struct MemorySpan {
   double seconds = 0;  ///< at its end, on the monotonic clock
@@ -37,7 +43,8 @@ struct SpanRecord {
   ProgramMessage type = ProgramMessage::span;
   bool first = false;
   bool replaces_history = false;  ///< what the process sent before this first span was start-up
-  bool new_libraries = false;     ///< the process then waits for an answer, so that its memory map can be read
+  bool forked = false;
+  bool new_libraries = false;  ///< the process then waits for an answer, so that its memory map can be read
   std::uint32_t changes = 0;
   MemorySpan span;
   FixedText<32> rank{};

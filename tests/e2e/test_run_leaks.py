@@ -3,7 +3,7 @@
 import resource
 
 import pytest
-from support import ROOT, again, limited, outcome, result, run, usage_error
+from support import ROOT, again, checked, limited, outcome, result, run, usage_error
 
 SCENES = ROOT / "tests/fixtures/programs/growth.py"
 HOARD = ROOT / "tests/fixtures/programs/hoard.cpp"
@@ -31,6 +31,7 @@ LEAKS = [
 ]
 HEALTHY = ["steady", "library_clean", "gathered_in_each_epoch", "one_time_steps", "replay_buffer"]
 HEALTHY += ["final_evaluation", "steady_below_a_constructor", "after_a_long_constructor"]
+HEALTHY += ["names_in_an_array", "collected_in_workers"]
 
 
 @pytest.fixture
@@ -137,6 +138,31 @@ def test_a_baseline_that_lists_each_operator_excuses_the_one_finding_for_their_g
     one = play("graph_with_tensors", f"--baseline {ROOT}/tests/data/baseline_with_graph.json")
     assert (one["status"], [finding["buffer"]["name"] for finding in one["expected_findings"]]) == ("pass", ["tensor"])
     assert outcome(play("tensors", f"--baseline {ROOT}/tests/data/baseline_with_graph.json")) == "leak"
+
+
+@pytest.mark.parametrize("scene", ["copied_objects", "copied_blocks"])
+def test_workers_that_copy_their_data_set_are_one_finding_at_the_line_that_made_it(play, scene):
+    one = play(scene)
+    (finding,) = one["findings"]
+    assert (finding["kind"], line_of(finding)) == ("copy-on-write", marked("names"))
+    assert finding["message"].startswith("2 forked processes")
+    # The names take about 210 MiB, and each worker reads half of them.
+    assert 120 * MIB < one["metrics"]["copied_bytes"] < 320 * MIB
+
+
+def test_the_jobs_figures_are_the_kernels_and_kept_batches_are_set_against_the_limit(python):
+    script = """import time, torch
+kept = list(torch.utils.data.DataLoader(torch.ones(300, 2**16), num_workers=1))
+time.sleep(2)
+print(next(line for line in open("/proc/self/smaps_rollup") if "Pss_Anon" in line).split()[1])"""
+    finished = run("--json run --leaks --", python, "-c", script, **limited(resource.RLIMIT_NOFILE, 500))
+    (one,) = checked(finished.stdout, finished.returncode)["results"]
+    own_bytes, metrics = int(finished.stderr.split()[0]) * 1024, one["metrics"]
+    assert metrics["shared_bytes"] == pytest.approx(75 * MIB, rel=0.02)
+    assert 300 < metrics["descriptors"] < 350
+    # While it ran, the worker and the data set came on top.
+    assert own_bytes + 74 * MIB < metrics["peak_job_bytes"] < own_bytes + 220 * MIB
+    assert "descriptors, where ulimit -n allows 500" in one["notes"][-1]
 
 
 def test_a_timeout_ends_a_job_and_judges_what_was_seen(build_operators):

@@ -58,7 +58,8 @@ const Words& finding_kind_names() {
                            "crash",
                            "hang",
                            "fragmentation",
-                           "unexpected"};
+                           "unexpected",
+                           "copy-on-write"};
   return names;
 }
 

@@ -71,6 +71,14 @@ void Census::take_if_due() {
   due_ = seconds_from_now(std::clamp(gap_seconds, kShortestCensusGapSeconds, kLongestCensusGapSeconds));
 }
 
+std::vector<pid_t> Census::members() const {
+  std::vector<pid_t> members;
+  for (const auto& [pid, known] : known_) {
+    if (known.kinship == Kinship::descendant) members.push_back(pid);
+  }
+  return members;
+}
+
 void Census::examine(pid_t pid, Known& known) {
   const std::string image = image_of(pid);
   if (image == known.settled_image) return;

@@ -48,7 +48,11 @@ void MemoryLog::take(std::string_view message, pid_t pid) {
       if (ended) conclude(entry.first, entry.second);
       return ended;
     });
-    running_.emplace(pid, Running{{}, MemoryMap(pid), working_folder_of(pid), text_in(record.rank)});
+    running_.emplace(pid, Running{{},
+                                  MemoryMap(pid),
+                                  working_folder_of(pid),
+                                  text_in(record.rank),
+                                  record.forked ? record.span.resident_bytes : 0});
   }
   const auto found = running_.find(pid);
   if (found == running_.end()) return;
@@ -59,12 +63,24 @@ void MemoryLog::take(std::string_view message, pid_t pid) {
   process.history.add(record.span);
 }
 
-std::vector<ProcessMemory> MemoryLog::finish() {
+std::map<pid_t, std::int64_t> MemoryLog::inherited_bytes() const {
+  std::map<pid_t, std::int64_t> bytes;
+  for (const auto& [pid, process] : running_) {
+    if (process.inherited_bytes != 0) bytes[pid] = process.inherited_bytes;
+  }
+  return bytes;
+}
+
+void MemoryLog::finish(ProgramReport& report) {
   for (const auto& [pid, process] : running_) conclude(pid, process);
-  return std::move(ended_);
+  report.memory = std::move(ended_);
+  report.copiers = std::move(copiers_);
 }
 
 void MemoryLog::conclude(pid_t pid, const Running& process) {
+  const SiteBytes copied = steady_copying(process.history, tolerance_bytes_);
+  if (!copied.empty() && copiers_.size() < kMaxEndedProcesses)
+    copiers_.push_back({pid, process.rank, total_of(copied), named(copied, process)});
   conclude_part(pid, process, false);
   const auto used_gpu = [](const MemorySpan& span) {
     return span.least_device_bytes + span.allocated_device_bytes != 0;

@@ -20,8 +20,11 @@ class MemoryLog {
   /// Takes a SpanRecord and what follows it. One that was cut off is dropped.
   void take(std::string_view message, pid_t pid);
 
-  /// The processes that matter most, in that order.
-  std::vector<ProcessMemory> finish();
+  /// The resident bytes with which each running process began, if it was forked.
+  [[nodiscard]] std::map<pid_t, std::int64_t> inherited_bytes() const;
+
+  /// Adds the processes that matter most, in that order.
+  void finish(ProgramReport& report);
 
  private:
   struct Running {
@@ -29,6 +32,7 @@ class MemoryLog {
     MemoryMap map;
     fs::path folder;
     std::string rank;
+    std::int64_t inherited_bytes = 0;
   };
 
   void conclude(pid_t pid, const Running& process);
@@ -40,6 +44,7 @@ class MemoryLog {
   PythonStacks python_stacks_;
   std::map<pid_t, Running> running_;
   std::vector<ProcessMemory> ended_;
+  std::vector<Copier> copiers_;
   double started_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 };
 

@@ -7,6 +7,7 @@
 
 #include "supervisor/process/foreground.h"
 #include "supervisor/program/fault_log.h"
+#include "supervisor/program/job_meter.h"
 #include "supervisor/program/job_processes.h"
 #include "supervisor/program/memory_log.h"
 #include "supervisor/program/program_listener.h"
@@ -51,6 +52,7 @@ class ProgramTask final : public Task {
     wakeup.add({{foreground_ ? foreground_->signal_fd() : script_->output_fd()},
                 seconds_from_now(script_ || ended_at_ ? kPollSeconds : 1)});
     wakeup.deadline = std::min({wakeup.deadline, deadline_, foreground_ ? census_.due() : deadline_, news_due_});
+    if (meters_job()) wakeup.deadline = std::min(wakeup.deadline, meter_.due());
     return wakeup;
   }
 
@@ -58,6 +60,7 @@ class ProgramTask final : public Task {
     listener_.advance();
     if (Clock::now() >= news_due_) tell_news();
     if (foreground_) census_.take_if_due();  // beside a script, the other descendants are workers
+    if (meters_job() && Clock::now() >= meter_.due()) meter_.measure(census_.members(), memory_.inherited_bytes());
     if (script_) script_->read_output();
     const std::optional<int> status = foreground_ ? foreground_->exit_status() : script_->exit_status();
     if (!status) {
@@ -70,6 +73,8 @@ class ProgramTask final : public Task {
   }
 
  private:
+  [[nodiscard]] bool meters_job() const { return foreground_ && state_.settings().options.leaks; }
+
   /// A process waits for this, so its finding is out before anything else can happen to it.
   void take(ProgramMessage type, std::string_view message, pid_t pid) {
     if (type == ProgramMessage::span) return memory_.take(message, pid);
@@ -135,7 +140,8 @@ class ProgramTask final : public Task {
   Observation observation(int wait_status) {
     listener_.advance();
     report_.wait_status = wait_status;
-    report_.memory = memory_.finish();
+    memory_.finish(report_);
+    report_.job = meter_.most();
     report_.signal_from_outside = foreground_ ? foreground_->signal_from_outside() : 0;
     report_.faults = faults_.faults();
     report_.unwatched = census_.unwatched();
@@ -147,6 +153,7 @@ class ProgramTask final : public Task {
   FaultLog faults_;
   MemoryLog memory_;
   Census census_;
+  JobMeter meter_;
   News news_;
   Clock::time_point news_due_ = Clock::time_point::max();
   ProgramListener listener_;

@@ -35,7 +35,8 @@ void add_native(std::string verb, const Stack& frames, std::size_t most, Words& 
 }
 
 bool is_growth(const Finding& finding) {
-  return finding.kind == FindingKind::leak || finding.kind == FindingKind::fragmentation;
+  return finding.kind == FindingKind::leak || finding.kind == FindingKind::fragmentation ||
+         finding.kind == FindingKind::copy_on_write;
 }
 
 std::string from_here(const std::string& path) {

@@ -35,8 +35,8 @@ std::string users_source(const ProgramPlace& place) {
 /// What one of the user's lines keeps is one leak, whichever operators allocate it. An extension's blocks are another.
 bool is_leak_of_line(const Finding& finding) {
   const bool of_extension = finding.buffer && finding.buffer->name == "block" && is_from_extension(finding.stack);
-  return finding.kind == FindingKind::leak && finding.program && !of_extension &&
-         !users_line(finding.program->python_stack).empty();
+  return (finding.kind == FindingKind::leak || finding.kind == FindingKind::copy_on_write) && finding.program &&
+         !of_extension && !users_line(finding.program->python_stack).empty();
 }
 
 }  // namespace

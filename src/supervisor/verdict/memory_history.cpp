@@ -38,7 +38,8 @@ void MemoryHistory::add(const MemorySpan& span) {
 MemoryHistory MemoryHistory::part(bool on_gpu) const {
   MemoryHistory own{spans, span_progress};
   for (const auto& [id, site] : sites) {
-    if ((site.kind == BlockKind::device_tensor) == on_gpu) own.sites.emplace(id, site);
+    if (site.kind != BlockKind::copied && (site.kind == BlockKind::device_tensor) == on_gpu)
+      own.sites.emplace(id, site);
   }
   if (!on_gpu) return own;
   for (MemorySpan& span : own.spans)

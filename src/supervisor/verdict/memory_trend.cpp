@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "supervisor/verdict/levels.h"
 
@@ -330,6 +331,24 @@ std::int64_t total_of(const SiteBytes& sites) {
   std::int64_t total = 0;
   for (const auto& [site, bytes] : sites) total += bytes;
   return total;
+}
+
+SiteBytes steady_copying(const MemoryHistory& history, std::int64_t tolerance_bytes) {
+  /// A healthy process copies up to about this much as it first runs its code, and fills the holes in its heap.
+  constexpr std::int64_t kLeastCopiedBytes = 32 << 20;
+  constexpr std::size_t kLoneSteps = 3;
+  SiteBytes copied;
+  Levels steps(history.spans.size());
+  for (const auto& [id, site] : history.sites) {
+    if (site.kind != BlockKind::copied || site.least_bytes.empty()) continue;
+    if (const std::int64_t most = std::ranges::max(site.least_bytes); most > 0) copied[id] = most;
+    for (std::size_t i = 1; i < steps.size(); ++i)
+      steps[i] += std::max<std::int64_t>(site.least_bytes[i] - site.least_bytes[i - 1], 0);
+  }
+  std::ranges::sort(steps);
+  steps.resize(steps.size() - std::min(steps.size(), kLoneSteps));
+  const std::int64_t gradual = std::min(std::accumulate(steps.begin(), steps.end(), std::int64_t{0}), total_of(copied));
+  return gradual > std::max(kLeastCopiedBytes, tolerance_bytes) ? copied : SiteBytes();
 }
 
 MemoryTrend trend_of(const MemoryHistory& history, std::int64_t tolerance_bytes) {

@@ -32,6 +32,10 @@ struct MemoryTrend {
   bool fragmented = false;       ///< that rise is far beyond all that is alive
 };
 
+/// What a forked process has copied of each inherited site, if it copied much of that bit by bit; else nothing. A
+/// healthy one copies in a step or two, as its first full collection does.
+SiteBytes steady_copying(const MemoryHistory& history, std::int64_t tolerance_bytes);
+
 /// Of several steady rises, one of over `tolerance_bytes` is preferred.
 MemoryTrend trend_of(const MemoryHistory& history, std::int64_t tolerance_bytes);
 

@@ -102,6 +102,24 @@ struct ProcessMemory {
   bool on_gpu = false;  ///< all this is about its tensors on GPUs, and not about its host memory
 };
 
+/// A forked process that steadily copied what it had inherited.
+struct Copier {
+  int pid = 0;
+  std::string rank;
+  std::int64_t bytes = 0;
+  std::vector<SiteShare> sites;  ///< that had made the data
+};
+
+/// The most that all processes of a program took together.
+struct JobMemory {
+  std::optional<std::uint64_t> peak_bytes;  ///< none if the kernel does not tell
+  std::uint64_t copied_bytes = 0;
+  std::uint64_t shared_bytes = 0;
+  std::uint64_t shared_limit_bytes = 0;  ///< the size of /dev/shm, or 0
+  std::uint64_t descriptors = 0;         ///< of one process
+  std::uint64_t descriptor_limit = 0;
+};
+
 /// What the guard heap saw in all processes of a program.
 struct ProgramReport {
   bool partial = false;  ///< the program has not ended
@@ -111,6 +129,8 @@ struct ProgramReport {
   bool timed_out = false;
   std::vector<ProgramFault> faults;
   std::vector<ProcessMemory> memory;  ///< the one that matters most comes first
+  std::vector<Copier> copiers;        ///< the first few
+  JobMemory job;
   std::uint64_t watched_processes = 0;
   std::uint64_t unheard_processes = 0;
   std::uint64_t unset_processes = 0;

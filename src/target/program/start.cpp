@@ -13,7 +13,7 @@
 #include "target/program/faults/handlers.h"
 #include "target/program/faults/reports.h"
 #include "target/program/faults/unmapped.h"
-#include "target/program/memory/history.h"
+#include "target/program/memory/copied_pages.h"
 #include "target/program/runtime/bindings.h"
 #include "target/program/runtime/connection.h"
 #include "target/program/runtime/next.h"
@@ -52,6 +52,7 @@ void after_fork_in_child() {
   creator = {};
   reset_reports_after_fork();
   forget_crash_after_fork();
+  ++fork_depth;
   restart_history();
   forget_proof_after_fork();
 }

@@ -169,7 +169,7 @@ void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64
                          {"rss_growth_bytes", resident_bytes}});
   if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
   if (!obstacle_in_memory(processes))
-    result.summary = fastest.bytes == 0 ? "no steady growth" : "growth within the tolerance";
+    result.summary = fastest.bytes < kLeastNotedRiseBytes ? "no steady growth" : "growth within the tolerance";
 }
 
 std::optional<Trouble> obstacle_in_memory(const std::vector<ProcessMemory>& processes) {

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "common/base/names.h"
+#include "supervisor/probes/run/job_findings.h"
 #include "supervisor/probes/run/memory_findings.h"
 #include "supervisor/probes/run/program_obstacles.h"
 #include "supervisor/probes/run/run.h"
@@ -175,6 +176,7 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   if (!aborted_by_assert) add_program_ending(asked, *observation.program, result.findings);
   if (second) add_program_ending(asked, *second, result.findings);
   add_memory_findings(seen.memory, asked.tolerance_bytes, result);
+  add_job_findings(seen, result);
 
   if (const auto obstacle = obstacle_in_runs(asked, observation)) {
     result.obstacle = obstacle->obstacle;

@@ -1,5 +1,6 @@
 #include "target/program/memory/counting.h"
 
+#include <bit>
 #include <cerrno>
 #include <utility>
 
@@ -27,6 +28,8 @@ constexpr unsigned kSampleFilterBits = 18;
 struct Sample {
   CountedSite* site;
   std::int64_t bytes;  ///< that it stands for
+  std::uint32_t made_at_depth;
+  bool is_small;  ///< so its first page stands for all of it
 };
 
 struct ThreadProgress {
@@ -91,10 +94,10 @@ void drop_sample(const void* block) {
   --filter_cell(block);
 }
 
-void take_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
+void take_sample(const void* block, std::uint64_t bytes, BlockKind kind, bool is_small = false) {
   const SavedErrno saved_errno;
   const RecursionGuard guard;
-  const Sample sample{current_counted_site(kind), static_cast<std::int64_t>(bytes)};
+  const Sample sample{current_counted_site(kind), static_cast<std::int64_t>(bytes), fork_depth, is_small};
   const Lock lock(history_mutex());
   drop_sample(block);  // if its free went unseen
   if (!samples.insert(address_of(block), sample)) return;
@@ -105,9 +108,11 @@ void take_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
 
 /// Counts an allocation as progress, and gives it stacks with a chance that grows with its size.
 void maybe_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
-  if (in_allocator || !count_progress(kind != BlockKind::block)) return;
+  if (in_allocator || !count_progress(kind)) return;
   const std::uint64_t one_in = sample_bytes.load(std::memory_order_relaxed);
-  if (random_below(one_in) < bytes) take_sample(block, std::max<std::uint64_t>(bytes, one_in), kind);
+  if (random_below(one_in) < bytes)
+    take_sample(block, std::max<std::uint64_t>(bytes, one_in), kind,
+                kind == BlockKind::block && bytes <= system_page_bytes());
 }
 
 void forget_if_sampled(const void* block) {
@@ -125,7 +130,8 @@ std::optional<BlockKind> kind_of_sample(const void* block) {
 
 }  // namespace
 
-bool count_progress(bool tensor) {
+bool count_progress(BlockKind kind) {
+  const bool tensor = kind == BlockKind::tensor || kind == BlockKind::device_tensor;
   if (!history_began.load(std::memory_order_relaxed)) return false;
   ThreadProgress& own = own_progress;
   own.uncounted = tensor ? 0 : own.uncounted;
@@ -133,7 +139,7 @@ bool count_progress(bool tensor) {
     --own.uncounted;
     return own.activity != Activity::once;
   }
-  if (tensor && own.pause != 0) own.until_tick = 0;  // the work may have begun
+  if (kind != BlockKind::block && own.pause != 0) own.until_tick = 0;  // the work may have begun
   own.until_tick -= tensor && own.pause == 0 ? std::int64_t{kProgressPerTensor} : 1;
   if (own.until_tick <= 0) tick(tensor);
   return own.activity != Activity::once;
@@ -162,6 +168,16 @@ void count_device_tensor(const void* block, std::int64_t bytes) {
   if (bytes >= 0) return maybe_sample(block, static_cast<std::uint64_t>(bytes), BlockKind::device_tensor);
   own_progress.uncounted = kAllocationsPerDeviceFree;
   forget_if_sampled(block);
+}
+
+void count_copied_samples(const PageMap& page_map) {
+  constexpr std::size_t kMostLookedAt = 1024;  // each costs a system call
+  const std::size_t one_in = std::bit_ceil(samples.size() / kMostLookedAt + 1);
+  samples.for_each([&](std::uintptr_t block, const Sample& sample) {
+    if (sample.is_small && sample.made_at_depth < fork_depth && mix(0, block) % one_in == 0 &&
+        page_map.unshared_bytes({block, block + 1}) != 0)
+      add_copied_bytes(sample.site, sample.bytes * static_cast<std::int64_t>(one_in));
+  });
 }
 
 const char* prove_counting(const BlockSource& source, BlockKind kind) {

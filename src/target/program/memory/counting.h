@@ -4,7 +4,7 @@
 
 #include "memprobe/guard.h"
 #include "target/guard/platform.h"
-#include "target/program/memory/history.h"
+#include "target/program/memory/copied_pages.h"
 
 namespace memprobe::guard {
 
@@ -19,9 +19,12 @@ void count_freed(void* block);
 void count_device_tensor(const void* block, std::int64_t bytes);
 
 /// Counts an allocation as progress, and says whether it may be given a site.
-bool count_progress(bool tensor);
+bool count_progress(BlockKind kind);
 /// The site of that allocation, or null.
 CountedSite* current_counted_site(BlockKind kind);
+
+/// The caller holds `history_mutex`.
+void count_copied_samples(const PageMap& page_map);
 
 /// Takes a block from the source and gives it back. Returns what went uncounted, or null.
 const char* prove_counting(const BlockSource& source, BlockKind kind);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "target/guard/address_table.h"
+#include "target/program/memory/copied_pages.h"
 #include "target/program/runtime/connection.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python_stacks.h"
@@ -18,7 +19,7 @@ namespace {
 constexpr std::uint64_t kTicksPerSpan = 8;
 constexpr std::size_t kMaxCountedSites = 65'536;
 constexpr std::size_t kMaxCompilerSites = 2048;
-constexpr std::size_t kBlockKinds = 4;
+constexpr std::size_t kBlockKinds = 5;
 /// A program may build a few data sets. One that goes back and forth for longer is at its work.
 constexpr unsigned kMaxRestarts = 4;
 constexpr RawStack kNoStack{};
@@ -101,6 +102,7 @@ bool send_span() {
   const std::uint64_t libraries = libraries_loaded;
   SpanRecord record{.first = history_clock.spans == 0,
                     .replaces_history = history_clock.restarts != 0,
+                    .forked = fork_depth != 0,
                     .new_libraries = history_clock.spans == 0 || libraries != libraries_told,
                     .changes = static_cast<std::uint32_t>(std::ranges::count_if(counted_sites(), has_changed)),
                     .span = span_so_far()};
@@ -171,6 +173,20 @@ void change_held_bytes(CountedSite* site, std::int64_t bytes) {
   site->least_bytes = std::min(site->least_bytes, site->bytes);
 }
 
+void add_copied_bytes(const CountedSite* site, std::int64_t bytes) {
+  if (bytes == 0) return;
+  CountedSite wanted{site != nullptr ? site->stack : &kNoStack, site != nullptr ? site->python_stack : 0,
+                     BlockKind::copied};
+  if (counted_sites_by_hash.size() >= kMaxCountedSites - kBlockKinds) wanted = {&kNoStack, 0, BlockKind::copied};
+  if (CountedSite* copied = intern_counted_site(wanted)) copied->least_bytes = copied->bytes += bytes;
+}
+
+void clear_copied_bytes() {
+  for (CountedSite& site : counted_sites()) {
+    if (site.kind == BlockKind::copied) site.least_bytes = site.bytes = 0;
+  }
+}
+
 std::uint64_t progress_per_tick() { return span_progress.load(std::memory_order_relaxed) / kTicksPerSpan; }
 
 void add_progress(std::uint64_t work, bool in_constructor) {
@@ -183,6 +199,7 @@ void add_progress(std::uint64_t work, bool in_constructor) {
   clock.constructor_progress += in_constructor ? progress_per_tick() : 0;
   if (++clock.ticks % kTicksPerSpan != 0) return;
 
+  count_copied_pages();
   // A span that cannot be sent goes on, and is tried again.
   const bool behind = !send_span();
   if (std::exchange(clock.behind, behind) != behind)
@@ -204,6 +221,7 @@ void forget_finished_constructor() {
 
 void restart_history() {
   history_clock = {};
+  clear_copied_bytes();
   span_progress = kFirstSpanProgress;
   work_first_seen.for_each([](std::uintptr_t, std::uint64_t& progress) { progress = 0; });
   for (CountedSite& site : counted_sites()) {

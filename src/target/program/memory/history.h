@@ -36,6 +36,10 @@ pthread_mutex_t& history_mutex();
 /// `site` may be null.
 void change_held_bytes(CountedSite* site, std::int64_t bytes);
 
+/// What this process has copied of a site's inherited memory is kept in a site of its own. `site` may be null.
+void add_copied_bytes(const CountedSite* site, std::int64_t bytes);
+void clear_copied_bytes();
+
 /// How much progress one call of `add_progress` stands for. It grows with the run, so a long one costs next to nothing.
 std::uint64_t progress_per_tick();
 

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "target/guard/address_space.h"
-#include "target/program/memory/history.h"
+#include "target/program/memory/copied_pages.h"
 #include "target/program/runtime/libraries.h"
 
 namespace memprobe::guard {
@@ -20,6 +20,9 @@ void count_new_mapping(AddressRange pages, int protection, int flags, const Libr
 std::optional<CountedSite*> count_unmapped(AddressRange pages);
 
 /// For pages that `mremap` has moved, or has failed to.
-void count_mapped(AddressRange pages, CountedSite* site);
+void count_mapped(AddressRange pages, CountedSite* site, bool is_arena = false);
+
+/// The caller holds `history_mutex`.
+void count_copied_arenas(const PageMap& page_map);
 
 }  // namespace memprobe::guard

@@ -76,9 +76,9 @@ void set_text(FixedText<kBytes>& text, const char* value) {
   if (value != nullptr) append_text(text, value);
 }
 
-inline std::int64_t now_nanoseconds() {
+inline std::int64_t now_nanoseconds(clockid_t clock = CLOCK_MONOTONIC) {
   timespec now{};
-  clock_gettime(CLOCK_MONOTONIC, &now);
+  clock_gettime(clock, &now);
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 

@@ -1,0 +1,66 @@
+#include "supervisor/probes/run/job_findings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "common/base/numbers.h"
+#include "supervisor/verdict/frames.h"
+
+namespace memprobe {
+namespace {
+
+/// It lies at the line that had made most of what the process copied.
+Finding copying_by(const Copier& copier) {
+  std::map<std::string, std::int64_t> by_line;
+  for (const SiteShare& site : copier.sites) by_line[users_line(site.python_stack)] += site.bytes;
+  const SiteShare& site = *std::ranges::max_element(copier.sites, {}, [&](const SiteShare& one) {
+    return std::pair(by_line[users_line(one.python_stack)], one.bytes);
+  });
+  return {.kind = FindingKind::copy_on_write,
+          .stack = site.stack,
+          .program = ProgramPlace{.python_stack = site.python_stack, .pid = copier.pid, .rank = copier.rank}};
+}
+
+void add_copying(const std::vector<Copier>& copiers, std::vector<Finding>& findings) {
+  std::map<std::string, std::pair<Finding, Words>> by_line;
+  for (const Copier& copier : copiers) {
+    const Finding finding = copying_by(copier);
+    by_line.try_emplace(users_line(finding.program->python_stack), finding, Words())
+        .first->second.second.push_back(roughly_size(static_cast<double>(copier.bytes)));
+  }
+  for (auto& [line, found] : by_line) {
+    auto& [finding, sizes] = found;
+    finding.message = fmt::format(
+        "{} steadily copied inherited memory ({}){}. Reading a Python object changes its reference count, which copies "
+        "its page. Keep such data in a NumPy array, a tensor or an Arrow table, and not in a list or dict of objects",
+        counted(sizes.size(), "forked process", "forked processes"), first_few(sizes, 8),
+        line.empty() ? "" : ", most of it made by this line");
+    findings.push_back(std::move(finding));
+  }
+}
+
+}  // namespace
+
+void add_job_findings(const ProgramReport& seen, Result& result) {
+  /// Few programs have this many open for any other reason than kept batches.
+  constexpr std::uint64_t kManyDescriptors = 256;
+  const JobMemory& job = seen.job;
+  const bool leaks = !result.findings.empty();
+  add_copying(seen.copiers, result.findings);
+  if (job.descriptors == 0) return;
+  result.metrics.update({{"shared_bytes", job.shared_bytes}, {"descriptors", job.descriptors}});
+  if (job.peak_bytes) result.metrics.update({{"peak_job_bytes", *job.peak_bytes}, {"copied_bytes", job.copied_bytes}});
+  const auto is_near = [](std::uint64_t used, std::uint64_t limit) { return limit != 0 && 2 * used > limit; };
+  if (!is_near(job.shared_bytes, job.shared_limit_bytes) && !is_near(job.descriptors, job.descriptor_limit) &&
+      !(leaks && job.shared_bytes != 0 && job.descriptors >= kManyDescriptors))
+    return;
+  result.notes.push_back(fmt::format(
+      "the job held up to {} of shared memory, where /dev/shm has {}, and one process {} descriptors, where ulimit -n "
+      "allows {}. A batch from a DataLoader worker takes both for as long as any part of it is kept",
+      roughly_size(static_cast<double>(job.shared_bytes)), roughly_size(static_cast<double>(job.shared_limit_bytes)),
+      job.descriptors, job.descriptor_limit));
+}
+
+}  // namespace memprobe

@@ -1,0 +1,53 @@
+#include "target/program/memory/copied_pages.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "target/program/memory/counting.h"
+#include "target/program/memory/mapped_bytes.h"
+#include "target/program/runtime/process.h"
+
+namespace memprobe::guard {
+
+PageMap::PageMap() : file_(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC)) {}
+
+PageMap::~PageMap() {
+  if (is_open()) close(file_);
+}
+
+std::int64_t PageMap::unshared_bytes(AddressRange range) const {
+  constexpr std::uint64_t kMappedOnce = std::uint64_t{1} << 56U;
+  const std::size_t page_bytes = system_page_bytes();
+  const std::uintptr_t end = align_up(range.end, page_bytes) / page_bytes;
+  std::array<std::uint64_t, 256> entries{};
+  std::int64_t pages = 0;
+  for (std::uintptr_t page = range.begin / page_bytes; page < end; page += entries.size()) {
+    const std::span wanted = std::span(entries).first(std::min(entries.size(), end - page));
+    const auto bytes = static_cast<ssize_t>(wanted.size_bytes());
+    if (pread(file_, wanted.data(), wanted.size_bytes(), static_cast<off_t>(page * sizeof entries[0])) != bytes) break;
+    pages += std::ranges::count_if(wanted, [](std::uint64_t entry) { return (entry & kMappedOnce) != 0; });
+  }
+  return pages * static_cast<std::int64_t>(page_bytes);
+}
+
+void count_copied_pages() {
+  // At first it looks often, so that a short run has enough points.
+  constexpr std::int64_t kCreditNanoseconds = 250'000'000;
+  constexpr std::int64_t kPausePerCost = 100;
+  static constinit std::int64_t spent = 0;
+  static constinit std::int64_t due = 0;
+  const std::int64_t began = now_nanoseconds();
+  if (fork_depth == 0 || began < due) return;
+  const PageMap page_map;
+  if (!page_map.is_open()) return;
+  // By the thread's own clock, or a busy machine would make it look only once.
+  const std::int64_t used = now_nanoseconds(CLOCK_THREAD_CPUTIME_ID);
+  clear_copied_bytes();
+  count_copied_arenas(page_map);
+  count_copied_samples(page_map);
+  const std::int64_t cost = now_nanoseconds(CLOCK_THREAD_CPUTIME_ID) - used;
+  spent += cost;
+  due = began + cost * (spent < kCreditNanoseconds ? 3 : kPausePerCost);
+}
+
+}  // namespace memprobe::guard
