@@ -10,8 +10,9 @@
 #include <sstream>
 
 #include "common/base/files.h"
-#include "common/base/numbers.h"
+#include "common/base/text.h"
 #include "supervisor/process/installation.h"
+#include "supervisor/process/machine.h"
 
 namespace memprobe {
 namespace {
@@ -93,7 +94,10 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
   }
   std::uint64_t shared_bytes = 0;
   for (const auto& [file, bytes] : files) shared_bytes += bytes;
-  if (own_bytes) most_.peak_bytes = std::max(most_.peak_bytes.value_or(0), *own_bytes + shared_bytes);
+  if (own_bytes && *own_bytes + shared_bytes > most_.peak_bytes.value_or(0)) {
+    most_.peak_bytes = *own_bytes + shared_bytes;
+    most_.free_bytes = free_memory_bytes();
+  }
   most_.shared_bytes = std::max(most_.shared_bytes, shared_bytes);
   most_.copied_bytes = std::max(most_.copied_bytes, copied_bytes);
   std::error_code error;

@@ -113,6 +113,7 @@ struct Copier {
 /// The most that all processes of a program took together.
 struct JobMemory {
   std::optional<std::uint64_t> peak_bytes;  ///< none if the kernel does not tell
+  std::uint64_t free_bytes = 0;             ///< that the machine or the cgroup had left at that peak
   std::uint64_t copied_bytes = 0;
   std::uint64_t shared_bytes = 0;
   std::uint64_t shared_limit_bytes = 0;  ///< the size of /dev/shm, or 0

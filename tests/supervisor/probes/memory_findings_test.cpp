@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "supervisor/probes/run/job_findings.h"
+
 namespace memprobe {
 namespace {
 
@@ -31,6 +33,17 @@ TEST(MemoryFindings, ThePythonObjectsOfTensorsOnAGpuAreNoLeakOfTheirOwn) {
   EXPECT_THAT(leaked_buffers({device, host}), testing::ElementsAre("device-tensors"));
   host.growing.push_back(growing_at(2, 1, BlockKind::mapping).growing[0]);
   EXPECT_THAT(leaked_buffers({device, host}), testing::ElementsAre("device-tensors"));
+}
+
+TEST(MemoryFindings, ALeakSaysHowLongTheFreeMemoryLasts) {
+  const auto notes_for = [](std::int64_t mebibytes_a_second, BlockKind kind) {
+    Result result;
+    add_memory_findings({growing_at(1, mebibytes_a_second, kind)}, 2 << 20, result);
+    add_job_findings({.job = {.free_bytes = std::uint64_t{9000} << 20U}}, result);
+    return result.notes;
+  };
+  EXPECT_THAT(notes_for(3, BlockKind::tensor), testing::ElementsAre(testing::EndsWith("about 50 minutes")));
+  EXPECT_THAT(notes_for(3, BlockKind::device_tensor), testing::IsEmpty());
 }
 
 TEST(MemoryFindings, OtherPythonObjectsAreALeakBesideThem) {

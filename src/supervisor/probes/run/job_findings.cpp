@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "common/base/numbers.h"
@@ -41,13 +42,32 @@ void add_copying(const std::vector<Copier>& copiers, std::vector<Finding>& findi
   }
 }
 
+std::string roughly_time(double seconds) {
+  const auto in = [&](double unit, const char* name) {
+    return counted(static_cast<std::size_t>(std::llround(seconds / unit)), name);
+  };
+  if (seconds < 120) return in(1, "second");
+  if (seconds < 7200) return in(60, "minute");
+  return seconds < 172'800 ? in(3600, "hour") : in(86'400, "day");
+}
+
+/// The rate is that of the fastest process, which may be its rate on a GPU.
+void add_time_left(const JobMemory& job, Result& result) {
+  const double rate = result.metrics.value("leaked_bytes_per_second", 0.0);
+  if (rate <= 0 || job.free_bytes == 0 || result.metrics.value("device_leaked_bytes", 0.0) != 0) return;
+  const auto free_bytes = static_cast<double>(job.free_bytes);
+  result.notes.push_back(fmt::format("at that rate, the {} that the machine or its cgroup had left would last about {}",
+                                     roughly_size(free_bytes), roughly_time(free_bytes / rate)));
+}
+
 }  // namespace
 
 void add_job_findings(const ProgramReport& seen, Result& result) {
   /// Few programs have this many open for any other reason than kept batches.
   constexpr std::uint64_t kManyDescriptors = 256;
   const JobMemory& job = seen.job;
-  const bool leaks = !result.findings.empty();
+  const bool leaks = std::ranges::count(result.findings, FindingKind::leak, &Finding::kind) != 0;
+  if (leaks) add_time_left(job, result);
   add_copying(seen.copiers, result.findings);
   if (job.descriptors == 0) return;
   result.metrics.update({{"shared_bytes", job.shared_bytes}, {"descriptors", job.descriptors}});
