@@ -70,18 +70,19 @@ void fold_graph(std::vector<GrowthSite>& groups) {
   for (const GrowthSite& group : groups) {
     if (group.held == Held::graph) node_lines.insert(position_in_step(group));
   }
-  const auto parts = std::ranges::stable_partition(groups, [&](const GrowthSite& one) {
+  const auto first_part = std::stable_partition(groups.begin(), groups.end(), [&](const GrowthSite& one) {
     const bool is_libtorchs = one.held == Held::tensors || (one.held == Held::blocks && !one.site.stack.empty() &&
                                                             std::ranges::none_of(one.site.stack, is_extension_frame));
     return !(one.held == Held::graph || (is_libtorchs && node_lines.contains(position_in_step(one))));
   });
+  const std::vector<GrowthSite> parts(first_part, groups.end());
   if (parts.empty()) return;
-  GrowthSite graph = gathered({parts.begin(), parts.end()}, [](const GrowthSite&) { return 0; })[0];
+  GrowthSite graph = gathered(parts, [](const GrowthSite&) { return 0; })[0];
   graph.held = Held::graph;
   graph.site = std::ranges::max(parts, {}, [](const GrowthSite& one) {
                  return std::pair(position_in_step(one), one.share);
                }).site;
-  groups.erase(parts.begin(), parts.end());
+  groups.erase(first_part, groups.end());
   groups.push_back(std::move(graph));
 }
 
