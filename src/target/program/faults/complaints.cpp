@@ -1,17 +1,12 @@
 // Stands in front of `write`, to hear a program complain of a tensor's alignment.
 
 #include <algorithm>
-#include <initializer_list>
 
 #include "target/program/runtime/next.h"
 #include "target/program/runtime/process.h"
 
 namespace memprobe::guard {
 namespace {
-
-bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
-}
 
 /// Shapes, boxes and sequences are called aligned too, so the line must also speak of memory.
 bool complains_of_alignment(std::string_view text) {

@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "target/guard/address_table.h"
+#include "target/program/runtime/process.h"
 #include "target/program/runtime/python_stacks.h"
 
 namespace memprobe::guard {
@@ -15,30 +16,25 @@ constexpr unsigned kRepeatsOfWork = 32;
 constinit AddressTable<unsigned> times_seen;
 constinit AddressTable<bool> working_constructors;  ///< by the stack that ends in the `__init__`
 
-bool is_in(const PythonFrame& frame, std::initializer_list<std::string_view> paths) {
-  return std::ranges::any_of(paths,
-                             [&](std::string_view path) { return frame.file.find(path) != std::string_view::npos; });
-}
-
 bool is_named(const PythonFrame& frame, std::initializer_list<std::string_view> functions) {
   return std::ranges::find(functions, frame.function) != functions.end();
 }
 
 Activity activity_of(const PythonFrame& frame) {
   if (is_named(frame, {"_exitfunc", "_exit_function"})) return Activity::once;
-  if (is_in(frame,
-            {"/torch/_dynamo/convert_frame.py", "/torch/_inductor/compile_fx.py", "/torch/_inductor/codecache.py"}))
+  if (has_any(frame.file,
+              {"/torch/_dynamo/convert_frame.py", "/torch/_inductor/compile_fx.py", "/torch/_inductor/codecache.py"}))
     return Activity::compiling;
   const bool loads = is_named(frame, {"from_pretrained", "load_state_dict"}) ||
-                     is_in(frame, {"/torch/serialization.py", "/torch/jit/_recursive.py",
-                                   "/torch/jit/_serialization.py", "/safetensors/"});
+                     has_any(frame.file, {"/torch/serialization.py", "/torch/jit/_recursive.py",
+                                          "/torch/jit/_serialization.py", "/safetensors/"});
   return loads ? Activity::loading : Activity::working;
 }
 
 /// PyTorch's own constructors only make parameters, however many layers a model has.
 Activity activity_below(std::uint32_t constructor, std::uint32_t python_stack) {
   if (working_constructors.find(constructor) != nullptr) return Activity::in_constructor;
-  if (is_in(innermost_frame(constructor), {"/torch/"})) return Activity::loading;
+  if (has_any(innermost_frame(constructor).file, {"/torch/"})) return Activity::loading;
   unsigned* times = times_seen.find(python_stack);
   if (times == nullptr) times_seen.insert(python_stack, 1);
   if (times != nullptr && ++*times >= kRepeatsOfWork) working_constructors.insert(constructor, true);
@@ -47,7 +43,7 @@ Activity activity_below(std::uint32_t constructor, std::uint32_t python_stack) {
 
 /// A module of the user's may do all the work of a program while it is imported.
 bool is_users_module(const PythonFrame& frame) {
-  return frame.function == "<module>" && !is_in(frame, {"-packages/", "/python3", "<frozen"});
+  return frame.function == "<module>" && !has_any(frame.file, {"-packages/", "/python3", "<frozen"});
 }
 
 }  // namespace

@@ -59,7 +59,11 @@ std::uint64_t hash_of(const CountedSite& site) {
   return mix(mix(address_of(site.stack), site.python_stack), static_cast<std::uint64_t>(site.kind)) | 1U;
 }
 
-CountedSite* intern_counted_site(const CountedSite& wanted) {
+/// The last few places are kept for a site without stacks of each kind, which those share that find no room.
+CountedSite* intern_counted_site(CountedSite wanted) {
+  if (counted_sites_by_hash.size() >= kMaxCountedSites - kBlockKinds &&
+      counted_sites_by_hash.find(hash_of(wanted)) == nullptr)
+    wanted = {&kNoStack, 0, wanted.kind};
   if (CountedSite* const* known = counted_sites_by_hash.find(hash_of(wanted))) return *known;
   CountedSite& site = all_counted_sites[counted_sites_by_hash.size()] = wanted;
   return counted_sites_by_hash.insert(hash_of(wanted), &site) ? &site : nullptr;
@@ -159,8 +163,7 @@ CountedSite* find_counted_site(BlockKind kind, bool compiling) {
   libraries_loaded = library_changes();
   const Lock lock(history_lock);
   compiler_sites += compiling ? 1 : 0;
-  return intern_counted_site(
-      counted_sites_by_hash.size() < kMaxCountedSites - kBlockKinds ? wanted : CountedSite{&kNoStack, 0, kind});
+  return intern_counted_site(wanted);
 }
 
 pthread_mutex_t& history_mutex() { return history_lock; }
@@ -175,9 +178,8 @@ void change_held_bytes(CountedSite* site, std::int64_t bytes) {
 
 void add_copied_bytes(const CountedSite* site, std::int64_t bytes) {
   if (bytes == 0) return;
-  CountedSite wanted{site != nullptr ? site->stack : &kNoStack, site != nullptr ? site->python_stack : 0,
-                     BlockKind::copied};
-  if (counted_sites_by_hash.size() >= kMaxCountedSites - kBlockKinds) wanted = {&kNoStack, 0, BlockKind::copied};
+  const CountedSite wanted{site != nullptr ? site->stack : &kNoStack, site != nullptr ? site->python_stack : 0,
+                           BlockKind::copied};
   if (CountedSite* copied = intern_counted_site(wanted)) copied->least_bytes = copied->bytes += bytes;
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <ctime>
+#include <initializer_list>
 #include <string_view>
 
 #include "memprobe/program.h"
@@ -61,6 +62,10 @@ inline std::string_view take_until(std::string_view& text, std::string_view sepa
   const std::string_view part(text.data(), std::min(text.find_first_of(separators), text.size()));
   text.remove_prefix(std::min(part.size() + 1, text.size()));
   return part;
+}
+
+inline bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
 /// Appends as much as fits.
