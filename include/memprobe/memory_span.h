@@ -19,12 +19,18 @@ inline constexpr std::uint64_t kFirstSpanProgress = 64;
 /// Stacks are taken for one in about this many allocated bytes.
 inline constexpr std::uint64_t kSampleBytes = 8192;
 
+/// A larger mapping is a pool, which is live as far as it was touched. Growth inside one of this size would be within
+/// the usual tolerance.
+inline constexpr std::uint32_t kMostPieceBytes = 2 << 20;
+
 enum class BlockKind : std::uint8_t {
   tensor,
   block,
   mapping,
   device_tensor,
-  copied,  ///< inherited pages that a forked process has written to; they are no part of its live bytes
+  // These two are no part of the live bytes. Each stands beside a site of another kind, with the same stacks.
+  copied,    ///< inherited pages that a forked process has written to
+  unfilled,  ///< pages of large malloc blocks that were never touched
 };
 
 struct MemorySpan {
@@ -37,6 +43,10 @@ struct MemorySpan {
   // The same for PyTorch's tensors on GPUs.
   std::int64_t least_device_bytes = 0;
   std::int64_t allocated_device_bytes = 0;
+  std::int64_t untouched_bytes = 0;    ///< of small mappings, which are live in full
+  std::int64_t unaccounted_bytes = 0;  ///< resident outside malloc's heap and all counted mappings, plus any constant
+  std::int64_t tensors_so_far = 0;
+  std::int64_t tensors_per_step = 0;  ///< 0 where no sequence of them repeats
 };
 
 struct SpanRecord {
@@ -60,6 +70,7 @@ struct SiteChange {
 struct SiteRecord {
   BlockKind kind = BlockKind::block;
   RawStack stack;
+  std::int64_t block_bytes = 0;  ///< the size of one of its blocks
 };
 
 }  // namespace memprobe

@@ -63,6 +63,34 @@ struct ProgramSettings {
   FixedText<4096> record_file{};  ///< for record.py to append to; empty without `--record`
 };
 
+/// A size and whose it is, in one word, so that they change together.
+class ProcessBytes {
+ public:
+  ProcessBytes() = default;
+  ProcessBytes(int pid, std::int64_t bytes)
+      : word_(static_cast<std::uint64_t>(bytes) << kPidBits | static_cast<unsigned>(pid)) {}
+
+  [[nodiscard]] int pid() const { return static_cast<int>(word_ % (1U << kPidBits)); }
+  [[nodiscard]] std::int64_t bytes() const { return static_cast<std::int64_t>(word_ >> kPidBits); }
+
+ private:
+  static constexpr unsigned kPidBits = 22;  // Linux has no higher pid, and this leaves room for 4 TiB
+
+  std::uint64_t word_ = 0;
+};
+
+inline constexpr const char* kSharedMemoryFolder = "/dev/shm";
+
+enum class Resource : std::uint8_t { none, descriptors, shared_memory };
+
+/// The first time that a process ran out of something. Without a descriptor it could send no message.
+struct ShortageRecord {
+  std::atomic<bool> taken = false;
+  std::atomic<Resource> resource = Resource::none;  ///< written last
+  std::uint64_t limit = 0;
+  std::array<char, 65'536> python_stack{};  ///< as it is sent
+};
+
 /// Shared memory, so its counts survive a process that is killed or calls `_exit`.
 struct ProgramState {
   using Count = std::atomic<std::uint64_t>;
@@ -89,6 +117,9 @@ struct ProgramState {
   FixedText<256> proof_failure{};                    ///< the first
   FixedText<4096> torch_library{};                   ///< the path of the first watched process's libc10.so
   std::array<std::atomic<int>, 256> watched_pids{};  ///< the first ones
+  std::atomic<ProcessBytes> peak_live;               ///< the highest of any process
+  std::atomic<ProcessBytes> peak_resident;           ///< of the last process that had that record as it ended
+  ShortageRecord shortage;
 
   // The launcher writes these, as compute-sanitizer does not pass on how a program ended.
   std::atomic<int> launcher_pid = 0;

@@ -23,6 +23,22 @@ struct MemoryPoint {
   std::int64_t resident_bytes = 0;
 };
 
+struct JobPoint {
+  double seconds = 0;
+  std::int64_t bytes = 0;  ///< as `peak_job_bytes` counts them
+  std::int64_t shared_bytes = 0;
+  std::int64_t descriptors = 0;  ///< the most of one process
+};
+
+/// How the memory of a program went.
+struct MemoryCurves {
+  std::vector<MemoryPoint> process;  ///< at even steps of its progress
+  int pid = 0;
+  std::string process_name;   ///< for people
+  std::vector<JobPoint> job;  ///< over time
+  std::uint64_t processes = 0;
+};
+
 /// What a failing result becomes when a baseline holds all its findings.
 struct Remainder {
   Status status = Status::pass;
@@ -45,8 +61,8 @@ struct Result {
   std::size_t torch_position = 0;  ///< which of several --torch it ran on
   Json params = Json::object();
   Json metrics = Json::object();
-  std::string summary;             ///< the metrics in a few words, for people
-  std::vector<MemoryPoint> curve;  ///< of `run --leaks`, at even steps of progress
+  std::string summary;  ///< the metrics in a few words, for people
+  MemoryCurves curves;  ///< of `run --leaks`
   std::vector<std::string> detectors;
   std::string detector_summary;  ///< for people
   std::vector<Finding> findings;

@@ -1,5 +1,6 @@
 """`memprobe run --leaks` on the scenes of tests/fixtures/programs/growth.py."""
 
+import re
 import resource
 
 import pytest
@@ -25,7 +26,8 @@ LEAKS = [
     ("in_spawned_workers", "in_workers", "tensors grew", 8 * MIB),
     ("shared_batches", "shared_batches", "tensors grew", 12.5 * MIB),
     ("leak_under_epochs", "leak_under_epochs", "blocks of take_block grew", 24_000 * 200),
-    ("below_a_constructor", "tensors", "tensors grew", 8 * MIB),
+    ("below_a_constructor", "two_lines", "tensors grew", 8 * MIB),
+    ("trains_below_a_constructor", "tensors", "tensors grew", 8 * MIB),
     ("graph_with_tensors", "graph_with_tensors", "an autograd graph grew", 400 * 88 * 1024),
     ("killed", "tensors", "tensors grew", 8 * MIB),
 ]
@@ -68,6 +70,7 @@ def test_each_site_has_a_finding_with_tensors_and_other_blocks_apart(play):
         (marked("other_line"), "ndarray"),
     ]
     assert one["memory_curve"][-3]["live_bytes"] - one["memory_curve"][0]["live_bytes"] > 8 * MIB
+    assert one["memory_curve_pid"] == one["findings"][0]["pid"]
     assert outcome(again(one)) == "leak"
 
 
@@ -101,10 +104,12 @@ def test_growth_that_levels_off_is_a_cache(play, scene, mebibytes):
     assert one["metrics"]["cached_bytes"] == pytest.approx(mebibytes * MIB, rel=0.2)
 
 
-def test_a_cache_of_onednn_that_is_still_filling_is_named_with_settings_that_end_it(play):
-    message = play("new_shapes")["findings"][0]["message"]
-    settings = dict(word.rstrip(",").split("=") for word in message.split() if "=" in word)
-    assert (len(settings), outcome(play("new_shapes", env=settings))) == (2, "pass")
+def test_a_cache_of_onednn_that_is_still_filling_is_a_note_with_its_entries_and_its_setting(play):
+    one = play("new_shapes")
+    entries, setting = re.search(r"about (\d+) of the 1024 that (\w+) allows", "".join(one["notes"])).groups()
+    # Each shape takes a convolution and its gradient, and some reorders.
+    assert (outcome(one), setting, int(entries) >= 2 * 80) == ("pass", "ONEDNN_PRIMITIVE_CACHE_CAPACITY", True)
+    assert play("new_shapes", env={setting: "0"})["metrics"]["cached_bytes"] < one["metrics"]["cached_bytes"] / 4
 
 
 def test_fragmentation_outranks_a_small_leak_and_its_remedies_work(play):
@@ -148,6 +153,7 @@ def test_workers_that_copy_their_data_set_are_one_finding_at_the_line_that_made_
     assert finding["message"].startswith("2 forked processes")
     # The names take about 210 MiB, and each worker reads half of them.
     assert 120 * MIB < one["metrics"]["copied_bytes"] < 320 * MIB
+    assert max(point["bytes"] for point in one["job_curve"]) == one["metrics"]["peak_job_bytes"]
 
 
 def test_the_jobs_figures_are_the_kernels_and_kept_batches_are_set_against_the_limit(python):
@@ -191,11 +197,18 @@ def test_a_crash_and_a_failure_keep_their_verdicts(python):
     )
 
 
-def test_the_text_shows_a_curve(python):
-    lines = run("run --leaks --", python, SCENES, "tensors").stderr.splitlines()
-    name, bars = lines[1].split()[:2]
-    assert (name, lines[2].split()[0]) == ("live", "resident")
+def test_the_text_says_whose_each_curve_is_and_the_rate_for_each_step(python):
+    lines = run("run --leaks --", python, SCENES, "shared_batches").stderr.splitlines()
+    assert [line.split()[0] for line in lines[1:4]] == ["live", "resident", "job"]
+    assert [line.split(" in ")[-1] for line in lines[1:4]] == [*["the main process"] * 2, "all its processes"]
+    bars = lines[1].split()[1]
     assert bars[0] == "▁" and bars[-3] in "▇█"
+    assert re.search(r"\(6\d\.\d KiB a step", lines[4])
+
+
+def test_a_job_that_dies_without_descriptors_is_told_the_line(python):
+    said = run("run --leaks --", python, SCENES, "shared_batches", **limited(resource.RLIMIT_NOFILE, 40)).stderr
+    assert f"ran out of file descriptors at {SCENES}:{marked('shared_batches')}," in " ".join(said.split())
 
 
 def test_the_manuals_example_leaks_at_its_line_and_passes_once_mended(python, tmp_path):

@@ -45,6 +45,9 @@ Fault named_fault(const FaultRecord& record, const MemoryMap& map, Symbolizer& s
     std::error_code error;
     const std::uint64_t size_bytes = std::filesystem::file_size(place.path, error);
     if (!error && size_bytes <= place.file_offset) fault.cut_to_bytes = size_bytes;
+    const std::filesystem::space_info room = std::filesystem::space(kSharedMemoryFolder, error);
+    if (!error && room.available == 0 && place.path.starts_with(kSharedMemoryFolder))
+      fault.full_shared_memory_bytes = room.capacity;
   }
   return fault;
 }

@@ -3,6 +3,7 @@
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <fmt/format.h>
+#include <sys/sysmacros.h>
 
 #define HAVE_DECL_BASENAME 1  // or libiberty declares its own
 #include <demangle.h>
@@ -52,15 +53,21 @@ void move_to_call_site(Dwarf_Die* unit, Dwarf_Die* scope, Frame& frame) {
 
 }  // namespace
 
-MemoryMap::MemoryMap(pid_t pid) {
+MemoryMap::MemoryMap(pid_t pid, bool (*wanted)(std::string_view)) {
   std::map<std::string, std::uint64_t> bases;
   for (const std::string& line : split(read_file(fmt::format("/proc/{}/maps", pid)).value_or(""), '\n')) {
     const auto slash = line.find('/');
+    if (slash == std::string::npos || (wanted != nullptr && !wanted(std::string_view(line).substr(slash)))) continue;
     Region region{};
+    char sharing = 0;
+    unsigned major_number = 0;
+    unsigned minor_number = 0;
     // NOLINTNEXTLINE(cert-err34-c): the kernel writes these numbers
-    if (slash == std::string::npos || std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64, &region.begin,
-                                                  &region.end, &region.file_offset) != 3)
+    if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %*3c%c %" SCNx64 " %x:%x %" SCNu64, &region.begin,
+                    &region.end, &sharing, &region.file_offset, &major_number, &minor_number, &region.inode) != 7)
       continue;
+    region.is_shared = sharing == 's';
+    region.device = makedev(major_number, minor_number);
     region.path = line.substr(slash);
     if (region.file_offset == 0) bases[region.path] = region.begin;
     region.base = bases[region.path];

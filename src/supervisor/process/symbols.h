@@ -8,6 +8,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "memprobe/finding.h"
@@ -23,18 +24,24 @@ class MemoryMap {
     std::uint64_t file_offset = 0;
   };
 
-  explicit MemoryMap(pid_t pid);
-  /// The path is empty for an address that no file backs.
-  [[nodiscard]] Place place_of(std::uint64_t address) const;
-
- private:
   struct Region {
     std::uint64_t begin;
     std::uint64_t end;
     std::uint64_t base;
     std::uint64_t file_offset;
+    bool is_shared;
+    dev_t device;
+    ino_t inode;
     std::string path;
   };
+
+  /// `wanted` may pick the files by their paths.
+  explicit MemoryMap(pid_t pid, bool (*wanted)(std::string_view) = nullptr);
+  /// The path is empty for an address that no file backs.
+  [[nodiscard]] Place place_of(std::uint64_t address) const;
+  [[nodiscard]] const std::vector<Region>& regions() const { return regions_; }
+
+ private:
   std::vector<Region> regions_;
 };
 

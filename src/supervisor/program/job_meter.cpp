@@ -3,16 +3,18 @@
 #include <fmt/format.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 
 #include <algorithm>
+#include <cmath>
 #include <ctime>
-#include <sstream>
+#include <utility>
 
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "supervisor/process/installation.h"
 #include "supervisor/process/machine.h"
+#include "supervisor/process/symbols.h"
+#include "supervisor/program/job_processes.h"
 
 namespace memprobe {
 namespace {
@@ -54,39 +56,41 @@ std::uint64_t add_open_files(pid_t pid, SharedFiles& files) {
 /// A process's own figures leave out the pages that it maps and has not touched, as with a worker's batch. A file that
 /// has neither a name nor a descriptor left counts as far as it is mapped.
 void add_mapped_files(pid_t pid, SharedFiles& files) {
-  for (const std::string& line : split(read_file(fmt::format("/proc/{}/maps", pid)).value_or(""), '\n')) {
-    const std::string path = line.substr(std::min(line.find('/'), line.size()));
-    if (!is_shared_memory(path) || (path.starts_with("/dev/shm/") && add_by_its_blocks(path, files))) continue;
-    std::uint64_t begin = 0, end = 0, offset = 0, inode = 0;
-    unsigned device_major = 0, device_minor = 0;
-    char separator = 0;
-    std::string access;
-    std::istringstream(line) >> std::hex >> begin >> separator >> end >> access >> offset >> device_major >>
-        separator >> device_minor >> std::dec >> inode;
-    if (access.ends_with('s')) files.try_emplace({makedev(device_major, device_minor), inode}, end - begin);
+  const MemoryMap map(pid, is_shared_memory);
+  for (const MemoryMap::Region& region : map.regions()) {
+    if (region.path.starts_with(kSharedMemoryFolder) && add_by_its_blocks(region.path, files)) continue;
+    if (region.is_shared) files.try_emplace({region.device, region.inode}, region.end - region.begin);
   }
 }
 
 }  // namespace
 
-void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t, std::int64_t>& inherited) {
+void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t, std::int64_t>& inherited,
+                       pid_t largest) {
   const std::clock_t began = std::clock();
   SharedFiles files;
   std::optional<std::uint64_t> own_bytes;
   std::uint64_t copied_bytes = 0;
+  std::uint64_t most_descriptors = 0;
+  std::map<pid_t, std::string> layouts;
+  std::map<std::string, int> relatives;
+  for (const pid_t pid : processes) ++relatives[layouts[pid] = layout_of(pid)];
   for (const pid_t pid : processes) {
     const std::uint64_t descriptors = add_open_files(pid, files);
     add_mapped_files(pid, files);
+    most_descriptors = std::max(most_descriptors, descriptors);
     if (rlimit limit{}; descriptors > most_.descriptors) {
       most_.descriptors = descriptors;
       most_.descriptor_limit = prlimit(pid, RLIMIT_NOFILE, nullptr, &limit) == 0 ? limit.rlim_cur : 0;
     }
-    const std::string pages = read_file(fmt::format("/proc/{}/smaps_rollup", pid)).value_or("");
+    // Only the relatives of a fork share anonymous pages, and for the others the kernel has a count at hand.
+    const bool shares = relatives[layouts[pid]] > 1;
+    const std::string pages = process_file(pid, shares ? "smaps_rollup" : "status");
     const auto bytes_of = [&](const char* key) {
       return static_cast<std::int64_t>(keyed_number(pages, key).value_or(0));
     };
-    if (keyed_number(pages, "Pss_Anon"))
-      own_bytes = own_bytes.value_or(0) + static_cast<std::uint64_t>(bytes_of("Pss_Anon"));
+    if (const auto bytes = keyed_number(pages, shares ? "Pss_Anon" : "RssAnon"))
+      own_bytes = own_bytes.value_or(0) + *bytes;
     if (!inherited.contains(pid)) continue;
     const std::int64_t added = std::max<std::int64_t>(bytes_of("Anonymous") - inherited.at(pid), 0);
     copied_bytes += static_cast<std::uint64_t>(
@@ -98,16 +102,35 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
     most_.peak_bytes = *own_bytes + shared_bytes;
     most_.free_bytes = free_memory_bytes();
   }
+  if (own_bytes) {
+    add_point({seconds_since(started_), static_cast<std::int64_t>(*own_bytes + shared_bytes),
+               static_cast<std::int64_t>(shared_bytes), static_cast<std::int64_t>(most_descriptors)});
+  }
+  if (const auto bytes = keyed_number(process_file(largest, "status"), "VmHWM");
+      bytes && (most_.highest_resident.pid() != largest || std::cmp_greater(*bytes, most_.highest_resident.bytes())))
+    most_.highest_resident = {largest, static_cast<std::int64_t>(*bytes)};
   most_.shared_bytes = std::max(most_.shared_bytes, shared_bytes);
   most_.copied_bytes = std::max(most_.copied_bytes, copied_bytes);
   std::error_code error;
-  const fs::space_info room = fs::space("/dev/shm", error);
+  const fs::space_info room = fs::space(kSharedMemoryFolder, error);
   most_.shared_limit_bytes = error ? 0 : room.capacity;
 
   const std::chrono::duration<double> cost(static_cast<double>(std::clock() - began) / CLOCKS_PER_SEC);
   paid_until_ =
       std::max(paid_until_, Clock::now()) + std::chrono::duration_cast<Clock::duration>(kMeterGapPerCost * cost);
   due_ = std::max(seconds_from_now(std::max(kShortestMeterGapSeconds, 10 * cost.count())), paid_until_ - kMeterCredit);
+}
+
+/// Of two points that lie too close, the higher stays.
+void JobMeter::add_point(const JobPoint& point) {
+  std::vector<JobPoint> all = std::exchange(most_.curve, {});
+  all.push_back(point);
+  if (all.size() > kMaxMemorySpans) point_seconds_ = 2 * point.seconds / kMaxMemorySpans;
+  for (const JobPoint& next : all) {
+    const auto slot_of = [&](const JobPoint& one) { return std::floor(one.seconds / point_seconds_); };
+    if (most_.curve.empty() || slot_of(next) != slot_of(most_.curve.back())) most_.curve.push_back(next);
+    if (next.bytes > most_.curve.back().bytes) most_.curve.back() = next;
+  }
 }
 
 }  // namespace memprobe

@@ -18,20 +18,6 @@ constexpr double kShortestCensusGapSeconds = 0.05;
 constexpr double kLongestCensusGapSeconds = 1;
 constexpr double kCensusGapPerCost = 100;
 
-std::string process_file(pid_t pid, const char* name) {
-  return read_file(fmt::format("/proc/{}/{}", pid, name)).value_or("");
-}
-
-/// Where the process's code and stack start, and its command, since gVisor gives zeros for those.
-std::string image_of(pid_t pid) {
-  constexpr std::size_t kStartOfCode = 24;
-  constexpr std::size_t kStartOfStack = 26;
-  const std::string stat = process_file(pid, "stat");
-  const Words fields = split(stat.substr(stat.rfind(')') + 1), ' ');
-  return fields.size() > kStartOfStack ? fields[kStartOfCode] + fields[kStartOfStack] + process_file(pid, "cmdline")
-                                       : "";
-}
-
 bool runs_libtorch(const std::string& map) {
   return std::ranges::any_of(split(map, '\n'), [](const std::string& line) {
     const std::string_view name = std::string_view(line).substr(line.rfind('/') + 1);
@@ -40,6 +26,18 @@ bool runs_libtorch(const std::string& map) {
 }
 
 }  // namespace
+
+std::string process_file(pid_t pid, const char* name) {
+  return read_file(fmt::format("/proc/{}/{}", pid, name)).value_or("");
+}
+
+std::string layout_of(pid_t pid) {
+  constexpr std::size_t kStartOfCode = 24;
+  constexpr std::size_t kStartOfStack = 26;
+  const std::string stat = process_file(pid, "stat");
+  const Words fields = split(stat.substr(stat.rfind(')') + 1), ' ');
+  return fields.size() > kStartOfStack ? fields[kStartOfCode] + " " + fields[kStartOfStack] : "";
+}
 
 Kinship kinship_of(pid_t pid) {
   std::error_code ignored;
@@ -80,7 +78,7 @@ std::vector<pid_t> Census::members() const {
 }
 
 void Census::examine(pid_t pid, Known& known) {
-  const std::string image = image_of(pid);
+  const std::string image = layout_of(pid) + process_file(pid, "cmdline");  // gVisor gives no layout
   if (image == known.settled_image) return;
   const std::string map = process_file(pid, "maps");
   const auto has = [&](std::string_view part) { return map.find(part) != std::string::npos; };

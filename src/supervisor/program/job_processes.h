@@ -10,6 +10,12 @@
 
 namespace memprobe {
 
+/// One of /proc/PID, or nothing.
+std::string process_file(pid_t pid, const char* name);
+
+/// Where its code and its stack start. A fork keeps that, and an exec changes it.
+std::string layout_of(pid_t pid);
+
 enum class Kinship { descendant, stranger, unknown };
 
 /// Of a process to this one. It is unknown when the process has gone, or /proc does not show it.

@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <csignal>
 #include <tuple>
+#include <utility>
 
 #include "supervisor/process/process_watch.h"
+#include "supervisor/program/job_processes.h"
 #include "supervisor/program/program_listener.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {
@@ -29,9 +32,22 @@ std::optional<std::vector<ReadChange>> read_changes(std::string_view message, st
     if (!read_record(message, next.change) || (next.change.is_new && !read_record(message, site))) return std::nullopt;
     const std::optional<Stack> python_stack = next.change.is_new ? read_python_stack(message) : Stack();
     if (!python_stack) return std::nullopt;
-    next.site = {site.kind, site.stack, python_stacks.number_of(*python_stack)};
+    next.site = {site.kind, site.stack, python_stacks.number_of(*python_stack), site.block_bytes};
   }
   return changes;
+}
+
+Words cache_settings_of(pid_t pid) {
+  Words environment = split(process_file(pid, "environ"), '\0');
+  std::erase_if(environment, [](const std::string& entry) { return !matches_any("*_CACHE_CAPACITY=*", entry); });
+  return environment;
+}
+
+bool mentions_onednn(const ProcessMemory& memory) {
+  return std::ranges::any_of(std::array{&memory.growing, &memory.climbing, &memory.cached}, [](const auto* sites) {
+    return std::ranges::any_of(*sites,
+                               [](const SiteShare& site) { return std::ranges::any_of(site.stack, is_onednn_frame); });
+  });
 }
 
 }  // namespace
@@ -52,7 +68,8 @@ void MemoryLog::take(std::string_view message, pid_t pid) {
                                   MemoryMap(pid),
                                   working_folder_of(pid),
                                   text_in(record.rank),
-                                  record.forked ? record.span.resident_bytes : 0});
+                                  record.forked ? record.span.resident_bytes : 0,
+                                  cache_settings_of(pid)});
   }
   const auto found = running_.find(pid);
   if (found == running_.end()) return;
@@ -89,28 +106,49 @@ void MemoryLog::conclude(pid_t pid, const Running& process) {
 }
 
 void MemoryLog::conclude_part(pid_t pid, const Running& process, bool on_gpu) {
-  const MemoryHistory history = process.history.part(on_gpu);
+  MemoryHistory history = process.history.part(on_gpu);
   ProcessMemory memory{pid, process.rank, history.spans.size() * history.span_progress,
                        trend_of(history, tolerance_bytes_)};
   memory.on_gpu = on_gpu;
-  const MemoryTrend& trend = memory.trend;
+  memory.forked = process.inherited_bytes != 0;
   for (const MemorySpan& span : history.spans)
     memory.curve.push_back({span.seconds - started_seconds_, span.least_live_bytes, span.resident_bytes});
-  const std::int64_t rise_bytes = trend.live.value_or(Rise{}).bytes;
-  if (rise_bytes > std::min(kLeastNamedRiseBytes, tolerance_bytes_) || trend.fragmented)
-    memory.growing = named(trend.growing, process);
-  memory.climbing = named(trend.climbing, process);
-  if (total_of(trend.cached) >= kLeastNamedCacheBytes) memory.cached = named(trend.cached, process);
+  name_sites(process, memory);
+  if (mentions_onednn(memory)) leave_out_bounded_caches(process, history, memory);
 
   const auto weight = [&](const ProcessMemory& one) {
     const std::int64_t bytes = one.trend.live.value_or(Rise{}).bytes;
-    return std::tuple(one.trend.fragmented, bytes > tolerance_bytes_ ? bytes : 0, one.trend.unclear,
-                      one.trend.long_enough, one.progress);
+    return std::tuple(one.trend.fragmented || one.trend.unaccounted, bytes > tolerance_bytes_ ? bytes : 0,
+                      one.trend.unclear, !one.filling.empty(), one.trend.long_enough, one.progress);
   };
   const auto place =
       std::ranges::find_if(ended_, [&](const ProcessMemory& one) { return weight(one) < weight(memory); });
   ended_.insert(place, std::move(memory));
   if (ended_.size() > kMaxEndedProcesses) ended_.pop_back();
+}
+
+void MemoryLog::name_sites(const Running& process, ProcessMemory& memory) {
+  const MemoryTrend& trend = memory.trend;
+  const bool rose = trend.live.value_or(Rise{}).bytes > std::min(kLeastNamedRiseBytes, tolerance_bytes_);
+  memory.growing = named(rose || trend.fragmented ? trend.growing : SiteBytes(), process);
+  memory.climbing = named(trend.climbing, process);
+  memory.filling = named(trend.filling, process);
+  memory.cached = named(total_of(trend.cached) >= kLeastNamedCacheBytes ? trend.cached : SiteBytes(), process);
+}
+
+void MemoryLog::leave_out_bounded_caches(const Running& process, MemoryHistory& history, ProcessMemory& memory) {
+  std::map<std::uint32_t, Stack> stacks;
+  for (const auto& [id, site] : history.sites) {
+    if (site.kind == BlockKind::block || site.kind == BlockKind::mapping)
+      stacks[id] = symbolizer_.name(site.stack.taken(), process.map);
+  }
+  memory.bounded_caches = take_out_bounded_caches(history, stacks, process.cache_settings);
+  if (memory.bounded_caches.empty()) return;
+  // Resident memory still holds the caches, so what was said of it stands.
+  const MemoryTrend whole = std::exchange(memory.trend, trend_of(history, tolerance_bytes_));
+  std::tie(memory.trend.resident, memory.trend.fragmented, memory.trend.filling, memory.trend.unaccounted) =
+      std::tie(whole.resident, whole.fragmented, whole.filling, whole.unaccounted);
+  name_sites(process, memory);
 }
 
 std::vector<SiteShare> MemoryLog::named(const SiteBytes& shares, const Running& process) {
@@ -122,7 +160,7 @@ std::vector<SiteShare> MemoryLog::named(const SiteBytes& shares, const Running& 
     if (is_new) python->second = with_source(python_stacks_.stack_of(site.python_stack), process.folder);
     Stack stack = named_fault({.stack = site.stack}, process.map, symbolizer_).stack;
     cut_at_interpreter(stack);
-    sites.push_back({bytes, site.kind, std::move(stack), python->second});
+    sites.push_back({bytes, site.kind, std::move(stack), python->second, site.block_bytes});
   }
   return sites;
 }

@@ -33,10 +33,13 @@ class MemoryLog {
     fs::path folder;
     std::string rank;
     std::int64_t inherited_bytes = 0;
+    Words cache_settings;
   };
 
   void conclude(pid_t pid, const Running& process);
   void conclude_part(pid_t pid, const Running& process, bool on_gpu);
+  void name_sites(const Running& process, ProcessMemory& memory);
+  void leave_out_bounded_caches(const Running& process, MemoryHistory& history, ProcessMemory& memory);
   std::vector<SiteShare> named(const SiteBytes& shares, const Running& process);
 
   std::int64_t tolerance_bytes_;

@@ -60,7 +60,8 @@ class ProgramTask final : public Task {
     listener_.advance();
     if (Clock::now() >= news_due_) tell_news();
     if (foreground_) census_.take_if_due();  // beside a script, the other descendants are workers
-    if (meters_job() && Clock::now() >= meter_.due()) meter_.measure(census_.members(), memory_.inherited_bytes());
+    if (meters_job() && Clock::now() >= meter_.due())
+      meter_.measure(census_.members(), memory_.inherited_bytes(), state_->peak_live.load().pid());
     if (script_) script_->read_output();
     const std::optional<int> status = foreground_ ? foreground_->exit_status() : script_->exit_status();
     if (!status) {

@@ -10,6 +10,7 @@
 
 #include "common/base/errors.h"
 #include "supervisor/libtorch/torch_install.h"
+#include "supervisor/program/program_stacks.h"
 
 namespace memprobe {
 namespace {
@@ -122,6 +123,12 @@ void SharedState::add_to(ProgramReport& report) const {
   report.lost_calls = state_->lost_calls;
   report.device_allocations = state_->device_allocations;
   report.cached_device_tensors = state_->cached_device_tensors;
+  report.peak_live = state_->peak_live;
+  report.resident_at_exit = state_->peak_resident;
+  if (const ShortageRecord& shortage = state_->shortage; shortage.resource != Resource::none) {
+    std::string_view written(shortage.python_stack.data(), shortage.python_stack.size());
+    report.shortage = {shortage.resource, shortage.limit, read_python_stack(written).value_or(Stack())};
+  }
   report.recording = read_file(folder() / "calls").value_or("");
   report.proof_failure = text_in(state_->proof_failure);
   report.torch_version = torch_version_of(text_in(state_->torch_library));

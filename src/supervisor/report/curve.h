@@ -7,7 +7,8 @@
 
 namespace memprobe {
 
-/// One line of bars for live memory and one for resident memory, on one scale. None for a curve without points.
-Words curve_lines(const std::vector<MemoryPoint>& curve);
+/// One line of bars each for the live and the resident memory of the process, on one scale, and one for a job of
+/// several processes at the same moments. None for a curve without points.
+Words curve_lines(const MemoryCurves& curves);
 
 }  // namespace memprobe

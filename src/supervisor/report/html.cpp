@@ -62,20 +62,36 @@ void add_label(pugi::xml_node svg, double x, double y, const char* anchor, const
   label.append_attribute("text-anchor") = anchor;
 }
 
-void add_plot(pugi::xml_node parent, const std::vector<MemoryPoint>& curve) {
-  const auto mebibytes = [](std::int64_t bytes) { return static_cast<double>(bytes) / (1U << 20U); };
+struct PlotLine {
+  std::string name;
+  bool dashed;
+  std::vector<std::pair<double, double>> points;  ///< seconds and MiB
+};
+
+template <typename Point>
+PlotLine plot_line(const char* name, bool dashed, const std::vector<Point>& curve, std::int64_t Point::*bytes) {
+  PlotLine line{name, dashed};
+  for (const Point& point : curve)
+    line.points.emplace_back(point.seconds, static_cast<double>(point.*bytes) / (1U << 20U));
+  return line;
+}
+
+void add_plot(pugi::xml_node parent, const std::string& title, const std::vector<PlotLine>& lines) {
+  if (lines[0].points.size() < 2) return;
+  add_element(parent, "h2", title);
   std::vector<double> all;
-  for (const MemoryPoint& point : curve)
-    all.insert(all.end(), {mebibytes(point.live_bytes), mebibytes(point.resident_bytes)});
+  for (const PlotLine& line : lines) {
+    for (const auto& [seconds, size] : line.points) all.push_back(size);
+  }
   const Axis memory(std::ranges::min(all), std::ranges::max(all), 2);
-  const Axis time(curve.front().seconds, curve.back().seconds, 1e-3);
+  const Axis time(lines[0].points.front().first, lines[0].points.back().first, 1e-3);
   const auto x_of = [&](double seconds) { return time.place(seconds, kPlotLeft, kPlotRight); };
   const auto y_of = [&](double size) { return memory.place(size, kPlotBottom, kPlotTop); };
 
   pugi::xml_node svg = parent.append_child("svg");
   svg.append_attribute("viewBox") = "0 0 980 280";
   svg.append_attribute("role") = "img";
-  add_element(svg, "title", "Live and resident memory over time");
+  add_element(svg, "title", title);
   for (int step = 0; step <= memory.steps(); ++step) {
     const double y = y_of(memory.mark(step));
     set_numbers(svg.append_child("line"), {{"x1", kPlotLeft}, {"x2", kPlotRight}, {"y1", y}, {"y2", y}});
@@ -84,14 +100,12 @@ void add_plot(pugi::xml_node parent, const std::vector<MemoryPoint>& curve) {
   for (int step = 0; step <= time.steps(); ++step)
     add_label(svg, x_of(time.mark(step)), kPlotBottom + 20, "middle", fmt::format("{:g} s", time.mark(step)));
   double legend_x = kPlotLeft;
-  for (const auto& [name, bytes] :
-       {std::pair{"live", &MemoryPoint::live_bytes}, {"resident", &MemoryPoint::resident_bytes}}) {
+  for (const PlotLine& line : lines) {
+    const char* style = line.dashed ? "resident" : "live";
     std::string points;
-    for (const MemoryPoint& point : curve)
-      points += fmt::format("{:.1f},{:.1f} ", x_of(point.seconds), y_of(mebibytes(point.*bytes)));
-    add_element(svg, "polyline", "", name).append_attribute("points") = points.c_str();
-    add_label(svg, legend_x, kPlotTop - 14, "start", (legend_x == kPlotLeft ? "—— " : "- - - ") + std::string(name),
-              name);
+    for (const auto& [seconds, size] : line.points) points += fmt::format("{:.1f},{:.1f} ", x_of(seconds), y_of(size));
+    add_element(svg, "polyline", "", style).append_attribute("points") = points.c_str();
+    add_label(svg, legend_x, kPlotTop - 14, "start", (line.dashed ? "- - - " : "—— ") + line.name, style);
     legend_x += 80;
   }
 }
@@ -185,9 +199,14 @@ std::string format_html(const Report& report) {
   add_element(body, "h1", "memprobe: " + status, status);
   add_element(body, "p", format_summary(report));
   for (const Result& result : report.results) {
-    if (result.curve.size() < 2) continue;
-    add_element(body, "h2", "Memory of " + result.title);
-    add_plot(body, result.curve);
+    const MemoryCurves& curves = result.curves;
+    add_plot(body, fmt::format("Memory of {}, in {}", result.title, curves.process_name),
+             {plot_line("live", false, curves.process, &MemoryPoint::live_bytes),
+              plot_line("resident", true, curves.process, &MemoryPoint::resident_bytes)});
+    if (curves.processes < 2) continue;
+    add_plot(body, "Memory of all its processes",
+             {plot_line("in all", false, curves.job, &JobPoint::bytes),
+              plot_line("shared", true, curves.job, &JobPoint::shared_bytes)});
   }
   add_findings_by_kind(body, report);
   add_results(body, report, Status::fail, "failed");

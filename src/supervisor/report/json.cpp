@@ -63,10 +63,17 @@ Json json_of(const Result& result) {
   if (result.input_class) entry["input_class"] = name_of(*result.input_class);
   entry["params"] = result.params;
   entry["metrics"] = result.metrics;
-  for (const MemoryPoint& point : result.curve) {
+  for (const MemoryPoint& point : result.curves.process) {
     entry["memory_curve"].push_back({{"seconds", std::round(point.seconds * 1e4) / 1e4},
                                      {"live_bytes", point.live_bytes},
                                      {"resident_bytes", point.resident_bytes}});
+  }
+  if (!result.curves.process.empty()) entry["memory_curve_pid"] = result.curves.pid;
+  for (const JobPoint& point : result.curves.job) {
+    entry["job_curve"].push_back({{"seconds", std::round(point.seconds * 1e4) / 1e4},
+                                  {"bytes", point.bytes},
+                                  {"shared_bytes", point.shared_bytes},
+                                  {"descriptors", point.descriptors}});
   }
   entry["detectors"] = result.detectors;
   entry["findings"] = json_of(result.findings);

@@ -192,7 +192,7 @@ class Page {
   }
 
   void curve(const Result& result) {
-    for (const std::string& bars : curve_lines(result.curve)) line("  " + bars);
+    for (const std::string& bars : curve_lines(result.curves)) line("  " + bars);
   }
 
   void heading(const Result& result, const std::string& suffix) {

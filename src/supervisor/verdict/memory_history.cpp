@@ -22,15 +22,14 @@ void MemoryHistory::add(const MemorySpan& span) {
   if (spans.size() < kMaxMemorySpans) return;
   for (auto& [id, site] : sites)
     merge_pairs(site.least_bytes, [](std::int64_t a, std::int64_t b) { return std::min(a, b); });
-  merge_pairs(spans, [](const MemorySpan& a, const MemorySpan& b) {
-    return MemorySpan{b.seconds,
-                      std::min(a.least_live_bytes, b.least_live_bytes),
-                      std::max(a.most_live_bytes, b.most_live_bytes),
-                      b.resident_bytes,
-                      a.allocated_bytes + b.allocated_bytes,
-                      (a.work_since + b.work_since) / 2,
-                      std::min(a.least_device_bytes, b.least_device_bytes),
-                      a.allocated_device_bytes + b.allocated_device_bytes};
+  merge_pairs(spans, [](const MemorySpan& earlier, MemorySpan both) {
+    both.least_live_bytes = std::min(earlier.least_live_bytes, both.least_live_bytes);
+    both.most_live_bytes = std::max(earlier.most_live_bytes, both.most_live_bytes);
+    both.allocated_bytes += earlier.allocated_bytes;
+    both.work_since = (earlier.work_since + both.work_since) / 2;
+    both.least_device_bytes = std::min(earlier.least_device_bytes, both.least_device_bytes);
+    both.allocated_device_bytes += earlier.allocated_device_bytes;
+    return both;
   });
   span_progress *= 2;
 }
@@ -42,9 +41,11 @@ MemoryHistory MemoryHistory::part(bool on_gpu) const {
       own.sites.emplace(id, site);
   }
   if (!on_gpu) return own;
-  for (MemorySpan& span : own.spans)
-    span = {span.seconds,   span.least_device_bytes, span.least_device_bytes, 0, span.allocated_device_bytes,
-            span.work_since};
+  for (MemorySpan& span : own.spans) {
+    span.least_live_bytes = span.most_live_bytes = span.least_device_bytes;
+    span.allocated_bytes = span.allocated_device_bytes;
+    span.resident_bytes = span.unaccounted_bytes = 0;
+  }
   return own;
 }
 

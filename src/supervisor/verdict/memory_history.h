@@ -17,6 +17,7 @@ struct SiteHistory {
   BlockKind kind = BlockKind::block;
   RawStack stack;
   std::uint32_t python_stack = 0;  ///< its number among those of the job, or 0
+  std::int64_t block_bytes = 0;
   Levels least_bytes;
   std::int64_t latest_bytes = 0;  ///< its level in the next span, unless that changes
 };

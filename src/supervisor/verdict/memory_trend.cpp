@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <span>
 
 #include "supervisor/verdict/levels.h"
 
@@ -104,9 +105,11 @@ class TrendFinder {
     for (const MemorySpan& span : spans_) {
       live_.push_back(span.least_live_bytes);
       resident_.push_back(span.resident_bytes);
+      unaccounted_.push_back(span.unaccounted_bytes);
     }
     std::map<std::uint32_t, std::size_t> group_of;
     for (const auto& [id, site] : history.sites) {
+      if (site.kind == BlockKind::unfilled) continue;
       const std::size_t index = site.python_stack == 0
                                     ? groups_.size()
                                     : group_of.try_emplace(site.python_stack, groups_.size()).first->second;
@@ -129,7 +132,7 @@ class TrendFinder {
     const std::vector<Stretch> candidates = stretches();
     for (const Stretch stretch : candidates) {
       if (!trend.live || trend.live->bytes <= tolerance_bytes_) look_at_live_bytes(stretch, trend);
-      if (!trend.fragmented) look_at_resident_bytes(stretch, trend);
+      if (!trend.fragmented && !trend.unaccounted && trend.filling.empty()) look_at_resident_bytes(stretch, trend);
     }
     if (!trend.live || trend.live->bytes <= tolerance_bytes_) look_for_doubling(candidates[0], trend);
     for (const std::size_t end : {spans_.size(), spans_.size() - 2}) {
@@ -154,9 +157,28 @@ class TrendFinder {
     return sum / static_cast<double>(stretch.size());
   }
 
+  /// The length of a step must be the same in most of the stretch's later half.
+  [[nodiscard]] double steps_in(Stretch stretch) const {
+    const auto later = std::span(spans_).first(stretch.end).last(stretch.size() / 2);
+    for (const MemorySpan& span : later) {
+      const std::int64_t length = span.tensors_per_step;
+      if (length != 0 && 2 * std::ranges::count(later, length, &MemorySpan::tensors_per_step) > std::ssize(later))
+        return static_cast<double>(later.back().tensors_so_far - spans_[stretch.begin].tensors_so_far) /
+               static_cast<double>(length);
+    }
+    return 0;
+  }
+
   [[nodiscard]] Rise rise_over(Stretch stretch, std::int64_t bytes) const {
-    const double all_but_first = spans_[stretch.end - 1].seconds - spans_[stretch.begin].seconds;
-    return {bytes, all_but_first * static_cast<double>(stretch.size()) / static_cast<double>(stretch.size() - 1)};
+    // Only the ends of spans are known.
+    const double with_first = static_cast<double>(stretch.size()) / static_cast<double>(stretch.size() - 1);
+    return {bytes, with_first * (spans_[stretch.end - 1].seconds - spans_[stretch.begin].seconds),
+            with_first * steps_in(stretch)};
+  }
+
+  /// In work that is new, every allocation is a first one, and so a step.
+  [[nodiscard]] bool is_new_work_in(Stretch stretch) const {
+    return mean_work_since(stretch.window(3)) > progress_at(stretch.window(2).begin);
   }
 
   /// A quarter of the run must be work that it had begun an eighth of the run before.
@@ -233,8 +255,7 @@ class TrendFinder {
   }
 
   void look_at_live_bytes(Stretch stretch, MemoryTrend& trend) const {
-    // In work that is new, every allocation is a first one, and so a step.
-    const bool is_new_work = mean_work_since(stretch.window(3)) > progress_at(stretch.window(2).begin);
+    const bool is_new_work = is_new_work_in(stretch);
     const std::int64_t bytes = steady_rise(is_new_work ? kept_ : gradual_, stretch);
     if (bytes < kLeastRiseBytes || (trend.live && bytes <= tolerance_bytes_) || was_loading(stretch, bytes)) return;
     if (is_new_work) {
@@ -270,26 +291,45 @@ class TrendFinder {
     const std::int64_t in_all = least_in(live_, run.window(3).window(3)) - least_in(live_, run.window(1));
     for (const auto& [id, site] : history_.sites) {
       const std::int64_t bytes = doubling_rise(site.least_bytes, run);
-      if (bytes < std::max(kWellSampledBytes, trend.live.value_or(Rise{}).bytes) || 4 * in_all < bytes ||
-          was_loading(run, bytes))
+      if (site.kind == BlockKind::unfilled || bytes < std::max(kWellSampledBytes, trend.live.value_or(Rise{}).bytes) ||
+          4 * in_all < bytes || was_loading(run, bytes))
         continue;
       trend.live = rise_over(run, bytes);
       trend.growing = {{id, bytes}};
     }
   }
 
+  [[nodiscard]] SiteBytes sites_filled_in(Stretch stretch) const {
+    SiteBytes filled;
+    for (const auto& [id, site] : history_.sites) {
+      if (site.kind != BlockKind::unfilled) continue;
+      Levels levels = site.least_bytes;
+      std::ranges::transform(levels, levels.begin(), std::negate());
+      if (const std::int64_t bytes = steady_rise(levels, stretch)) filled[id] = bytes;
+    }
+    return filled;
+  }
+
   void look_at_resident_bytes(Stretch stretch, MemoryTrend& trend) const {
     const std::int64_t live_rise = std::max<std::int64_t>(4 * usual_increase(increases_in(live_, stretch)), 0);
     const std::int64_t bytes = steady_rise(resident_, stretch) - live_rise;
-    if (bytes <=
-        std::max({kLeastFragmentationBytes, tolerance_bytes_, live_rise, trend.resident.value_or(Rise{}).bytes}))
+    if (bytes <= std::max({kLeastFragmentationBytes, tolerance_bytes_, live_rise})) return;
+    if (const std::int64_t outside = steady_rise(unaccounted_, stretch);
+        2 * outside > bytes && !is_new_work_in(stretch)) {
+      trend.unaccounted = rise_over(stretch, std::min(outside, bytes));
+      trend.resident.reset();
       return;
+    }
     std::int64_t most_live = 0;
     for (std::size_t i = stretch.begin; i < stretch.end; ++i)
       most_live = std::max(most_live, spans_[i].most_live_bytes);
+    SiteBytes filling = sites_filled_in(stretch);
+    if (2 * total_of(filling) > bytes) trend.filling = std::move(filling);
+    if (trend.filling.empty() && bytes <= trend.resident.value_or(Rise{}).bytes) return;
     trend.resident = rise_over(stretch, bytes);
     // A block's pages become resident when they are first written, so a rise within live bytes proves nothing.
-    trend.fragmented = 2 * bytes > most_live && 2 * (resident_[stretch.end - 1] - most_live) > bytes;
+    trend.fragmented =
+        trend.filling.empty() && 2 * bytes > most_live && 2 * (resident_[stretch.end - 1] - most_live) > bytes;
   }
 
   [[nodiscard]] SiteBytes cached_beside(const MemoryTrend& trend, std::size_t end) const {
@@ -322,6 +362,7 @@ class TrendFinder {
   Levels kept_;     ///< live bytes without what each epoch drops
   Levels gradual_;  ///< and without lone steps
   Levels resident_;
+  Levels unaccounted_;
   std::vector<SiteGroup> groups_;
 };
 

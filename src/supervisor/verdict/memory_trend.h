@@ -19,6 +19,7 @@ std::int64_t total_of(const SiteBytes& sites);
 struct Rise {
   std::int64_t bytes = 0;
   double seconds = 0;
+  double steps = 0;  ///< 0 where they cannot be told
 };
 
 struct MemoryTrend {
@@ -30,6 +31,8 @@ struct MemoryTrend {
   SiteBytes cached;              ///< those that grew for a while, and stopped
   std::optional<Rise> resident;  ///< a steady rise of resident memory, beyond that of live memory
   bool fragmented = false;       ///< that rise is far beyond all that is alive
+  SiteBytes filling;  ///< in place of that: the sites of large blocks that explain it, as they are filled bit by bit
+  std::optional<Rise> unaccounted;  ///< in place of that one, if it lies outside malloc's heap and all counted mappings
 };
 
 /// What a forked process has copied of each inherited site, if it copied much of that bit by bit; else nothing. A

@@ -10,7 +10,9 @@
 #include "memprobe/evidence.h"
 #include "memprobe/fault.h"
 #include "memprobe/finding.h"
+#include "memprobe/program.h"
 #include "memprobe/report.h"
+#include "supervisor/verdict/bounded_caches.h"
 #include "supervisor/verdict/memory_trend.h"
 
 namespace memprobe {
@@ -25,6 +27,7 @@ struct Fault {
   // Of a SIGBUS: the file that is mapped at the address, and its size if it now ends before that.
   std::string mapped_file;
   std::optional<std::uint64_t> cut_to_bytes;
+  std::optional<std::uint64_t> full_shared_memory_bytes;  ///< the size of /dev/shm, if the file is there and it is full
 };
 
 enum class Ending {
@@ -86,6 +89,7 @@ struct SiteShare {
   BlockKind kind = BlockKind::block;
   Stack stack;
   Stack python_stack;
+  std::int64_t block_bytes = 0;  ///< the size of one of its blocks
 };
 
 /// How the memory of one process went under `--leaks`.
@@ -98,8 +102,11 @@ struct ProcessMemory {
   std::vector<SiteShare> growing;
   std::vector<SiteShare> cached;
   std::vector<SiteShare> climbing;
+  std::vector<SiteShare> filling;
   std::vector<MemoryPoint> curve;
   bool on_gpu = false;  ///< all this is about its tensors on GPUs, and not about its host memory
+  bool forked = false;
+  std::vector<BoundedCache> bounded_caches;  ///< the trend of live bytes leaves them out
 };
 
 /// A forked process that steadily copied what it had inherited.
@@ -119,6 +126,15 @@ struct JobMemory {
   std::uint64_t shared_limit_bytes = 0;  ///< the size of /dev/shm, or 0
   std::uint64_t descriptors = 0;         ///< of one process
   std::uint64_t descriptor_limit = 0;
+  std::vector<JobPoint> curve;
+  ProcessBytes highest_resident;  ///< as last read, of the process that had the most live bytes
+};
+
+/// The first time that a process ran out of something.
+struct Shortage {
+  Resource resource = Resource::none;
+  std::uint64_t limit = 0;
+  Stack python_stack;
 };
 
 /// What the guard heap saw in all processes of a program.
@@ -132,6 +148,9 @@ struct ProgramReport {
   std::vector<ProcessMemory> memory;  ///< the one that matters most comes first
   std::vector<Copier> copiers;        ///< the first few
   JobMemory job;
+  ProcessBytes peak_live;
+  ProcessBytes resident_at_exit;  ///< the highest, of a process that then had that record
+  std::optional<Shortage> shortage;
   std::uint64_t watched_processes = 0;
   std::uint64_t unheard_processes = 0;
   std::uint64_t unset_processes = 0;

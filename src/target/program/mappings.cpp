@@ -1,6 +1,8 @@
 // The calls that map memory. Under `--leaks` they are counted. Otherwise what they unmap is kept closed, and given back
 // before any call that could tell the difference.
 
+#include "target/program/mappings.h"
+
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -45,18 +47,57 @@ void before_locking(const void* address, std::size_t bytes) {
   if (program_heap.has_guard_pages(address)) program_heap.expect_locked_pages();
 }
 
+/// These wrap a call, which each is given, in its counting.
+template <typename Call>
+void* map_counted(void* address, std::size_t bytes, int protection, int flags, const void* caller, Call call) {
+  if (!counts_mappings()) return call();
+  if ((flags & MAP_FIXED) != 0) count_unmapped(pages_at(address, bytes));
+  void* pages = call();
+  if (pages != MAP_FAILED) count_new_mapping(pages_at(pages, bytes), protection, flags, library_of(caller));
+  return pages;
+}
+
+template <typename Call>
+void* remap_counted(AddressRange old, std::size_t new_bytes, Call call) {
+  const std::optional<MappingUse> use = counts_mappings() ? count_unmapped(old) : std::nullopt;
+  void* pages = call();
+  if (use) count_remapped(pages == MAP_FAILED ? old : pages_at(pages, new_bytes), *use);
+  return pages;
+}
+
+void count_advice(AddressRange pages, long advice) {
+  if ((advice == MADV_DONTNEED || advice == MADV_REMOVE) && counts_mappings()) count_discarded(pages);
+}
+
 }  // namespace
+
+long counted_syscall(long number, long first, long second, long third, long fourth, long fifth, long sixth) {
+  const auto call = [&] { return next().syscall(number, first, second, third, fourth, fifth, sixth); };
+  const auto map = [&] { return reinterpret_cast<void*>(call()); };
+  auto* address = reinterpret_cast<void*>(first);
+  const auto bytes = static_cast<std::size_t>(second);
+  if (number == SYS_mmap) {
+    return reinterpret_cast<long>(map_counted(address, bytes, static_cast<int>(third), static_cast<int>(fourth),
+                                              __builtin_return_address(0), map));
+  }
+  if (number == SYS_mremap)
+    return reinterpret_cast<long>(remap_counted(pages_at(address, bytes), static_cast<std::size_t>(third), map));
+  if (number == SYS_munmap && counts_mappings()) count_unmapped(pages_at(address, bytes));
+  if (number == SYS_madvise) count_advice(pages_at(address, bytes), static_cast<int>(third));
+  return call();
+}
 
 #pragma GCC visibility push(default)
 
 extern "C" void* mmap(void* address, std::size_t bytes, int protection, int flags, int fd, off_t offset) noexcept {
   ++mapping_calls;
   if (address != nullptr) give_back(pages_at(address, bytes));
-  void* pages = map_with_room(
-      [&] { return call_next(&NextFunctions::mmap, SYS_mmap, address, bytes, protection, flags, fd, offset); });
-  if (pages == MAP_FAILED) return pages;
   const void* caller = __builtin_return_address(0);
-  if (counts_mappings()) count_new_mapping(pages_at(pages, bytes), protection, flags, library_of(caller));
+  void* pages = map_counted(address, bytes, protection, flags, caller, [&] {
+    return map_with_room(
+        [&] { return call_next(&NextFunctions::mmap, SYS_mmap, address, bytes, protection, flags, fd, offset); });
+  });
+  if (pages == MAP_FAILED) return pages;
   if (closes_unmapped_ranges()) note_mapping(pages_at(pages, bytes), flags, library_of(caller));
   return pages;
 }
@@ -79,13 +120,13 @@ extern "C" void* mremap(void* address, std::size_t bytes, std::size_t new_bytes,
   void* wanted = (flags & ~MREMAP_MAYMOVE) != 0 ? va_arg(more, void*) : nullptr;
   va_end(more);
   const AddressRange old = pages_at(address, bytes);
-  const std::optional<CountedSite*> site = counts_mappings() ? count_unmapped(old) : std::nullopt;
   give_back(pages_at(address, std::max(bytes, new_bytes)));
   if (wanted != nullptr) give_back(pages_at(wanted, new_bytes));
-  void* pages = map_with_room(
-      [&] { return call_next(&NextFunctions::mremap, SYS_mremap, address, bytes, new_bytes, flags, wanted); });
+  void* pages = remap_counted(old, new_bytes, [&] {
+    return map_with_room(
+        [&] { return call_next(&NextFunctions::mremap, SYS_mremap, address, bytes, new_bytes, flags, wanted); });
+  });
   const AddressRange now = pages == MAP_FAILED ? old : pages_at(pages, new_bytes);
-  if (site) count_mapped(now, *site);
   if (should_close(address, __builtin_return_address(0)))
     keep_closed({now.begin == old.begin ? now.end : old.begin, old.end});
   return pages;
@@ -105,6 +146,7 @@ extern "C" int mprotect(void* address, std::size_t bytes, int protection) noexce
 
 extern "C" int madvise(void* address, std::size_t bytes, int advice) noexcept {
   give_back(pages_at(address, bytes));
+  count_advice(pages_at(address, bytes), advice);
   return call_next(&NextFunctions::madvise, SYS_madvise, address, bytes, advice);
 }
 

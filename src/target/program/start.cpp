@@ -13,7 +13,9 @@
 #include "target/program/faults/handlers.h"
 #include "target/program/faults/reports.h"
 #include "target/program/faults/unmapped.h"
+#include "target/program/mappings.h"
 #include "target/program/memory/copied_pages.h"
+#include "target/program/memory/peak.h"
 #include "target/program/runtime/bindings.h"
 #include "target/program/runtime/connection.h"
 #include "target/program/runtime/next.h"
@@ -54,6 +56,7 @@ void after_fork_in_child() {
   forget_crash_after_fork();
   ++fork_depth;
   restart_history();
+  forget_peak_after_fork();
   forget_proof_after_fork();
 }
 
@@ -99,6 +102,7 @@ void redirect_symbols(std::span<const LibraryInfo> loaded) {
   dlerror();
   program = state;
   redirect_symbols(known_libraries());
+  if (counts_bytes()) redirect_libc_function("syscall", reinterpret_cast<const void*>(counted_syscall));
   if (has_python) start_watching();
   prove_guard_once();  // a C++ program has loaded LibTorch by now
 }
@@ -107,6 +111,7 @@ void redirect_symbols(std::span<const LibraryInfo> loaded) {
   if (!under_test || getpid() != own_pid) return;
   settle_crash_at_exit();
   check_blocks_at_exit();
+  if (counts_bytes()) note_peak_at_exit();
 }
 
 }  // namespace

@@ -105,15 +105,13 @@ void announce(ProofFailure failure) {
 void* allocate_in_libtorch(std::size_t size_bytes) {
   static constinit std::atomic<void* (*)(std::size_t)> alloc_cpu = nullptr;
   if (alloc_cpu == nullptr) alloc_cpu = c10_function<void*(std::size_t)>("_ZN3c109alloc_cpuEm");
-  making_tensor = true;
-  void* block = alloc_cpu.load()(size_bytes);
-  making_tensor = false;
-  return block;
+  return counts_bytes() ? allocate_counted_tensor(alloc_cpu, size_bytes) : alloc_cpu.load()(size_bytes);
 }
 
 void free_in_libtorch(void* block) {
   static constinit std::atomic<void (*)(void*)> free_cpu = nullptr;
   if (free_cpu == nullptr) free_cpu = c10_function<void(void*)>("_ZN3c108free_cpuEPv");
+  count_freed_tensor(block);
   free_cpu.load()(block);
 }
 

@@ -20,7 +20,7 @@ ProcessMemory growing_at(int line, std::int64_t mebibytes, BlockKind kind) {
 
 std::vector<std::string> leaked_buffers(const std::vector<ProcessMemory>& processes) {
   Result result;
-  add_memory_findings(processes, 2 << 20, result);
+  add_memory_findings({.memory = processes}, 2 << 20, result);
   std::vector<std::string> names;
   names.reserve(result.findings.size());
   for (const Finding& finding : result.findings) names.push_back(finding.buffer.value_or(Buffer{}).name);
@@ -38,7 +38,7 @@ TEST(MemoryFindings, ThePythonObjectsOfTensorsOnAGpuAreNoLeakOfTheirOwn) {
 TEST(MemoryFindings, ALeakSaysHowLongTheFreeMemoryLasts) {
   const auto notes_for = [](std::int64_t mebibytes_a_second, BlockKind kind) {
     Result result;
-    add_memory_findings({growing_at(1, mebibytes_a_second, kind)}, 2 << 20, result);
+    add_memory_findings({.memory = {growing_at(1, mebibytes_a_second, kind)}}, 2 << 20, result);
     add_job_findings({.job = {.free_bytes = std::uint64_t{9000} << 20U}}, result);
     return result.notes;
   };

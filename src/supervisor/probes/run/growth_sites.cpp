@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <span>
 #include <tuple>
 
 #include "supervisor/verdict/frames.h"
@@ -12,13 +13,8 @@ namespace {
 
 constexpr double kLeastShare = 0.05;
 
-bool is_onednn_frame(const Frame& frame) {
-  const auto in = [&](std::string_view prefix) { return frame.function.starts_with(prefix); };
-  return in("dnnl") || in("ideep::") || in("mkldnn_") || frame.module.starts_with("libdnnl");
-}
-
 bool is_mkl_frame(const Frame& frame) {
-  return frame.function.starts_with("mkl_") || frame.module.starts_with("libmkl");
+  return matches_any("mkl_* mm_internal_* mm_account_*", frame.function) || frame.module.starts_with("libmkl");
 }
 
 Held held_by(const SiteShare& site) {
@@ -26,9 +22,11 @@ Held held_by(const SiteShare& site) {
   if (site.kind == BlockKind::device_tensor) return Held::device_tensors;
   const Frame* frame = allocating_frame(site.stack);
   if (frame != nullptr && is_interpreter_frame(*frame)) return Held::python_objects;
-  if (site.kind == BlockKind::mapping) return Held::mappings;
+  if (site.kind == BlockKind::mapping)
+    return site.bytes < site.block_bytes && site.block_bytes > kMostPieceBytes ? Held::pool : Held::mappings;
   if (frame == nullptr) return Held::blocks;
   if (is_numpy_frame(*frame)) return Held::arrays;
+  if (site.kind == BlockKind::unfilled) return is_users_native_frame(*frame) ? Held::pool : Held::blocks;
   // These allocate a node of the graph themselves, and all else through other functions.
   const auto caller =
       std::ranges::find_if(site.stack, [](const Frame& one) { return !one.function.starts_with("std::"); });
@@ -86,6 +84,25 @@ void fold_graph(std::vector<GrowthSite>& groups) {
   groups.push_back(std::move(graph));
 }
 
+/// What fills a pool allocates nothing that can be seen. But a library's objects mostly have a part from malloc too.
+void find_lines_of_pools(std::vector<GrowthSite>& groups) {
+  const auto library_of = [](const GrowthSite& one) {
+    const Frame* frame = allocating_frame(one.site.stack);
+    return frame == nullptr ? "" : frame->module;
+  };
+  for (GrowthSite& pool : groups) {
+    double largest = 0;
+    for (const GrowthSite& other : pool.held == Held::pool ? std::span(groups) : std::span<GrowthSite>()) {
+      if (other.held != Held::blocks || other.share <= largest || other.site.python_stack.empty() ||
+          library_of(other) != library_of(pool))
+        continue;
+      largest = other.share;
+      pool.site.python_stack = other.site.python_stack;
+      pool.line_fills_pool = true;
+    }
+  }
+}
+
 /// Without a line of the user's, only the native code tells causes apart.
 auto cause_of(const GrowthSite& one) {
   const std::string line = users_line(one.site.python_stack);
@@ -105,6 +122,7 @@ std::vector<GrowthSite> growth_sites_among(const std::vector<SiteShare>& sites) 
     groups.push_back({held_by(site), site, share, site.kind == BlockKind::tensor ? share : 0});
   }
   fold_graph(groups);
+  find_lines_of_pools(groups);
   groups = gathered(groups, [](const GrowthSite& one) { return std::pair(cause_of(one), one.held); });
   // Small parts only add to a cause that stands by itself. MKL keeps buffers for each size of work and each thread.
   std::set<decltype(cause_of({}))> causes;
@@ -123,6 +141,7 @@ std::string describe_growth_site(const GrowthSite& group) {
     case Held::graph: return "an autograd graph";
     case Held::arrays: return "NumPy arrays";
     case Held::python_objects: return "Python objects";
+    case Held::pool:
     case Held::blocks:
     case Held::mappings: break;
   }
@@ -133,6 +152,7 @@ std::string describe_growth_site(const GrowthSite& group) {
   }
   const Frame* frame = allocating_frame(group.site.stack);
   if (frame == nullptr) return what;
+  if (group.held == Held::pool) return "a pool of " + frame->module;
   return frame->function.starts_with("0x") ? what + " of " + frame->module : what + " of " + frame->function;
 }
 
@@ -144,11 +164,15 @@ std::string advice_for(const GrowthSite& group) {
     case Held::device_tensors:
     case Held::tensors: return "something keeps a reference to each, such as a list, a dict or a view";
     case Held::python_objects: return "a list or dict may gain entries with each step";
+    case Held::pool:
+      return group.line_fills_pool ? "something keeps what that library returns at this line"
+                                   : "something keeps what that library returns, or it never takes that back. The "
+                                     "stacks show only where the pool was made";
     default: break;
   }
   return std::ranges::any_of(group.site.stack, is_onednn_frame)
-             ? "oneDNN caches a kernel for each new shape, up to 1,024 of them. Run for longer, or set "
-               "ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1, to see whether that cache was still filling"
+             ? "oneDNN's caches, as far as memprobe could count their entries, do not explain that. To be sure, set "
+               "ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1"
              : "";
 }
 

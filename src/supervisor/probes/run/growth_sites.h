@@ -9,13 +9,14 @@
 
 namespace memprobe {
 
-enum class Held { blocks, tensors, device_tensors, graph, arrays, python_objects, mappings };
+enum class Held { blocks, tensors, device_tensors, graph, arrays, python_objects, mappings, pool };
 
 struct GrowthSite {
   Held held = Held::blocks;
-  SiteShare site;           ///< the largest of those that it stands for
-  double share = 0;         ///< of all the bytes
-  double tensor_share = 0;  ///< the part of that in tensors
+  SiteShare site;                ///< the largest of those that it stands for
+  double share = 0;              ///< of all the bytes
+  double tensor_share = 0;       ///< the part of that in tensors
+  bool line_fills_pool = false;  ///< else the Python stack of a pool is where it was made
 };
 
 /// One for each cause that has over 5% of the bytes, or else the largest, which comes first. A cause is a kept graph

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "common/base/numbers.h"
+#include "supervisor/verdict/fingerprint.h"
 #include "supervisor/verdict/frames.h"
 
 namespace memprobe {
@@ -25,19 +26,19 @@ Finding copying_by(const Copier& copier) {
 }
 
 void add_copying(const std::vector<Copier>& copiers, std::vector<Finding>& findings) {
-  std::map<std::string, std::pair<Finding, Words>> by_line;
+  std::map<std::string, std::pair<Finding, Words>> causes;
   for (const Copier& copier : copiers) {
     const Finding finding = copying_by(copier);
-    by_line.try_emplace(users_line(finding.program->python_stack), finding, Words())
+    causes.try_emplace(fingerprint(finding), finding, Words())
         .first->second.second.push_back(roughly_size(static_cast<double>(copier.bytes)));
   }
-  for (auto& [line, found] : by_line) {
+  for (auto& [cause, found] : causes) {
     auto& [finding, sizes] = found;
     finding.message = fmt::format(
         "{} steadily copied inherited memory ({}){}. Reading a Python object changes its reference count, which copies "
         "its page. Keep such data in a NumPy array, a tensor or an Arrow table, and not in a list or dict of objects",
         counted(sizes.size(), "forked process", "forked processes"), first_few(sizes, 8),
-        line.empty() ? "" : ", most of it made by this line");
+        users_line(finding.program->python_stack).empty() ? "" : ", most of it made by this line");
     findings.push_back(std::move(finding));
   }
 }
@@ -60,6 +61,14 @@ void add_time_left(const JobMemory& job, Result& result) {
                                      roughly_size(free_bytes), roughly_time(free_bytes / rate)));
 }
 
+void add_peaks(const ProgramReport& seen, Json& metrics) {
+  std::int64_t resident_bytes = 0;
+  for (const ProcessBytes resident : {seen.resident_at_exit, seen.job.highest_resident})
+    resident_bytes = std::max(resident_bytes, resident.pid() == seen.peak_live.pid() ? resident.bytes() : 0);
+  if (seen.peak_live.bytes() != 0) metrics["peak_live_bytes"] = seen.peak_live.bytes();
+  if (resident_bytes != 0) metrics["peak_resident_bytes"] = resident_bytes;
+}
+
 }  // namespace
 
 void add_job_findings(const ProgramReport& seen, Result& result) {
@@ -67,15 +76,18 @@ void add_job_findings(const ProgramReport& seen, Result& result) {
   constexpr std::uint64_t kManyDescriptors = 256;
   const JobMemory& job = seen.job;
   const bool leaks = std::ranges::count(result.findings, FindingKind::leak, &Finding::kind) != 0;
-  if (leaks) add_time_left(job, result);
+  const auto is_near = [](std::uint64_t used, std::uint64_t limit) { return limit != 0 && 2 * used > limit; };
+  const bool near_limit =
+      is_near(job.shared_bytes, job.shared_limit_bytes) || is_near(job.descriptors, job.descriptor_limit);
+  if (leaks && !near_limit && !seen.shortage) add_time_left(job, result);
   add_copying(seen.copiers, result.findings);
+  add_peaks(seen, result.metrics);
+  result.curves.job = job.curve;
+  result.curves.processes = seen.watched_processes;
   if (job.descriptors == 0) return;
   result.metrics.update({{"shared_bytes", job.shared_bytes}, {"descriptors", job.descriptors}});
   if (job.peak_bytes) result.metrics.update({{"peak_job_bytes", *job.peak_bytes}, {"copied_bytes", job.copied_bytes}});
-  const auto is_near = [](std::uint64_t used, std::uint64_t limit) { return limit != 0 && 2 * used > limit; };
-  if (!is_near(job.shared_bytes, job.shared_limit_bytes) && !is_near(job.descriptors, job.descriptor_limit) &&
-      !(leaks && job.shared_bytes != 0 && job.descriptors >= kManyDescriptors))
-    return;
+  if (!near_limit && !(leaks && job.shared_bytes != 0 && job.descriptors >= kManyDescriptors)) return;
   result.notes.push_back(fmt::format(
       "the job held up to {} of shared memory, where /dev/shm has {}, and one process {} descriptors, where ulimit -n "
       "allows {}. A batch from a DataLoader worker takes both for as long as any part of it is kept",

@@ -25,7 +25,10 @@ std::string size_of(std::int64_t bytes) { return roughly_size(static_cast<double
 double rate_of(const Rise& rise) { return static_cast<double>(rise.bytes) / std::max(rise.seconds, 1e-6); }
 
 std::string describe_rise(const Rise& rise) {
-  return fmt::format("{} in {:.3g} s ({} a second)", size_of(rise.bytes), rise.seconds, roughly_size(rate_of(rise)));
+  const std::string by_step =
+      rise.steps > 0 ? roughly_size(static_cast<double>(rise.bytes) / rise.steps) + " a step, " : "";
+  return fmt::format("{} in {:.3g} s ({}{} a second)", size_of(rise.bytes), rise.seconds, by_step,
+                     roughly_size(rate_of(rise)));
 }
 
 /// "tensors from train.py:12", for the first few.
@@ -47,19 +50,24 @@ Finding finding_at(FindingKind kind, const GrowthSite& group, const ProcessMemor
           .program = ProgramPlace{.python_stack = group.site.python_stack, .pid = process.pid, .rank = process.rank}};
 }
 
-std::vector<Finding> leak_findings(const ProcessMemory& process, const Rise& rise) {
-  std::vector<GrowthSite> groups = growth_sites_among(process.growing);
+std::vector<Finding> leak_findings(const ProcessMemory& process, std::vector<GrowthSite> groups, const Rise& rise) {
   if (groups.empty()) groups.push_back({.held = process.on_gpu ? Held::device_tensors : Held::blocks, .share = 1});
   std::vector<Finding> findings;
   for (const GrowthSite& group : groups) {
     Finding& finding = findings.emplace_back(finding_at(FindingKind::leak, group, process));
-    const Rise own{static_cast<std::int64_t>(group.share * static_cast<double>(rise.bytes)), rise.seconds};
+    const Rise own{static_cast<std::int64_t>(group.share * static_cast<double>(rise.bytes)), rise.seconds, rise.steps};
     finding.buffer->size_bytes = own.bytes;
     finding.message = fmt::format("{} grew by {}, which is {:.0f}% of the growth", describe_growth_site(group),
                                   describe_rise(own), 100 * group.share);
     if (!advice_for(group).empty()) finding.message += "; " + advice_for(group);
   }
   return findings;
+}
+
+/// A tensor or an array that fills is the program's own buffer, whose size it chose. An extension's block is its pool.
+std::optional<Rise> rise_in_pool(const ProcessMemory& process) {
+  const std::vector<GrowthSite> groups = growth_sites_among(process.filling);
+  return !groups.empty() && groups[0].held == Held::pool ? process.trend.resident : std::nullopt;
 }
 
 Finding fragmentation_finding(const ProcessMemory& process, const Rise& resident) {
@@ -73,6 +81,22 @@ Finding fragmentation_finding(const ProcessMemory& process, const Rise& resident
       describe_rise(resident),
       groups.empty() ? "" : "Small blocks that are kept, such as those from this line, split it up. ");
   return finding;
+}
+
+Finding unaccounted_finding(const ProcessMemory& process, const Rise& rise) {
+  Finding finding = finding_at(FindingKind::leak, {}, process);
+  finding.buffer->size_bytes = rise.bytes;
+  finding.message = fmt::format(
+      "resident memory outside malloc and all mappings that memprobe saw being made grew by {}. A native library may "
+      "be filling a static array or calling the kernel itself, or threads may never be joined",
+      describe_rise(rise));
+  return finding;
+}
+
+std::string name_of_process(const ProcessMemory& process, int main_pid) {
+  if (process.forked) return fmt::format("forked process {}", process.pid);
+  if (!process.rank.empty()) return "rank " + process.rank;
+  return process.pid == main_pid ? "the main process" : fmt::format("process {}", process.pid);
 }
 
 void add_once(Words& notes, const std::string& note) {
@@ -115,24 +139,36 @@ void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes
                                 describe_size(static_cast<std::uint64_t>(tolerance_bytes)),
                                 name_growth_sites(growth_sites_among(process.growing))));
   }
+  for (const BoundedCache& cache : process.bounded_caches) {
+    const std::int64_t full_bytes = cache.touched_bytes / cache.entries * cache.capacity;
+    if (full_bytes <= tolerance_bytes) continue;
+    add_once(notes, fmt::format("{}{} gains an entry for each new shape. It had about {} of the {} that {} allows, and "
+                                "takes about {} when full",
+                                whose, cache.name, cache.entries, cache.capacity, cache.setting, size_of(full_bytes)));
+  }
   if (!process.cached.empty()) {
     add_once(notes,
              fmt::format("{}{} built up and then levelled off, as a cache does{}", whose,
                          size_of(total_of(trend.cached)), name_growth_sites(growth_sites_among(process.cached))));
   }
-  if (trend.resident && !trend.fragmented) {
-    add_once(notes, fmt::format("{}resident memory grew by {} more than live memory did, but is not far beyond it. "
-                                "The program may be filling a block that it allocated earlier",
-                                whose, describe_rise(*trend.resident)));
+  if (trend.resident && !trend.fragmented && !rise_in_pool(process)) {
+    const std::vector<GrowthSite> filled = growth_sites_among(process.filling);
+    const std::string line = filled.empty() ? "" : users_line(filled[0].site.python_stack);
+    add_once(notes, fmt::format("{}resident memory grew by {} more than live memory did, {}", whose,
+                                describe_rise(*trend.resident),
+                                filled.empty() ? "as malloc leaves gaps between the blocks that are kept"
+                                               : "as the program fills a block that it had allocated" +
+                                                     (line.empty() ? "" : " at " + line)));
   }
 }
 
 }  // namespace
 
-void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64_t tolerance_bytes, Result& result) {
+void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes, Result& result) {
+  const std::vector<ProcessMemory>& processes = seen.memory;
   if (processes.empty()) return;
   const auto on_host = std::ranges::find(processes, false, &ProcessMemory::on_gpu);
-  if (on_host != processes.end()) result.curve = on_host->curve;
+  if (on_host != processes.end()) result.curves = {on_host->curve, on_host->pid, name_of_process(*on_host, seen.pid)};
   if (!processes[0].trend.long_enough) return;
   std::vector<Finding> findings;
   Rise fastest;
@@ -140,6 +176,7 @@ void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64
   std::int64_t resident_bytes = 0;
   std::optional<std::int64_t> device_bytes;
   std::size_t noted = 0;
+  bool fills_cache = false;
   for (const ProcessMemory& process : processes) {
     const MemoryTrend& trend = process.trend;
     if (!trend.long_enough) continue;
@@ -147,12 +184,20 @@ void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64
     if (trend.fragmented && trend.resident)
       add_unless_known(fragmentation_finding(process, *trend.resident), earlier, findings);
     if (trend.live && trend.live->bytes > tolerance_bytes) {
-      for (Finding& finding : leak_findings(process, *trend.live))
+      for (Finding& finding : leak_findings(process, growth_sites_among(process.growing), *trend.live))
         add_unless_known(std::move(finding), earlier, findings);
     }
-    if (trend.live && trend.live->bytes > fastest.bytes) fastest = *trend.live;
+    if (trend.unaccounted) add_unless_known(unaccounted_finding(process, *trend.unaccounted), earlier, findings);
+    if (const std::optional<Rise> rise = rise_in_pool(process))
+      add_unless_known(leak_findings(process, growth_sites_among(process.filling), *rise)[0], earlier, findings);
+    for (const std::optional<Rise>& rise : {trend.live, trend.unaccounted, rise_in_pool(process)}) {
+      if (rise && rise->bytes > fastest.bytes) fastest = *rise;
+    }
     if (process.on_gpu) device_bytes = std::max(device_bytes.value_or(0), trend.live.value_or(Rise{}).bytes);
-    cached_bytes = std::max(cached_bytes, total_of(trend.cached));
+    std::int64_t bounded_bytes = 0;
+    for (const BoundedCache& cache : process.bounded_caches) bounded_bytes += cache.live_bytes;
+    cached_bytes = std::max(cached_bytes, total_of(trend.cached) + bounded_bytes);
+    fills_cache = fills_cache || bounded_bytes > tolerance_bytes;
     resident_bytes = std::max(resident_bytes, process.curve.back().resident_bytes - process.curve[0].resident_bytes);
     const std::size_t notes_before = result.notes.size();
     if (noted < kMaxNamedInNote) add_memory_notes(process, tolerance_bytes, result.notes);
@@ -167,9 +212,12 @@ void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64
                          {"leaked_bytes_per_second", std::llround(rate_of(fastest))},
                          {"cached_bytes", cached_bytes},
                          {"rss_growth_bytes", resident_bytes}});
+  if (fastest.steps > 0)
+    result.metrics["leaked_bytes_per_step"] = std::llround(static_cast<double>(fastest.bytes) / fastest.steps);
   if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
-  if (!obstacle_in_memory(processes))
-    result.summary = fastest.bytes < kLeastNotedRiseBytes ? "no steady growth" : "growth within the tolerance";
+  if (obstacle_in_memory(processes)) return;
+  result.summary = fastest.bytes < kLeastNotedRiseBytes ? "no steady growth" : "growth within the tolerance";
+  if (fills_cache) result.summary += ", beside a bounded cache";
 }
 
 std::optional<Trouble> obstacle_in_memory(const std::vector<ProcessMemory>& processes) {

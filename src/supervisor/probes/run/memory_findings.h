@@ -5,8 +5,8 @@
 
 namespace memprobe {
 
-/// Adds the findings, notes, metrics and curve of `--leaks`. The process that matters most comes first.
-void add_memory_findings(const std::vector<ProcessMemory>& processes, std::int64_t tolerance_bytes, Result& result);
+/// Adds the findings, notes, metrics and curve of `--leaks`.
+void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes, Result& result);
 
 /// Why those processes give no verdict.
 std::optional<Trouble> obstacle_in_memory(const std::vector<ProcessMemory>& processes);

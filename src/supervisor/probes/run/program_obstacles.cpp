@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "common/base/numbers.h"
 #include "supervisor/probes/run/memory_findings.h"
 #include "supervisor/verdict/diagnose.h"
 #include "supervisor/verdict/frames.h"
@@ -85,6 +86,15 @@ std::string describe_unwatched(const ProgramReport& seen) {
          "MEMPROBE_RUN by a program that is setuid or linked statically";
 }
 
+std::string describe_shortage(const Shortage& shortage) {
+  const std::string line = users_line(shortage.python_stack);
+  const std::string place = line.empty() ? "" : " at " + line;
+  if (shortage.resource == Resource::descriptors)
+    return fmt::format("a process ran out of file descriptors{}, where ulimit -n allows {}", place, shortage.limit);
+  return fmt::format("a process ran out of shared memory{}, where /dev/shm has {} (in Docker, --shm-size sets that)",
+                     place, roughly_size(static_cast<double>(shortage.limit)));
+}
+
 std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const ProgramReport& seen) {
   if (seen.partial) return Trouble{Obstacle::interrupted, "the program had not ended when this was written"};
   if (asked.options.under_sanitizer()) return obstacle_under_sanitizer(seen);
@@ -96,7 +106,7 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
     return Trouble{Obstacle::detector_failed, fmt::format("{} could not be reported, as happens when a process has no "
                                                           "file descriptor left, or has changed its network",
                                                           counted(seen.undelivered_faults, "fault"))};
-  if (seen.unheard_processes != 0)
+  if (seen.unheard_processes != 0 && !(seen.shortage && failed_by_itself(seen)))
     return Trouble{Obstacle::detector_failed, counted(seen.unheard_processes, "process", "processes") +
                                                   " could not report its memory to the end, as happens when one has no "
                                                   "file descriptor left, or has changed its network"};

@@ -10,6 +10,7 @@ int fatal_signal(const ProgramReport& seen);
 bool failed_by_itself(const ProgramReport& seen);
 
 std::string why_no_device_tensor(const ProgramReport& seen);
+std::string describe_shortage(const Shortage& shortage);
 std::string describe_unwatched(const ProgramReport& seen);
 
 /// Why the lack of a finding in one run of a program is no pass.

@@ -175,7 +175,7 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   const bool aborted_by_assert = observation.detector.saw_device_assert && fatal_signal(seen) == SIGABRT;
   if (!aborted_by_assert) add_program_ending(asked, *observation.program, result.findings);
   if (second) add_program_ending(asked, *second, result.findings);
-  add_memory_findings(seen.memory, asked.tolerance_bytes, result);
+  add_memory_findings(seen, asked.tolerance_bytes, result);
   add_job_findings(seen, result);
 
   if (const auto obstacle = obstacle_in_runs(asked, observation)) {
@@ -187,14 +187,17 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   } else if (failed_by_itself(*observation.program) || (second && failed_by_itself(*second))) {
     result.status = Status::rejected;
     result.reason = fmt::format(
-        "{}the program {}, and no memory fault explains that{}{}",
-        failed_by_itself(*observation.program) ? "" : kInSecondRun, describe_wait_status(seen.wait_status),
+        "{}the program {}{}{}{}", failed_by_itself(*observation.program) ? "" : kInSecondRun,
+        describe_wait_status(seen.wait_status),
+        seen.shortage ? " after " + describe_shortage(*seen.shortage) : ", and no memory fault explains that",
         describe_last_output(observation.process.output_tail), advice_on_failure(asked.options, observation));
   } else {
     result.status = Status::pass;
     if (observation.detector.saw_device_assert)
       result.notes.emplace_back("a device-side assert failed, and the program went on");
   }
+  if (seen.shortage && (result.status != Status::rejected || !result.findings.empty()))
+    result.notes.push_back(describe_shortage(*seen.shortage));
 }
 
 }  // namespace memprobe

@@ -14,7 +14,8 @@ namespace {
 constexpr unsigned kRepeatsOfWork = 32;
 
 constinit AddressTable<unsigned> times_seen;
-constinit AddressTable<bool> working_constructors;  ///< by the stack that ends in the `__init__`
+/// By the stack that ends in the `__init__`.
+constinit AddressTable<Activity> working_constructors;
 
 bool is_named(const PythonFrame& frame, std::initializer_list<std::string_view> functions) {
   return std::ranges::find(functions, frame.function) != functions.end();
@@ -31,19 +32,24 @@ Activity activity_of(const PythonFrame& frame) {
   return loads ? Activity::loading : Activity::working;
 }
 
-/// PyTorch's own constructors only make parameters, however many layers a model has.
+/// PyTorch's own constructors only make parameters, however many layers a model has. One that repeats and runs backward
+/// passes, as `LightningCLI` does, is no loading whatever follows it.
 Activity activity_below(std::uint32_t constructor, std::uint32_t python_stack) {
-  if (working_constructors.find(constructor) != nullptr) return Activity::in_constructor;
+  if (Activity* known = working_constructors.find(constructor)) {
+    if (is_named(innermost_frame(python_stack), {"_engine_run_backward", "backward"})) *known = Activity::working;
+    return *known;
+  }
   if (has_any(innermost_frame(constructor).file, {"/torch/"})) return Activity::loading;
   unsigned* times = times_seen.find(python_stack);
   if (times == nullptr) times_seen.insert(python_stack, 1);
-  if (times != nullptr && ++*times >= kRepeatsOfWork) working_constructors.insert(constructor, true);
+  if (times != nullptr && ++*times >= kRepeatsOfWork)
+    working_constructors.insert(constructor, Activity::in_constructor);
   return Activity::loading;
 }
 
 /// A module of the user's may do all the work of a program while it is imported.
 bool is_users_module(const PythonFrame& frame) {
-  return frame.function == "<module>" && !has_any(frame.file, {"-packages/", "/python3", "<frozen"});
+  return frame.function == "<module>" && !has_any(frame.file, {"-packages/", "/python3", "<frozen", "/torch/"});
 }
 
 }  // namespace

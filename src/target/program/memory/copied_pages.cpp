@@ -5,7 +5,7 @@
 
 #include "target/program/memory/counting.h"
 #include "target/program/memory/mapped_bytes.h"
-#include "target/program/runtime/process.h"
+#include "target/program/memory/time_share.h"
 
 namespace memprobe::guard {
 
@@ -31,23 +31,15 @@ std::int64_t PageMap::unshared_bytes(AddressRange range) const {
 }
 
 void count_copied_pages() {
-  // At first it looks often, so that a short run has enough points.
-  constexpr std::int64_t kCreditNanoseconds = 250'000'000;
-  constexpr std::int64_t kPausePerCost = 100;
-  static constinit std::int64_t spent = 0;
-  static constinit std::int64_t due = 0;
-  const std::int64_t began = now_nanoseconds();
-  if (fork_depth == 0 || began < due) return;
-  const PageMap page_map;
-  if (!page_map.is_open()) return;
-  // By the thread's own clock, or a busy machine would make it look only once.
-  const std::int64_t used = now_nanoseconds(CLOCK_THREAD_CPUTIME_ID);
-  clear_copied_bytes();
-  count_copied_arenas(page_map);
-  count_copied_samples(page_map);
-  const std::int64_t cost = now_nanoseconds(CLOCK_THREAD_CPUTIME_ID) - used;
-  spent += cost;
-  due = began + cost * (spent < kCreditNanoseconds ? 3 : kPausePerCost);
+  static constinit TimeShare share(250);
+  if (fork_depth == 0) return;
+  share.run_if_due([] {
+    const PageMap page_map;
+    if (!page_map.is_open()) return;
+    clear_bytes_of(BlockKind::copied);
+    count_copied_arenas(page_map);
+    count_copied_samples(page_map);
+  });
 }
 
 }  // namespace memprobe::guard

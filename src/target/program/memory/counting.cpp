@@ -7,6 +7,9 @@
 #include "target/guard/address_table.h"
 #include "target/program/faults/blocks.h"
 #include "target/program/memory/activity.h"
+#include "target/program/memory/mapped_bytes.h"
+#include "target/program/memory/resident.h"
+#include "target/program/memory/steps.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
 #include "target/program/runtime/python_stacks.h"
@@ -24,12 +27,16 @@ constexpr std::uint64_t kTicksOfLongCall = 4;
 /// PyTorch allocates as it frees a tensor on a GPU. That is no progress, or the freeing at a run's end would be work.
 constexpr unsigned kAllocationsPerDeviceFree = 8;
 constexpr unsigned kSampleFilterBits = 18;
+constexpr std::size_t kLargeBlockBytes = std::size_t{1} << 20U;
+/// Asking the kernel about a sample costs a system call.
+constexpr std::size_t kMostSamplesLookedAt = 1024;
 
 struct Sample {
   CountedSite* site;
   std::int64_t bytes;  ///< that it stands for
+  std::size_t own_bytes;
   std::uint32_t made_at_depth;
-  bool is_small;  ///< so its first page stands for all of it
+  BlockKind kind;
 };
 
 struct ThreadProgress {
@@ -48,6 +55,12 @@ constinit AddressTable<Sample> samples;
 /// How many samples have each index. It spares nearly every free the lock.
 constinit std::array<std::atomic<std::uint16_t>, std::size_t{1} << kSampleFilterBits> sample_filter{};
 constinit thread_local ThreadProgress own_progress{};
+/// The sizes of the tensors that did not come from malloc.
+constinit AddressTable<std::size_t> own_tensors;
+/// The size that was asked for, if this thread's next block is a tensor. Counting that clears it, as LibTorch may
+/// throw.
+constinit thread_local std::size_t making_tensor = 0;
+constinit thread_local AddressRange last_tensor;
 
 std::atomic<std::uint16_t>& filter_cell(const void* block) {
   return sample_filter[address_of(block) * 0x9e3779b97f4a7c15 >> (64 - kSampleFilterBits)];
@@ -59,9 +72,8 @@ std::uint64_t random_below(std::uint64_t power_of_two) {
   return (own_progress.random >> 24U) & (power_of_two - 1);
 }
 
-void tick(bool tensor) {
-  const SavedErrno saved_errno;
-  const RecursionGuard guard;
+/// Says whether it is time to look at the pages.
+bool tick(bool tensor) {
   const bool has_stack = python_thread() != nullptr;
   ThreadProgress& own = own_progress;
   const bool is_native = !has_stack || (own.pause == 0 && own.ticks_in_call >= kTicksOfLongCall);
@@ -72,17 +84,19 @@ void tick(bool tensor) {
   if (own.activity > Activity::in_constructor) {
     own.pause = std::clamp<std::uint64_t>(2 * own.pause, kProgressPerTensor, kLongestPause);
     own.until_tick = static_cast<std::int64_t>(own.pause);
-    return;
+    return false;
   }
   own.pause = 0;
   own.ticks_in_call = std::exchange(own.python_stack, python_stack) == python_stack ? own.ticks_in_call + 1 : 0;
   const std::uint64_t work =
       mix(mix(0, python_stack), !has_stack || own.ticks_in_call > kTicksOfLongCall ? native_work : 0);
   if (tensor && own.activity == Activity::working) forget_finished_constructor();
+  bool should_look = false;
   while (own.until_tick <= 0) {
-    add_progress(work, own.activity == Activity::in_constructor);
+    should_look = add_progress(work, own.activity == Activity::in_constructor) || should_look;
     own.until_tick += static_cast<std::int64_t>(random_below(2 * progress_per_tick()) + 1);
   }
+  return should_look;
 }
 
 /// The caller holds the lock.
@@ -94,13 +108,14 @@ void drop_sample(const void* block) {
   --filter_cell(block);
 }
 
-void take_sample(const void* block, std::uint64_t bytes, BlockKind kind, bool is_small = false) {
+void take_sample(const void* block, std::uint64_t own_bytes, std::uint64_t bytes, BlockKind kind) {
   const SavedErrno saved_errno;
   const RecursionGuard guard;
-  const Sample sample{current_counted_site(kind), static_cast<std::int64_t>(bytes), fork_depth, is_small};
+  const Sample sample{current_counted_site(kind), static_cast<std::int64_t>(bytes), own_bytes, fork_depth, kind};
   const Lock lock(history_mutex());
   drop_sample(block);  // if its free went unseen
   if (!samples.insert(address_of(block), sample)) return;
+  if (sample.site != nullptr) sample.site->block_bytes = static_cast<std::int64_t>(own_bytes);
   change_held_bytes(sample.site, sample.bytes);
   ++filter_cell(block);
   sample_bytes = kSampleBytes << (samples.size() / kSamplesPerHalving);
@@ -108,11 +123,28 @@ void take_sample(const void* block, std::uint64_t bytes, BlockKind kind, bool is
 
 /// Counts an allocation as progress, and gives it stacks with a chance that grows with its size.
 void maybe_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
-  if (in_allocator || !count_progress(kind)) return;
+  if (in_allocator) return;
+  if (proving) return take_sample(block, bytes, bytes, kind);
+  // A large block from an import may be filled later.
+  if (!count_progress(kind, bytes) && (bytes < kLargeBlockBytes || !under_test)) return;
   const std::uint64_t one_in = sample_bytes.load(std::memory_order_relaxed);
-  if (random_below(one_in) < bytes)
-    take_sample(block, std::max<std::uint64_t>(bytes, one_in), kind,
-                kind == BlockKind::block && bytes <= system_page_bytes());
+  if (bytes >= kLargeBlockBytes) return take_sample(block, bytes, bytes, kind);
+  if (random_below(one_in) < bytes) take_sample(block, bytes, std::max<std::uint64_t>(bytes, one_in), kind);
+}
+
+/// Visits all large samples and some of the others, with the bytes that each then stands for.
+template <typename Visit>
+void look_at_samples(Visit visit) {
+  const std::size_t one_in = std::bit_ceil(samples.size() / kMostSamplesLookedAt + 1);
+  samples.for_each([&](std::uintptr_t block, const Sample& sample) {
+    if (sample.own_bytes >= kLargeBlockBytes) return visit(block, sample, sample.bytes);
+    if (mix(0, block) % one_in == 0) visit(block, sample, sample.bytes * static_cast<std::int64_t>(one_in));
+  });
+}
+
+void count_freed_bytes(std::size_t bytes) {
+  if (bytes >= kLargeBlockBytes) recount_for_peak();
+  change_live_bytes(-static_cast<std::int64_t>(bytes));
 }
 
 void forget_if_sampled(const void* block) {
@@ -130,7 +162,7 @@ std::optional<BlockKind> kind_of_sample(const void* block) {
 
 }  // namespace
 
-bool count_progress(BlockKind kind) {
+bool count_progress(BlockKind kind, std::uint64_t bytes) {
   const bool tensor = kind == BlockKind::tensor || kind == BlockKind::device_tensor;
   if (!history_began.load(std::memory_order_relaxed)) return false;
   ThreadProgress& own = own_progress;
@@ -141,25 +173,64 @@ bool count_progress(BlockKind kind) {
   }
   if (kind != BlockKind::block && own.pause != 0) own.until_tick = 0;  // the work may have begun
   own.until_tick -= tensor && own.pause == 0 ? std::int64_t{kProgressPerTensor} : 1;
-  if (own.until_tick <= 0) tick(tensor);
+  if (own.until_tick <= 0) {
+    const SavedErrno saved_errno;
+    const RecursionGuard guard;
+    if (tick(tensor)) look_at_pages();
+  }
+  if (tensor && own.pause == 0) note_tensor_of_step(bytes);
   return own.activity != Activity::once;
 }
 
 CountedSite* current_counted_site(BlockKind kind) {
-  return find_counted_site(kind, own_progress.activity == Activity::compiling);
+  return find_counted_site(kind,
+                           own_progress.activity == Activity::compiling ? SiteStacks::both_if_room : SiteStacks::both);
 }
 
 void count_allocated(void* block) {
-  const bool tensor = !in_allocator && std::exchange(making_tensor, false);
+  const std::size_t tensor_bytes = in_allocator ? 0 : std::exchange(making_tensor, 0);
   if (block == nullptr) return;
   const std::size_t bytes = platform_usable_size(block);
   change_live_bytes(static_cast<std::int64_t>(bytes));
-  const BlockKind kind = tensor ? BlockKind::tensor : BlockKind::block;
-  proving && !in_allocator ? take_sample(block, bytes, kind) : maybe_sample(block, bytes, kind);
+  if (tensor_bytes == 0) return maybe_sample(block, bytes, BlockKind::block);
+  last_tensor = {address_of(block), address_of(block) + bytes};
+  maybe_sample(block, std::min(tensor_bytes, bytes), BlockKind::tensor);
 }
 
 void count_freed(void* block) {
-  change_live_bytes(-static_cast<std::int64_t>(platform_usable_size(block)));
+  count_freed_bytes(platform_usable_size(block));
+  forget_if_sampled(block);
+}
+
+void* allocate_counted_tensor(void* (*allocate)(std::size_t), std::size_t size_bytes) {
+  last_tensor = {};
+  making_tensor = size_bytes;
+  void* block = allocate(size_bytes);
+  making_tensor = 0;
+  if (block == nullptr || in_allocator || last_tensor.holds(address_of(block))) return block;
+  libtorch_has_own_allocator = true;
+  {
+    const RecursionGuard guard;
+    const Lock lock(history_mutex());
+    if (!own_tensors.insert(address_of(block), size_bytes)) return block;
+  }
+  change_live_bytes(static_cast<std::int64_t>(size_bytes));
+  maybe_sample(block, size_bytes, BlockKind::tensor);
+  return block;
+}
+
+void count_freed_tensor(void* block) {
+  if (!libtorch_has_own_allocator || in_allocator || block == nullptr) return;
+  std::size_t bytes = 0;
+  {
+    const RecursionGuard guard;
+    const Lock lock(history_mutex());
+    const std::size_t* known = own_tensors.find(address_of(block));
+    if (known == nullptr) return;
+    bytes = *known;
+    own_tensors.erase(address_of(block));
+  }
+  count_freed_bytes(bytes);
   forget_if_sampled(block);
 }
 
@@ -170,14 +241,28 @@ void count_device_tensor(const void* block, std::int64_t bytes) {
   forget_if_sampled(block);
 }
 
+/// The first page of a small block stands for all of it.
 void count_copied_samples(const PageMap& page_map) {
-  constexpr std::size_t kMostLookedAt = 1024;  // each costs a system call
-  const std::size_t one_in = std::bit_ceil(samples.size() / kMostLookedAt + 1);
-  samples.for_each([&](std::uintptr_t block, const Sample& sample) {
-    if (sample.is_small && sample.made_at_depth < fork_depth && mix(0, block) % one_in == 0 &&
-        page_map.unshared_bytes({block, block + 1}) != 0)
-      add_copied_bytes(sample.site, sample.bytes * static_cast<std::int64_t>(one_in));
+  look_at_samples([&](std::uintptr_t block, const Sample& sample, std::int64_t bytes) {
+    if (sample.kind == BlockKind::block && sample.own_bytes <= system_page_bytes() &&
+        sample.made_at_depth < fork_depth && page_map.unshared_bytes({block, block + 1}) != 0)
+      add_bytes_beside(sample.site, BlockKind::copied, bytes);
   });
+}
+
+std::int64_t count_unfilled_samples() {
+  std::int64_t all = 0;
+  clear_bytes_of(BlockKind::unfilled);
+  look_at_samples([&](std::uintptr_t block, const Sample& sample, std::int64_t bytes) {
+    const std::size_t page_bytes = system_page_bytes();
+    const AddressRange pages{align_up(block, page_bytes), align_down(block + sample.own_bytes, page_bytes)};
+    if (sample.kind == BlockKind::device_tensor || pages.begin >= pages.end) return;
+    const double filled = static_cast<double>(touched_bytes(pages)) / static_cast<double>(pages.size());
+    const auto unfilled = static_cast<std::int64_t>(static_cast<double>(bytes) * (1 - filled));
+    if (sample.own_bytes > kMostPieceBytes) add_bytes_beside(sample.site, BlockKind::unfilled, unfilled);
+    all += unfilled;
+  });
+  return all;
 }
 
 const char* prove_counting(const BlockSource& source, BlockKind kind) {

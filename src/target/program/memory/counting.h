@@ -8,8 +8,13 @@
 
 namespace memprobe::guard {
 
-/// Set when this thread's next block is a tensor. Counting that block clears it, as LibTorch may throw.
-inline constinit thread_local bool making_tensor = false;
+/// Set once a tensor has come from elsewhere than malloc, as they do from LibTorch's mimalloc on Arm.
+inline constinit std::atomic<bool> libtorch_has_own_allocator = false;
+
+/// Calls LibTorch's function, and counts its block as a tensor wherever that comes from.
+void* allocate_counted_tensor(void* (*allocate)(std::size_t), std::size_t size_bytes);
+/// For before LibTorch's function has the block back. One from malloc is left to `count_freed`.
+void count_freed_tensor(void* block);
 
 /// Both take null. A block is counted as freed before the platform has it back.
 void count_allocated(void* block);
@@ -19,12 +24,14 @@ void count_freed(void* block);
 void count_device_tensor(const void* block, std::int64_t bytes);
 
 /// Counts an allocation as progress, and says whether it may be given a site.
-bool count_progress(BlockKind kind);
+bool count_progress(BlockKind kind, std::uint64_t bytes);
 /// The site of that allocation, or null.
 CountedSite* current_counted_site(BlockKind kind);
 
-/// The caller holds `history_mutex`.
+/// For these two, the caller holds `history_mutex`.
 void count_copied_samples(const PageMap& page_map);
+/// Returns an estimate of what has not been touched of all live blocks.
+std::int64_t count_unfilled_samples();
 
 /// Takes a block from the source and gives it back. Returns what went uncounted, or null.
 const char* prove_counting(const BlockSource& source, BlockKind kind);

@@ -1,13 +1,14 @@
 #include "target/program/memory/history.h"
 
-#include <unistd.h>
-
-#include <cstdlib>
 #include <span>
 #include <utility>
 
 #include "target/guard/address_table.h"
 #include "target/program/memory/copied_pages.h"
+#include "target/program/memory/mapped_bytes.h"
+#include "target/program/memory/peak.h"
+#include "target/program/memory/resident.h"
+#include "target/program/memory/steps.h"
 #include "target/program/runtime/connection.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python_stacks.h"
@@ -19,14 +20,17 @@ namespace {
 constexpr std::uint64_t kTicksPerSpan = 8;
 constexpr std::size_t kMaxCountedSites = 65'536;
 constexpr std::size_t kMaxCompilerSites = 2048;
-constexpr std::size_t kBlockKinds = 5;
+constexpr std::size_t kBlockKinds = 6;
 /// A program may build a few data sets. One that goes back and forth for longer is at its work.
 constexpr unsigned kMaxRestarts = 4;
+/// However long a run is, about this many looks at its pages fall into its later two thirds.
+constexpr std::uint64_t kLooksPerRun = 48;
 constexpr RawStack kNoStack{};
 
 struct Clock {
   std::uint64_t progress;
   std::uint64_t constructor_progress;
+  std::uint64_t next_look;
   unsigned restarts;
   std::uint64_t ticks;  ///< in this span
   std::size_t spans;
@@ -37,6 +41,7 @@ struct Clock {
 pthread_mutex_t history_lock = PTHREAD_MUTEX_INITIALIZER;
 
 constinit std::atomic<std::int64_t> live_bytes = 0;
+constinit std::atomic<std::int64_t> untouched_bytes = 0;
 constinit std::atomic<std::int64_t> least_live_bytes = 0;
 constinit std::atomic<std::int64_t> most_live_bytes = 0;
 constinit std::atomic<std::int64_t> device_bytes = 0;
@@ -69,16 +74,6 @@ CountedSite* intern_counted_site(CountedSite wanted) {
   return counted_sites_by_hash.insert(hash_of(wanted), &site) ? &site : nullptr;
 }
 
-/// Negative when it cannot be read.
-std::int64_t own_resident_bytes() {
-  std::array<char, 128> text{};
-  const bool known = read_small_file("/proc/self/statm", text);
-  char* rest = text.data();
-  std::array<std::int64_t, 3> pages{};  // mapped, resident, and backed by a file
-  for (std::int64_t& count : pages) count = std::strtoll(rest, &rest, 10);
-  return known ? (pages[1] - pages[2]) * sysconf(_SC_PAGESIZE) : -1;
-}
-
 MemorySpan span_so_far() {
   return {.seconds = static_cast<double>(now_nanoseconds()) / 1e9,
           .least_live_bytes = least_live_bytes,
@@ -87,7 +82,11 @@ MemorySpan span_so_far() {
           .allocated_bytes = allocated_bytes,
           .work_since = history_clock.work_since_sum / static_cast<double>(history_clock.ticks),
           .least_device_bytes = least_device_bytes,
-          .allocated_device_bytes = allocated_device_bytes};
+          .allocated_device_bytes = allocated_device_bytes,
+          .untouched_bytes = untouched_bytes,
+          .unaccounted_bytes = unaccounted_bytes(),
+          .tensors_so_far = tensors_so_far(),
+          .tensors_per_step = tensors_per_step()};
 }
 
 bool has_changed(const CountedSite& site) { return site.least_bytes != site.sent_bytes; }
@@ -97,7 +96,7 @@ void send_change(const CountedSite& site, Connection& connection) {
                           site.least_bytes - site.sent_bytes};
   connection.send(&change, sizeof change);
   if (site.described) return;
-  const SiteRecord record{site.kind, *site.stack};
+  const SiteRecord record{site.kind, *site.stack, site.block_bytes};
   connection.send(&record, sizeof record);
   send_python_stack(site.python_stack, connection);
 }
@@ -123,7 +122,7 @@ bool send_span() {
 }
 
 void restart_extremes() {
-  least_live_bytes = most_live_bytes = live_bytes.load();
+  least_live_bytes = most_live_bytes = live_bytes + untouched_bytes;
   least_device_bytes = device_bytes.load();
 }
 
@@ -141,9 +140,12 @@ void begin_span() {
 }  // namespace
 
 /// Two threads may race for an extreme, which then is off by one block.
-void change_live_bytes(std::int64_t bytes) {
+void change_live_bytes(std::int64_t bytes, std::int64_t untouched) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
-  const std::int64_t now = live_bytes.fetch_add(bytes, kRelaxed) + bytes;
+  const std::int64_t touched = live_bytes.fetch_add(bytes, kRelaxed) + bytes;
+  note_live_bytes(touched);
+  if (untouched != 0) untouched_bytes += untouched;
+  const std::int64_t now = touched + untouched_bytes.load(kRelaxed);
   if (now < least_live_bytes.load(kRelaxed)) least_live_bytes.store(now, kRelaxed);
   if (now > most_live_bytes.load(kRelaxed)) most_live_bytes.store(now, kRelaxed);
 }
@@ -152,10 +154,11 @@ void change_device_bytes(std::int64_t bytes) {
   if (const std::int64_t now = device_bytes += bytes; now < least_device_bytes) least_device_bytes = now;
 }
 
-CountedSite* find_counted_site(BlockKind kind, bool compiling) {
+CountedSite* find_counted_site(BlockKind kind, SiteStacks stacks) {
+  const bool compiling = stacks == SiteStacks::both_if_room;
   const bool wants_stacks = !compiling || compiler_sites < kMaxCompilerSites;
   const CountedSite wanted{wants_stacks ? &current_site(nullptr).stack : &kNoStack,
-                           wants_stacks ? current_python_stack() : 0, kind};
+                           wants_stacks && stacks != SiteStacks::native ? current_python_stack() : 0, kind};
   {
     const Lock lock(history_lock);
     if (CountedSite* const* known = counted_sites_by_hash.find(hash_of(wanted))) return *known;
@@ -176,41 +179,48 @@ void change_held_bytes(CountedSite* site, std::int64_t bytes) {
   site->least_bytes = std::min(site->least_bytes, site->bytes);
 }
 
-void add_copied_bytes(const CountedSite* site, std::int64_t bytes) {
+void add_bytes_beside(const CountedSite* site, BlockKind kind, std::int64_t bytes) {
   if (bytes == 0) return;
-  const CountedSite wanted{site != nullptr ? site->stack : &kNoStack, site != nullptr ? site->python_stack : 0,
-                           BlockKind::copied};
-  if (CountedSite* copied = intern_counted_site(wanted)) copied->least_bytes = copied->bytes += bytes;
+  const CountedSite wanted{site != nullptr ? site->stack : &kNoStack, site != nullptr ? site->python_stack : 0, kind};
+  if (CountedSite* beside = intern_counted_site(wanted)) beside->least_bytes = beside->bytes += bytes;
 }
 
-void clear_copied_bytes() {
+void clear_bytes_of(BlockKind kind) {
   for (CountedSite& site : counted_sites()) {
-    if (site.kind == BlockKind::copied) site.least_bytes = site.bytes = 0;
+    if (site.kind == kind) site.least_bytes = site.bytes = 0;
   }
 }
 
 std::uint64_t progress_per_tick() { return span_progress.load(std::memory_order_relaxed) / kTicksPerSpan; }
 
-void add_progress(std::uint64_t work, bool in_constructor) {
+bool add_progress(std::uint64_t work, bool in_constructor) {
   Clock& clock = history_clock;
-  if (clock.progress == 0) restart_extremes();
+  // Not at the very first tick, which a helper thread may have made during an import.
+  if (clock.spans == 0 && clock.ticks == kTicksPerSpan - 1) {
+    recount_mappings(MappingSize::pool);
+    restart_extremes();
+  }
   const std::uint64_t* first_seen = work_first_seen.find(work | 1U);
   clock.work_since_sum += static_cast<double>(first_seen != nullptr ? *first_seen : clock.progress);
   if (first_seen == nullptr) work_first_seen.insert(work | 1U, clock.progress);
   clock.progress += progress_per_tick();
   clock.constructor_progress += in_constructor ? progress_per_tick() : 0;
-  if (++clock.ticks % kTicksPerSpan != 0) return;
+  if (++clock.ticks % kTicksPerSpan != 0) return false;
 
   count_copied_pages();
   // A span that cannot be sent goes on, and is tried again.
   const bool behind = !send_span();
   if (std::exchange(clock.behind, behind) != behind)
     behind ? ++program->unheard_processes : --program->unheard_processes;
-  if (behind) return;
+  if (behind) return false;
   begin_span();
-  if (++clock.spans < kMaxMemorySpans) return;
-  clock.spans /= 2;
-  span_progress = 2 * span_progress;
+  if (++clock.spans == kMaxMemorySpans) {
+    clock.spans /= 2;
+    span_progress = 2 * span_progress;
+  }
+  if (clock.progress < clock.next_look) return false;
+  clock.next_look = clock.progress + clock.progress / kLooksPerRun;
+  return true;
 }
 
 void forget_finished_constructor() {
@@ -223,7 +233,8 @@ void forget_finished_constructor() {
 
 void restart_history() {
   history_clock = {};
-  clear_copied_bytes();
+  clear_bytes_of(BlockKind::copied);
+  forget_steps();
   span_progress = kFirstSpanProgress;
   work_first_seen.for_each([](std::uintptr_t, std::uint64_t& progress) { progress = 0; });
   for (CountedSite& site : counted_sites()) {

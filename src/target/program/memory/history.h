@@ -19,15 +19,22 @@ struct CountedSite {
   std::int64_t bytes;
   std::int64_t least_bytes;  ///< in this span
   std::int64_t sent_bytes;
+  std::int64_t block_bytes;  ///< the size of its latest block
 };
 
-/// These two need no lock.
-void change_live_bytes(std::int64_t bytes);
+enum class SiteStacks : std::uint8_t {
+  both,
+  both_if_room,  ///< a compiler gets little room, so that enough is left for the program's own work
+  native,        ///< for a pool that is made during an import, whose line says nothing of what fills it
+};
+
+/// These two need no lock. `untouched` bytes count as growth, and not for the peak.
+void change_live_bytes(std::int64_t bytes, std::int64_t untouched = 0);
 void change_device_bytes(std::int64_t bytes);
 
 /// Finds the site of the call that this thread is making. It takes the lock itself. Calls that there is no room for
-/// share one without stacks, and a compiler gets little room, so that enough is left for the program's own work.
-CountedSite* find_counted_site(BlockKind kind, bool compiling);
+/// share one without stacks.
+CountedSite* find_counted_site(BlockKind kind, SiteStacks stacks);
 
 pthread_mutex_t& history_mutex();
 
@@ -36,15 +43,15 @@ pthread_mutex_t& history_mutex();
 /// `site` may be null.
 void change_held_bytes(CountedSite* site, std::int64_t bytes);
 
-/// What this process has copied of a site's inherited memory is kept in a site of its own. `site` may be null.
-void add_copied_bytes(const CountedSite* site, std::int64_t bytes);
-void clear_copied_bytes();
+/// For the kinds that stand beside a site, and are counted anew each time. `site` may be null.
+void add_bytes_beside(const CountedSite* site, BlockKind kind, std::int64_t bytes);
+void clear_bytes_of(BlockKind kind);
 
 /// How much progress one call of `add_progress` stands for. It grows with the run, so a long one costs next to nothing.
 std::uint64_t progress_per_tick();
 
-/// `work` identifies the code that is running.
-void add_progress(std::uint64_t work, bool in_constructor);
+/// `work` identifies the code that is running. Says whether it is time to ask the kernel about the pages again.
+bool add_progress(std::uint64_t work, bool in_constructor);
 
 /// For when tensors are made outside any `__init__`. If most work so far was below one, that was loading after all, and
 /// the history begins anew.

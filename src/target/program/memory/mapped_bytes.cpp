@@ -2,110 +2,216 @@
 
 #include <sys/mman.h>
 
-#include <cerrno>
+#include <utility>
 
 #include "target/program/memory/counting.h"
-#include "target/program/runtime/process.h"
+#include "target/program/memory/resident.h"
+#include "target/program/memory/time_share.h"
 
 namespace memprobe::guard {
 namespace {
 
-/// A larger mapping of the interpreter's is a reserve, whose pages a child may be the first to touch.
 constexpr std::size_t kMostArenaBytes = std::size_t{1} << 20U;
 
 struct Mapped {
-  std::uintptr_t begin;
-  std::uintptr_t end;
-  CountedSite* site;
+  AddressRange pages;
+  MappingUse use;
+  std::int64_t touched;
   std::uint32_t made_at_depth;
-  bool is_arena;  ///< of Python's, so it was filled as it was made
+  std::int64_t touched_there;  ///< by the process that made it
+
+  [[nodiscard]] AddressRange within(AddressRange other) const {
+    return {std::max(pages.begin, other.begin), std::min(pages.end, other.end)};
+  }
+  [[nodiscard]] std::int64_t touched_in(AddressRange part) const {
+    if (part.begin >= part.end) return 0;
+    return use.size == MappingSize::arena ? static_cast<std::int64_t>(part.size()) : touched_bytes(part);
+  }
+  [[nodiscard]] std::int64_t untouched() const {
+    return use.size == MappingSize::piece ? static_cast<std::int64_t>(pages.size()) - touched : 0;
+  }
 };
 
-/// In the order of their addresses. `history_mutex` guards them.
+/// In the order of their addresses. `history_mutex` guards them. An allocator may hold a lock of its own as it unmaps,
+/// which a fork takes after ours, so the wait for ours has a limit.
 constinit std::array<Mapped, 65'536> mapped{};
 constinit std::size_t mapped_count = 0;
 
+std::span<Mapped> all_mapped() { return std::span(mapped).first(mapped_count); }
+
 Mapped* first_ending_after(std::uintptr_t address) {
   return std::partition_point(mapped.data(), mapped.data() + mapped_count,
-                              [&](const Mapped& one) { return one.end <= address; });
+                              [&](const Mapped& one) { return one.pages.end <= address; });
 }
 
-void change_mapped_bytes(CountedSite* site, std::int64_t bytes) {
-  change_live_bytes(bytes);
-  change_held_bytes(site, bytes);
+std::span<Mapped> mapped_within(AddressRange pages) {
+  Mapped* const first = first_ending_after(pages.begin);
+  Mapped* end = first;
+  while (pages.begin < pages.end && end != mapped.data() + mapped_count && end->pages.begin < pages.end) ++end;
+  return {first, end};
 }
 
-bool insert_mapped(const Mapped& pages) {
-  if (pages.begin >= pages.end || mapped_count == mapped.size()) return false;
-  Mapped* place = first_ending_after(pages.begin);
+void change_mapped_bytes(CountedSite* site, std::int64_t touched, std::int64_t untouched) {
+  change_live_bytes(touched, untouched);
+  change_held_bytes(site, touched + untouched);
+}
+
+void set_touched(Mapped& one, std::int64_t bytes) {
+  const Mapped before = one;
+  one.touched = std::max<std::int64_t>(bytes, 0);
+  if (one.made_at_depth == fork_depth) one.touched_there = one.touched;
+  change_mapped_bytes(one.use.site, one.touched - before.touched, one.untouched() - before.untouched());
+}
+
+bool insert_mapped(const Mapped& one) {
+  if (one.pages.begin >= one.pages.end || mapped_count == mapped.size()) return false;
+  Mapped* place = first_ending_after(one.pages.begin);
   std::copy_backward(place, mapped.data() + mapped_count, mapped.data() + mapped_count + 1);
-  *place = pages;
+  *place = one;
   ++mapped_count;
   return true;
+}
+
+/// Takes the pages out, and keeps what lies on each side of them. The larger side gets the rest of what was touched,
+/// since a reserve may be cut up piece by piece.
+void cut_out(Mapped& one, AddressRange pages) {
+  const AddressRange gone = one.within(pages);
+  const std::int64_t touched_gone = one.touched_in(gone);
+  if (touched_gone > one.touched) set_touched(one, touched_gone);  // for the peak
+  const Mapped old = one;
+  std::copy(&one + 1, mapped.data() + mapped_count--, &one);
+  std::array sides{old, old};
+  sides[0].pages.end = gone.begin;
+  sides[1].pages.begin = gone.end;
+  if (sides[0].pages.size() > sides[1].pages.size()) std::swap(sides[0], sides[1]);
+  sides[0].touched = old.touched_in(sides[0].pages);
+  sides[1].touched = std::clamp<std::int64_t>(old.touched - touched_gone - sides[0].touched, 0,
+                                              static_cast<std::int64_t>(sides[1].pages.size()));
+  std::int64_t touched = -old.touched;
+  std::int64_t untouched = -old.untouched();
+  for (const Mapped& side : sides) {
+    if (!insert_mapped(side)) continue;
+    touched += side.touched;
+    untouched += side.untouched();
+  }
+  change_mapped_bytes(old.use.site, touched, untouched);
+}
+
+void recount_if_due() {
+  static constinit TimeShare share(10);
+  static constinit std::int64_t faults_then = 0;
+  share.run_if_due([] {
+    if (const std::int64_t faults = page_faults(); std::exchange(faults_then, faults) != faults)
+      recount_mappings(MappingSize::piece);
+  });
+}
+
+void count_mapped(AddressRange pages, MappingUse use, bool is_fresh) {
+  const RecursionGuard guard;
+  Mapped one{pages, use, 0, fork_depth};
+  if (!is_fresh || use.size == MappingSize::arena) one.touched_there = one.touched = one.touched_in(pages);
+  const PatientLock lock(history_mutex());
+  if (!lock) return;
+  if (use.site != nullptr) use.site->block_bytes = static_cast<std::int64_t>(pages.size());
+  if (insert_mapped(one)) change_mapped_bytes(use.site, one.touched, one.untouched());
 }
 
 }  // namespace
 
 bool counts_mappings() { return counts_bytes() && !in_allocator; }
 
-void count_mapped(AddressRange pages, CountedSite* site, bool is_arena) {
-  count_unmapped(pages);
-  const RecursionGuard guard;
-  const Lock lock(history_mutex());
-  if (insert_mapped({pages.begin, pages.end, site, fork_depth, is_arena}))
-    change_mapped_bytes(site, static_cast<std::int64_t>(pages.size()));
-}
-
-std::optional<CountedSite*> count_unmapped(AddressRange pages) {
-  const RecursionGuard guard;
-  const Lock lock(history_mutex());
-  std::optional<Mapped> old;
-  for (Mapped* one = first_ending_after(pages.begin);
-       pages.begin < pages.end && one != mapped.data() + mapped_count && one->begin < pages.end;
-       one = first_ending_after(pages.begin)) {
-    old = *one;
-    std::copy(one + 1, mapped.data() + mapped_count--, one);
-    insert_mapped({old->begin, pages.begin, old->site, old->made_at_depth, old->is_arena});
-    insert_mapped({pages.end, old->end, old->site, old->made_at_depth, old->is_arena});
-    const std::size_t bytes = std::min(old->end, pages.end) - std::max(old->begin, pages.begin);
-    change_mapped_bytes(old->site, -static_cast<std::int64_t>(bytes));
-  }
-  return old ? std::optional(old->site) : std::nullopt;
-}
-
 void count_new_mapping(AddressRange pages, int protection, int flags, const LibraryInfo& caller) {
   const SavedErrno saved_errno;
   count_unmapped(pages);
-  const bool tensor =
-      (caller.role == LibraryRole::c10 || caller.role == LibraryRole::torch_cpu) && (flags & MAP_SHARED) != 0;
-  const bool is_memory = (flags & MAP_ANONYMOUS) != 0 && (protection & PROT_WRITE) != 0;
+  const bool is_private = (flags & MAP_SHARED) == 0;
+  const bool is_writable = (protection & PROT_WRITE) != 0;
+  const bool tensor = (caller.role == LibraryRole::c10 || caller.role == LibraryRole::torch_cpu) && !is_private;
+  // The blocks of these two allocators are counted one by one.
+  const bool is_allocators = caller.role == LibraryRole::c10 || &caller == &library_of(platform_malloc());
+  const bool is_memory = (flags & MAP_ANONYMOUS) != 0 && (is_writable || protection == PROT_NONE) && !is_allocators;
   if (!(tensor || is_memory) || caller.role == LibraryRole::memprobe) return;
-  CountedSite* site = nullptr;
   const BlockKind kind = tensor ? BlockKind::tensor : BlockKind::mapping;
-  if (count_progress(kind)) {
+  const bool at_work = count_progress(kind, pages.size());
+  MappingUse use{nullptr, MappingSize::pool, is_private, caller.role == LibraryRole::interpreter};
+  // As they load, libraries reserve far more than they will touch, such as a buffer for each core.
+  if (tensor || (at_work && is_writable && pages.size() <= kMostPieceBytes)) use.size = MappingSize::piece;
+  if (use.is_pythons && is_writable && pages.size() <= kMostArenaBytes) use.size = MappingSize::arena;
+  if (at_work || (under_test && use.size == MappingSize::pool)) {
     const RecursionGuard guard;
-    site = current_counted_site(kind);
-  } else if (caller.owner != Owner::runtime) {
-    return;  // as they load, libraries reserve far more than they will touch, such as a buffer for each core
+    use.site = at_work ? current_counted_site(kind) : find_counted_site(kind, SiteStacks::native);
   }
-  count_mapped(pages, site, caller.role == LibraryRole::interpreter && pages.size() <= kMostArenaBytes);
+  count_mapped(pages, use, !tensor && (flags & MAP_POPULATE) == 0);
 }
 
-/// The kernel takes a while for each page, so it is asked about evenly spaced pieces.
+std::optional<MappingUse> count_unmapped(AddressRange pages) {
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
+  const PatientLock lock(history_mutex());
+  std::optional<MappingUse> use;
+  if (!lock) return use;
+  if (pages.size() > kMostPieceBytes) recount_if_due();  // the peak may end here
+  for (std::span<Mapped> rest; !(rest = mapped_within(pages)).empty(); cut_out(rest.back(), pages))
+    use = rest.back().use;
+  return use;
+}
+
+void count_remapped(AddressRange pages, MappingUse use) {
+  const SavedErrno saved_errno;
+  count_unmapped(pages);
+  if (use.is_private && pages.size() > kMostPieceBytes) use.size = MappingSize::pool;
+  count_mapped(pages, use, false);
+}
+
+void count_discarded(AddressRange pages) {
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
+  const PatientLock lock(history_mutex());
+  if (!lock || mapped_within(pages).empty()) return;
+  recount_if_due();  // the peak may end here
+  for (Mapped& one : mapped_within(pages)) {
+    if (one.use.size != MappingSize::arena) set_touched(one, one.touched - touched_bytes(one.within(pages)));
+  }
+}
+
+void recount_for_peak() {
+  if (in_allocator) return;
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
+  if (const PatientLock lock(history_mutex()); lock) recount_if_due();
+}
+
+void recount_mappings(MappingSize least) {
+  for (Mapped& one : all_mapped()) {
+    if (one.use.size >= least) set_touched(one, touched_bytes(one.pages));
+  }
+}
+
+std::int64_t touched_private_bytes() {
+  std::int64_t bytes = 0;
+  for (const Mapped& one : all_mapped()) bytes += one.use.is_private ? one.touched : 0;
+  return bytes;
+}
+
+/// The kernel takes a while for each page, so it is asked about evenly spaced pieces. A free-threaded Python fills its
+/// one large pool from the start, and a child may be the first to touch the pages beyond.
 void count_copied_arenas(const PageMap& page_map) {
   constexpr std::size_t kPieceBytes = 65'536;
   constexpr std::size_t kMostPieces = 256;
-  const auto is_inherited = [](const Mapped& one) { return one.is_arena && one.made_at_depth < fork_depth; };
-  const std::span all = std::span(mapped).first(mapped_count);
+  const auto inherited = [](const Mapped& one) {
+    const bool holds_objects = one.use.is_pythons && one.use.is_private && one.made_at_depth < fork_depth;
+    const auto bytes = static_cast<std::size_t>(holds_objects ? one.touched_there : 0);
+    return one.within({0, one.pages.begin + bytes});
+  };
   std::size_t bytes = 0;
-  for (const Mapped& one : all) bytes += is_inherited(one) ? one.end - one.begin : 0;
+  for (const Mapped& one : all_mapped()) bytes += inherited(one).size();
   const std::size_t one_in = bytes / kPieceBytes / kMostPieces | 1U;
   std::size_t pieces = 0;
-  for (const Mapped& one : all) {
-    for (std::uintptr_t at = one.begin; is_inherited(one) && at < one.end; at += kPieceBytes) {
+  for (const Mapped& one : all_mapped()) {
+    const AddressRange pages = inherited(one);
+    for (std::uintptr_t at = pages.begin; at < pages.end; at += kPieceBytes) {
       if (pieces++ % one_in != 0) continue;
-      const std::int64_t unshared = page_map.unshared_bytes({at, std::min(at + kPieceBytes, one.end)});
-      add_copied_bytes(one.site, unshared * static_cast<std::int64_t>(one_in));
+      const std::int64_t unshared = page_map.unshared_bytes({at, std::min(at + kPieceBytes, pages.end)});
+      add_bytes_beside(one.use.site, BlockKind::copied, unshared * static_cast<std::int64_t>(one_in));
     }
   }
 }

@@ -64,4 +64,14 @@ bool redirect_symbols_of(const LibraryInfo& library) {
   return written;
 }
 
+void redirect_libc_function(std::string_view name, const void* function) {
+  const auto defines_it = [&](const LibraryInfo& one) {
+    return one.presence == Presence::loaded && one.image.defines(name);
+  };
+  const auto libc = std::ranges::find_if(known_libraries(), defines_it);
+  if (std::ranges::count_if(known_libraries(), defines_it) != 1 || libc->role != LibraryRole::libc) return;
+  libc->image.for_each_version(
+      name, [&](ElfImage::Symbol& symbol) { set_address(symbol, libc->image, address_of(function)); });
+}
+
 }  // namespace memprobe::guard

@@ -11,4 +11,8 @@ namespace memprobe::guard {
 /// Does so if the library is one of those runtimes. False when its symbols could not be written.
 bool redirect_symbols_of(const LibraryInfo& library);
 
+/// Libraries that are loaded from now on get `function` under that name, unless the system forbids it or another
+/// library has one too, which would then call itself through ours.
+void redirect_libc_function(std::string_view name, const void* function);
+
 }  // namespace memprobe::guard

@@ -4,12 +4,14 @@
 // handler or child of vfork may do, so all are looked up together as the process starts.
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <unistd.h>
 
+#include <array>
 #include <csetjmp>
 #include <csignal>
 #include <cstdio>
@@ -26,6 +28,14 @@ struct NextSymbol {
   operator Function*() const {
     return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
   }
+};
+
+/// glibc's `struct mallinfo2`, which versions before 2.33 lack.
+struct MallocStatistics {
+  std::size_t heap_bytes;
+  std::array<std::size_t, 3> counts;
+  std::size_t mapped_bytes;
+  std::array<std::size_t, 5> rest;
 };
 
 struct NextFunctions {
@@ -61,6 +71,12 @@ struct NextFunctions {
   decltype(&::mlock) mlock = NextSymbol{"mlock"};
   decltype(&::mlock2) mlock2 = NextSymbol{"mlock2"};
   decltype(&::shmat) shmat = NextSymbol{"shmat"};
+  decltype(&::syscall) syscall = NextSymbol{"syscall"};
+  MallocStatistics (*malloc_statistics)() = NextSymbol{"mallinfo2"};
+
+  char* (*strerror)(int) = NextSymbol{"strerror"};
+  char* (*strerror_r)(int, char*, std::size_t) = NextSymbol{"strerror_r"};
+  decltype(&::posix_fallocate) posix_fallocate = NextSymbol{"posix_fallocate"};
 };
 
 /// Empty until `next` has been called.

@@ -91,12 +91,25 @@ std::uint32_t intern_stack(const void* thread) {
   return stack;
 }
 
-void send_frame(const PythonFrame& frame, Connection& connection) {
+template <typename Sink>
+void send_frame(const PythonFrame& frame, Sink& connection) {
   const PythonFrameRecord record{frame.line, static_cast<std::uint16_t>(frame.file.size()),
                                  static_cast<std::uint16_t>(frame.function.size())};
   connection.send(&record, sizeof record);
   connection.send(frame.file.data(), frame.file.size());
   connection.send(frame.function.data(), frame.function.size());
+}
+
+template <typename Sink>
+void send_frames_of(const void* thread, Sink& sink) {
+  static PythonFrameText text;
+  faults([&] {
+    for (PythonFrames frames(thread); frames.advance();) {
+      frames.decode(text);
+      send_frame({text.file.data(), text.function.data(), text.line}, sink);
+    }
+  });
+  send_frame({.line = kEndOfPythonStack}, sink);
 }
 
 }  // namespace
@@ -118,15 +131,19 @@ void send_python_stack(std::uint32_t stack, Connection& connection) {
   send_frame({.line = kEndOfPythonStack}, connection);
 }
 
-void send_python_stack(const void* thread, Connection& connection) {
-  static PythonFrameText text;
-  faults([&] {
-    for (PythonFrames frames(thread); frames.advance();) {
-      frames.decode(text);
-      send_frame({text.file.data(), text.function.data(), text.line}, connection);
+void send_python_stack(const void* thread, Connection& connection) { send_frames_of(thread, connection); }
+
+void write_python_stack(const void* thread, std::span<char> into) {
+  struct {
+    std::span<char> room;
+
+    void send(const void* bytes, std::size_t size) {
+      size = std::min(size, room.size());
+      std::copy_n(static_cast<const char*>(bytes), size, room.begin());
+      room = room.subspan(size);
     }
-  });
-  send_frame({.line = kEndOfPythonStack}, connection);
+  } sink{into};
+  send_frames_of(thread, sink);
 }
 
 pthread_mutex_t& python_stacks_mutex() { return stacks_mutex; }

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "target/program/runtime/connection.h"
@@ -29,6 +30,8 @@ std::uint32_t caller_of(std::uint32_t stack);
 void send_python_stack(std::uint32_t stack, Connection& connection);
 /// Sends the stack of a PyThreadState, or of null, and keeps nothing. Only one thread at a time may call it.
 void send_python_stack(const void* thread, Connection& connection);
+/// The same, into memory.
+void write_python_stack(const void* thread, std::span<char> into);
 
 pthread_mutex_t& python_stacks_mutex();
 
