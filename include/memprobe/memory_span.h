@@ -28,10 +28,13 @@ enum class BlockKind : std::uint8_t {
   block,
   mapping,
   device_tensor,
-  // These two are no part of the live bytes. Each stands beside a site of another kind, with the same stacks.
+  // The rest are no part of the live bytes. Each stands beside a site of another kind, with the same stacks.
   copied,    ///< inherited pages that a forked process has written to
   unfilled,  ///< pages of large malloc blocks that were never touched
+  unfilled_tensor,
 };
+
+constexpr bool is_unfilled(BlockKind kind) { return kind >= BlockKind::unfilled; }
 
 struct MemorySpan {
   double seconds = 0;  ///< at its end, on the monotonic clock

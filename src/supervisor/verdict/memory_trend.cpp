@@ -109,7 +109,7 @@ class TrendFinder {
     }
     std::map<std::uint32_t, std::size_t> group_of;
     for (const auto& [id, site] : history.sites) {
-      if (site.kind == BlockKind::unfilled) continue;
+      if (is_unfilled(site.kind)) continue;
       const std::size_t index = site.python_stack == 0
                                     ? groups_.size()
                                     : group_of.try_emplace(site.python_stack, groups_.size()).first->second;
@@ -291,7 +291,7 @@ class TrendFinder {
     const std::int64_t in_all = least_in(live_, run.window(3).window(3)) - least_in(live_, run.window(1));
     for (const auto& [id, site] : history_.sites) {
       const std::int64_t bytes = doubling_rise(site.least_bytes, run);
-      if (site.kind == BlockKind::unfilled || bytes < std::max(kWellSampledBytes, trend.live.value_or(Rise{}).bytes) ||
+      if (is_unfilled(site.kind) || bytes < std::max(kWellSampledBytes, trend.live.value_or(Rise{}).bytes) ||
           4 * in_all < bytes || was_loading(run, bytes))
         continue;
       trend.live = rise_over(run, bytes);
@@ -302,7 +302,7 @@ class TrendFinder {
   [[nodiscard]] SiteBytes sites_filled_in(Stretch stretch) const {
     SiteBytes filled;
     for (const auto& [id, site] : history_.sites) {
-      if (site.kind != BlockKind::unfilled) continue;
+      if (!is_unfilled(site.kind)) continue;
       Levels levels = site.least_bytes;
       std::ranges::transform(levels, levels.begin(), std::negate());
       if (const std::int64_t bytes = steady_rise(levels, stretch)) filled[id] = bytes;
@@ -327,9 +327,10 @@ class TrendFinder {
     if (2 * total_of(filling) > bytes) trend.filling = std::move(filling);
     if (trend.filling.empty() && bytes <= trend.resident.value_or(Rise{}).bytes) return;
     trend.resident = rise_over(stretch, bytes);
-    // A block's pages become resident when they are first written, so a rise within live bytes proves nothing.
-    trend.fragmented =
-        trend.filling.empty() && 2 * bytes > most_live && 2 * (resident_[stretch.end - 1] - most_live) > bytes;
+    // A block's pages become resident when they are first written, so a rise within live bytes proves nothing. The
+    // gaps between the blocks of a large leak go away with that leak.
+    trend.fragmented = trend.filling.empty() && bytes > 4 * live_rise && 2 * bytes > most_live &&
+                       2 * (resident_[stretch.end - 1] - most_live) > bytes;
   }
 
   [[nodiscard]] SiteBytes cached_beside(const MemoryTrend& trend, std::size_t end) const {

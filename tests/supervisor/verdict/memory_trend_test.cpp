@@ -139,6 +139,16 @@ TEST(MemoryTrend, ResidentMemoryFarBeyondLiveMemoryIsFragmentation) {
   EXPECT_FALSE(trend_of(history_of([](std::int64_t) { return 2000; }, unusable), kTrendTolerance).fragmented);
 }
 
+TEST(MemoryTrend, TheGapsBetweenTheBlocksOfALargeLeakAreNoSecondCause) {
+  const auto with_gaps = [](std::int64_t factor) {
+    return trend_of(
+        history_of([](std::int64_t span) { return span; }, [=](std::int64_t span) { return factor * span; }),
+        kTrendTolerance);
+  };
+  EXPECT_TRUE(with_gaps(2).live && with_gaps(2).resident && !with_gaps(2).fragmented);
+  EXPECT_TRUE(with_gaps(8).fragmented);
+}
+
 TEST(MemoryTrend, ARunOfFewAllocationsOrOfEverNewWorkIsTooShort) {
   MemoryHistory brief = history_of([](std::int64_t span) { return span; });
   MemoryHistory ever_new = brief;

@@ -18,7 +18,7 @@ bool is_mkl_frame(const Frame& frame) {
 }
 
 Held held_by(const SiteShare& site) {
-  if (site.kind == BlockKind::tensor) return Held::tensors;
+  if (site.kind == BlockKind::tensor || site.kind == BlockKind::unfilled_tensor) return Held::tensors;
   if (site.kind == BlockKind::device_tensor) return Held::device_tensors;
   const Frame* frame = allocating_frame(site.stack);
   if (frame != nullptr && is_interpreter_frame(*frame)) return Held::python_objects;

@@ -253,13 +253,15 @@ void count_copied_samples(const PageMap& page_map) {
 std::int64_t count_unfilled_samples() {
   std::int64_t all = 0;
   clear_bytes_of(BlockKind::unfilled);
+  clear_bytes_of(BlockKind::unfilled_tensor);
   look_at_samples([&](std::uintptr_t block, const Sample& sample, std::int64_t bytes) {
     const std::size_t page_bytes = system_page_bytes();
     const AddressRange pages{align_up(block, page_bytes), align_down(block + sample.own_bytes, page_bytes)};
     if (sample.kind == BlockKind::device_tensor || pages.begin >= pages.end) return;
     const double filled = static_cast<double>(touched_bytes(pages)) / static_cast<double>(pages.size());
     const auto unfilled = static_cast<std::int64_t>(static_cast<double>(bytes) * (1 - filled));
-    if (sample.own_bytes > kMostPieceBytes) add_bytes_beside(sample.site, BlockKind::unfilled, unfilled);
+    const BlockKind kind = sample.kind == BlockKind::tensor ? BlockKind::unfilled_tensor : BlockKind::unfilled;
+    if (sample.own_bytes > kMostPieceBytes) add_bytes_beside(sample.site, kind, unfilled);
     all += unfilled;
   });
   return all;

@@ -20,7 +20,7 @@ namespace {
 constexpr std::uint64_t kTicksPerSpan = 8;
 constexpr std::size_t kMaxCountedSites = 65'536;
 constexpr std::size_t kMaxCompilerSites = 2048;
-constexpr std::size_t kBlockKinds = 6;
+constexpr std::size_t kBlockKinds = 7;
 /// A program may build a few data sets. One that goes back and forth for longer is at its work.
 constexpr unsigned kMaxRestarts = 4;
 /// However long a run is, about this many looks at its pages fall into its later two thirds.
