@@ -106,10 +106,15 @@ def test_growth_that_levels_off_is_a_cache(play, scene, mebibytes):
 
 def test_a_cache_of_onednn_that_is_still_filling_is_a_note_with_its_entries_and_its_setting(play):
     one = play("new_shapes")
-    entries, setting = re.search(r"about (\d+) of the 1024 that (\w+) allows", "".join(one["notes"])).groups()
+    entries, setting = re.search(r"about (\d+) of the 1024 entries that (\w+) allows", "".join(one["notes"])).groups()
     # Each shape takes a convolution and its gradient, and some reorders.
     assert (outcome(one), setting, int(entries) >= 2 * 80) == ("pass", "ONEDNN_PRIMITIVE_CACHE_CAPACITY", True)
     assert play("new_shapes", env={setting: "0"})["metrics"]["cached_bytes"] < one["metrics"]["cached_bytes"] / 4
+
+
+def test_the_record_of_collectives_is_no_leak_either(play):
+    one = play("collectives", env={"GLOO_SOCKET_IFNAME": "lo"})
+    assert (outcome(one), "2000 entries that TORCH_FR_BUFFER_SIZE allows" in "".join(one["notes"])) == ("pass", True)
 
 
 def test_fragmentation_outranks_a_small_leak_and_its_remedies_work(play):

@@ -14,6 +14,7 @@
 #include "supervisor/process/installation.h"
 #include "supervisor/process/machine.h"
 #include "supervisor/process/symbols.h"
+#include "supervisor/program/anonymous_pages.h"
 #include "supervisor/program/job_processes.h"
 
 namespace memprobe {
@@ -21,9 +22,11 @@ namespace {
 
 constexpr double kShortestMeterGapSeconds = 0.05;
 /// The kernel walks a process's page tables to answer, so a large job is read less often.
-constexpr double kMeterGapPerCost = 100;
+constexpr double kMeterGapPerCost = 200;
 /// It may run ahead of that share by this long, so that a short job is read often enough.
-constexpr std::chrono::seconds kMeterCredit{60};
+constexpr std::chrono::seconds kMeterCredit{120};
+/// A job of more processes than this gets a third of that.
+constexpr std::size_t kManyProcesses = 16;
 
 /// Bytes, by device and inode.
 using SharedFiles = std::map<std::pair<dev_t, ino_t>, std::uint64_t>;
@@ -72,29 +75,19 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
   std::optional<std::uint64_t> own_bytes;
   std::uint64_t copied_bytes = 0;
   std::uint64_t most_descriptors = 0;
-  std::map<pid_t, std::string> layouts;
-  std::map<std::string, int> relatives;
-  for (const pid_t pid : processes) ++relatives[layouts[pid] = layout_of(pid)];
-  for (const pid_t pid : processes) {
+  for (const AnonymousPages& pages : anonymous_pages_of(processes)) {
+    const pid_t pid = pages.pid;
     const std::uint64_t descriptors = add_open_files(pid, files);
-    add_mapped_files(pid, files);
+    if (pages.may_map_shared_memory) add_mapped_files(pid, files);
     most_descriptors = std::max(most_descriptors, descriptors);
     if (rlimit limit{}; descriptors > most_.descriptors) {
       most_.descriptors = descriptors;
       most_.descriptor_limit = prlimit(pid, RLIMIT_NOFILE, nullptr, &limit) == 0 ? limit.rlim_cur : 0;
     }
-    // Only the relatives of a fork share anonymous pages, and for the others the kernel has a count at hand.
-    const bool shares = relatives[layouts[pid]] > 1;
-    const std::string pages = process_file(pid, shares ? "smaps_rollup" : "status");
-    const auto bytes_of = [&](const char* key) {
-      return static_cast<std::int64_t>(keyed_number(pages, key).value_or(0));
-    };
-    if (const auto bytes = keyed_number(pages, shares ? "Pss_Anon" : "RssAnon"))
-      own_bytes = own_bytes.value_or(0) + *bytes;
+    if (pages.own_bytes) own_bytes = own_bytes.value_or(0) + static_cast<std::uint64_t>(*pages.own_bytes);
     if (!inherited.contains(pid)) continue;
-    const std::int64_t added = std::max<std::int64_t>(bytes_of("Anonymous") - inherited.at(pid), 0);
-    copied_bytes += static_cast<std::uint64_t>(
-        std::max<std::int64_t>(bytes_of("Private_Dirty") - bytes_of("Pss_Shmem") - added, 0));
+    const std::int64_t added = std::max<std::int64_t>(pages.resident_bytes - inherited.at(pid), 0);
+    copied_bytes += static_cast<std::uint64_t>(std::max<std::int64_t>(pages.private_bytes - added, 0));
   }
   std::uint64_t shared_bytes = 0;
   for (const auto& [file, bytes] : files) shared_bytes += bytes;
@@ -118,7 +111,8 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
   const std::chrono::duration<double> cost(static_cast<double>(std::clock() - began) / CLOCKS_PER_SEC);
   paid_until_ =
       std::max(paid_until_, Clock::now()) + std::chrono::duration_cast<Clock::duration>(kMeterGapPerCost * cost);
-  due_ = std::max(seconds_from_now(std::max(kShortestMeterGapSeconds, 10 * cost.count())), paid_until_ - kMeterCredit);
+  due_ = std::max(seconds_from_now(std::max(kShortestMeterGapSeconds, 10 * cost.count())),
+                  paid_until_ - kMeterCredit / (processes.size() > kManyProcesses ? 3 : 1));
 }
 
 /// Of two points that lie too close, the higher stays.

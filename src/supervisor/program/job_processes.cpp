@@ -16,7 +16,7 @@ namespace {
 /// Loading LibTorch takes longer than the first of these.
 constexpr double kShortestCensusGapSeconds = 0.05;
 constexpr double kLongestCensusGapSeconds = 1;
-constexpr double kCensusGapPerCost = 100;
+constexpr double kCensusGapPerCost = 300;
 
 bool runs_libtorch(const std::string& map) {
   return std::ranges::any_of(split(map, '\n'), [](const std::string& line) {

@@ -8,7 +8,6 @@
 #include "supervisor/process/process_watch.h"
 #include "supervisor/program/job_processes.h"
 #include "supervisor/program/program_listener.h"
-#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {
@@ -39,14 +38,13 @@ std::optional<std::vector<ReadChange>> read_changes(std::string_view message, st
 
 Words cache_settings_of(pid_t pid) {
   Words environment = split(process_file(pid, "environ"), '\0');
-  std::erase_if(environment, [](const std::string& entry) { return !matches_any("*_CACHE_CAPACITY=*", entry); });
+  std::erase_if(environment, [](const std::string& entry) { return !is_cache_setting(entry); });
   return environment;
 }
 
-bool mentions_onednn(const ProcessMemory& memory) {
+bool mentions_bounded_cache(const ProcessMemory& memory) {
   return std::ranges::any_of(std::array{&memory.growing, &memory.climbing, &memory.cached}, [](const auto* sites) {
-    return std::ranges::any_of(*sites,
-                               [](const SiteShare& site) { return std::ranges::any_of(site.stack, is_onednn_frame); });
+    return std::ranges::any_of(*sites, [](const SiteShare& site) { return fills_bounded_cache(site.stack); });
   });
 }
 
@@ -114,7 +112,7 @@ void MemoryLog::conclude_part(pid_t pid, const Running& process, bool on_gpu) {
   for (const MemorySpan& span : history.spans)
     memory.curve.push_back({span.seconds - started_seconds_, span.least_live_bytes, span.resident_bytes});
   name_sites(process, memory);
-  if (mentions_onednn(memory)) leave_out_bounded_caches(process, history, memory);
+  if (mentions_bounded_cache(memory)) leave_out_bounded_caches(process, history, memory);
 
   const auto weight = [&](const ProcessMemory& one) {
     const std::int64_t bytes = one.trend.live.value_or(Rise{}).bytes;

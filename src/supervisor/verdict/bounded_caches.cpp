@@ -9,29 +9,34 @@
 namespace memprobe {
 namespace {
 
-constexpr std::int64_t kUsualCacheCapacity = 1024;
-/// The same function may allocate a few small parts of an entry too.
-constexpr std::int64_t kLeastEntryBytes = 1024;
-
 struct CacheCode {
   const char* name;
   const char* setting;
-  const char* filler;       ///< all that is allocated below this function goes into the cache
-  const char* entry_maker;  ///< this one allocates one block for each entry
+  std::int64_t usual_capacity;
+  const char* filler;              ///< all that is allocated below this function goes into the cache
+  const char* entry_maker;         ///< this one allocates one block for each entry
+  std::int64_t least_entry_bytes;  ///< its smaller blocks are only parts of one
   bool one_for_each_caller;
 };
 
-constexpr std::array kCacheCodes{CacheCode{"oneDNN's cache of kernels", "ONEDNN_PRIMITIVE_CACHE_CAPACITY",
-                                           "*::create_primitive_common* Xbyak::*", "dnnl::*::clone", false},
-                                 CacheCode{"PyTorch's cache of oneDNN's plans", "LRU_CACHE_CAPACITY",
-                                           "ideep::*::fetch_or_create* ideep::*::to_bytes* ideep::*lru_cache*",
-                                           "dnnl::*primitive_desc_t::create*", true}};
+constexpr std::array kCacheCodes{
+    CacheCode{"oneDNN's cache of kernels for each shape", "ONEDNN_PRIMITIVE_CACHE_CAPACITY", 1024,
+              "*::create_primitive_common* Xbyak::*", "dnnl::*::clone", 1024, false},
+    CacheCode{"PyTorch's cache of oneDNN's plans for each shape", "LRU_CACHE_CAPACITY", 1024,
+              "ideep::*::fetch_or_create* ideep::*::to_bytes* ideep::*lru_cache*", "dnnl::*primitive_desc_t::create*",
+              1024, true},
+    CacheCode{"torch.distributed's record of the latest collectives", "TORCH_FR_BUFFER_SIZE", 2000,
+              "c10d::FlightRecorder*::record*", "torch::CapturedTraceback::gather", 1, false}};
+
+Stack::const_iterator filler_in(const CacheCode& code, const Stack& stack) {
+  return std::ranges::find_if(stack, [&](const Frame& frame) { return matches_any(code.filler, frame.function); });
+}
 
 std::int64_t capacity_of(const CacheCode& code, const Words& environment) {
   const std::string start = std::string(code.setting) + "=";
   const auto entry = std::ranges::find_if(environment, [&](const std::string& one) { return one.starts_with(start); });
   const auto given = entry == environment.end() ? std::nullopt : read_integer(entry->substr(start.size()));
-  return given ? static_cast<std::int64_t>(*given) : kUsualCacheCapacity;
+  return given ? static_cast<std::int64_t>(*given) : code.usual_capacity;
 }
 
 bool makes_entries(const CacheCode& code, const Stack& stack) {
@@ -53,11 +58,10 @@ CacheSites sites_of(const CacheCode& code, MemoryHistory& history, const std::ma
   CacheSites cache{{}, Levels(history.spans.size())};
   std::map<std::string, Levels> entries_by_caller;
   for (const auto& [id, stack] : stacks) {
-    const auto filler =
-        std::ranges::find_if(stack, [&](const Frame& frame) { return matches_any(code.filler, frame.function); });
+    const auto filler = filler_in(code, stack);
     if (filler == stack.end()) continue;
     SiteHistory& site = *cache.sites.emplace_back(&history.sites.at(id));
-    if (!makes_entries(code, stack) || site.block_bytes < kLeastEntryBytes) continue;
+    if (!makes_entries(code, stack) || site.block_bytes < code.least_entry_bytes) continue;
     const std::string caller = code.one_for_each_caller && filler + 1 != stack.end() ? filler[1].function : "";
     Levels& entries = entries_by_caller.try_emplace(caller, history.spans.size()).first->second;
     for (std::size_t i = 0; i < entries.size(); ++i)
@@ -97,6 +101,14 @@ std::int64_t take_out(std::vector<SiteHistory*> sites, BlockKind kind, std::size
 }
 
 }  // namespace
+
+bool is_cache_setting(const std::string& variable) {
+  return std::ranges::any_of(kCacheCodes, [&](const CacheCode& code) { return variable.starts_with(code.setting); });
+}
+
+bool fills_bounded_cache(const Stack& stack) {
+  return std::ranges::any_of(kCacheCodes, [&](const CacheCode& code) { return filler_in(code, stack) != stack.end(); });
+}
 
 std::vector<BoundedCache> take_out_bounded_caches(MemoryHistory& history, const std::map<std::uint32_t, Stack>& stacks,
                                                   const Words& environment) {

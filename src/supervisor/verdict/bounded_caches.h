@@ -1,6 +1,6 @@
 #pragma once
 
-// oneDNN keeps a kernel for each new shape. Until its caches are full they grow just as a leak does, so their entries
+// The caches in LibTorch whose bounds are known. Until they are full they grow just as a leak does, so their entries
 // are counted.
 
 #include <string>
@@ -19,6 +19,11 @@ struct BoundedCache {
   std::int64_t live_bytes = 0;
   std::int64_t touched_bytes = 0;
 };
+
+/// Of an entry of the environment.
+bool is_cache_setting(const std::string& variable);
+
+bool fills_bounded_cache(const Stack& stack);
 
 /// Takes out of the history what each such cache gained until it was full, and returns those that the run filled or was
 /// filling. Much growth of their sites after that stays. `stacks` are by site, and `environment` is the process's.

@@ -67,10 +67,6 @@ bool is_interpreter_frame(const Frame& frame) { return has_role(frame, {LibraryR
 
 bool is_numpy_frame(const Frame& frame) { return has_role(frame, {LibraryRole::numpy}); }
 
-bool is_onednn_frame(const Frame& frame) {
-  return starts_with_any(frame.function, {"dnnl", "ideep::", "mkldnn_"}) || frame.module.starts_with("libdnnl");
-}
-
 bool is_extension_frame(const Frame& frame) {
   return has_role(frame, {LibraryRole::other, LibraryRole::backend}) && !is_library_frame(frame) &&
          !is_dispatcher_frame(frame);

@@ -13,6 +13,10 @@ namespace {
 
 constexpr double kLeastShare = 0.05;
 
+bool is_onednn_frame(const Frame& frame) {
+  return matches_any("dnnl* ideep::* mkldnn_*", frame.function) || frame.module.starts_with("libdnnl");
+}
+
 bool is_mkl_frame(const Frame& frame) {
   return matches_any("mkl_* mm_internal_* mm_account_*", frame.function) || frame.module.starts_with("libmkl");
 }

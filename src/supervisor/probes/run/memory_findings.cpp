@@ -142,8 +142,7 @@ void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes
   for (const BoundedCache& cache : process.bounded_caches) {
     const std::int64_t full_bytes = cache.touched_bytes / cache.entries * cache.capacity;
     if (full_bytes <= tolerance_bytes) continue;
-    add_once(notes, fmt::format("{}{} gains an entry for each new shape. It had about {} of the {} that {} allows, and "
-                                "takes about {} when full",
+    add_once(notes, fmt::format("{}{} had about {} of the {} entries that {} allows, and takes about {} when full",
                                 whose, cache.name, cache.entries, cache.capacity, cache.setting, size_of(full_bytes)));
   }
   if (!process.cached.empty()) {
