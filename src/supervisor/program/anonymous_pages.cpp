@@ -62,7 +62,7 @@ std::vector<AnonymousPages> anonymous_pages_of(const std::vector<pid_t>& process
     };
     if (const auto oldest = std::ranges::find_if(family, is_oldest); oldest != family.end())
       std::iter_swap(family.begin(), oldest);
-    family[0].may_map_shared_memory = true;
+    if (processes.size() > 1) family[0].may_map_shared_memory = true;  // it may have a worker's batches, untouched
     if (family.size() > 1) read_page_tables(family[0]);
     read_children(std::span(family).subspan(1));
     all.insert(all.end(), family.begin(), family.end());
