@@ -28,6 +28,9 @@ enum class FindingKind {
   fragmentation,
   unexpected,
   copy_on_write,
+  over_budget,
+  peak_growth,
+  out_of_memory,
 };
 
 /// How well-formed the input of a case is known to be, the best first.

@@ -27,13 +27,16 @@ struct ProgramOptions {
   GuardScope scope = GuardScope::extensions;
   Side side = Side::end;
   bool unset = false;
-  bool leaks = false;  ///< in place of guarding blocks, count them
+  bool leaks = false;
+  bool peak = false;
   bool records = false;
-  bool on_gpu = false;  ///< unless `leaks` is set, compute-sanitizer watches the program in place of the guard heap
+  bool on_gpu = false;  ///< unless it counts, compute-sanitizer watches the program in place of the guard heap
   SanitizerTool tool = SanitizerTool::memcheck;
   std::uint64_t seed = 0;
 
-  [[nodiscard]] bool under_sanitizer() const { return on_gpu && !leaks; }
+  /// In place of guarding blocks, the library counts them.
+  [[nodiscard]] bool counts() const { return leaks || peak; }
+  [[nodiscard]] bool under_sanitizer() const { return on_gpu && !counts(); }
 };
 
 /// A string that ends in a zero byte.
@@ -136,7 +139,7 @@ enum class ProcessRequest : int {
 
 /// Each message has a connection of its own, and starts with the sender's pid and one of these. The supervisor answers
 /// with one byte, and to `join` with a descriptor of the ProgramState as well.
-enum class ProgramMessage : std::uint32_t { fault, span, join };
+enum class ProgramMessage : std::uint32_t { fault, span, join, peak };
 
 /// A program's own handler may end the process or recover, so a crash is told before it is called, and settled later.
 enum class Standing : std::uint8_t {

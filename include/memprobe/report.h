@@ -12,6 +12,7 @@
 #include "memprobe/finding.h"
 #include "memprobe/gpu_info.h"
 #include "memprobe/obstacle.h"
+#include "memprobe/peak.h"
 
 namespace memprobe {
 
@@ -61,8 +62,9 @@ struct Result {
   std::size_t torch_position = 0;  ///< which of several --torch it ran on
   Json params = Json::object();
   Json metrics = Json::object();
-  std::string summary;  ///< the metrics in a few words, for people
-  MemoryCurves curves;  ///< of `run --leaks`
+  std::string summary;       ///< the metrics in a few words, for people
+  MemoryCurves curves;       ///< of `run --leaks`
+  std::optional<Peak> peak;  ///< of `run --peak`
   std::vector<std::string> detectors;
   std::string detector_summary;  ///< for people
   std::vector<Finding> findings;

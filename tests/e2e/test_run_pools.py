@@ -65,7 +65,11 @@ def test_the_peak_is_exact_and_counts_a_mapping_as_far_as_it_was_touched(play, k
 @pytest.mark.parametrize("malloc", ["", "libjemalloc.so.2", "libtcmalloc_minimal.so.4"])
 def test_counting_pools_does_no_harm_to_threads_and_forks(play, malloc):
     one = play("threads_and_forks", env={"LD_PRELOAD": malloc})
-    assert (outcome(one), one["metrics"]["exit_code"], one["metrics"]["peak_live_bytes"] < 16 * MIB) == ("pass", 0, True)
+    assert (outcome(one), one["metrics"]["exit_code"], one["metrics"]["peak_live_bytes"] < 16 * MIB) == (
+        "pass",
+        0,
+        True,
+    )
 
 
 def test_a_program_that_dies_without_descriptors_is_told_so(play):

@@ -59,7 +59,10 @@ const Words& finding_kind_names() {
                            "hang",
                            "fragmentation",
                            "unexpected",
-                           "copy-on-write"};
+                           "copy-on-write",
+                           "over-budget",
+                           "peak-growth",
+                           "out-of-memory"};
   return names;
 }
 

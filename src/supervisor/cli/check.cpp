@@ -40,7 +40,7 @@ Invocation parse_line(const Words& words, const Words& defaults) {
   auto* invocation = std::get_if<Invocation>(&parsed);
   if (invocation == nullptr || invocation->probe == nullptr || invocation->probe->traits.runs_program)
     throw UsageError("a plan holds only " + probe_names(&ProbeTraits::runs_program, false));
-  if (!invocation->output.empty() || !invocation->repro.empty() || !invocation->baselines.empty())
+  if (!invocation->output.empty() || !invocation->repro.empty() || !invocation->settings.baselines.empty())
     throw UsageError("a plan gives one report, so --output, --repro and --baseline do not go on its lines");
   return std::move(*invocation);
 }

@@ -88,13 +88,13 @@ void Destination::deliver(const Report& report) const {
 void Destination::deliver_partial(const Report& report) {
   Result news = report.results.back();
   std::erase_if(news.findings, [&](const Finding& one) { return !printed_findings_.insert(fingerprint(one)).second; });
-  if (news.findings.empty()) return;
+  if (news.findings.empty() && !news.peak) return;
   try {
     if (file_ && file_->is_regular()) file_->write(formatted(report));
   } catch (const CannotCheck& error) {
     tell(error.what());
   }
-  write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, format_news(report, news)));
+  if (!news.findings.empty()) write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, format_news(report, news)));
 }
 
 }  // namespace memprobe

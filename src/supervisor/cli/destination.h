@@ -30,7 +30,7 @@ class Destination {
   void deliver(const std::string& text) const;
   void deliver(const Report& report) const;
   /// Prints the findings that are new on stderr, and rewrites a regular file, so that a kill loses neither. Until there
-  /// is a finding the file is left alone, as a dashboard may be reading it.
+  /// is a finding or a peak the file is left alone, as a dashboard may be reading it.
   void deliver_partial(const Report& report);
 
  private:

@@ -76,9 +76,10 @@ void sort_hunt(Report& report) {
             [&](const Result& a, const Result& b) { return rank(a) < rank(b); });
 }
 
-Run run_cases(const Invocation& invocation, const std::optional<Checklist>& checklist, Destination& destination) {
+Run run_cases(Invocation& invocation, const std::optional<Checklist>& checklist, Destination& destination) {
   Baseline baseline;
-  baseline.read(invocation.baselines);
+  baseline.read(invocation.settings.baselines);
+  invocation.settings.baseline_peaks = baseline.peaks();
   std::optional<OutputFile> plan;
   if (!invocation.record.empty()) plan.emplace("--record", path_for_rank(invocation.record));
   auto progress = invocation.settings.searches ? ProgressLine("operators", 1) : ProgressLine("cases", 2);

@@ -45,7 +45,6 @@ struct Invocation {
   std::string output;
   std::string repro;
   std::string record;
-  Words baselines;
 
   const Probe* probe = nullptr;  ///< for `Action::probe`
   Planner planner;               ///< which holds the probe's own options

@@ -22,8 +22,9 @@ void add_requirement(Text text, CheckOptions& check) {
 
 Option baseline_option(Invocation& target) {
   return {"--baseline", "REPORT",
-          "Fail only on findings that this earlier report, or folder of reports, does not hold; may repeat",
-          [&](Text text) { target.baselines.push_back(text); }};
+          "Fail only on findings that this earlier report, or folder of reports, does not hold, or on a higher --peak; "
+          "may repeat",
+          [&](Text text) { target.settings.baselines.push_back(text); }};
 }
 
 /// Those that are about files around a probe, and not about its cases.

@@ -40,7 +40,8 @@ Finding as_cut_by_0_2_0(Finding finding) {
 Stack saved_stack(const Json& finding, const char* field) {
   Stack stack;
   for (const Json& frame : finding.value(field, Json::array())) {
-    stack.push_back({frame.at("function"), frame.at("module"), frame.value("file", ""), 0, frame.value("source", "")});
+    stack.push_back({frame.at("function"), frame.at("module"), frame.value("file", ""), frame.value("line", 0),
+                     frame.value("source", "")});
   }
   return stack;
 }
@@ -51,6 +52,23 @@ Finding saved_finding(const Json& saved) {
   if (saved.contains("buffer")) finding.buffer = Buffer{saved.at("buffer").at("name")};
   if (saved.contains("python_stack")) finding.program = ProgramPlace{saved_stack(saved, "python_stack")};
   return finding;
+}
+
+Peak saved_peak(const Json& saved) {
+  Peak peak{.live_bytes = saved.at("live_bytes")};
+  for (const Json& site : saved.at("sites")) {
+    const auto role = std::ranges::find(kRoleNames, site.at("role").get<std::string>()) - kRoleNames.begin();
+    peak.sites.push_back({site.at("bytes"), site.at("blocks"), std::min(static_cast<Role>(role), Role::other),
+                          saved_stack(site, "python_stack"), saved_stack(site, "stack"), site.value("dtype", ""),
+                          site.value("shape", std::vector<std::int64_t>())});
+  }
+  return peak;
+}
+
+/// These are about a size, which may be larger now.
+bool is_about_peak(const Finding& finding) {
+  return finding.kind == FindingKind::over_budget || finding.kind == FindingKind::peak_growth ||
+         finding.kind == FindingKind::out_of_memory;
 }
 
 }  // namespace
@@ -105,6 +123,10 @@ void Baseline::add_result(const Json& result) {
       ++counts[key_of(result.at("id"), saved_finding(finding))];
   }
   for (const auto& [key, count] : counts) known_[key] = std::max(known_[key], count);
+  if (!result.contains("peak")) return;
+  auto peak = std::make_shared<const Peak>(saved_peak(result.at("peak")));
+  std::shared_ptr<const Peak>& highest = peaks_[result.at("id")];
+  if (!highest || peak->live_bytes > highest->live_bytes) highest = std::move(peak);
 }
 
 void Baseline::excuse(Result& result) const {
@@ -115,7 +137,7 @@ void Baseline::excuse(Result& result) const {
     auto known = known_.find(key_of(result.id, finding));
     if (known == known_.end()) known = known_.find(key_of(result.id, as_named_by_0_2_0(finding)));
     if (known == known_.end()) known = known_.find(key_of(result.id, as_cut_by_0_2_0(finding)));
-    const bool held = known != known_.end() && ++used[known->first] <= known->second;
+    const bool held = known != known_.end() && !is_about_peak(finding) && ++used[known->first] <= known->second;
     (held ? result.expected_findings : fresh).push_back(std::move(finding));
   }
   result.findings = std::move(fresh);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -20,11 +21,15 @@ class Baseline {
   /// Moves the findings that it holds to `expected_findings`. A result that has no other left no longer fails.
   void excuse(Result& result) const;
 
+  /// By the ids of their results. Of several with one id, the highest is kept.
+  [[nodiscard]] const auto& peaks() const { return peaks_; }
+
  private:
   void add_result(const Json& result);
 
   /// How many findings of one result had each key. A second fault that looks like a known one is still new.
   std::map<std::string, int> known_;
+  std::map<std::string, std::shared_ptr<const Peak>> peaks_;
 };
 
 }  // namespace memprobe

@@ -39,27 +39,43 @@ struct CgroupFiles {
   const char* limit;
   const char* usage;
   const char* reclaimable;
+  const char* events;
 };
 
 constexpr CgroupFiles kVersion1{"/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
-                                "total_inactive_file"};
-constexpr CgroupFiles kVersion2{"/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file"};
+                                "total_inactive_file", "memory.oom_control"};
+constexpr CgroupFiles kVersion2{"/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file", "memory.events"};
 
-std::uint64_t cgroup_free_bytes(const std::string& root, const CgroupFiles& files, std::filesystem::path group) {
-  std::int64_t least = INT64_MAX;
-  for (;; group = group.parent_path()) {
-    const auto read = [&](const char* name) {
-      return read_file(root + files.mount + (group / name).string()).value_or("");
-    };
-    if (const auto limit = read_integer(read(files.limit)); limit && *limit < INT64_MAX / 2) {
-      const auto reclaimable =
-          static_cast<std::int64_t>(keyed_number(read("memory.stat"), files.reclaimable).value_or(0));
-      const std::int64_t used = std::max<std::int64_t>(read_integer(read(files.usage)).value_or(0) - reclaimable, 0);
-      least = std::min(least, std::max<std::int64_t>(*limit - used, 0));
-    }
-    if (!group.has_relative_path()) return static_cast<std::uint64_t>(least);
+struct CgroupFolder {
+  const CgroupFiles* files;
+  std::filesystem::path path;
+
+  [[nodiscard]] std::string read(const char* name) const { return read_file(path / name).value_or(""); }
+  [[nodiscard]] std::optional<std::int64_t> limit() const {
+    const auto bytes = read_integer(read(files->limit));
+    return bytes && *bytes < INT64_MAX / 2 ? bytes : std::nullopt;
   }
+};
+
+/// The memory cgroups of a process by the text of its /proc/PID/cgroup, each before its parents.
+std::vector<CgroupFolder> memory_cgroups(const std::string& cgroups, const std::string& root) {
+  std::vector<CgroupFolder> folders;
+  for (const std::string& line : split(cgroups, '\n')) {
+    const Words fields = split(line, ':');
+    if (fields.size() < 3) continue;
+    const Words controllers = split(fields[1], ',');
+    const bool version1 = std::find(controllers.begin(), controllers.end(), "memory") != controllers.end();
+    if (!version1 && !fields[1].empty()) continue;
+    const CgroupFiles& files = version1 ? kVersion1 : kVersion2;
+    for (std::filesystem::path group = join({fields.begin() + 2, fields.end()}, ":");; group = group.parent_path()) {
+      folders.push_back({&files, root + files.mount + group.string()});
+      if (!group.has_relative_path()) break;
+    }
+  }
+  return folders;
 }
+
+std::uint64_t installed_bytes() { return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes(); }
 
 }  // namespace
 
@@ -84,19 +100,34 @@ std::string malloc_name(const std::string& library_path) {
 }
 
 std::uint64_t free_memory_bytes(const std::string& root) {
-  const auto installed = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes();
   std::uint64_t least =
-      keyed_number(read_file(root + "/proc/meminfo").value_or(""), "MemAvailable").value_or(installed);
-  for (const std::string& line : split(read_file(root + "/proc/self/cgroup").value_or(""), '\n')) {
-    const Words fields = split(line, ':');
-    if (fields.size() < 3) continue;
-    const Words controllers = split(fields[1], ',');
-    const bool version1 = std::find(controllers.begin(), controllers.end(), "memory") != controllers.end();
-    if (!version1 && !fields[1].empty()) continue;
-    least = std::min(least, cgroup_free_bytes(root, version1 ? kVersion1 : kVersion2,
-                                              join({fields.begin() + 2, fields.end()}, ":")));
+      keyed_number(read_file(root + "/proc/meminfo").value_or(""), "MemAvailable").value_or(installed_bytes());
+  for (const CgroupFolder& group : memory_cgroups(read_file(root + "/proc/self/cgroup").value_or(""), root)) {
+    const std::optional<std::int64_t> limit = group.limit();
+    if (!limit) continue;
+    const auto reclaimable =
+        static_cast<std::int64_t>(keyed_number(group.read("memory.stat"), group.files->reclaimable).value_or(0));
+    const std::int64_t used =
+        std::max<std::int64_t>(read_integer(group.read(group.files->usage)).value_or(0) - reclaimable, 0);
+    least = std::min(least, static_cast<std::uint64_t>(std::max<std::int64_t>(*limit - used, 0)));
   }
   return least;
+}
+
+std::uint64_t memory_limit_bytes(const std::string& cgroups, const std::string& root) {
+  std::uint64_t least = installed_bytes();
+  for (const CgroupFolder& group : memory_cgroups(cgroups, root))
+    least = std::min(least, static_cast<std::uint64_t>(group.limit().value_or(INT64_MAX)));
+  return least;
+}
+
+std::optional<std::uint64_t> memory_kills() { return keyed_number(read_file("/proc/vmstat").value_or(""), "oom_kill"); }
+
+std::optional<std::uint64_t> memory_kills_in(const std::string& cgroups, const std::string& root) {
+  for (const CgroupFolder& group : memory_cgroups(cgroups, root)) {
+    if (const auto kills = keyed_number(group.read(group.files->events), "oom_kill")) return kills;
+  }
+  return std::nullopt;
 }
 
 std::optional<std::uint64_t> small_stack_limit_bytes() {

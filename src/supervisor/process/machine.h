@@ -17,6 +17,14 @@ std::string malloc_name(const std::string& library_path);
 /// The least that the machine, this process's cgroup or any cgroup above it has free. `root` stands for `/`.
 std::uint64_t free_memory_bytes(const std::string& root = "");
 
+// `cgroups` is the text of a process's /proc/PID/cgroup.
+
+/// The lowest limit of its cgroups, or what the machine has.
+std::uint64_t memory_limit_bytes(const std::string& cgroups, const std::string& root = "");
+/// How many processes the kernel has killed for lack of memory, on the machine or in its cgroup.
+std::optional<std::uint64_t> memory_kills();
+std::optional<std::uint64_t> memory_kills_in(const std::string& cgroups, const std::string& root = "");
+
 /// What `ulimit -s` allows the main thread, where that is less than the usual 8 MiB.
 std::optional<std::uint64_t> small_stack_limit_bytes();
 

@@ -39,6 +39,12 @@ std::string layout_of(pid_t pid) {
   return fields.size() > kStartOfStack ? fields[kStartOfCode] + " " + fields[kStartOfStack] : "";
 }
 
+std::string name_of_process(pid_t pid, bool forked, const std::string& rank, pid_t main_pid) {
+  if (forked) return fmt::format("forked process {}", pid);
+  if (!rank.empty()) return "rank " + rank;
+  return pid == main_pid ? "the main process" : fmt::format("process {}", pid);
+}
+
 Kinship kinship_of(pid_t pid) {
   std::error_code ignored;
   if (fs::read_symlink("/proc/self", ignored) != std::to_string(getpid())) return Kinship::unknown;

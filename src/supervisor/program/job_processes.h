@@ -16,6 +16,9 @@ std::string process_file(pid_t pid, const char* name);
 /// Where its code and its stack start. A fork keeps that, and an exec changes it.
 std::string layout_of(pid_t pid);
 
+/// "the main process", "rank 1".
+std::string name_of_process(pid_t pid, bool forked, const std::string& rank, pid_t main_pid);
+
 enum class Kinship { descendant, stranger, unknown };
 
 /// Of a process to this one. It is unknown when the process has gone, or /proc does not show it.

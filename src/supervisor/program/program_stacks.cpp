@@ -12,17 +12,36 @@
 
 namespace memprobe {
 
-Stack with_source(Stack stack, const fs::path& folder) {
-  constexpr std::size_t kMaxSourceBytes = std::size_t{16} << 20U;
+namespace {
+
+/// `lines_of` gives those of a file.
+template <typename Lines>
+Stack add_source(Stack stack, const fs::path& folder, bool also_innermost, Lines lines_of) {
   std::erase_if(stack, [](const Frame& frame) { return frame.file.find(kScriptFolder) != std::string::npos; });
   for (Frame& frame : stack) {
-    const fs::path path = folder / frame.file;
-    std::error_code ignored;
-    if (!is_users_python_frame(frame) || frame.line == 0 || !fs::is_regular_file(path, ignored)) continue;
-    const Words lines = split(read_file(path, kMaxSourceBytes).value_or(""), '\n');
+    if (frame.line == 0 || !(is_users_python_frame(frame) || (also_innermost && &frame == stack.data()))) continue;
+    const Words& lines = lines_of(folder / frame.file);
     if (frame.line <= std::ssize(lines)) frame.source = lines[static_cast<std::size_t>(frame.line - 1)];
   }
   return stack;
+}
+
+Words source_lines(const fs::path& path) {
+  constexpr std::size_t kMaxSourceBytes = std::size_t{16} << 20U;
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) ? split(read_file(path, kMaxSourceBytes).value_or(""), '\n') : Words();
+}
+
+}  // namespace
+
+Stack with_source(Stack stack, const fs::path& folder) {
+  return add_source(std::move(stack), folder, false, source_lines);
+}
+
+Stack SourceFiles::with_source(Stack stack, const fs::path& folder) {
+  return add_source(std::move(stack), folder, true, [&](const fs::path& path) -> const Words& {
+    return lines_.contains(path) ? lines_[path] : lines_[path] = source_lines(path);
+  });
 }
 
 void cut_at_interpreter(Stack& stack) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "common/base/text.h"
 #include "memprobe/finding.h"
 #include "supervisor/process/installation.h"
 
@@ -37,5 +38,14 @@ class PythonStacks {
 
 /// Adds the text of the user's own lines, and leaves out memprobe's frames.
 Stack with_source(Stack stack, const fs::path& folder);
+
+/// Does so for many stacks, and for the innermost line whoever's it is. It reads each file once.
+class SourceFiles {
+ public:
+  Stack with_source(Stack stack, const fs::path& folder);
+
+ private:
+  std::map<fs::path, Words> lines_;
+};
 
 }  // namespace memprobe

@@ -10,6 +10,7 @@
 #include "supervisor/program/job_meter.h"
 #include "supervisor/program/job_processes.h"
 #include "supervisor/program/memory_log.h"
+#include "supervisor/program/peak_log.h"
 #include "supervisor/program/program_listener.h"
 #include "supervisor/program/shared_state.h"
 
@@ -21,6 +22,8 @@ constexpr double kPollSeconds = 0.02;
 constexpr double kHangAnswerSeconds = 10;
 /// For an access of an unknown kind to prove a write.
 constexpr double kRetrySeconds = 0.2;
+/// A kill may take memprobe too, so a rising peak is written down often.
+constexpr double kNewsGapPerCost = 10;
 /// How long processes may outlive the command: any, in case one is about to load LibTorch, and watched ones. A
 /// DataLoader worker takes five seconds to notice that its parent has gone.
 constexpr double kLingerSeconds = 2;
@@ -32,6 +35,7 @@ class ProgramTask final : public Task {
       : state_(request.options, "libmemprobe-guard-run.so"),
         faults_(symbolizer),
         memory_(request.tolerance_bytes, symbolizer),
+        peaks_(symbolizer),
         news_(std::move(news)),
         listener_(state_.settings().socket_name.data(), state_.state_file(),
                   [this](ProgramMessage type, std::string_view message, pid_t pid) { take(type, message, pid); }) {
@@ -62,6 +66,10 @@ class ProgramTask final : public Task {
     if (foreground_) census_.take_if_due();  // beside a script, the other descendants are workers
     if (meters_job() && Clock::now() >= meter_.due())
       meter_.measure(census_.members(), memory_.inherited_bytes(), state_->peak_live.load().pid());
+    if (state_.settings().options.peak && Clock::now() >= next_look_for_kills_) {
+      peaks_.watch_for_kills();
+      next_look_for_kills_ = seconds_from_now(1);
+    }
     if (script_) script_->read_output();
     const std::optional<int> status = foreground_ ? foreground_->exit_status() : script_->exit_status();
     if (!status) {
@@ -74,11 +82,16 @@ class ProgramTask final : public Task {
   }
 
  private:
-  [[nodiscard]] bool meters_job() const { return foreground_ && state_.settings().options.leaks; }
+  [[nodiscard]] bool meters_job() const { return foreground_ && state_.settings().options.counts(); }
 
   /// A process waits for this, so its finding is out before anything else can happen to it.
   void take(ProgramMessage type, std::string_view message, pid_t pid) {
     if (type == ProgramMessage::span) return memory_.take(message, pid);
+    if (type == ProgramMessage::peak) {
+      peaks_.take(message, pid);
+      news_due_ = std::min(news_due_, next_peak_news_);
+      return;
+    }
     const auto fault = std::make_unique<ProgramFaultRecord>();
     if (!read_record(message, *fault) || !faults_.take(*fault, message, pid) || fault->record.kind == FaultKind::stuck)
       return;
@@ -92,8 +105,12 @@ class ProgramTask final : public Task {
     std::erase_if(so_far.faults, [](const ProgramFault& one) {
       return one.provisional_in || one.fault.record.kind == FaultKind::stuck;
     });
+    const Clock::time_point began = Clock::now();
     state_.add_to(so_far);
+    so_far.job = meter_.most();
+    peaks_.add_to(so_far);
     news_({.program = std::move(so_far)});
+    next_peak_news_ = seconds_from_now(std::max(kPollSeconds, kNewsGapPerCost * seconds_since(began)));
   }
 
   [[nodiscard]] std::vector<pid_t> processes() const {
@@ -119,7 +136,7 @@ class ProgramTask final : public Task {
     const std::vector<pid_t> alive = processes();
     const std::vector<pid_t> watched = watched_among(alive);
     deadline_ = seconds_from_now(kHangAnswerSeconds);
-    if (!std::exchange(report_.timed_out, true) && !watched.empty() && !state_.settings().options.leaks) {
+    if (!std::exchange(report_.timed_out, true) && !watched.empty() && !state_.settings().options.counts()) {
       sigqueue(watched[0], SIGSEGV, {.sival_int = static_cast<int>(ProcessRequest::report_hang)});
       return;
     }
@@ -147,16 +164,20 @@ class ProgramTask final : public Task {
     report_.faults = faults_.faults();
     report_.unwatched = census_.unwatched();
     state_.add_to(report_);
+    peaks_.add_to(report_);
     return {.process = {.output_tail = script_ ? script_->take_output() : ""}, .program = std::move(report_)};
   }
 
   SharedState state_;
   FaultLog faults_;
   MemoryLog memory_;
+  PeakLog peaks_;
   Census census_;
   JobMeter meter_;
   News news_;
   Clock::time_point news_due_ = Clock::time_point::max();
+  Clock::time_point next_peak_news_;
+  Clock::time_point next_look_for_kills_;
   ProgramListener listener_;
   // It has one of these two.
   std::optional<ForegroundProcess> foreground_;

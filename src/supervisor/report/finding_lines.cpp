@@ -36,13 +36,8 @@ void add_native(std::string verb, const Stack& frames, std::size_t most, Words& 
 
 bool is_growth(const Finding& finding) {
   return finding.kind == FindingKind::leak || finding.kind == FindingKind::fragmentation ||
-         finding.kind == FindingKind::copy_on_write;
-}
-
-std::string from_here(const std::string& path) {
-  std::error_code ignored;
-  const std::string here = std::filesystem::current_path(ignored).string() + "/";
-  return path.starts_with(here) ? path.substr(here.size()) : path;
+         finding.kind == FindingKind::copy_on_write || finding.kind == FindingKind::over_budget ||
+         finding.kind == FindingKind::peak_growth || finding.kind == FindingKind::out_of_memory;
 }
 
 /// The user's own frames, or without any the innermost.
@@ -59,6 +54,12 @@ void add_python(std::string verb, const Stack& frames, std::size_t most, Words& 
 }
 
 }  // namespace
+
+std::string from_here(const std::string& path) {
+  std::error_code ignored;
+  const std::string here = std::filesystem::current_path(ignored).string() + "/";
+  return path.starts_with(here) ? path.substr(here.size()) : path;
+}
 
 std::string repeats_of(const Finding& finding) {
   const char* in_program = is_growth(finding) ? "processes" : "times";

@@ -11,4 +11,7 @@ Words finding_lines(const Finding& finding);
 /// " [3 cases]", to follow the message of a finding that showed more than once.
 std::string repeats_of(const Finding& finding);
 
+/// Relative, if it lies under the working folder.
+std::string from_here(const std::string& path);
+
 }  // namespace memprobe

@@ -3,12 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "common/base/names.h"
 #include "supervisor/report/finding_lines.h"
 #include "supervisor/report/html_page.h"
+#include "supervisor/report/peak_html.h"
+#include "supervisor/report/plot.h"
 #include "supervisor/report/tally.h"
 #include "supervisor/report/text.h"
 
@@ -17,97 +18,19 @@ namespace {
 
 constexpr std::size_t kMaxOpenRows = 50;
 
-// The plot within its picture.
-constexpr double kPlotLeft = 80;
-constexpr double kPlotRight = 940;
-constexpr double kPlotTop = 30;
-constexpr double kPlotBottom = 250;
-
 std::string case_name(const Result& result) {
   return fmt::format("{}  {}  {}{}", result.probe, result.device, result.title,
                      result.torch.empty() ? "" : "  (torch " + result.torch + ")");
 }
 
-/// Spans some values, from one round number to another.
-class Axis {
- public:
-  Axis(double least, double most, double least_range) {
-    const double range = std::max(most - least, least_range);
-    step_ = std::pow(10, std::floor(std::log10(range)));
-    step_ /= range < 2 * step_ ? 5 : (range < 5 * step_ ? 2 : 1);
-    first_ = std::floor(least / step_) * step_;
-    steps_ = static_cast<int>(std::ceil((least + range - first_) / step_));
-  }
-
-  [[nodiscard]] int steps() const { return steps_; }
-  [[nodiscard]] double mark(int step) const { return first_ + step * step_; }
-  [[nodiscard]] double place(double value, double from, double to) const {
-    return from + (to - from) * (value - first_) / (steps_ * step_);
-  }
-
- private:
-  double step_;
-  double first_;
-  int steps_;
-};
-
-void set_numbers(pugi::xml_node shape, std::initializer_list<std::pair<const char*, double>> numbers) {
-  for (const auto& [name, value] : numbers) shape.append_attribute(name) = fmt::format("{:.1f}", value).c_str();
-}
-
-void add_label(pugi::xml_node svg, double x, double y, const char* anchor, const std::string& text,
-               const std::string& style_class = "") {
-  pugi::xml_node label = add_element(svg, "text", text, style_class);
-  set_numbers(label, {{"x", x}, {"y", y}});
-  label.append_attribute("text-anchor") = anchor;
-}
-
-struct PlotLine {
-  std::string name;
-  bool dashed;
-  std::vector<std::pair<double, double>> points;  ///< seconds and MiB
-};
-
+/// Each has a plot of its own, or the gap between two would flatten their growth.
 template <typename Point>
-PlotLine plot_line(const char* name, bool dashed, const std::vector<Point>& curve, std::int64_t Point::*bytes) {
-  PlotLine line{name, dashed};
-  for (const Point& point : curve)
-    line.points.emplace_back(point.seconds, static_cast<double>(point.*bytes) / (1U << 20U));
-  return line;
-}
-
-void add_plot(pugi::xml_node parent, const std::string& title, const std::vector<PlotLine>& lines) {
-  if (lines[0].points.size() < 2) return;
-  add_element(parent, "h2", title);
-  std::vector<double> all;
-  for (const PlotLine& line : lines) {
-    for (const auto& [seconds, size] : line.points) all.push_back(size);
-  }
-  const Axis memory(std::ranges::min(all), std::ranges::max(all), 2);
-  const Axis time(lines[0].points.front().first, lines[0].points.back().first, 1e-3);
-  const auto x_of = [&](double seconds) { return time.place(seconds, kPlotLeft, kPlotRight); };
-  const auto y_of = [&](double size) { return memory.place(size, kPlotBottom, kPlotTop); };
-
-  pugi::xml_node svg = parent.append_child("svg");
-  svg.append_attribute("viewBox") = "0 0 980 280";
-  svg.append_attribute("role") = "img";
-  add_element(svg, "title", title);
-  for (int step = 0; step <= memory.steps(); ++step) {
-    const double y = y_of(memory.mark(step));
-    set_numbers(svg.append_child("line"), {{"x1", kPlotLeft}, {"x2", kPlotRight}, {"y1", y}, {"y2", y}});
-    add_label(svg, kPlotLeft - 8, y + 4, "end", fmt::format("{:g} MiB", memory.mark(step)));
-  }
-  for (int step = 0; step <= time.steps(); ++step)
-    add_label(svg, x_of(time.mark(step)), kPlotBottom + 20, "middle", fmt::format("{:g} s", time.mark(step)));
-  double legend_x = kPlotLeft;
-  for (const PlotLine& line : lines) {
-    const char* style = line.dashed ? "resident" : "live";
-    std::string points;
-    for (const auto& [seconds, size] : line.points) points += fmt::format("{:.1f},{:.1f} ", x_of(seconds), y_of(size));
-    add_element(svg, "polyline", "", style).append_attribute("points") = points.c_str();
-    add_label(svg, legend_x, kPlotTop - 14, "start", (line.dashed ? "- - - " : "—— ") + line.name, style);
-    legend_x += 80;
-  }
+void add_curve(pugi::xml_node parent, const char* name, const std::string& whose, const std::vector<Point>& curve,
+               std::int64_t Point::*bytes) {
+  PlotPoints points;
+  for (const Point& point : curve) points.emplace_back(point.seconds, point.*bytes);
+  if (points.size() < 2 || std::ranges::all_of(curve, [&](const Point& point) { return point.*bytes == 0; })) return;
+  Plot(parent, fmt::format("The {} memory of {}", name, whose), points).add_line(name, name, points);
 }
 
 Words whole_stack(const Finding& finding) {
@@ -199,14 +122,13 @@ std::string format_html(const Report& report) {
   add_element(body, "h1", "memprobe: " + status, status);
   add_element(body, "p", format_summary(report));
   for (const Result& result : report.results) {
+    if (result.peak) add_peak_sections(body, result, *result.peak);
     const MemoryCurves& curves = result.curves;
-    add_plot(body, fmt::format("Memory of {}, in {}", result.title, curves.process_name),
-             {plot_line("live", false, curves.process, &MemoryPoint::live_bytes),
-              plot_line("resident", true, curves.process, &MemoryPoint::resident_bytes)});
+    add_curve(body, "live", curves.process_name, curves.process, &MemoryPoint::live_bytes);
+    add_curve(body, "resident", curves.process_name, curves.process, &MemoryPoint::resident_bytes);
     if (curves.processes < 2) continue;
-    add_plot(body, "Memory of all its processes",
-             {plot_line("in all", false, curves.job, &JobPoint::bytes),
-              plot_line("shared", true, curves.job, &JobPoint::shared_bytes)});
+    add_curve(body, "resident", "all processes", curves.job, &JobPoint::bytes);
+    add_curve(body, "shared", "all processes", curves.job, &JobPoint::shared_bytes);
   }
   add_findings_by_kind(body, report);
   add_results(body, report, Status::fail, "failed");

@@ -26,13 +26,20 @@ h1.error, h2.error { color: #b70; }
 h1.pass, h2.pass { color: #294; }
 article.fail { border-color: #d33; }
 svg { width: 100%; font-size: 12px; }
-svg text { fill: var(--faint); }
-line { stroke: var(--rule); }
-polyline { fill: none; stroke-width: 2; }
-polyline.live { stroke: #27c; }
-polyline.resident { stroke: #d70; stroke-dasharray: 6 3; }
-text.live { fill: #27c; }
-text.resident { fill: #d70; }
+svg text { fill: var(--hue, var(--faint)); }
+svg text.flame { fill: #111; pointer-events: none; }
+line { stroke: var(--hue, var(--rule)); }
+line.limit { stroke-dasharray: 6 3; }
+polyline { fill: none; stroke: var(--hue); stroke-width: 2; }
+polygon, rect, circle { fill: var(--hue); }
+.live, .parameters { --hue: #59d; }
+.resident, .activations { --hue: #e93; }
+.shared, .gradients { --hue: #5b8; }
+.optimizer { --hue: #b8d; }
+.tensors { --hue: #e89; }
+.other { --hue: #aab; }
+.frame { --hue: #ddd; }
+.limit { --hue: #d33; }
 )";
 
 }  // namespace

@@ -54,6 +54,36 @@ Json json_of(const std::vector<Finding>& findings) {
   return all;
 }
 
+Json json_of(const Peak& peak) {
+  Json entry{{"live_bytes", peak.live_bytes},
+             {"seconds", std::round(peak.seconds * 1e4) / 1e4},
+             {"pid", peak.processes.at(0).pid},
+             {"python_stack", json_of(peak.python_stack)}};
+  for (std::size_t role = 0; role < kRoleNames.size(); ++role)
+    entry["roles"][kRoleNames.at(role)] = peak.roles.at(role);
+  entry["sites"] = Json::array();
+  for (const PeakSite& site : peak.sites) {
+    Json& own = entry["sites"].emplace_back(Json{{"bytes", site.bytes},
+                                                 {"blocks", site.blocks},
+                                                 {"role", kRoleNames.at(static_cast<std::size_t>(site.role))},
+                                                 {"python_stack", json_of(site.python_stack)},
+                                                 {"stack", json_of(site.stack)}});
+    if (!site.dtype.empty()) own.update({{"dtype", site.dtype}, {"shape", site.shape}});
+    if (site.change_bytes) own["change_bytes"] = *site.change_bytes;
+  }
+  entry.update({{"file_bytes", peak.file_bytes},
+                {"static_bytes", peak.static_bytes},
+                {"allocator_bytes", peak.allocator_bytes},
+                {"limit_bytes", peak.limit_bytes}});
+  if (peak.baseline_bytes) entry["baseline_live_bytes"] = *peak.baseline_bytes;
+  for (const ProcessPeak& process : peak.processes) {
+    Json& own = entry["processes"].emplace_back(
+        Json{{"pid", process.pid}, {"live_bytes", process.live_bytes}, {"resident_bytes", process.resident_bytes}});
+    if (!process.rank.empty()) own["rank"] = process.rank;
+  }
+  return entry;
+}
+
 Json json_of(const Result& result) {
   Json entry{{"id", result.id}, {"probe", result.probe}, {"device", result.device}, {"status", name_of(result.status)}};
   if (result.obstacle) entry["obstacle"] = name_of(*result.obstacle);
@@ -75,6 +105,7 @@ Json json_of(const Result& result) {
                                   {"shared_bytes", point.shared_bytes},
                                   {"descriptors", point.descriptors}});
   }
+  if (result.peak) entry["peak"] = json_of(*result.peak);
   entry["detectors"] = result.detectors;
   entry["findings"] = json_of(result.findings);
   entry["expected_findings"] = json_of(result.expected_findings);

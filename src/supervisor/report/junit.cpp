@@ -9,6 +9,7 @@
 #include "common/base/names.h"
 #include "common/base/text.h"
 #include "supervisor/report/finding_lines.h"
+#include "supervisor/report/peak_lines.h"
 
 namespace memprobe {
 namespace {
@@ -63,6 +64,10 @@ void add_test_case(pugi::xml_node suite, const Result& result) {
                   (result.status == Status::rejected ? "rejected: " : "") + result.reason);
     count_in(suite, error ? "errors" : "skipped");
   }
+  if (!result.peak) return;
+  std::string shown;
+  for (const std::string& line : peak_lines(result)) shown += printable(line) + "\n";
+  test.append_child("system-out").text() = shown.c_str();
 }
 
 }  // namespace

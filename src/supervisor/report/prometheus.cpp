@@ -62,6 +62,7 @@ std::string format_prometheus(const Report& report) {
   Gauge findings("findings", "Findings of the last run, by kind.");
   Gauge alignment("min_alignment_bytes", "The least alignment that an allocator gave.");
   Gauge leaked("leaked_bytes", "What the leak cases leaked in all.");
+  Gauge peak("peak_live_bytes", "What was live at the peak of a program under run --peak, by role.");
   Gauge memlock("memlock_limit_bytes", "RLIMIT_MEMLOCK, where there is a limit.");
 
   info.add(
@@ -78,6 +79,8 @@ std::string format_prometheus(const Report& report) {
     for (const Finding& finding : result.findings)
       findings.add({{"probe", result.probe}, {"device", result.device}, {"kind", name_of(finding.kind)}}, 1);
     if (result.planted) continue;
+    for (std::size_t role = 0; result.peak && role < kRoleNames.size(); ++role)
+      peak.add({{"role", kRoleNames.at(role)}}, static_cast<double>(result.peak->roles.at(role)));
     if (const auto bytes = metric_of(result, "min_alignment_bytes"); bytes > 0) {
       Labels labels{{"device", result.device}, {"allocator", result.params.value("allocator", "")}};
       if (!result.malloc.empty() && result.malloc != report.platform.malloc)
@@ -88,7 +91,8 @@ std::string format_prometheus(const Report& report) {
     if (const auto bytes = metric_of(result, "memlock_limit_bytes")) memlock.keep_least({}, *bytes);
   }
   std::string text;
-  for (const Gauge* gauge : {&info, &success, &last_run, &duration, &results, &findings, &alignment, &leaked, &memlock})
+  for (const Gauge* gauge :
+       {&info, &success, &last_run, &duration, &results, &findings, &alignment, &leaked, &peak, &memlock})
     text += gauge->text();
   return text;
 }

@@ -10,6 +10,7 @@
 #include "common/base/text.h"
 #include "supervisor/report/curve.h"
 #include "supervisor/report/finding_lines.h"
+#include "supervisor/report/peak_lines.h"
 #include "supervisor/report/tally.h"
 
 namespace memprobe {
@@ -193,6 +194,9 @@ class Page {
 
   void curve(const Result& result) {
     for (const std::string& bars : curve_lines(result.curves)) line("  " + bars);
+    for (const std::string& content : peak_lines(result)) line("  " + content);
+    for (const std::string& content : result.peak ? describe_beyond_live(result, *result.peak) : Words())
+      paragraph(content);
   }
 
   void heading(const Result& result, const std::string& suffix) {

@@ -36,6 +36,10 @@ struct ProgramRequest {
   std::int64_t tolerance_bytes = std::int64_t{2} << 20U;  ///< of `--leaks`
   std::string visible_gpu;  ///< the one that `--device cuda:N` leaves the program, as CUDA_VISIBLE_DEVICES names it
   bool has_stdin = true;
+  // Of `--peak`.
+  std::optional<std::int64_t> budget_bytes;
+  std::optional<std::int64_t> peak_tolerance_bytes;
+  std::shared_ptr<const Peak> baseline_peak;
 };
 
 /// One of the two runs of `--side both`. Only the first, for the end, gets stdin and records calls.

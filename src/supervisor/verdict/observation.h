@@ -137,6 +137,15 @@ struct Shortage {
   Stack python_stack;
 };
 
+/// The last allocation that failed.
+struct Refusal {
+  std::uint64_t bytes = 0;
+  std::optional<std::uint64_t> address_limit_bytes;
+  bool was_overcome = false;  ///< its process made a tensor afterwards
+  Stack stack;
+  ProgramPlace place;
+};
+
 /// What the guard heap saw in all processes of a program.
 struct ProgramReport {
   bool partial = false;  ///< the program has not ended
@@ -151,6 +160,10 @@ struct ProgramReport {
   ProcessBytes peak_live;
   ProcessBytes resident_at_exit;  ///< the highest, of a process that then had that record
   std::optional<Shortage> shortage;
+  std::optional<Peak> peak;
+  std::optional<Refusal> refusal;
+  int killed_for_memory = 0;  ///< a pid
+  bool missed_activations = false;
   std::uint64_t watched_processes = 0;
   std::uint64_t unheard_processes = 0;
   std::uint64_t unset_processes = 0;

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "common/base/text.h"
 #include "memprobe/finding.h"
+#include "memprobe/peak.h"
 #include "memprobe/request.h"
 
 namespace memprobe {
@@ -35,6 +38,8 @@ struct Settings {
   Words imports;
   Words plans;  ///< of `hunt --from`
   Words keep;
+  Words baselines;                                                    ///< their paths
+  std::map<std::string, std::shared_ptr<const Peak>> baseline_peaks;  ///< by the id of their result
   Sanitizer sanitizer = Sanitizer::automatic;
   SanitizerTool tool = SanitizerTool::memcheck;
   std::uint64_t seed = 0;

@@ -8,6 +8,7 @@
 #include "target/program/faults/stepping.h"
 #include "target/program/faults/unmapped.h"
 #include "target/program/memory/counting.h"
+#include "target/program/memory/peak.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
 #include "target/program/tensors.h"
@@ -58,6 +59,7 @@ void* allocate_for(LibraryInfo* library, const Allocation& allocation) {
   }
   void* block = from_platform([&] { return platform_allocate(allocation); });
   if (counts_bytes()) count_allocated(block);
+  if (block == nullptr && allocation.size_bytes != 0) note_refusal(allocation.size_bytes);
   return block;
 }
 
@@ -66,6 +68,7 @@ void* reallocate_on_platform(void* block, std::size_t size_bytes) {
   const auto reallocate = [&] { return platform_reallocate(block, size_bytes); };
   void* moved = size_bytes != 0 ? from_platform(reallocate) : in_platform(reallocate);
   if (counts_bytes()) count_allocated(moved == nullptr && size_bytes != 0 ? block : moved);
+  if (moved == nullptr && size_bytes != 0) note_refusal(size_bytes);
   return moved;
 }
 

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 # Each is told of the thread that a fault has stopped within an operator.
 fault_listeners: "list[Callable[[int], None]]" = []
+# The globals of optimizers.py, once it has been loaded.
+optimizers: "dict[str, Any]" = {}
 
 
 def start(unset: int, record_file: bytes) -> None:
@@ -26,6 +28,13 @@ def load(name: str) -> "dict[str, Any]":
     with open(script, "rb") as source:
         exec(compile(source.read(), script, "exec"), scope)
     return scope
+
+
+def note_optimizer_state(search: int) -> str:
+    if not optimizers:
+        optimizers.update(load("optimizers"))
+    optimizers["note_state"](search)
+    return ""
 
 
 def running_operator(thread: int) -> str:

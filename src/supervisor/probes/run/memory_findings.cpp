@@ -10,6 +10,7 @@
 #include "common/base/numbers.h"
 #include "common/base/text.h"
 #include "supervisor/probes/run/growth_sites.h"
+#include "supervisor/program/job_processes.h"
 #include "supervisor/verdict/fingerprint.h"
 #include "supervisor/verdict/frames.h"
 
@@ -93,12 +94,6 @@ Finding unaccounted_finding(const ProcessMemory& process, const Rise& rise) {
   return finding;
 }
 
-std::string name_of_process(const ProcessMemory& process, int main_pid) {
-  if (process.forked) return fmt::format("forked process {}", process.pid);
-  if (!process.rank.empty()) return "rank " + process.rank;
-  return process.pid == main_pid ? "the main process" : fmt::format("process {}", process.pid);
-}
-
 void add_once(Words& notes, const std::string& note) {
   if (std::ranges::count(notes, note) == 0) notes.push_back(note);
 }
@@ -167,7 +162,9 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
   const std::vector<ProcessMemory>& processes = seen.memory;
   if (processes.empty()) return;
   const auto on_host = std::ranges::find(processes, false, &ProcessMemory::on_gpu);
-  if (on_host != processes.end()) result.curves = {on_host->curve, on_host->pid, name_of_process(*on_host, seen.pid)};
+  if (on_host != processes.end())
+    result.curves = {on_host->curve, on_host->pid,
+                     name_of_process(on_host->pid, on_host->forked, on_host->rank, seen.pid)};
   if (!processes[0].trend.long_enough) return;
   std::vector<Finding> findings;
   Rise fastest;

@@ -100,7 +100,7 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
   if (asked.options.under_sanitizer()) return obstacle_under_sanitizer(seen);
   if (auto trap = placement_trap(seen)) return trap;
   if (!seen.proof_failure.empty())
-    return Trouble{Obstacle::detector_failed, std::string(asked.options.leaks ? "counting" : "the guard heap") +
+    return Trouble{Obstacle::detector_failed, std::string(asked.options.counts() ? "counting" : "the guard heap") +
                                                   " is not working in a process of the program: " + seen.proof_failure};
   if (seen.undelivered_faults != 0)
     return Trouble{Obstacle::detector_failed, fmt::format("{} could not be reported, as happens when a process has no "
@@ -133,7 +133,10 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
                    "plan was written"};
   if (asked.options.on_gpu && seen.cached_device_tensors == 0 && !failed_by_itself(seen))
     return Trouble{Obstacle::not_watched, "no tensor on a GPU was counted: " + why_no_device_tensor(seen)};
-  return asked.options.leaks && !failed_by_itself(seen) ? obstacle_in_memory(seen.memory) : std::nullopt;
+  if (asked.options.peak && !seen.peak)
+    return Trouble{Obstacle::detector_failed, "no process of the program could report its peak"};
+  return asked.options.leaks && !asked.options.peak && !failed_by_itself(seen) ? obstacle_in_memory(seen.memory)
+                                                                               : std::nullopt;
 }
 
 }  // namespace memprobe

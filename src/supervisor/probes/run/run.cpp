@@ -31,6 +31,37 @@ std::string visible_name(int gpu) {
   return position < visible.size() && !visible[position].empty() ? visible[position] : std::to_string(gpu);
 }
 
+std::string counting_option(const ProgramOptions& options) { return options.peak ? "--peak" : "--leaks"; }
+
+/// The same command's, or else the only one.
+std::shared_ptr<const Peak> baseline_peak_for(const CaseLabel& label, const ProgramOptions& options,
+                                              const Settings& settings) {
+  for (const auto& [id, peak] : settings.baseline_peaks) {
+    if (id.ends_with("/" + label.name) || settings.baseline_peaks.size() == 1) return peak;
+  }
+  if (!settings.baseline_peaks.empty()) throw UsageError("the baseline has several peaks, and none is of this command");
+  if (!settings.baselines.empty() && !options.leaks)
+    throw UsageError("the baseline has no peak; write one with run --peak --format json");
+  return nullptr;
+}
+
+void plan_peak(const RunOptions& options, const Settings& settings, CaseLabel& label, ProgramRequest& request) {
+  if (settings.gpu) throw UsageError("--peak counts the host's memory, so it cannot go with --device cuda");
+  label.words.insert(label.words.begin(), "--peak");
+  label.params["peak"] = true;
+  request.budget_bytes = options.budget_bytes;
+  if (options.budget_bytes) {
+    label.words.insert(label.words.end(), {"--budget", format_size(static_cast<std::uint64_t>(*options.budget_bytes))});
+    label.params["budget_bytes"] = *options.budget_bytes;
+  }
+  request.baseline_peak = baseline_peak_for(label, request.options, settings);
+  for (const std::string& path : settings.baselines) label.words.insert(label.words.end(), {"--baseline", path});
+  if (request.options.leaks) return;
+  if (options.tolerance_bytes && !request.baseline_peak)
+    throw UsageError("--tolerance needs --leaks, or --peak with --baseline");
+  request.peak_tolerance_bytes = options.tolerance_bytes;
+}
+
 void refuse_beside_device(const RunOptions& options, const Settings& settings) {
   if (!options.guard_option.empty())
     throw UsageError(
@@ -47,18 +78,21 @@ Subcommand run_command(RunOptions& options) {
   ProgramOptions& guard = options.guard;
   const auto take_command = [&](const Words& command) {
     if (command.empty()) throw UsageError("run needs a command, such as: memprobe run -- python train.py");
-    if (guard.leaks && !options.guard_option.empty())
-      throw UsageError("--leaks runs the program on its own allocator, so it cannot go with " + options.guard_option +
-                       "; make two runs");
-    if (options.tolerance_bytes && !guard.leaks) throw UsageError("--tolerance needs --leaks");
+    if (guard.counts() && !options.guard_option.empty())
+      throw UsageError(counting_option(guard) + " runs the program on its own allocator, so it cannot go with " +
+                       options.guard_option + "; make two runs");
+    if (options.tolerance_bytes && !guard.counts())
+      throw UsageError("--tolerance needs --leaks, or --peak with --baseline");
+    if (options.budget_bytes && !guard.peak) throw UsageError("--budget needs --peak");
     options.command = command;
   };
   return {
-      .description = "Find memory faults or leaks in a whole program, unmodified and at native speed",
+      .description = "Find memory faults, leaks or the peak of a whole program, unmodified",
       .epilogue =
           "-- COMMAND... is any command whose processes load PyTorch. The text report goes to stderr. In --output, "
           "{host} and {rank} are filled in.\n\n"
           "Examples:\n  memprobe run -- python train.py\n  memprobe run --leaks --timeout 600 -- python train.py\n  "
+          "memprobe run --peak --budget 8GiB -- python train.py\n  "
           "memprobe run --device cuda -- python train.py\n  "
           "memprobe run --format junit --output memory.xml -- pytest "
           "tests/",
@@ -86,8 +120,13 @@ Subcommand run_command(RunOptions& options) {
            {"--leaks", "",
             "In place of guarding blocks, tell whether memory grows, and why: a leak, a cache or fragmentation",
             [&](Text) { guard.leaks = true; }},
+           {"--peak", "", "In place of guarding blocks, tell what was live at the highest moment, by line and by role",
+            [&](Text) { guard.peak = true; }},
+           {"--budget", "SIZE", "With --peak, fail if a process has more live bytes than this, imports included",
+            [&](Text text) { options.budget_bytes = parse_size(text); }},
            {"--tolerance", "SIZE",
-            "With --leaks, the steady growth to accept in a process over the whole run (default 2MiB)",
+            "With --leaks, the steady growth to accept in a process over the whole run (default 2MiB); with --peak "
+            "alone, the rise over the --baseline (default 5%)",
             [&](Text text) { options.tolerance_bytes = parse_size(text); }}},
       .take_command = take_command};
 }
@@ -96,7 +135,8 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   ProgramOptions guard = options.guard;
   guard.seed = settings.seed;
   guard.records = settings.records;
-  if (guard.records && guard.leaks) throw UsageError("--leaks would count what --record keeps; make two runs");
+  if (guard.records && guard.counts())
+    throw UsageError(counting_option(guard) + " would count what --record keeps; make two runs");
   guard.on_gpu = settings.gpu.has_value();
   guard.tool = settings.tool;
   if (guard.on_gpu) refuse_beside_device(options, settings);
@@ -114,11 +154,15 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   request.tolerance_bytes = options.tolerance_bytes.value_or(request.tolerance_bytes);
   if (settings.gpu && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
   if (guard.under_sanitizer()) label.params = {{"command", options.command}, {"tool", name_of(guard.tool)}};
-  if (guard.leaks) {
-    label.name = "leaks," + label.name;
-    label.words = {"--leaks"};
-    label.params = {{"command", options.command}, {"leaks", true}, {"tolerance_bytes", request.tolerance_bytes}};
+  if (guard.counts()) {
+    label.name = (guard.peak ? "peak," : "leaks,") + label.name;
+    label.params = {{"command", options.command}};
   }
+  if (guard.leaks) {
+    label.words = {"--leaks"};
+    label.params.update({{"leaks", true}, {"tolerance_bytes", request.tolerance_bytes}});
+  }
+  if (guard.peak) plan_peak(options, settings, label, request);
   if (options.tolerance_bytes)
     label.words.insert(label.words.end(),
                        {"--tolerance", format_size(static_cast<std::uint64_t>(request.tolerance_bytes))});

@@ -11,6 +11,7 @@ struct RunOptions {
   ProgramOptions guard;
   std::string guard_option;  ///< one that was given, of those that `--leaks` has no use for
   std::optional<std::int64_t> tolerance_bytes;
+  std::optional<std::int64_t> budget_bytes;
 };
 
 Subcommand run_command(RunOptions& options);

@@ -7,6 +7,7 @@
 #include "common/base/names.h"
 #include "supervisor/probes/run/job_findings.h"
 #include "supervisor/probes/run/memory_findings.h"
+#include "supervisor/probes/run/peak_findings.h"
 #include "supervisor/probes/run/program_obstacles.h"
 #include "supervisor/probes/run/run.h"
 #include "supervisor/verdict/diagnose.h"
@@ -18,7 +19,7 @@ namespace {
 constexpr const char* kInSecondRun = "in the second run, with --side start and no stdin, ";
 
 void add_program_ending(const ProgramRequest& asked, const ProgramReport& seen, std::vector<Finding>& findings) {
-  if (seen.timed_out && !asked.options.leaks) {
+  if (seen.timed_out && !asked.options.counts()) {
     auto hang = std::find_if(findings.begin(), findings.end(),
                              [](const Finding& one) { return one.kind == FindingKind::hang; });
     Finding& finding = hang != findings.end() ? *hang : findings.emplace_back(Finding{.kind = FindingKind::hang});
@@ -68,7 +69,7 @@ std::string advice_on_failure(const ProgramOptions& options, const Observation& 
                : ". If it works without memprobe, it may need PyTorch's caching, as CUDA graphs do";
   }
   const ProgramReport& first = observation.program.value();
-  if (options.side == Side::start || options.leaks || !failed_by_itself(first)) return "";
+  if (options.side == Side::start || options.counts() || !failed_by_itself(first)) return "";
   if (observation.second_run)
     return failed_by_itself(*observation.second_run) ? ""
                                                      : ". It passed with --side start, which keeps tensors aligned";
@@ -165,7 +166,7 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   if (asked.options.under_sanitizer()) {
     describe_sanitizer(asked.options, seen, result);
   } else {
-    asked.options.leaks ? describe_counting(seen, result) : describe_guard(asked.options, seen, result);
+    asked.options.counts() ? describe_counting(seen, result) : describe_guard(asked.options, seen, result);
     add_program_notes(seen, result.notes);
   }
   if (asked.own_script) result.detector_summary = result.summary = "";
@@ -177,12 +178,17 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   if (second) add_program_ending(asked, *second, result.findings);
   add_memory_findings(seen, asked.tolerance_bytes, result);
   add_job_findings(seen, result);
+  add_peak_findings(asked, seen, result);
+  if (asked.options.peak && asked.options.leaks && !seen.partial) {
+    if (const auto too_short = obstacle_in_memory(seen.memory)) result.notes.push_back(too_short->reason);
+  }
 
   if (const auto obstacle = obstacle_in_runs(asked, observation)) {
     result.obstacle = obstacle->obstacle;
     result.reason = obstacle->reason + describe_last_output(observation.process.output_tail);
     const bool found_some = !result.findings.empty() || !observation.detector.device_findings.empty();
-    if (found_some && obstacle->obstacle != Obstacle::not_watched) result.notes.push_back(obstacle->reason);
+    if (found_some && obstacle->obstacle != Obstacle::not_watched && seen.killed_for_memory == 0)
+      result.notes.push_back(obstacle->reason);
     if (found_some && !seen.unwatched.empty()) result.notes.push_back(describe_unwatched(seen));
   } else if (failed_by_itself(*observation.program) || (second && failed_by_itself(*second))) {
     result.status = Status::rejected;

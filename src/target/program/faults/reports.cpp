@@ -128,7 +128,7 @@ const void* describe_threads(const FaultRecord& record) {
   // Asking Python allocates, which hangs if the fault struck inside malloc.
   const bool may_allocate = !in_allocator && record.signal != SIGABRT && record.kind != FaultKind::stuck;
   if (message.operator_name[0] == 0 && may_allocate && calls_torch_ops(thread))
-    ask_for_operator(is_helper ? creator.handle : message.thread, message.operator_name);
+    ask_python("running_operator", is_helper ? creator.handle : message.thread, message.operator_name);
   return thread;
 }
 

@@ -8,7 +8,9 @@
 #include "target/program/faults/blocks.h"
 #include "target/program/memory/activity.h"
 #include "target/program/memory/mapped_bytes.h"
+#include "target/program/memory/peak.h"
 #include "target/program/memory/resident.h"
+#include "target/program/memory/roles.h"
 #include "target/program/memory/steps.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
@@ -37,6 +39,13 @@ struct Sample {
   std::size_t own_bytes;
   std::uint32_t made_at_depth;
   BlockKind kind;
+  Role role;
+  std::int16_t times_saved;
+  std::uint64_t peak_number;  ///< as it was made
+
+  [[nodiscard]] std::int64_t blocks() const {
+    return bytes / std::max<std::int64_t>(static_cast<std::int64_t>(own_bytes), 1);
+  }
 };
 
 struct ThreadProgress {
@@ -93,7 +102,7 @@ bool tick(bool tensor) {
   if (tensor && own.activity == Activity::working) forget_finished_constructor();
   bool should_look = false;
   while (own.until_tick <= 0) {
-    should_look = add_progress(work, own.activity == Activity::in_constructor) || should_look;
+    should_look = (history_began && add_progress(work, own.activity == Activity::in_constructor)) || should_look;
     own.until_tick += static_cast<std::int64_t>(random_below(2 * progress_per_tick()) + 1);
   }
   return should_look;
@@ -104,6 +113,7 @@ void drop_sample(const void* block) {
   const Sample* sample = samples.find(address_of(block));
   if (sample == nullptr) return;
   change_held_bytes(sample->site, -sample->bytes);
+  count_in_role(sample->site, sample->role, -sample->bytes, -sample->blocks());
   samples.erase(address_of(block));
   --filter_cell(block);
 }
@@ -111,25 +121,59 @@ void drop_sample(const void* block) {
 void take_sample(const void* block, std::uint64_t own_bytes, std::uint64_t bytes, BlockKind kind) {
   const SavedErrno saved_errno;
   const RecursionGuard guard;
-  const Sample sample{current_counted_site(kind), static_cast<std::int64_t>(bytes), own_bytes, fork_depth, kind};
+  const Sample sample{current_counted_site(kind),
+                      static_cast<std::int64_t>(bytes),
+                      own_bytes,
+                      fork_depth,
+                      kind,
+                      kind == BlockKind::tensor ? Role::tensors : Role::other,
+                      0,
+                      peak_number()};
   const Lock lock(history_mutex());
   drop_sample(block);  // if its free went unseen
   if (!samples.insert(address_of(block), sample)) return;
   if (sample.site != nullptr) sample.site->block_bytes = static_cast<std::int64_t>(own_bytes);
   change_held_bytes(sample.site, sample.bytes);
+  if (finds_peak() && sample.site != nullptr) {
+    count_in_role(sample.site, sample.role, sample.bytes, sample.blocks());
+    note_allocating_stack(sample.site->python_stack);
+    if (kind == BlockKind::tensor) note_shape(sample.site, take_tensor_shape(), static_cast<std::int64_t>(own_bytes));
+  }
   ++filter_cell(block);
   sample_bytes = kSampleBytes << (samples.size() / kSamplesPerHalving);
 }
 
-/// Counts an allocation as progress, and gives it stacks with a chance that grows with its size.
-void maybe_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
-  if (in_allocator) return;
-  if (proving) return take_sample(block, bytes, bytes, kind);
+/// Counts an allocation as progress, gives it stacks with a chance that grows with its size, and says whether it did.
+bool maybe_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
+  if (in_allocator) return false;
+  const bool at_work = proving || count_progress(kind, bytes);
   // A large block from an import may be filled later.
-  if (!count_progress(kind, bytes) && (bytes < kLargeBlockBytes || !under_test)) return;
-  const std::uint64_t one_in = sample_bytes.load(std::memory_order_relaxed);
-  if (bytes >= kLargeBlockBytes) return take_sample(block, bytes, bytes, kind);
-  if (random_below(one_in) < bytes) take_sample(block, bytes, std::max<std::uint64_t>(bytes, one_in), kind);
+  const std::uint64_t one_in =
+      proving || (under_test && bytes >= kLargeBlockBytes) ? 1 : sample_bytes.load(std::memory_order_relaxed);
+  if ((!at_work && one_in != 1) || random_below(one_in) >= bytes) return false;
+  take_sample(block, bytes, std::max(bytes, one_in), kind);
+  return true;
+}
+
+void count_block(const void* block, std::size_t bytes, std::size_t wanted_bytes, BlockKind kind) {
+  const bool has_site = maybe_sample(block, wanted_bytes, kind);
+  change_live_bytes(static_cast<std::int64_t>(bytes));
+  if (has_site) tell_peak_if_due();
+}
+
+/// `work` gets the sample of a tensor, if the block has one.
+template <typename Work>
+void with_tensor_sample(const void* block, Work work) {
+  if (block == nullptr || filter_cell(block).load(std::memory_order_relaxed) == 0) return;
+  const RecursionGuard guard;
+  const Lock lock(history_mutex());
+  if (Sample* sample = samples.find(address_of(block)); sample != nullptr && sample->kind == BlockKind::tensor)
+    work(*sample);
+}
+
+void set_role(Sample& sample, Role role) {
+  count_in_role(sample.site, sample.role, -sample.bytes, -sample.blocks());
+  count_in_role(sample.site, sample.role = role, sample.bytes, sample.blocks());
 }
 
 /// Visits all large samples and some of the others, with the bytes that each then stands for.
@@ -164,7 +208,8 @@ std::optional<BlockKind> kind_of_sample(const void* block) {
 
 bool count_progress(BlockKind kind, std::uint64_t bytes) {
   const bool tensor = kind == BlockKind::tensor || kind == BlockKind::device_tensor;
-  if (!history_began.load(std::memory_order_relaxed)) return false;
+  // What a program loads before it imports torch is part of its peak too.
+  if (!history_began.load(std::memory_order_relaxed) && !(finds_peak() && python_thread() != nullptr)) return false;
   ThreadProgress& own = own_progress;
   own.uncounted = tensor ? 0 : own.uncounted;
   if (own.uncounted != 0) {
@@ -178,7 +223,7 @@ bool count_progress(BlockKind kind, std::uint64_t bytes) {
     const RecursionGuard guard;
     if (tick(tensor)) look_at_pages();
   }
-  if (tensor && own.pause == 0) note_tensor_of_step(bytes);
+  if (tensor && own.pause == 0 && settings->options.leaks) note_tensor_of_step(bytes);
   return own.activity != Activity::once;
 }
 
@@ -191,10 +236,9 @@ void count_allocated(void* block) {
   const std::size_t tensor_bytes = in_allocator ? 0 : std::exchange(making_tensor, 0);
   if (block == nullptr) return;
   const std::size_t bytes = platform_usable_size(block);
-  change_live_bytes(static_cast<std::int64_t>(bytes));
-  if (tensor_bytes == 0) return maybe_sample(block, bytes, BlockKind::block);
+  if (tensor_bytes == 0) return count_block(block, bytes, bytes, BlockKind::block);
   last_tensor = {address_of(block), address_of(block) + bytes};
-  maybe_sample(block, std::min(tensor_bytes, bytes), BlockKind::tensor);
+  count_block(block, bytes, std::min(tensor_bytes, bytes), BlockKind::tensor);
 }
 
 void count_freed(void* block) {
@@ -203,10 +247,12 @@ void count_freed(void* block) {
 }
 
 void* allocate_counted_tensor(void* (*allocate)(std::size_t), std::size_t size_bytes) {
+  settle_roles();
   last_tensor = {};
   making_tensor = size_bytes;
   void* block = allocate(size_bytes);
   making_tensor = 0;
+  if (block != nullptr) forget_refusal();
   if (block == nullptr || in_allocator || last_tensor.holds(address_of(block))) return block;
   libtorch_has_own_allocator = true;
   {
@@ -214,12 +260,12 @@ void* allocate_counted_tensor(void* (*allocate)(std::size_t), std::size_t size_b
     const Lock lock(history_mutex());
     if (!own_tensors.insert(address_of(block), size_bytes)) return block;
   }
-  change_live_bytes(static_cast<std::int64_t>(size_bytes));
-  maybe_sample(block, size_bytes, BlockKind::tensor);
+  count_block(block, size_bytes, size_bytes, BlockKind::tensor);
   return block;
 }
 
 void count_freed_tensor(void* block) {
+  settle_roles();
   if (!libtorch_has_own_allocator || in_allocator || block == nullptr) return;
   std::size_t bytes = 0;
   {
@@ -234,9 +280,32 @@ void count_freed_tensor(void* block) {
   forget_if_sampled(block);
 }
 
+std::optional<Role> role_of(const void* block) {
+  std::optional<Role> role;
+  with_tensor_sample(block, [&](const Sample& sample) { role = sample.role; });
+  return role;
+}
+
+/// A parameter and an optimizer's state are made for that purpose. A gradient is one only from now on.
+void give_role(const void* block, Role role) {
+  with_tensor_sample(block, [&](Sample& sample) {
+    if (role >= sample.role) return;
+    if (role != Role::gradients && sample.peak_number < peak_number())
+      change_role_at_peak(sample.site, sample.role, role, sample.bytes, sample.blocks());
+    set_role(sample, role);
+  });
+}
+
+void count_saved(const void* block, int times) {
+  with_tensor_sample(block, [&](Sample& sample) {
+    sample.times_saved = static_cast<std::int16_t>(std::clamp(sample.times_saved + times, 0, int{INT16_MAX}));
+    if (sample.role >= Role::activations) set_role(sample, sample.times_saved != 0 ? Role::activations : Role::tensors);
+  });
+}
+
 void count_device_tensor(const void* block, std::int64_t bytes) {
   change_device_bytes(bytes);
-  if (bytes >= 0) return maybe_sample(block, static_cast<std::uint64_t>(bytes), BlockKind::device_tensor);
+  if (bytes >= 0) return void(maybe_sample(block, static_cast<std::uint64_t>(bytes), BlockKind::device_tensor));
   own_progress.uncounted = kAllocationsPerDeviceFree;
   forget_if_sampled(block);
 }

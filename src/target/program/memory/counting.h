@@ -2,7 +2,10 @@
 
 // Under `run --leaks`, blocks come from the platform's allocator. All are counted, and a sample of them gets stacks.
 
+#include <optional>
+
 #include "memprobe/guard.h"
+#include "memprobe/role.h"
 #include "target/guard/platform.h"
 #include "target/program/memory/copied_pages.h"
 
@@ -19,6 +22,14 @@ void count_freed_tensor(void* block);
 /// Both take null. A block is counted as freed before the platform has it back.
 void count_allocated(void* block);
 void count_freed(void* block);
+
+// These three take any address, and know only the tensors that have a site.
+
+std::optional<Role> role_of(const void* block);
+/// It keeps a role that comes earlier in the list.
+void give_role(const void* block, Role role);
+/// A tensor is an activation for as long as a graph has saved it more often than released it.
+void count_saved(const void* block, int times);
 
 /// A negative size is that of a block which was freed.
 void count_device_tensor(const void* block, std::int64_t bytes);

@@ -18,7 +18,6 @@ namespace memprobe::guard {
 namespace {
 
 constexpr std::uint64_t kTicksPerSpan = 8;
-constexpr std::size_t kMaxCountedSites = 65'536;
 constexpr std::size_t kMaxCompilerSites = 2048;
 constexpr std::size_t kBlockKinds = 7;
 /// A program may build a few data sets. One that goes back and forth for longer is at its work.
@@ -58,8 +57,6 @@ constinit AddressTable<std::uint64_t> work_first_seen;
 constinit AddressTable<CountedSite*> counted_sites_by_hash;
 constinit std::array<CountedSite, kMaxCountedSites> all_counted_sites{};
 
-std::span<CountedSite> counted_sites() { return {all_counted_sites.data(), counted_sites_by_hash.size()}; }
-
 std::uint64_t hash_of(const CountedSite& site) {
   return mix(mix(address_of(site.stack), site.python_stack), static_cast<std::uint64_t>(site.kind)) | 1U;
 }
@@ -92,8 +89,7 @@ MemorySpan span_so_far() {
 bool has_changed(const CountedSite& site) { return site.least_bytes != site.sent_bytes; }
 
 void send_change(const CountedSite& site, Connection& connection) {
-  const SiteChange change{static_cast<std::uint32_t>(&site - all_counted_sites.data()), !site.described,
-                          site.least_bytes - site.sent_bytes};
+  const SiteChange change{number_of(site), !site.described, site.least_bytes - site.sent_bytes};
   connection.send(&change, sizeof change);
   if (site.described) return;
   const SiteRecord record{site.kind, *site.stack, site.block_bytes};
@@ -138,6 +134,14 @@ void begin_span() {
 }
 
 }  // namespace
+
+std::span<CountedSite> counted_sites() { return {all_counted_sites.data(), counted_sites_by_hash.size()}; }
+
+std::uint32_t number_of(const CountedSite& site) {
+  return static_cast<std::uint32_t>(&site - all_counted_sites.data());
+}
+
+std::int64_t touched_live_bytes() { return live_bytes.load(std::memory_order_relaxed); }
 
 /// Two threads may race for an extreme, which then is off by one block.
 void change_live_bytes(std::int64_t bytes, std::int64_t untouched) {
@@ -207,9 +211,9 @@ bool add_progress(std::uint64_t work, bool in_constructor) {
   clock.constructor_progress += in_constructor ? progress_per_tick() : 0;
   if (++clock.ticks % kTicksPerSpan != 0) return false;
 
-  count_copied_pages();
+  if (settings->options.leaks) count_copied_pages();
   // A span that cannot be sent goes on, and is tried again.
-  const bool behind = !send_span();
+  const bool behind = settings->options.leaks && !send_span();
   if (std::exchange(clock.behind, behind) != behind)
     behind ? ++program->unheard_processes : --program->unheard_processes;
   if (behind) return false;

@@ -5,10 +5,13 @@
 #include <pthread.h>
 
 #include <cstdint>
+#include <span>
 
 #include "memprobe/memory_span.h"
 
 namespace memprobe::guard {
+
+inline constexpr std::size_t kMaxCountedSites = 65'536;
 
 /// One native stack under one Python stack.
 struct CountedSite {
@@ -28,6 +31,8 @@ enum class SiteStacks : std::uint8_t {
   native,        ///< for a pool that is made during an import, whose line says nothing of what fills it
 };
 
+std::int64_t touched_live_bytes();
+
 /// These two need no lock. `untouched` bytes count as growth, and not for the peak.
 void change_live_bytes(std::int64_t bytes, std::int64_t untouched = 0);
 void change_device_bytes(std::int64_t bytes);
@@ -39,6 +44,9 @@ CountedSite* find_counted_site(BlockKind kind, SiteStacks stacks);
 pthread_mutex_t& history_mutex();
 
 // For the rest, the caller holds that lock.
+
+std::span<CountedSite> counted_sites();
+std::uint32_t number_of(const CountedSite& site);
 
 /// `site` may be null.
 void change_held_bytes(CountedSite* site, std::int64_t bytes);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "target/program/memory/counting.h"
+#include "target/program/memory/peak.h"
 #include "target/program/memory/resident.h"
 #include "target/program/memory/time_share.h"
 
@@ -51,7 +52,9 @@ std::span<Mapped> mapped_within(AddressRange pages) {
   return {first, end};
 }
 
-void change_mapped_bytes(CountedSite* site, std::int64_t touched, std::int64_t untouched) {
+void change_mapped_bytes(CountedSite* site, std::int64_t touched, std::int64_t untouched, std::int64_t blocks = 0) {
+  count_in_role(site, site != nullptr && site->kind == BlockKind::tensor ? Role::tensors : Role::other, touched,
+                blocks);
   change_live_bytes(touched, untouched);
   change_held_bytes(site, touched + untouched);
 }
@@ -89,12 +92,14 @@ void cut_out(Mapped& one, AddressRange pages) {
                                               static_cast<std::int64_t>(sides[1].pages.size()));
   std::int64_t touched = -old.touched;
   std::int64_t untouched = -old.untouched();
+  std::int64_t blocks = -1;
   for (const Mapped& side : sides) {
     if (!insert_mapped(side)) continue;
+    ++blocks;
     touched += side.touched;
     untouched += side.untouched();
   }
-  change_mapped_bytes(old.use.site, touched, untouched);
+  change_mapped_bytes(old.use.site, touched, untouched, blocks);
 }
 
 void recount_if_due() {
@@ -113,7 +118,8 @@ void count_mapped(AddressRange pages, MappingUse use, bool is_fresh) {
   const PatientLock lock(history_mutex());
   if (!lock) return;
   if (use.site != nullptr) use.site->block_bytes = static_cast<std::int64_t>(pages.size());
-  if (insert_mapped(one)) change_mapped_bytes(use.site, one.touched, one.untouched());
+  if (use.site != nullptr && finds_peak()) note_allocating_stack(use.site->python_stack);
+  if (insert_mapped(one)) change_mapped_bytes(use.site, one.touched, one.untouched(), 1);
 }
 
 }  // namespace
@@ -141,6 +147,7 @@ void count_new_mapping(AddressRange pages, int protection, int flags, const Libr
     use.site = at_work ? current_counted_site(kind) : find_counted_site(kind, SiteStacks::native);
   }
   count_mapped(pages, use, !tensor && (flags & MAP_POPULATE) == 0);
+  if (use.site != nullptr) tell_peak_if_due();
 }
 
 std::optional<MappingUse> count_unmapped(AddressRange pages) {

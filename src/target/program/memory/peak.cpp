@@ -1,31 +1,244 @@
 #include "target/program/memory/peak.h"
 
+#include <utility>
+
+#include "target/program/memory/copied_pages.h"
 #include "target/program/memory/mapped_bytes.h"
 #include "target/program/memory/resident.h"
+#include "target/program/memory/roles.h"
+#include "target/program/memory/timeline.h"
+#include "target/program/runtime/connection.h"
 #include "target/program/runtime/process.h"
+#include "target/program/runtime/python_stacks.h"
 
 namespace memprobe::guard {
 namespace {
 
+/// After a kill, the sites lack at most this much of the peak, or a hundredth of it.
+constexpr std::int64_t kMostUntoldBytes = 1 << 20;
+
+struct Holdings {
+  RoleBytes bytes;
+  RoleBytes blocks;
+};
+
+/// A new peak comes with nearly every allocation of a growing program, so nothing is copied then. A site saves what it
+/// held when it first changes after that.
+struct SiteAtPeak {
+  Holdings now;
+  Holdings saved;
+  std::uint64_t saved_for;  ///< the number of a peak
+  std::uint64_t told_hash;  ///< 0 until the supervisor knows the site
+  TensorShape shape;
+  std::int64_t shape_bytes;
+};
+
+/// A moment, by the latest block that got a site.
+struct Moment {
+  std::atomic<std::uint32_t> python_stack;
+  std::atomic<std::int64_t> nanoseconds;
+};
+
+struct Told {
+  std::int64_t peak_bytes;
+  std::int64_t moved_bytes;  ///< to other roles since
+  std::int64_t nanoseconds;
+  std::int64_t first_nanoseconds;
+  std::uint64_t libraries;
+};
+
 constinit std::atomic<std::int64_t> own_peak_bytes = 0;
+constinit std::atomic<std::uint64_t> own_peak_number = 0;
+constinit Moment latest_moment{};
+constinit Moment peak_moment{};
+constinit std::atomic<std::size_t> refused_bytes = 0;
+// `history_mutex` guards these.
+constinit std::array<SiteAtPeak, kMaxCountedSites> sites_at_peak{};
+constinit RoleBytes role_bytes{};
+constinit Told last_told{};
+constinit const CountedSite* refused_site = nullptr;
+
+SiteAtPeak& saved_site(const CountedSite& site) {
+  SiteAtPeak& own = sites_at_peak[number_of(site)];
+  if (const std::uint64_t number = own_peak_number; std::exchange(own.saved_for, number) != number) own.saved = own.now;
+  return own;
+}
+
+/// 0 for a site that need not be sent.
+std::uint64_t news_of(const CountedSite& site) {
+  const SiteAtPeak& own = sites_at_peak[number_of(site)];
+  const Holdings& held = own.saved_for == own_peak_number ? own.saved : own.now;
+  std::uint64_t hash = 1;
+  for (const std::int64_t bytes : held.bytes) hash = mix(hash, static_cast<std::uint64_t>(bytes));
+  return (own.told_hash == 0 && held.bytes.total() == 0) || own.told_hash == (hash | 1U) ? 0 : hash | 1U;
+}
+
+void send_site(const CountedSite& site, Connection& connection) {
+  const SiteRecord record{site.kind, *site.stack, site.block_bytes};
+  connection.send(&record, sizeof record);
+  send_python_stack(site.python_stack, connection);
+}
+
+/// Other threads may raise the peak meanwhile, so the sites to send are chosen first.
+void send_peak(bool ended) {
+  static constinit std::array<std::pair<const CountedSite*, std::uint64_t>, kMaxCountedSites> changed{};
+  const std::uint64_t libraries = library_changes();
+  const std::int64_t now = now_nanoseconds();
+  const bool is_highest = program->peak_live.load().pid() == own_pid;
+  PeakRecord record{.first = last_told.first_nanoseconds == 0,
+                    .forked = fork_depth != 0,
+                    .ended = ended,
+                    .saw_gradients = has_seen(Role::gradients),
+                    .saw_activations = has_seen(Role::activations),
+                    .points = static_cast<std::uint32_t>(time_points().size()),
+                    .live_bytes = own_peak_bytes,
+                    .seconds = static_cast<double>(peak_moment.nanoseconds) / 1e9,
+                    .highest_resident_bytes = status_bytes("VmHWM:"),
+                    .file_bytes = status_bytes("RssFile:"),
+                    .static_bytes = unaccounted_bytes(),
+                    .refused_bytes = refused_site != nullptr ? refused_bytes.load() : 0};
+  for (const CountedSite& site : is_highest ? counted_sites() : std::span<CountedSite>()) {
+    if (const std::uint64_t hash = news_of(site)) changed[record.sites++] = {&site, hash};
+  }
+  record.new_libraries = (record.sites != 0 || record.refused_bytes != 0) && libraries != last_told.libraries;
+  read_rank(record.rank);
+  Connection connection;
+  connection.send(&record, sizeof record);
+  connection.send(time_points().data(), time_points().size_bytes());
+  send_python_stack(peak_moment.python_stack.load(), connection);
+  for (const auto& [site, hash] : std::span(changed).first(record.sites)) {
+    const SiteAtPeak& own = saved_site(*site);
+    const PeakSiteRecord held{number_of(*site), own.told_hash == 0, own.saved.bytes, own.saved.blocks, own.shape};
+    connection.send(&held, sizeof held);
+    if (held.is_new) send_site(*site, connection);
+  }
+  if (record.refused_bytes != 0) send_site(*refused_site, connection);
+  if (!(record.new_libraries ? connection.finish_and_wait() : connection.finish())) return;
+  for (const auto& [site, hash] : std::span(changed).first(record.sites))
+    sites_at_peak[number_of(*site)].told_hash = hash;
+  last_told = {record.live_bytes, 0, now, record.first ? now : last_told.first_nanoseconds,
+               record.new_libraries ? libraries : last_told.libraries};
+}
+
+/// The curve is worth sending too, ever more rarely.
+bool is_due(std::int64_t now) {
+  constexpr std::int64_t kSecond = 1'000'000'000;
+  return own_peak_bytes - last_told.peak_bytes + last_told.moved_bytes >=
+             std::max(kMostUntoldBytes, last_told.peak_bytes / 100) ||
+         now - last_told.nanoseconds >= std::max(kSecond, (now - last_told.first_nanoseconds) / 32);
+}
+
+void add_point(std::int64_t now) {
+  TimePoint point{static_cast<double>(now) / 1e9, role_bytes};
+  point.bytes.of(Role::other) += touched_live_bytes() - role_bytes.total();
+  add_time_point(point);
+}
 
 }  // namespace
 
 void note_live_bytes(std::int64_t bytes) {
-  if (bytes <= own_peak_bytes.load(std::memory_order_relaxed) || !under_test) return;
-  own_peak_bytes.store(bytes, std::memory_order_relaxed);
+  constexpr auto kRelaxed = std::memory_order_relaxed;
+  if (bytes <= own_peak_bytes.load(kRelaxed) || !under_test || above_peak_is_ours) return;
+  own_peak_bytes.store(bytes, kRelaxed);
+  own_peak_number.fetch_add(1, kRelaxed);
+  peak_moment.python_stack.store(latest_moment.python_stack.load(kRelaxed), kRelaxed);
+  peak_moment.nanoseconds.store(latest_moment.nanoseconds.load(kRelaxed), kRelaxed);
   const ProcessBytes mine(own_pid, bytes);
-  ProcessBytes highest = program->peak_live.load(std::memory_order_relaxed);
+  ProcessBytes highest = program->peak_live.load(kRelaxed);
   while (highest.bytes() < bytes && !program->peak_live.compare_exchange_weak(highest, mine)) {
   }
+}
+
+std::uint64_t peak_number() { return own_peak_number.load(std::memory_order_relaxed); }
+
+void count_in_role(const CountedSite* site, Role role, std::int64_t bytes, std::int64_t blocks) {
+  if (site == nullptr || site->kind == BlockKind::device_tensor || !finds_peak()) return;
+  Holdings& now = saved_site(*site).now;
+  now.bytes.of(role) += bytes;
+  now.blocks.of(role) += blocks;
+  role_bytes.of(role) += bytes;
+}
+
+void change_role_at_peak(const CountedSite* site, Role from, Role to, std::int64_t bytes, std::int64_t blocks) {
+  if (site == nullptr) return;
+  Holdings& saved = saved_site(*site).saved;
+  if (saved.bytes.of(from) < bytes) return;  // it had yet another role then
+  for (const auto& [role, sign] : {std::pair(from, -1), {to, 1}}) {
+    saved.bytes.of(role) += sign * bytes;
+    saved.blocks.of(role) += sign * blocks;
+  }
+  last_told.moved_bytes += bytes;
+}
+
+void note_shape(const CountedSite* site, const TensorShape& shape, std::int64_t bytes) {
+  if (site == nullptr || bytes < sites_at_peak[number_of(*site)].shape_bytes) return;
+  sites_at_peak[number_of(*site)].shape = shape;
+  sites_at_peak[number_of(*site)].shape_bytes = bytes;
+}
+
+void note_allocating_stack(std::uint32_t python_stack) {
+  if (python_stack != 0) latest_moment.python_stack = python_stack;  // a helper thread works for the last line
+  latest_moment.nanoseconds = now_nanoseconds();
+}
+
+void tell_peak_if_due() {
+  if (!finds_peak() || in_allocator || proving) return;
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
+  {
+    const Lock lock(history_mutex());
+    add_point(latest_moment.nanoseconds);
+    if (!is_due(latest_moment.nanoseconds)) return;
+  }
+  ask_for_optimizer_state();
+  look_at_pages();
+  const Lock lock(history_mutex());
+  send_peak(false);
+}
+
+void note_refusal(std::size_t bytes) {
+  if (!finds_peak() || in_allocator || !under_test) return;
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
+  const CountedSite* site = find_counted_site(BlockKind::block, SiteStacks::both);
+  const Lock lock(history_mutex());
+  // The failures that follow, as the error is being reported, say less.
+  if (refused_bytes != 0 && bytes < refused_bytes) return;
+  refused_site = site;
+  refused_bytes = bytes;
+  send_peak(false);
+}
+
+void forget_refusal() {
+  if (refused_bytes.load(std::memory_order_relaxed) == 0 || in_allocator) return;
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
+  const Lock lock(history_mutex());
+  refused_bytes = 0;
+  send_peak(false);
 }
 
 void note_peak_at_exit() {
   recount_for_peak();
   if (program->peak_live.load().pid() == own_pid)
-    program->peak_resident = ProcessBytes(own_pid, highest_resident_bytes());
+    program->peak_resident = ProcessBytes(own_pid, status_bytes("VmHWM:"));
+  if (!finds_peak() || in_allocator) return;
+  const RecursionGuard guard;
+  if (const PatientLock lock(history_mutex()); lock) {
+    add_point(now_nanoseconds());
+    send_peak(true);
+  }
 }
 
-void forget_peak_after_fork() { own_peak_bytes = 0; }
+void forget_peak_after_fork() {
+  own_peak_bytes = 0;
+  refused_bytes = 0;
+  last_told = {};
+  forget_time_points();
+  forget_roles_after_fork();
+  if (!finds_peak()) return;
+  latest_moment.nanoseconds = now_nanoseconds();
+  for (const CountedSite& site : counted_sites()) sites_at_peak[number_of(site)].told_hash = 0;
+}
 
 }  // namespace memprobe::guard

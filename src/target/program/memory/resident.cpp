@@ -61,11 +61,10 @@ std::int64_t own_resident_bytes() {
   return known ? (pages[1] - pages[2]) * static_cast<std::int64_t>(system_page_bytes()) : -1;
 }
 
-std::int64_t highest_resident_bytes() {
-  constexpr std::string_view kKey = "VmHWM:";
+std::int64_t status_bytes(const char* key) {
   std::array<char, 4096> text{};
-  const char* line = read_small_file("/proc/self/status", text) ? std::strstr(text.data(), kKey.data()) : nullptr;
-  return line == nullptr ? 0 : 1024 * std::strtoll(line + kKey.size(), nullptr, 10);
+  const char* line = read_small_file("/proc/self/status", text) ? std::strstr(text.data(), key) : nullptr;
+  return line == nullptr ? 0 : 1024 * std::strtoll(line + std::strlen(key), nullptr, 10);
 }
 
 std::int64_t touched_bytes(AddressRange pages) {

@@ -11,8 +11,8 @@ namespace memprobe::guard {
 /// Without pages that a file backs. Negative when it cannot be read.
 std::int64_t own_resident_bytes();
 
-/// The most that it has had, with those of files too; or 0.
-std::int64_t highest_resident_bytes();
+/// A size in /proc/self/status, by its key and colon; or 0.
+std::int64_t status_bytes(const char* key);
 
 /// Those in a range of whole pages. Of a very large reserve only the start is looked at. It is 0 on a kernel that calls
 /// every page resident, as gVisor does.

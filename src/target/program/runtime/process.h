@@ -19,7 +19,8 @@ inline constinit ProgramState* program = nullptr;
 /// Set wherever `program` is.
 inline constinit const ProgramSettings* settings = nullptr;
 
-inline bool counts_bytes() { return program != nullptr && settings->options.leaks; }
+inline bool counts_bytes() { return program != nullptr && settings->options.counts(); }
+inline bool finds_peak() { return program != nullptr && settings->options.peak; }
 
 inline constinit GuardedHeap program_heap;
 

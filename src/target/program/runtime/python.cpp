@@ -41,7 +41,7 @@ struct Interpreter {
 constinit Interpreter python{};
 constinit std::atomic<bool> awaits_python = false;
 constinit std::atomic<bool> attached = false;
-constinit PyObject* running_operator = nullptr;
+constinit PyObject* script_globals = nullptr;
 
 bool python_is_running() { return attached && python.is_initialized() != 0; }
 
@@ -70,22 +70,25 @@ int attach(void* /*unused*/) {
   PyObject* globals = run_script();
   if (globals != nullptr && python.call(python.dict_item(globals, "start"), "iy", settings->options.unset ? 1 : 0,
                                         settings->record_file.data()) != nullptr)
-    running_operator = python.dict_item(globals, "running_operator");
+    script_globals = globals;
   python.clear_error();
   return 0;
 }
 
 /// The thread may answer after its asker has given up, so this outlives both.
 struct Question {
-  std::uint64_t thread;
+  const char* function;
+  std::uint64_t argument;
+  void (*prepare)();
   FixedText<256> answer;
   sem_t answered;
 };
 
 void* answer(void* argument) {
   auto& question = *static_cast<Question*>(argument);
+  if (question.prepare != nullptr) question.prepare();
   const int gil = python.take_gil();
-  PyObject* name = python.call(running_operator, "K", question.thread);
+  PyObject* name = python.call(python.dict_item(script_globals, question.function), "K", question.argument);
   set_text(question.answer, name != nullptr ? python.utf8(name) : nullptr);
   python.clear_error();
   python.drop(name);
@@ -132,22 +135,27 @@ const void* oldest_python_thread() {
   return oldest;
 }
 
-void ask_for_operator(std::uint64_t thread, std::span<char> into) {
+bool can_ask_python() {
+  return script_globals != nullptr && python_is_running() && (python_thread() == nullptr || python.holds_gil() == 0);
+}
+
+void ask_python(const char* function, std::uint64_t argument, std::span<char> into, void (*prepare)()) {
   static Question question;
-  static bool gave_up = false;
-  if (gave_up || running_operator == nullptr || !python_is_running() ||
-      (python_thread() != nullptr && python.holds_gil() != 0))
-    return;
-  question.thread = thread;
+  static constinit std::atomic_flag unanswered;
+  if (!can_ask_python() || unanswered.test_and_set()) return;
+  question.function = function;
+  question.argument = argument;
+  question.prepare = prepare;
   sem_init(&question.answered, 0, 0);
   pthread_t helper{};
-  if (pthread_create(&helper, nullptr, answer, &question) != 0) return;
+  if (pthread_create(&helper, nullptr, answer, &question) != 0) return unanswered.clear();
   pthread_detach(helper);
   timespec deadline{};
   clock_gettime(CLOCK_REALTIME, &deadline);
   deadline.tv_sec += kPatienceSeconds;
-  gave_up = TEMP_FAILURE_RETRY(sem_timedwait(&question.answered, &deadline)) != 0;
-  if (!gave_up) std::snprintf(into.data(), into.size(), "%s", question.answer.data());
+  if (TEMP_FAILURE_RETRY(sem_timedwait(&question.answered, &deadline)) != 0) return;
+  if (!into.empty()) std::snprintf(into.data(), into.size(), "%s", question.answer.data());
+  unanswered.clear();
 }
 
 /// For record.py.

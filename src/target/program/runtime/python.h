@@ -31,8 +31,11 @@ bool python_has_ended();
 const void* python_thread();
 const void* oldest_python_thread();
 
-/// Asks Python which operator that thread has called through `torch.ops`. This starts a thread that needs the GIL, and
-/// gives up after a while.
-void ask_for_operator(std::uint64_t thread, std::span<char> into);
+/// Whether Python runs, and this thread could let another have the GIL.
+bool can_ask_python();
+
+/// Calls a function of watch.py with a number, and gives the text that it returns. This starts a thread that needs the
+/// GIL, which runs `prepare` first, and gives up after a while.
+void ask_python(const char* function, std::uint64_t argument, std::span<char> into, void (*prepare)() = nullptr);
 
 }  // namespace memprobe::guard

@@ -1,0 +1,51 @@
+#pragma once
+
+// What was live at a job's peak, as a report gives it.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "memprobe/finding.h"
+#include "memprobe/role.h"
+
+namespace memprobe {
+
+/// One without stacks stands for all that has no site of its own.
+struct PeakSite {
+  std::int64_t bytes = 0;
+  std::int64_t blocks = 0;
+  Role role = Role::other;
+  Stack python_stack;
+  Stack stack;
+  std::string dtype;  ///< of its largest tensor, where that is known
+  std::vector<std::int64_t> shape;
+  std::optional<std::int64_t> change_bytes;  ///< against a baseline
+};
+
+struct ProcessPeak {
+  int pid = 0;
+  std::string rank;
+  std::string name;  ///< for people
+  std::int64_t live_bytes = 0;
+  std::int64_t resident_bytes = 0;  ///< its highest
+  std::vector<TimePoint> curve;
+};
+
+struct Peak {
+  std::int64_t live_bytes = 0;
+  double seconds = 0;
+  Stack python_stack;
+  RoleBytes roles{};
+  std::vector<PeakSite> sites;         ///< the largest first, or with a baseline the largest change
+  std::vector<ProcessPeak> processes;  ///< the highest few; the peak is that of the first
+  // What else lies in that one's highest resident size.
+  std::int64_t file_bytes = 0;
+  std::int64_t static_bytes = 0;
+  std::int64_t allocator_bytes = 0;
+  std::int64_t limit_bytes = 0;  ///< of the job's cgroup or the machine
+  std::optional<std::int64_t> budget_bytes;
+  std::optional<std::int64_t> baseline_bytes;
+};
+
+}  // namespace memprobe

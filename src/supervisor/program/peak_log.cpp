@@ -1,0 +1,201 @@
+#include "supervisor/program/peak_log.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <csignal>
+#include <tuple>
+
+#include "supervisor/process/machine.h"
+#include "supervisor/program/job_processes.h"
+#include "supervisor/program/program_listener.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::size_t kMostProcessesShown = 8;
+/// The others are summed up by role.
+constexpr std::size_t kMostSitesShown = 200;
+constexpr std::int64_t kLeastShownSiteBytes = 64 << 10;
+constexpr std::int64_t kAlwaysShownSiteBytes = 1 << 20;
+/// A parent takes some seconds to notice that its worker was killed, and a large process as long to end.
+constexpr double kSecondsFromKillToEnd = 30;
+
+/// By c10::ScalarType, as far as its numbers have been the same in every version.
+std::string dtype_named(std::int8_t scalar_type) {
+  constexpr std::array kNames{"u8",  "i8",  "i16",  "i32",  "i64", "f16", "f32",  "f64",
+                              "c32", "c64", "c128", "bool", "qi8", "qu8", "qi32", "bf16"};
+  return scalar_type >= 0 && scalar_type < std::ssize(kNames) ? kNames.at(static_cast<std::size_t>(scalar_type)) : "";
+}
+
+/// Sites of small blocks are estimates, and may lag behind the peak. What they do not explain is `other`.
+void add_the_rest(Peak& peak) {
+  RoleBytes rest = peak.roles;
+  for (const PeakSite& site : peak.sites) rest.of(site.role) -= site.bytes;
+  std::int64_t missing = peak.live_bytes - peak.roles.total();
+  for (std::size_t role = rest.size(); role-- > 0;) {
+    const std::int64_t taken = std::max(missing, -peak.roles[role]);
+    missing -= taken;
+    peak.roles[role] += taken;
+    if (rest[role] + taken > 0) peak.sites.push_back({.bytes = rest[role] + taken, .role = static_cast<Role>(role)});
+  }
+  std::ranges::stable_sort(peak.sites, std::greater(), &PeakSite::bytes);
+}
+
+}  // namespace
+
+PeakLog::Told& PeakLog::begin_process(pid_t pid) {
+  std::ranges::stable_sort(processes_, std::greater(), [](const Told& one) { return one.record.live_bytes; });
+  std::size_t position = 0;
+  std::erase_if(processes_, [&](const Told& one) {
+    return position++ >= kMostProcessesShown && (one.record.ended || kill(one.pid, 0) != 0);
+  });
+  for (Told& earlier : processes_) earlier.record.ended = earlier.record.ended || earlier.pid == pid;  // by an exec
+  const std::string cgroups = process_file(pid, "cgroup");
+  return processes_.emplace_back(Told{.pid = pid,
+                                      .folder = working_folder_of(pid),
+                                      .cgroups = cgroups,
+                                      .earlier_cgroup_kills = memory_kills_in(cgroups).value_or(0)});
+}
+
+void PeakLog::take(std::string_view message, pid_t pid) {
+  PeakRecord record;
+  if (!read_record(message, record) || record.points > kMaxTimePoints) return;
+  std::vector<TimePoint> curve(record.points);
+  if (!std::ranges::all_of(curve, [&](TimePoint& point) { return read_record(message, point); })) return;
+  const auto read_site = [&](Site& site) {
+    SiteRecord native;
+    const std::optional<Stack> stack = read_record(message, native) ? read_python_stack(message) : std::nullopt;
+    site.stack = native.stack;
+    site.python_stack = python_stacks_.number_of(stack.value_or(Stack()));
+    return stack.has_value();
+  };
+  const std::optional<Stack> python_stack = read_python_stack(message);
+  std::vector<Site> changed;
+  for (bool whole = python_stack.has_value(); changed.size() < record.sites;) {
+    Site& site = changed.emplace_back();
+    if (!whole || !read_record(message, site.held) || (site.held.is_new && !read_site(site))) return;
+  }
+  Site refused_at;
+  if (!python_stack || (record.refused_bytes != 0 && !read_site(refused_at))) return;
+
+  const auto running =
+      std::ranges::find_if(processes_, [&](const Told& one) { return one.pid == pid && !one.record.ended; });
+  Told& process = record.first || running == processes_.end() ? begin_process(pid) : *running;
+  if (record.new_libraries) process.map = MemoryMap(pid);
+  // Libraries' destructors read much of their files.
+  if (record.ended && !record.first) record.file_bytes = process.record.file_bytes;
+  process.record = record;
+  process.curve = std::move(curve);
+  process.python_stack = python_stacks_.number_of(*python_stack);
+  for (const Site& site : changed) process.sites.try_emplace(site.held.site, site).first->second.held = site.held;
+  if (rlimit limit{}; prlimit(pid, RLIMIT_AS, nullptr, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    process.address_limit_bytes = limit.rlim_cur;
+  if (record.refused_bytes != 0) {
+    refused_ = {{.bytes = record.refused_bytes,
+                 .address_limit_bytes = process.address_limit_bytes,
+                 .place = {.pid = pid, .rank = text_in(record.rank)}},
+                refused_at,
+                process.map,
+                process.folder};
+  } else if (refused_ && refused_->refusal.place.pid == pid && !record.forked) {
+    // A worker goes on to its next batch, while its parent dies of the error.
+    refused_->refusal.was_overcome = true;
+  }
+}
+
+void PeakLog::watch_for_kills() {
+  const std::optional<std::uint64_t> kills = memory_kills();
+  if (kills_ && kills > kills_) last_kill_ = Clock::now();
+  kills_ = kills;
+}
+
+/// The machine's count tells when, and the cgroup's whether it was not another's process.
+bool PeakLog::was_killed_for_memory(const Told& process) const {
+  if (process.record.ended || kill(process.pid, 0) == 0 || !last_kill_ ||
+      seconds_since(*last_kill_) > kSecondsFromKillToEnd)
+    return false;
+  return memory_kills_in(process.cgroups).value_or(UINT64_MAX) > process.earlier_cgroup_kills;
+}
+
+Stack PeakLog::native_stack(const Site& site, const std::optional<MemoryMap>& map) {
+  Stack stack = map ? symbolizer_.name(site.stack.taken(), *map) : Stack();
+  cut_at_interpreter(stack);
+  return stack;
+}
+
+/// One for each Python stack and role, with the native stack and the shape of its largest part.
+std::vector<PeakSite> PeakLog::sites_of(const Told& process, bool with_native) {
+  struct Group {
+    PeakSite sum;
+    const Site* largest = nullptr;
+  };
+  std::map<std::tuple<std::uint32_t, std::uint32_t, Role>, Group> by_place;
+  for (const auto& [number, site] : process.sites) {
+    for (std::size_t i = 0; i < site.held.bytes.size(); ++i) {
+      if (site.held.bytes[i] <= 0) continue;
+      const auto role = static_cast<Role>(i);
+      Group& group = by_place[{site.python_stack, site.python_stack == 0 ? number : 0, role}];
+      group.sum = {group.sum.bytes + site.held.bytes[i], group.sum.blocks + site.held.blocks[i], role};
+      if (group.largest == nullptr || site.held.bytes[i] > group.largest->held.bytes[i]) group.largest = &site;
+    }
+  }
+  std::vector<Group> groups;
+  groups.reserve(by_place.size());
+  for (const auto& [place, group] : by_place) groups.push_back(group);
+  std::ranges::stable_sort(groups, std::greater(), [](const Group& one) { return one.sum.bytes; });
+  std::vector<PeakSite> sites;
+  for (auto& [site, largest] : groups) {
+    if (site.bytes < (sites.size() < kMostSitesShown ? kLeastShownSiteBytes : kAlwaysShownSiteBytes)) break;
+    site.python_stack = sources_.with_source(python_stacks_.stack_of(largest->python_stack), process.folder);
+    if (with_native) site.stack = native_stack(*largest, process.map);
+    const TensorShape& shape = largest->held.shape;
+    site.dtype = dtype_named(shape.scalar_type);
+    if (!site.dtype.empty())
+      site.shape.assign(shape.sizes.begin(),
+                        shape.sizes.begin() + std::min<std::size_t>(shape.rank, shape.sizes.size()));
+    sites.push_back(std::move(site));
+  }
+  return sites;
+}
+
+void PeakLog::add_to(ProgramReport& report) {
+  if (processes_.empty()) return;
+  watch_for_kills();
+  // A killed process had no time to tell of its last bytes.
+  const auto live_bytes = [&](const Told& one) {
+    const bool has_record = one.pid == report.peak_live.pid() && !one.record.ended;
+    return has_record ? std::max(report.peak_live.bytes(), one.record.live_bytes) : one.record.live_bytes;
+  };
+  std::ranges::stable_sort(processes_, std::greater(), live_bytes);
+  const double started = std::chrono::duration<double>(started_.time_since_epoch()).count();
+  const Told& highest = processes_[0];
+  Peak& peak = report.peak.emplace(
+      Peak{.live_bytes = std::max(live_bytes(highest), report.peak_live.bytes()),
+           .seconds = std::max(highest.record.seconds - started, 0.0),
+           .python_stack = sources_.with_source(python_stacks_.stack_of(highest.python_stack), highest.folder),
+           .sites = sites_of(highest, !report.partial),
+           .file_bytes = highest.record.file_bytes,
+           .static_bytes = highest.record.static_bytes,
+           .limit_bytes = static_cast<std::int64_t>(memory_limit_bytes(highest.cgroups))});
+  for (const auto& [number, site] : highest.sites)
+    std::ranges::transform(peak.roles, site.held.bytes, peak.roles.begin(), std::plus());
+  add_the_rest(peak);
+  for (const Told& process : processes_) {
+    if (was_killed_for_memory(process)) report.killed_for_memory = process.pid;
+    if (peak.processes.size() == kMostProcessesShown) continue;
+    const std::string rank = text_in(process.record.rank);
+    ProcessPeak& own = peak.processes.emplace_back(
+        ProcessPeak{process.pid, rank, name_of_process(process.pid, process.record.forked, rank, report.pid),
+                    live_bytes(process), process.record.highest_resident_bytes, process.curve});
+    for (TimePoint& point : own.curve) point.seconds = std::max(point.seconds - started, 0.0);
+  }
+  report.missed_activations = highest.record.saw_gradients && !highest.record.saw_activations;
+  if (!refused_) return;
+  report.refusal = refused_->refusal;
+  report.refusal->place.python_stack =
+      sources_.with_source(python_stacks_.stack_of(refused_->site.python_stack), refused_->folder);
+  if (!report.partial) report.refusal->stack = native_stack(refused_->site, refused_->map);
+}
+
+}  // namespace memprobe

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+
+#include "memprobe/peak_record.h"
+#include "supervisor/process/process.h"
+#include "supervisor/process/symbols.h"
+#include "supervisor/program/program_stacks.h"
+#include "supervisor/verdict/observation.h"
+
+namespace memprobe {
+
+/// Keeps what each process of a program has said of its peak.
+class PeakLog {
+ public:
+  explicit PeakLog(Symbolizer& symbolizer) : symbolizer_(symbolizer) {}
+
+  /// Takes a PeakRecord and what follows it. One that was cut off is dropped.
+  void take(std::string_view message, pid_t pid);
+
+  /// To be called about once a second, so that the time of a kill for memory is known.
+  void watch_for_kills();
+
+  /// The report must have the shared counts and the job's figures. A partial one gets no native stacks, as reading
+  /// LibTorch's symbols would hold up the job.
+  void add_to(ProgramReport& report);
+
+ private:
+  struct Site {
+    RawStack stack;
+    std::uint32_t python_stack = 0;
+    PeakSiteRecord held;
+  };
+
+  struct Told {
+    pid_t pid;
+    PeakRecord record;
+    std::vector<TimePoint> curve;
+    std::uint32_t python_stack = 0;
+    std::map<std::uint32_t, Site> sites;
+    std::optional<MemoryMap> map;
+    fs::path folder;
+    std::string cgroups;
+    std::uint64_t earlier_cgroup_kills = 0;
+    std::optional<std::uint64_t> address_limit_bytes;
+  };
+
+  struct Refused {
+    Refusal refusal;
+    Site site;
+    std::optional<MemoryMap> map;
+    fs::path folder;
+  };
+
+  Told& begin_process(pid_t pid);
+  [[nodiscard]] bool was_killed_for_memory(const Told& process) const;
+  std::vector<PeakSite> sites_of(const Told& process, bool with_native);
+  Stack native_stack(const Site& site, const std::optional<MemoryMap>& map);
+
+  Symbolizer& symbolizer_;
+  PythonStacks python_stacks_;
+  SourceFiles sources_;
+  std::vector<Told> processes_;  ///< those that run, and the highest of the others
+  std::optional<Refused> refused_;
+  std::optional<std::uint64_t> kills_;
+  std::optional<Clock::time_point> last_kill_;
+  Clock::time_point started_ = Clock::now();
+};
+
+}  // namespace memprobe

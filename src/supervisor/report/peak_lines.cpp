@@ -1,0 +1,133 @@
+#include "supervisor/report/peak_lines.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "common/base/numbers.h"
+#include "supervisor/report/finding_lines.h"
+#include "supervisor/verdict/frames.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::size_t kMostPeakRows = 10;
+constexpr std::size_t kMostPeakSourceLength = 70;
+
+std::string shown_size(std::int64_t bytes) { return roughly_size(static_cast<double>(bytes)); }
+
+std::string place_in(const Stack& stack) {
+  const auto own = std::ranges::find_if(stack, is_users_python_frame);
+  if (own == stack.end()) return "";
+  return fmt::format("{}:{}  {}", from_here(own->file), own->line,
+                     abbreviate(std::string(trim(own->source)), kMostPeakSourceLength));
+}
+
+/// The innermost Python line if that is not the user's, or without Python the function that allocated.
+std::string librarys_place(const PeakSite& site) {
+  if (site.python_stack.empty()) {
+    const auto own = std::ranges::find_if(site.stack, is_users_native_frame);
+    const Frame* frame = own != site.stack.end() ? &*own : allocating_frame(site.stack);
+    return frame == nullptr
+               ? ""
+               : fmt::format(
+                     "{} ({})", frame->function,
+                     frame->file.empty() ? frame->module : fmt::format("{}:{}", from_here(frame->file), frame->line));
+  }
+  const Frame& frame = site.python_stack[0];
+  const std::size_t packages = frame.file.rfind("-packages/");
+  if (is_users_python_frame(frame)) return "";
+  return fmt::format("{}:{}",
+                     packages == std::string::npos ? frame.file : frame.file.substr(frame.file.find('/', packages) + 1),
+                     frame.line);
+}
+
+}  // namespace
+
+std::string signed_size(std::int64_t bytes) {
+  return bytes == 0 ? "" : (bytes > 0 ? "+" : "-") + shown_size(std::abs(bytes));
+}
+
+std::string PeakRow::users_place() const {
+  if (std::string place = place_in(largest->python_stack); !place.empty()) return place;
+  if (std::string place = librarys_place(*largest); !place.empty()) return place;
+  return largest->role == Role::other ? "imports, and many small sites" : "many small sites";
+}
+
+std::string PeakRow::details() const {
+  Words parts;
+  const bool tensors = largest->role != Role::other;
+  if (blocks > 1) parts.push_back(counted(static_cast<std::size_t>(blocks), tensors ? "tensor" : "block"));
+  if (!largest->dtype.empty())
+    parts.push_back(fmt::format("{}{} {}", blocks > 1 ? "up to " : "", largest->dtype, fmt::join(largest->shape, "x")));
+  if (const std::string place = librarys_place(*largest); !place.empty() && place != users_place())
+    parts.push_back("in " + place);
+  return join(parts, ", ");
+}
+
+std::vector<PeakRow> peak_rows(const Peak& peak) {
+  std::map<std::tuple<Role, std::string, std::string>, std::size_t> positions;
+  std::vector<PeakRow> rows;
+  for (const PeakSite& site : peak.sites) {
+    const auto [entry, is_new] =
+        positions.try_emplace({site.role, users_line(site.python_stack), librarys_place(site)}, rows.size());
+    PeakRow& row = is_new ? rows.emplace_back(PeakRow{.largest = &site}) : rows[entry->second];
+    row = {row.bytes + site.bytes, row.change_bytes + site.change_bytes.value_or(0), row.blocks + site.blocks,
+           site.bytes * row.largest->blocks > row.largest->bytes * site.blocks ? &site : row.largest};
+  }
+  std::ranges::stable_sort(rows, std::greater(),
+                           [](const PeakRow& row) { return std::pair(std::abs(row.change_bytes), row.bytes); });
+  return rows;
+}
+
+std::string describe_peak(const Peak& peak) {
+  std::string text = fmt::format("peak {} live at {:.3g} s in {}", shown_size(peak.live_bytes), peak.seconds,
+                                 peak.processes.at(0).name);
+  if (peak.baseline_bytes) text += fmt::format(", where the baseline has {}", shown_size(*peak.baseline_bytes));
+  const std::string place = place_in(peak.python_stack);
+  return place.empty() ? text : text + ", at " + place;
+}
+
+Words describe_beyond_live(const Result& result, const Peak& peak) {
+  const std::int64_t kept = peak.allocator_bytes;
+  Words lines{fmt::format("resident {}: that peak, {} of files such as code, {} of static data and stacks, {} {}",
+                          shown_size(peak.processes.at(0).resident_bytes), shown_size(peak.file_bytes),
+                          shown_size(peak.static_bytes),
+                          kept < 0 ? "less " + shown_size(-kept) : "and " + shown_size(kept),
+                          kept < 0 ? "that was not resident then" : "that the allocator kept")};
+  if (peak.processes.size() < 2 || !result.metrics.contains("peak_job_bytes")) return lines;
+  Words peaks;
+  for (const ProcessPeak& process : peak.processes)
+    peaks.push_back(shown_size(process.live_bytes) + " in " + process.name);
+  lines.push_back(fmt::format(
+      "all processes took {} together, without files and with a shared page counted once. Their own peaks: {}",
+      shown_size(result.metrics.value("peak_job_bytes", std::int64_t{0})), first_few(peaks, 4)));
+  return lines;
+}
+
+Words peak_lines(const Result& result) {
+  if (!result.peak) return {};
+  const Peak& peak = *result.peak;
+  Words roles;
+  for (std::size_t role = 0; role < peak.roles.size(); ++role) {
+    if (100 * peak.roles[role] >= peak.live_bytes)
+      roles.push_back(fmt::format("{} {}", kRoleNames.at(role), shown_size(peak.roles[role])));
+  }
+  Words lines{describe_peak(peak), "by role: " + join(roles, ", ")};
+  const std::vector<PeakRow> rows = peak_rows(peak);
+  for (std::size_t i = 0; i < std::min(rows.size(), kMostPeakRows); ++i) {
+    const PeakRow& row = rows[i];
+    if (row.change_bytes == 0 && 100 * row.bytes < peak.live_bytes) break;
+    const std::string start = fmt::format(
+        "{}{:>10}  {:11}  ", peak.baseline_bytes ? fmt::format("{:>11}", signed_size(row.change_bytes)) : "",
+        row.bytes == 0 ? "gone" : shown_size(row.bytes), kRoleNames.at(static_cast<std::size_t>(row.largest->role)));
+    lines.push_back(start + row.users_place());
+    if (!row.details().empty()) lines.push_back(std::string(start.size() + 2, ' ') + row.details());
+  }
+  return lines;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,141 @@
+"""`memprobe run --peak` on the scenes of tests/fixtures/programs/peaks.py, and on a program in C."""
+
+import json
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+from guests import build_guests
+from support import ROOT, VALIDATOR, checked, outcome, result, run, usage_error
+
+SCENES = ROOT / "tests/fixtures/programs/peaks.py"
+MIB = 2**20
+
+
+@pytest.fixture
+def play(old_python):
+    return lambda words, options="": result(f"run --peak {options} --", old_python, SCENES, *words.split())
+
+
+@pytest.fixture(scope="module")
+def old_python(old_torch):
+    """It starts faster."""
+    return f"{old_torch}/bin/python3"
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    return build_guests(tmp_path_factory.mktemp("guests"), ["memory"]) / "memory"
+
+
+def is_at(item, name):
+    lines = SCENES.read_text().splitlines()
+    own = [frame["line"] for frame in item["python_stack"] if frame["file"] == str(SCENES)]
+    return bool(own) and lines[own[0] - 1].endswith(f"# {name}")
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "own"])
+def test_each_role_is_what_arithmetic_gives_and_a_brief_peak_has_its_line_and_shape(python, old_python, optimizer):
+    command = [python if optimizer == "adam" else old_python, SCENES, "trains", optimizer]
+    finished = run("--json run --peak --", *command)
+    (one,) = checked(finished.stdout, finished.returncode)["results"]
+    peak = one["peak"]
+    assert (one["status"], one["id"].startswith("run/cpu/peak,")) == ("pass", True)
+    assert sum(peak["roles"].values()) == peak["live_bytes"] == one["metrics"]["peak_live_bytes"]
+    expected = {"parameters": 40, "gradients": 32, "optimizer": 64, "activations": 36, "tensors": 101}
+    assert {role: peak["roles"][role] / MIB for role in expected} == pytest.approx(expected, abs=0.5)
+    (brief,) = [site for site in peak["sites"] if is_at(site, "brief")]
+    assert (brief["bytes"], brief["dtype"], brief["shape"], is_at(peak, "brief")) == (
+        100 * MIB,
+        "f32",
+        [25, 2**20],
+        True,
+    )
+    if optimizer == "own":
+        assert finished.stderr == subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_a_baseline_shows_the_change_across_an_edit_and_none_between_equal_runs(play, old_python, tmp_path):
+    baseline, edited = tmp_path / "before.json", tmp_path / "peaks.py"
+    edited.write_text("\n\n" + SCENES.read_text().replace("2**18)  #", "262144)  #"))
+    run(f"run --peak --format json --output {baseline} --", old_python, edited, "two_sizes", "40")
+    same, grown = (play(f"two_sizes {size}", f"--baseline {baseline}") for size in (40, 100))
+    assert (same["status"], {site["change_bytes"] for site in same["peak"]["sites"]}) == ("pass", {0})
+    first = grown["peak"]["sites"][0]
+    assert (outcome(grown), is_at(grown["findings"][0], "two_sizes"), first["change_bytes"]) == (
+        "peak-growth",
+        True,
+        60 * MIB,
+    )
+
+
+def test_the_peak_may_be_a_workers_and_goes_with_leaks(play):
+    one = play("in_worker", "--leaks --budget 200MiB")
+    worker, main = one["peak"]["processes"]
+    assert (outcome(one), is_at(one["findings"][0], "in_worker")) == ("over-budget", True)
+    assert worker["live_bytes"] - main["live_bytes"] == pytest.approx(128 * MIB, abs=8 * MIB)
+    assert "too short" in "".join(one["notes"])
+
+
+def test_a_refusal_is_a_finding_only_if_the_program_died_of_it(play):
+    died, went_on = play("refused dies"), play("refused fails")
+    assert (outcome(died), is_at(died["findings"][0], "refused")) == ("out-of-memory", True)
+    assert (outcome(went_on), "was refused" in went_on["notes"][0]) == ("rejected", True)
+
+
+def test_the_file_has_the_peak_when_memprobe_is_killed_too(old_python, tmp_path):
+    run(f"run --peak --format json --output {tmp_path}/peak.json --", old_python, SCENES, "dies_with_memprobe")
+    saved = json.loads((tmp_path / "peak.json").read_text())
+    VALIDATOR.validate(saved)
+    held = sum(site["bytes"] for site in saved["results"][0]["peak"]["sites"] if is_at(site, "dies_with_memprobe"))
+    assert (saved["partial"], saved["status"], held) == (True, "error", 128 * MIB)
+
+
+@pytest.mark.quick
+def test_a_budget_is_exact_and_a_baseline_excuses_none_of_it(program, tmp_path):
+    def play(options):
+        return result(f"run --peak {options} --", program, "brief_peak")
+
+    run(f"run --peak --budget 90MiB --format json --output {tmp_path}/over.json --", program, "brief_peak")
+    assert [outcome(play(f"--budget {size}MiB")) for size in (99, 102)] == ["over-budget", "pass"]
+    assert outcome(play(f"--budget 90MiB --baseline {tmp_path}/over.json")) == "over-budget"
+
+
+@pytest.mark.quick
+def test_a_kill_that_was_not_for_memory_is_an_error_with_the_peak(program):
+    one = result("run --peak --", program, "brief_peak", "killed")
+    assert (one["status"], one["peak"]["sites"][0]["bytes"]) == ("error", 76 * MIB)
+
+
+@pytest.mark.quick
+def test_it_does_no_harm_to_threads_and_forks(program):
+    assert outcome(result("run --peak --timeout 60 --", program, "threads_and_forks")) == "pass"
+
+
+@pytest.mark.quick
+def test_every_format_shows_the_peak(program):
+    def shown(name):
+        finished = run(f"run --peak --budget 110MiB --format {name} --", program, "brief_peak")
+        return finished.stdout or finished.stderr
+
+    assert all("76.0 MiB  tensors      brief_peak" in shown(name) for name in ("text", "junit"))
+    assert 'memprobe_peak_live_bytes{role="tensors"} 79691776' in shown("prometheus")
+    page = ElementTree.fromstring(shown("html").partition("\n")[2])
+    assert len(page.findall(".//polygon")) == 6
+    assert "budget 110 MiB" in [label.text for label in page.iter("text")]
+    assert "tensors  76.0 MiB  " in [box.findtext("title") for box in page.iter("rect")]
+
+
+@pytest.mark.quick
+def test_a_baseline_without_a_peak_is_refused(tmp_path):
+    run(f"run --format json --output {tmp_path}/faults.json -- true")
+    assert "has no peak" in usage_error(f"run --peak --baseline {tmp_path}/faults.json -- true")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    "options, complaint",
+    [("--peak --unset", "two runs"), ("--budget 1G", "needs --peak"), ("--peak --tolerance 1M", "with --baseline")],
+)
+def test_bad_usage(options, complaint):
+    assert complaint in usage_error(f"run {options} -- true")
