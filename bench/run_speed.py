@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What `memprobe run` costs, with and without --leaks, beside the program alone and under `memray run --native`."""
+"""What `memprobe run` costs, alone, with --leaks and with --peak, beside the program alone and under `memray run --native`."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from common import BINARY, ROOT, print_header, print_row
 
 TURNS = 5
 MOST_MEMORY = 1.4
+MOST_PEAK_MEMORY = 1.05
 
 
 class Work(NamedTuple):
@@ -22,6 +23,7 @@ class Work(NamedTuple):
     arguments: list[str]
     most_time: float
     most_leaks_time: float
+    most_peak_time: float
 
 
 class Cost(NamedTuple):
@@ -29,7 +31,7 @@ class Cost(NamedTuple):
     peak_mib: float
 
 
-def workload(title: str, name: str, steps: int, threads: int, most_times: tuple[float, float] = (1.15, 1.3)) -> Work:
+def workload(title: str, name: str, steps: int, threads: int, most_times: tuple[float, ...] = (1.15, 1.3, 1.1)) -> Work:
     arguments = [str(ROOT / "bench/workloads.py"), name, str(steps), str(threads)]
     return Work(f"{title}, {steps:,} steps, {threads} thread{'s' * (threads > 1)}", arguments, *most_times)
 
@@ -39,8 +41,8 @@ WORK = [
     *(workload("ResNet-18 training", "resnet_training", 4, threads) for threads in (1, 2)),
     *(workload("A small transformer's training", "transformer_training", 10, threads) for threads in (1, 2)),
     workload("A small transformer's training", "transformer_training", 100, 1),
-    *(workload("A tiny MLP's training", "tiny_mlp", steps, 1, (2, 2)) for steps in (5_000, 50_000)),
-    Work("`python -c 'import torch'`", ["-c", "import torch"], 1.2, 1.3),
+    *(workload("A tiny MLP's training", "tiny_mlp", steps, 1, (2, 2, 1.6)) for steps in (5_000, 50_000)),
+    Work("`python -c 'import torch'`", ["-c", "import torch"], 1.2, 1.3, 1.3),
 ]
 
 
@@ -57,19 +59,28 @@ def cost(command: list[str], folder: str) -> Cost:
 
 def measure(work: Work, folder: str) -> bool:
     memray = [sys.executable, "-m", "memray", "run", "--native", "--quiet", "--force", "-o", str(Path(folder, "out"))]
-    prefixes = [sys.executable], *([BINARY, "run", *more, "--", sys.executable] for more in ([], ["--leaks"])), memray
+    prefixes = (
+        [sys.executable],
+        *([BINARY, "run", *more, "--", sys.executable] for more in ([], ["--leaks"], ["--peak"])),
+        memray,
+    )
     turns = [[cost([*prefix, *work.arguments], folder) for prefix in prefixes] for _ in range(TURNS)]
     native_seconds, native_mib = (statistics.median(turn[0][field] for turn in turns) for field in (0, 1))
     ratios = [
         [statistics.median(turn[tool][field] / turn[0][field] for turn in turns) for field in (0, 1)]
-        for tool in (1, 2, 3)
+        for tool in (1, 2, 3, 4)
     ]
-    (guard_time, guard_memory), (leaks_time, _), (memray_time, _) = ratios
+    (guard_time, guard_memory), (leaks_time, _), (peak_time, peak_memory), (memray_time, _) = ratios
     met = [
         guard_time <= work.most_time and guard_memory <= MOST_MEMORY,
         leaks_time <= min(work.most_leaks_time, memray_time),
+        peak_time <= work.most_peak_time and peak_memory <= MOST_PEAK_MEMORY,
     ]
-    targets = f"{work.most_time}x, {MOST_MEMORY}x", f"{work.most_leaks_time}x, under memray"
+    targets = (
+        f"{work.most_time}x, {MOST_MEMORY}x",
+        f"{work.most_leaks_time}x, under memray",
+        f"{work.most_peak_time}x, {MOST_PEAK_MEMORY}x",
+    )
     print_row(
         work.title,
         f"{native_seconds:.2f} s, {native_mib:.0f} MiB",
@@ -80,8 +91,8 @@ def measure(work: Work, folder: str) -> bool:
 
 
 def main() -> int:
-    tools = "`run`", "`run --leaks`", "`memray run --native`"
-    print_header("Program", "Alone: time, peak memory", *tools, "Target of `run`", "Of `--leaks`")
+    tools = "`run`", "`run --leaks`", "`run --peak`", "`memray run --native`"
+    print_header("Program", "Alone: time, peak memory", *tools, "Target of `run`", "Of `--leaks`", "Of `--peak`")
     with tempfile.TemporaryDirectory() as folder:
         met = [measure(work, folder) for work in WORK]
     return 0 if all(met) else 1

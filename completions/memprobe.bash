@@ -45,6 +45,7 @@ _memprobe() {
     pin:--pin-fn) words='' files=0 ;;
     run:--guard) words='tensors extensions all' files=0 ;;
     run:--side) words='end start random both' files=0 ;;
+    run:--budget) words='' files=0 ;;
     run:--tolerance) words='' files=0 ;;
     run:--record) words='' files=0 ;;
     run:--baseline) words='' files=1 ;;
@@ -69,8 +70,8 @@ _memprobe() {
     *:--sweep) words='' files=0 ;;
     *:--keep) words='' files=0 ;;
     *:--repro) words='' files=1 ;;
-    *:--expect) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation unexpected rejected' files=0 ;;
-    *:--ignore) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation unexpected copy-on-write' files=0 ;;
+    *:--expect) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation unexpected copy-on-write over-budget peak-growth rejected' files=0 ;;
+    *:--ignore) words='misaligned out-of-bounds-read out-of-bounds-write use-after-free invalid-free uninitialized input-modified wrong-result leak not-pinned structure-changed race device-error crash hang fragmentation unexpected copy-on-write over-budget peak-growth out-of-memory' files=0 ;;
     *:--seed) words='' files=0 ;;
     *:--threads) words='' files=0 ;;
     *:--jobs) words='' files=0 ;;
@@ -82,7 +83,7 @@ _memprobe() {
     roialign:*) words+=' --shape --rois --box --output-size --dtype --layout --box-layout --spatial-scale --sampling-ratio --aligned --backward' files=0 ;;
     pin:*) words+=' --size --batch --pin-fn' files=0 ;;
     op:*) words+=' --backward --equivalent' files=1 ;;
-    run:*) words+=' --guard --side --unset --leaks --tolerance --record --baseline' files=1 ;;
+    run:*) words+=' --guard --side --unset --leaks --peak --budget --tolerance --record --baseline' files=1 ;;
     hunt:*) words+=' --cases --minutes --shard --from --baseline' files=1 ;;
     selftest:*) words+=' --quick' files=0 ;;
     check:*) words+=' --level --require --list --only --baseline' files=1 ;;

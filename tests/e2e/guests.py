@@ -23,4 +23,4 @@ def build_guests(folder, names=("signals", "children", "mappings", "loader", "ke
 
 
 if __name__ == "__main__":
-    build_guests(Path(sys.argv[1]))
+    build_guests(Path(sys.argv[1]), sys.argv[2:])

@@ -127,6 +127,20 @@ def test_every_format_shows_the_peak(program):
 
 
 @pytest.mark.quick
+@pytest.mark.parametrize("form", ["json", "jsonl"])
+def test_compare_names_the_rank_whose_peak_stands_out(program, tmp_path, form):
+    def remarks(*scenes):
+        for rank, scene in enumerate(scenes):
+            command = f"run --peak --format {form} --output {tmp_path}/{{rank}}.{form} -- sh -c '$PROGRAM $SCENE'"
+            run(command, env={"RANK": str(rank), "PROGRAM": str(program), "SCENE": scene})
+        return json.loads(run("compare --json", tmp_path).stdout)["remarks"]
+
+    assert remarks("takes_tensors", "takes_tensors", "takes_tensors") == []
+    (remark,) = remarks("takes_tensors", "brief_peak", "takes_tensors")
+    assert "but at 100 MiB in rank 1 on" in remark
+
+
+@pytest.mark.quick
 def test_a_baseline_without_a_peak_is_refused(tmp_path):
     run(f"run --format json --output {tmp_path}/faults.json -- true")
     assert "has no peak" in usage_error(f"run --peak --baseline {tmp_path}/faults.json -- true")

@@ -65,12 +65,6 @@ Peak saved_peak(const Json& saved) {
   return peak;
 }
 
-/// These are about a size, which may be larger now.
-bool is_about_peak(const Finding& finding) {
-  return finding.kind == FindingKind::over_budget || finding.kind == FindingKind::peak_growth ||
-         finding.kind == FindingKind::out_of_memory;
-}
-
 }  // namespace
 
 void Baseline::read(const Words& paths) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "common/base/errors.h"
+#include "common/base/numbers.h"
 #include "supervisor/fleet/weak_passes.h"
 
 namespace memprobe {
@@ -175,6 +176,22 @@ Words remark_on_versions(const Fleet& fleet, const std::vector<Fleet::Host>& hos
   return remarks;
 }
 
+/// One stands out if it is a fifth above the median.
+void remark_on_peaks(Fleet::Peaks all, Words& remarks) {
+  constexpr std::size_t kMostNamed = 5;
+  for (auto& [id, peaks] : all) {
+    std::ranges::sort(peaks, std::greater());
+    const std::uint64_t median = peaks[peaks.size() / 2].first;
+    Words high;
+    for (const auto& [bytes, whose] : peaks) {
+      if (bytes > median + median / 5) high.push_back(roughly_size(static_cast<double>(bytes)) + " in " + whose);
+    }
+    if (!high.empty())
+      remarks.push_back(id + " usually peaks at " + roughly_size(static_cast<double>(median)) + ", but at " +
+                        first_few(high, kMostNamed));
+  }
+}
+
 }  // namespace
 
 bool Comparison::has_regressions() const {
@@ -192,6 +209,7 @@ Comparison compare_reports(const Words& paths, const CompareOptions& options) {
   Fleet fleet;
   if (!options.baseline.empty()) fleet.read({options.baseline});
   std::vector<Fleet::Host> base = fleet.take_hosts();
+  fleet.take_peaks();
   fleet.read(paths);
   std::vector<Fleet::Host> hosts = fleet.take_hosts();
   std::vector<Fleet::Host*> everyone;
@@ -207,6 +225,7 @@ Comparison compare_reports(const Words& paths, const CompareOptions& options) {
                         .problems = fleet.problems(),
                         .passed_over = fleet.passed_over(),
                         .remarks = remark_on_versions(fleet, hosts)};
+  remark_on_peaks(fleet.take_peaks(), comparison.remarks);
   const std::vector<Members> groups = grouped(fleet, hosts);
   find_shared_outcomes(fleet, groups, comparison);
   find_missing_hosts(hosts, options, comparison);

@@ -51,6 +51,7 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   std::string started;
   Table outcomes;
   Table facts;
+  std::map<std::string, std::uint64_t> peaks;  ///< by result id
 
   bool null() override { return true; }
   bool boolean(bool /*value*/) override { return true; }
@@ -83,6 +84,8 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   bool number_unsigned(number_unsigned_t value) override {
     if (depth_ == 1 && path_[0] == "schema") schema = static_cast<std::int64_t>(value);
     if (depth_ == 2 && path_[0] == "platform") add_fact(path_[1], std::to_string(value));
+    const std::size_t level = path_[0] == "results" ? 1 : 0;
+    if (depth_ == level + 2 && path_[level] == "peak" && path_[level + 1] == "live_bytes") peak_bytes_ = value;
     return true;
   }
 
@@ -137,6 +140,7 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
       outcome += " accepting " + listed(expected_kinds_);
     if (status_ == "pass" && has_reason_) outcome += " accepting a refusal";
     outcomes.emplace_back(fleet_.number_of(id_), fleet_.number_of(outcome + kDetectorsMark + detectors_));
+    if (peak_bytes_ != 0) peaks[id_] = std::exchange(peak_bytes_, 0);
     id_.clear();
     has_planted_param_ = false;
     kinds_.clear();
@@ -150,6 +154,7 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   std::array<std::string, 3> path_;
   std::string id_;
   std::string status_;
+  std::uint64_t peak_bytes_ = 0;
   bool has_reason_ = false;
   bool has_planted_param_ = false;
   std::string detectors_;
@@ -204,6 +209,11 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
     if (summary.schema > kNewestSchema)
       return content.problems.push_back(
           fmt::format("{}: schema {} needs a newer memprobe", place_of(where), summary.schema));
+    for (const auto& [id, bytes] : summary.peaks) {
+      const std::scoped_lock lock(mutex_);
+      peaks_[id].emplace_back(bytes,
+                              summary.rank.empty() ? summary.host : "rank " + summary.rank + " on " + summary.host);
+    }
     if (summary.has_results)
       return content.runs.push_back(
           {summary.host, place_of(where), shared(summary.outcomes), shared(summary.facts), summary.rank});

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "common/base/text.h"
@@ -36,6 +37,11 @@ class Fleet {
   void read(const Words& paths);
   /// The hosts of what was read since the last call. Reports of one host that share no case count as one.
   std::vector<Host> take_hosts();
+
+  /// By result id: the `peak_live_bytes` of each report, and whose it is.
+  using Peaks = std::map<std::string, std::vector<std::pair<std::uint64_t, std::string>>>;
+  /// Those that were read since the last call.
+  Peaks take_peaks() { return std::exchange(peaks_, {}); }
 
   /// Each report that is cut off, damaged or missing, with where it is.
   [[nodiscard]] const Words& problems() const { return problems_; }
@@ -76,6 +82,7 @@ class Fleet {
   std::unordered_map<std::string_view, std::uint32_t> numbers_;
   std::map<Table, bool> tables_;
   std::vector<Run> runs_;
+  Peaks peaks_;
   Words problems_;
   Words passed_over_;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "supervisor/verdict/fingerprint.h"
 #include "supervisor/verdict/frames.h"
 
 namespace memprobe {
@@ -36,8 +37,7 @@ void add_native(std::string verb, const Stack& frames, std::size_t most, Words& 
 
 bool is_growth(const Finding& finding) {
   return finding.kind == FindingKind::leak || finding.kind == FindingKind::fragmentation ||
-         finding.kind == FindingKind::copy_on_write || finding.kind == FindingKind::over_budget ||
-         finding.kind == FindingKind::peak_growth || finding.kind == FindingKind::out_of_memory;
+         finding.kind == FindingKind::copy_on_write || is_about_peak(finding);
 }
 
 /// The user's own frames, or without any the innermost.

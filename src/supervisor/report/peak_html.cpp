@@ -30,6 +30,7 @@ PlotPoints stacked_points(const std::vector<TimePoint>& curve, std::size_t layer
   for (const TimePoint& point : curve) {
     std::int64_t bytes = 0;
     for (std::size_t layer = 0; layer < layers; ++layer) bytes += point.bytes.of(kStackedRoles.at(layer));
+    if (!points.empty()) points.emplace_back(point.seconds, points.back().second);  // a level holds until the next
     points.emplace_back(point.seconds, std::max<std::int64_t>(bytes, 0));
   }
   return points;

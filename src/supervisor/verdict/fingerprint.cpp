@@ -41,8 +41,14 @@ bool is_leak_of_line(const Finding& finding) {
 
 }  // namespace
 
+bool is_about_peak(const Finding& finding) {
+  return finding.kind == FindingKind::over_budget || finding.kind == FindingKind::peak_growth ||
+         finding.kind == FindingKind::out_of_memory;
+}
+
 std::string fingerprint(const Finding& finding, Across across) {
   std::string text = name_of(finding.kind);
+  if (is_about_peak(finding)) return text;  // its site changes as the peak rises
   if (is_leak_of_line(finding)) {
     const ProgramPlace& place = *finding.program;
     const bool on_gpu = finding.buffer && finding.buffer->name == "device-tensors";

@@ -15,6 +15,9 @@ enum class Across {
   edits,  ///< also in another checkout, or after an edit elsewhere: this holds no folder and no line number
 };
 
+/// A job has at most one of each such kind. It is about a size, so no baseline excuses it.
+bool is_about_peak(const Finding& finding);
+
 /// Equal for findings that are the same. The ids of a hunt hold a hash of it.
 std::string fingerprint(const Finding& finding, Across across = Across::inputs);
 
