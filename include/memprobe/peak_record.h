@@ -34,9 +34,9 @@ struct PeakRecord {
   std::int64_t live_bytes = 0;
   double seconds = 0;  ///< on the monotonic clock
   std::int64_t highest_resident_bytes = 0;
-  std::int64_t file_bytes = 0;      ///< resident now
-  std::int64_t static_bytes = 0;    ///< resident now, outside malloc and all counted mappings
-  std::uint64_t refused_bytes = 0;  ///< of the latest allocation, if it failed and no tensor was made since
+  std::int64_t anonymous_bytes = 0;  ///< it has had at least this much without files
+  std::int64_t static_bytes = 0;     ///< resident now, outside malloc and all counted mappings
+  std::uint64_t refused_bytes = 0;   ///< of the latest allocation, if it failed and no tensor was made since
   FixedText<32> rank{};
 };
 

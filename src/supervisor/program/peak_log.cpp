@@ -83,8 +83,9 @@ void PeakLog::take(std::string_view message, pid_t pid) {
       std::ranges::find_if(processes_, [&](const Told& one) { return one.pid == pid && !one.record.ended; });
   Told& process = record.first || running == processes_.end() ? begin_process(pid) : *running;
   if (record.new_libraries) process.map = MemoryMap(pid);
-  // Libraries' destructors read much of their files.
-  if (record.ended && !record.first) record.file_bytes = process.record.file_bytes;
+  record.anonymous_bytes = std::max(record.anonymous_bytes, process.record.anonymous_bytes);
+  // It is too low if another thread allocated as it was read.
+  record.static_bytes = std::max(record.static_bytes, process.record.static_bytes);
   process.record = record;
   process.curve = std::move(curve);
   process.python_stack = python_stacks_.number_of(*python_stack);
@@ -175,12 +176,12 @@ void PeakLog::add_to(ProgramReport& report) {
            .seconds = std::max(highest.record.seconds - started, 0.0),
            .python_stack = sources_.with_source(python_stacks_.stack_of(highest.python_stack), highest.folder),
            .sites = sites_of(highest, !report.partial),
-           .file_bytes = highest.record.file_bytes,
            .static_bytes = highest.record.static_bytes,
            .limit_bytes = static_cast<std::int64_t>(memory_limit_bytes(highest.cgroups))});
   for (const auto& [number, site] : highest.sites)
     std::ranges::transform(peak.roles, site.held.bytes, peak.roles.begin(), std::plus());
   add_the_rest(peak);
+  peak.allocator_bytes = highest.record.anonymous_bytes - peak.live_bytes - peak.static_bytes;
   for (const Told& process : processes_) {
     if (was_killed_for_memory(process)) report.killed_for_memory = process.pid;
     if (peak.processes.size() == kMostProcessesShown) continue;

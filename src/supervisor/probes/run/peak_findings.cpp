@@ -71,14 +71,14 @@ void compare_with_baseline(const ProgramRequest& asked, Peak& peak, Result& resu
       peak, [](const PeakSite& site) { return site.change_bytes.value_or(0); }));
 }
 
-/// The parts are read at other moments than the highest resident size, so each gets only what is left.
+/// Files get what the rest leaves, as libraries read much more of theirs while the process exits.
 void account_for_resident_size(Peak& peak, Result& result) {
   constexpr std::int64_t kLeastNotedKeptBytes = 64 << 20;
   std::int64_t& resident_bytes = peak.processes[0].resident_bytes;
   resident_bytes = std::max(resident_bytes, result.metrics.value("peak_resident_bytes", std::int64_t{0}));
   result.metrics["peak_resident_bytes"] = resident_bytes;
-  peak.static_bytes = std::max<std::int64_t>(peak.static_bytes, 0);
-  peak.allocator_bytes = resident_bytes - peak.live_bytes - peak.file_bytes - peak.static_bytes;
+  peak.file_bytes =
+      std::max<std::int64_t>(resident_bytes - peak.live_bytes - peak.static_bytes - peak.allocator_bytes, 0);
   if (peak.allocator_bytes < std::max(kLeastNotedKeptBytes, resident_bytes / 10)) return;
   result.notes.push_back(
       fmt::format("the allocator kept about {} of freed memory. With glibc's malloc, MALLOC_MMAP_THRESHOLD_=65536 "

@@ -53,6 +53,7 @@ struct ThreadProgress {
   std::int64_t until_tick;
   std::uint64_t pause;
   unsigned uncounted;  ///< of the next allocations
+  bool should_look;    ///< at the pages, once the block that malloc has just made is known
   Activity activity;
   std::uint32_t python_stack;   ///< at the last tick
   std::uint64_t ticks_in_call;  ///< since that changed
@@ -159,6 +160,10 @@ void count_block(const void* block, std::size_t bytes, std::size_t wanted_bytes,
   const bool has_site = maybe_sample(block, wanted_bytes, kind);
   change_live_bytes(static_cast<std::int64_t>(bytes));
   if (has_site) tell_peak_if_due();
+  if (in_allocator || !std::exchange(own_progress.should_look, false)) return;
+  const SavedErrno saved_errno;
+  const RecursionGuard guard;
+  look_at_pages();
 }
 
 /// `work` gets the sample of a tensor, if the block has one.
@@ -221,7 +226,7 @@ bool count_progress(BlockKind kind, std::uint64_t bytes) {
   if (own.until_tick <= 0) {
     const SavedErrno saved_errno;
     const RecursionGuard guard;
-    if (tick(tensor)) look_at_pages();
+    own.should_look = tick(tensor) || own.should_look;
   }
   if (tensor && own.pause == 0 && settings->options.leaks) note_tensor_of_step(bytes);
   return own.activity != Activity::once;

@@ -106,8 +106,9 @@ void recount_if_due() {
   static constinit TimeShare share(10);
   static constinit std::int64_t faults_then = 0;
   share.run_if_due([] {
-    if (const std::int64_t faults = page_faults(); std::exchange(faults_then, faults) != faults)
-      recount_mappings(MappingSize::piece);
+    if (const std::int64_t faults = page_faults(); std::exchange(faults_then, faults) == faults) return;
+    recount_mappings(MappingSize::piece);
+    if (finds_peak()) own_resident_bytes();  // for its highest
   });
 }
 

@@ -85,18 +85,19 @@ void send_peak(bool ended) {
   const std::uint64_t libraries = library_changes();
   const std::int64_t now = now_nanoseconds();
   const bool is_highest = program->peak_live.load().pid() == own_pid;
-  PeakRecord record{.first = last_told.first_nanoseconds == 0,
-                    .forked = fork_depth != 0,
-                    .ended = ended,
-                    .saw_gradients = has_seen(Role::gradients),
-                    .saw_activations = has_seen(Role::activations),
-                    .points = static_cast<std::uint32_t>(time_points().size()),
-                    .live_bytes = own_peak_bytes,
-                    .seconds = static_cast<double>(peak_moment.nanoseconds) / 1e9,
-                    .highest_resident_bytes = status_bytes("VmHWM:"),
-                    .file_bytes = status_bytes("RssFile:"),
-                    .static_bytes = unaccounted_bytes(),
-                    .refused_bytes = refused_site != nullptr ? refused_bytes.load() : 0};
+  PeakRecord record{
+      .first = last_told.first_nanoseconds == 0,
+      .forked = fork_depth != 0,
+      .ended = ended,
+      .saw_gradients = has_seen(Role::gradients),
+      .saw_activations = has_seen(Role::activations),
+      .points = static_cast<std::uint32_t>(time_points().size()),
+      .live_bytes = own_peak_bytes,
+      .seconds = static_cast<double>(peak_moment.nanoseconds) / 1e9,
+      .highest_resident_bytes = status_bytes("VmHWM:"),
+      .anonymous_bytes = std::max(most_own_resident_bytes(), status_bytes("VmHWM:") - status_bytes("RssFile:")),
+      .static_bytes = unaccounted_bytes(),
+      .refused_bytes = refused_site != nullptr ? refused_bytes.load() : 0};
   for (const CountedSite& site : is_highest ? counted_sites() : std::span<CountedSite>()) {
     if (const std::uint64_t hash = news_of(site)) changed[record.sites++] = {&site, hash};
   }

@@ -18,6 +18,7 @@ namespace {
 constexpr std::size_t kMostBytesAskedAbout = std::size_t{64} << 30U;
 
 constinit std::atomic<std::int64_t> unaccounted = 0;
+constinit std::atomic<std::int64_t> most_resident = 0;
 
 std::int64_t ask_kernel(AddressRange pages) {
   const std::size_t page_bytes = system_page_bytes();
@@ -58,8 +59,12 @@ std::int64_t own_resident_bytes() {
   char* rest = text.data();
   std::array<std::int64_t, 3> pages{};  // mapped, resident, and backed by a file
   for (std::int64_t& count : pages) count = std::strtoll(rest, &rest, 10);
-  return known ? (pages[1] - pages[2]) * static_cast<std::int64_t>(system_page_bytes()) : -1;
+  const std::int64_t bytes = known ? (pages[1] - pages[2]) * static_cast<std::int64_t>(system_page_bytes()) : -1;
+  if (bytes > most_resident) most_resident = bytes;
+  return bytes;
 }
+
+std::int64_t most_own_resident_bytes() { return most_resident; }
 
 std::int64_t status_bytes(const char* key) {
   std::array<char, 4096> text{};

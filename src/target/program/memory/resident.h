@@ -10,6 +10,8 @@ namespace memprobe::guard {
 
 /// Without pages that a file backs. Negative when it cannot be read.
 std::int64_t own_resident_bytes();
+/// The most that this has returned.
+std::int64_t most_own_resident_bytes();
 
 /// A size in /proc/self/status, by its key and colon; or 0.
 std::int64_t status_bytes(const char* key);
