@@ -31,7 +31,8 @@ for _ in range(children - 1):
         os._exit(0)
     os.read(done, 1)
 figures = [line.split() for pid in pids for line in open(f"/proc/{pid}/smaps_rollup")]
-print(sum(int(words[1]) for words in figures if words[0] in ("Pss_Anon:", "Pss_Shmem:")) * 1024, file=sys.stderr, flush=True)
+kibibytes = sum(int(words[1]) for words in figures if words[0] in ("Pss_Anon:", "Pss_Shmem:"))
+print(kibibytes * 1024, file=sys.stderr, flush=True)
 for _ in pids[1:]:
     os.wait()
 """

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What `memprobe run` costs, alone, with --leaks and with --peak, beside the program alone and under `memray run --native`."""
+"""What `memprobe run` costs in each mode, beside the program alone and under `memray run --native`."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ def test_each_role_is_what_arithmetic_gives_and_a_brief_peak_has_its_line_and_sh
     assert sum(peak["roles"].values()) == peak["live_bytes"] == one["metrics"]["peak_live_bytes"]
     expected = {"parameters": 40, "gradients": 32, "optimizer": 64, "activations": 36, "tensors": 101}
     assert {role: peak["roles"][role] / MIB for role in expected} == pytest.approx(expected, abs=0.5)
-    assert 0 < peak["static_bytes"] and peak["allocator_bytes"] < 200 * MIB
+    assert peak["static_bytes"] > 0 and peak["allocator_bytes"] < 200 * MIB
     (brief,) = [site for site in peak["sites"] if is_at(site, "brief")]
     assert (brief["bytes"], brief["dtype"], brief["shape"], is_at(peak, "brief")) == (
         100 * MIB,

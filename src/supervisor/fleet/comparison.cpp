@@ -177,9 +177,10 @@ Words remark_on_versions(const Fleet& fleet, const std::vector<Fleet::Host>& hos
 }
 
 /// One stands out if it is a fifth above the median.
-void remark_on_peaks(Fleet::Peaks all, Words& remarks) {
+void remark_on_peaks(const Fleet::Peaks& all, Words& remarks) {
   constexpr std::size_t kMostNamed = 5;
-  for (auto& [id, peaks] : all) {
+  for (const auto& [id, as_read] : all) {
+    auto peaks = as_read;
     std::ranges::sort(peaks, std::greater());
     const std::uint64_t median = peaks[peaks.size() / 2].first;
     Words high;

@@ -177,6 +177,14 @@ const Table* Fleet::shared(Table table) {
   return &tables_.try_emplace(std::move(table)).first->first;
 }
 
+void Fleet::keep_peaks(const Summary& summary) {
+  for (const auto& [id, bytes] : summary.peaks) {
+    const std::scoped_lock lock(mutex_);
+    peaks_[id].emplace_back(bytes,
+                            summary.rank.empty() ? summary.host : "rank " + summary.rank + " on " + summary.host);
+  }
+}
+
 void Fleet::read_stream(int fd, const std::string& name, Content& content) {
   struct Lines {
     std::string host;
@@ -209,11 +217,7 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
     if (summary.schema > kNewestSchema)
       return content.problems.push_back(
           fmt::format("{}: schema {} needs a newer memprobe", place_of(where), summary.schema));
-    for (const auto& [id, bytes] : summary.peaks) {
-      const std::scoped_lock lock(mutex_);
-      peaks_[id].emplace_back(bytes,
-                              summary.rank.empty() ? summary.host : "rank " + summary.rank + " on " + summary.host);
-    }
+    keep_peaks(summary);
     if (summary.has_results)
       return content.runs.push_back(
           {summary.host, place_of(where), shared(summary.outcomes), shared(summary.facts), summary.rank});

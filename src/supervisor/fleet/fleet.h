@@ -71,7 +71,8 @@ class Fleet {
     bool empty = true;
   };
 
-  // These two are thread-safe.
+  // These three are thread-safe.
+  void keep_peaks(const Summary& summary);
   Content read_source(const Source& source);
   void read_stream(int fd, const std::string& name, Content& content);
   /// Notes what of the source was not read. `beside_its_report` tells whether it is the log of a host that reported.

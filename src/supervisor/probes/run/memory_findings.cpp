@@ -94,6 +94,24 @@ Finding unaccounted_finding(const ProcessMemory& process, const Rise& rise) {
   return finding;
 }
 
+std::vector<Finding> findings_of(const ProcessMemory& process, std::int64_t tolerance_bytes) {
+  const MemoryTrend& trend = process.trend;
+  std::vector<Finding> findings;
+  if (trend.live && trend.live->bytes > tolerance_bytes)
+    findings = leak_findings(process, growth_sites_among(process.growing), *trend.live);
+  if (trend.fragmented && trend.resident) findings.push_back(fragmentation_finding(process, *trend.resident));
+  if (trend.unaccounted) findings.push_back(unaccounted_finding(process, *trend.unaccounted));
+  if (const std::optional<Rise> rise = rise_in_pool(process))
+    findings.push_back(leak_findings(process, growth_sites_among(process.filling), *rise)[0]);
+  return findings;
+}
+
+std::int64_t bounded_bytes_of(const ProcessMemory& process) {
+  std::int64_t bytes = 0;
+  for (const BoundedCache& cache : process.bounded_caches) bytes += cache.live_bytes;
+  return bytes;
+}
+
 void add_once(Words& notes, const std::string& note) {
   if (std::ranges::count(notes, note) == 0) notes.push_back(note);
 }
@@ -177,21 +195,13 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
     const MemoryTrend& trend = process.trend;
     if (!trend.long_enough) continue;
     const std::size_t earlier = findings.size();
-    if (trend.fragmented && trend.resident)
-      add_unless_known(fragmentation_finding(process, *trend.resident), earlier, findings);
-    if (trend.live && trend.live->bytes > tolerance_bytes) {
-      for (Finding& finding : leak_findings(process, growth_sites_among(process.growing), *trend.live))
-        add_unless_known(std::move(finding), earlier, findings);
-    }
-    if (trend.unaccounted) add_unless_known(unaccounted_finding(process, *trend.unaccounted), earlier, findings);
-    if (const std::optional<Rise> rise = rise_in_pool(process))
-      add_unless_known(leak_findings(process, growth_sites_among(process.filling), *rise)[0], earlier, findings);
+    for (Finding& finding : findings_of(process, tolerance_bytes))
+      add_unless_known(std::move(finding), earlier, findings);
     for (const std::optional<Rise>& rise : {trend.live, trend.unaccounted, rise_in_pool(process)}) {
       if (rise && rise->bytes > fastest.bytes) fastest = *rise;
     }
     if (process.on_gpu) device_bytes = std::max(device_bytes.value_or(0), trend.live.value_or(Rise{}).bytes);
-    std::int64_t bounded_bytes = 0;
-    for (const BoundedCache& cache : process.bounded_caches) bounded_bytes += cache.live_bytes;
+    const std::int64_t bounded_bytes = bounded_bytes_of(process);
     cached_bytes = std::max(cached_bytes, total_of(trend.cached) + bounded_bytes);
     fills_cache = fills_cache || bounded_bytes > tolerance_bytes;
     resident_bytes = std::max(resident_bytes, process.curve.back().resident_bytes - process.curve[0].resident_bytes);

@@ -152,6 +152,33 @@ void add_program_notes(const ProgramReport& seen, Words& notes) {
                     " outlived the command, and a later fault there goes unseen");
 }
 
+/// As it is unless a finding stands.
+void decide_status(const ProgramRequest& asked, const Observation& observation, const ProgramReport& seen,
+                   Result& result) {
+  const std::optional<ProgramReport>& second = observation.second_run;
+  if (const auto obstacle = obstacle_in_runs(asked, observation)) {
+    result.obstacle = obstacle->obstacle;
+    result.reason = obstacle->reason + describe_last_output(observation.process.output_tail);
+    const bool found_some = !result.findings.empty() || !observation.detector.device_findings.empty();
+    if (found_some && obstacle->obstacle != Obstacle::not_watched && seen.killed_for_memory == 0)
+      result.notes.push_back(obstacle->reason);
+    if (found_some && !seen.unwatched.empty()) result.notes.push_back(describe_unwatched(seen));
+  } else if (failed_by_itself(*observation.program) || (second && failed_by_itself(*second))) {
+    result.status = Status::rejected;
+    result.reason = fmt::format(
+        "{}the program {}{}{}{}", failed_by_itself(*observation.program) ? "" : kInSecondRun,
+        describe_wait_status(seen.wait_status),
+        seen.shortage ? " after " + describe_shortage(*seen.shortage) : ", and no memory fault explains that",
+        describe_last_output(observation.process.output_tail), advice_on_failure(asked.options, observation));
+  } else {
+    result.status = Status::pass;
+    if (observation.detector.saw_device_assert)
+      result.notes.emplace_back("a device-side assert failed, and the program went on");
+  }
+  if (seen.shortage && (result.status != Status::rejected || !result.findings.empty()))
+    result.notes.push_back(describe_shortage(*seen.shortage));
+}
+
 }  // namespace
 
 void judge_run(const Work& work, const Observation& observation, Result& result) {
@@ -182,28 +209,7 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   if (asked.options.peak && asked.options.leaks && !seen.partial) {
     if (const auto too_short = obstacle_in_memory(seen.memory)) result.notes.push_back(too_short->reason);
   }
-
-  if (const auto obstacle = obstacle_in_runs(asked, observation)) {
-    result.obstacle = obstacle->obstacle;
-    result.reason = obstacle->reason + describe_last_output(observation.process.output_tail);
-    const bool found_some = !result.findings.empty() || !observation.detector.device_findings.empty();
-    if (found_some && obstacle->obstacle != Obstacle::not_watched && seen.killed_for_memory == 0)
-      result.notes.push_back(obstacle->reason);
-    if (found_some && !seen.unwatched.empty()) result.notes.push_back(describe_unwatched(seen));
-  } else if (failed_by_itself(*observation.program) || (second && failed_by_itself(*second))) {
-    result.status = Status::rejected;
-    result.reason = fmt::format(
-        "{}the program {}{}{}{}", failed_by_itself(*observation.program) ? "" : kInSecondRun,
-        describe_wait_status(seen.wait_status),
-        seen.shortage ? " after " + describe_shortage(*seen.shortage) : ", and no memory fault explains that",
-        describe_last_output(observation.process.output_tail), advice_on_failure(asked.options, observation));
-  } else {
-    result.status = Status::pass;
-    if (observation.detector.saw_device_assert)
-      result.notes.emplace_back("a device-side assert failed, and the program went on");
-  }
-  if (seen.shortage && (result.status != Status::rejected || !result.findings.empty()))
-    result.notes.push_back(describe_shortage(*seen.shortage));
+  decide_status(asked, observation, seen, result);
 }
 
 }  // namespace memprobe

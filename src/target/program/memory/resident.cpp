@@ -88,11 +88,11 @@ std::int64_t unaccounted_bytes() { return unaccounted; }
 
 void look_at_pages() {
   constexpr std::int64_t kLeastRiseBytes = 2 << 20;
-  static constinit std::atomic_flag under_way;
+  static constinit std::atomic<pid_t> under_way_in = 0;  // a flag would stay set in a forked child
   static constinit TimeShare share(250);
   static constinit std::int64_t faults_then = 0;
   static constinit std::int64_t resident_then = 0;
-  if (under_way.test_and_set()) return;
+  if (under_way_in.exchange(own_pid) == own_pid) return;
   share.run_if_due([] {
     if (const std::int64_t faults = page_faults(); std::exchange(faults_then, faults) == faults) return;
     const std::int64_t resident_bytes = own_resident_bytes();
@@ -104,7 +104,7 @@ void look_at_pages() {
     const std::int64_t unfilled_bytes = has_grown ? count_unfilled_samples() : 0;
     if (heap_bytes != 0) unaccounted = resident_bytes - heap_bytes + unfilled_bytes - touched_private_bytes();
   });
-  under_way.clear();
+  under_way_in = 0;
 }
 
 }  // namespace memprobe::guard

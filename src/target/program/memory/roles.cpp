@@ -108,12 +108,12 @@ void look_at_awaited_gradient() {
 /// late.
 void ask_if_possible() {
   constexpr std::uint64_t kLeastEventsBetweenSearches = 4096;
-  static constinit std::atomic_flag under_way;
+  static constinit std::atomic<pid_t> under_way_in = 0;  // a flag would stay set in a forked child
   static constinit TimeShare share(200);
   static constinit std::uint64_t next_search = 0;
   const SavedErrno saved_errno;
   const RecursionGuard guard;
-  if (!can_ask_python() || under_way.test_and_set()) return;
+  if (!can_ask_python() || under_way_in.exchange(own_pid) == own_pid) return;
   const auto ask = [](bool searches) {
     state_is_wanted = false;
     ask_python("note_optimizer_state", searches ? 1 : 0, {}, [] { above_peak_is_ours = in_allocator = true; });
@@ -124,7 +124,7 @@ void ask_if_possible() {
   } else {
     share.run_if_due([&] { ask(false); }, CLOCK_MONOTONIC);
   }
-  under_way.clear();
+  under_way_in = 0;
 }
 
 void expect_tensor(Sizes sizes, std::int8_t scalar_type) {
@@ -164,10 +164,9 @@ bool has_seen(Role role) { return role == Role::gradients ? saw_gradient : saw_a
 void forget_roles_after_fork() { saw_gradient = state_is_wanted = false; }
 
 #pragma GCC visibility push(default)
-extern "C" {
 
 /// For optimizers.py.
-void memprobe_note_role(int role, const void* impl) { give_role(block_of(impl), static_cast<Role>(role)); }
+extern "C" void memprobe_note_role(int role, const void* impl) { give_role(block_of(impl), static_cast<Role>(role)); }
 
 void set_requires_grad(void* impl, bool requires_grad) asm(SET_REQUIRES_GRAD);
 TensorHandle* mutable_grad(void* impl) asm(MUTABLE_GRAD);
@@ -238,7 +237,7 @@ TensorHandle make_strided(Sizes sizes, Sizes strides, void* allocator, std::uint
   return with_shape(sizes, type,
                     [&] { return real<make_strided>(EMPTY_STRIDED)(sizes, strides, allocator, keys, type); });
 }
-}
+
 #pragma GCC visibility pop
 
 }  // namespace memprobe::guard
