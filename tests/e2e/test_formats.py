@@ -104,7 +104,8 @@ def test_markup_in_a_users_text_stays_text(tmp_path):
 
 def test_the_page_plots_live_and_resident_memory(python):
     page = Page(run("run --leaks --format html --", python, ROOT / "docs/grow.py").stdout)
-    assert (len(page.texts["polyline"]), page.texts["h2"][1]) == (2, "leak")
+    plots = [f"The {name} memory of the main process" for name in ("live", "resident")]
+    assert (len(page.texts["polyline"]), page.texts["h2"][:3]) == (2, [*plots, "leak"])
 
 
 def test_promtool_accepts_the_metrics_and_the_alert_rules(mixed):
