@@ -6,7 +6,7 @@
 
 #include "common/base/errors.h"
 #include "supervisor/process/machine.h"
-#include "supervisor/report/html.h"
+#include "supervisor/report/html/html.h"
 #include "supervisor/report/json.h"
 #include "supervisor/report/junit.h"
 #include "supervisor/report/prometheus.h"

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "memprobe/report.h"
-#include "supervisor/report/html_page.h"
+#include "supervisor/report/html/html_page.h"
 
 namespace memprobe {
 namespace {

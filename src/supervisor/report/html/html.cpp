@@ -1,4 +1,4 @@
-#include "supervisor/report/html.h"
+#include "supervisor/report/html/html.h"
 
 #include <fmt/format.h>
 
@@ -7,9 +7,9 @@
 
 #include "common/base/names.h"
 #include "supervisor/report/finding_lines.h"
-#include "supervisor/report/html_page.h"
-#include "supervisor/report/peak_html.h"
-#include "supervisor/report/plot.h"
+#include "supervisor/report/html/html_page.h"
+#include "supervisor/report/html/peak_html.h"
+#include "supervisor/report/html/plot.h"
 #include "supervisor/report/tally.h"
 #include "supervisor/report/text.h"
 

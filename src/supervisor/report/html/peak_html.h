@@ -1,7 +1,7 @@
 #pragma once
 
 #include "memprobe/report.h"
-#include "supervisor/report/html_page.h"
+#include "supervisor/report/html/html_page.h"
 
 namespace memprobe {
 

@@ -1,4 +1,4 @@
-#include "supervisor/report/plot.h"
+#include "supervisor/report/html/plot.h"
 
 #include <fmt/format.h>
 

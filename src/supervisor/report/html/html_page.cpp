@@ -1,4 +1,4 @@
-#include "supervisor/report/html_page.h"
+#include "supervisor/report/html/html_page.h"
 
 #include <sstream>
 

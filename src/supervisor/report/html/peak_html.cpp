@@ -1,4 +1,4 @@
-#include "supervisor/report/peak_html.h"
+#include "supervisor/report/html/peak_html.h"
 
 #include <fmt/format.h>
 
@@ -7,8 +7,8 @@
 #include <map>
 
 #include "common/base/numbers.h"
+#include "supervisor/report/html/plot.h"
 #include "supervisor/report/peak_lines.h"
-#include "supervisor/report/plot.h"
 #include "supervisor/verdict/frames.h"
 
 namespace memprobe {

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "supervisor/report/html_page.h"
+#include "supervisor/report/html/html_page.h"
 
 namespace memprobe {
 
