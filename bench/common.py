@@ -18,7 +18,7 @@ def run(*words: str, stdin: str = "") -> subprocess.CompletedProcess[str]:
 
 
 def report(*words: str, stdin: str = "") -> Any:
-    finished = run(*words, "--json", stdin=stdin)
+    finished = run(words[0], "--json", *words[1:], stdin=stdin)
     if not finished.stdout:
         raise SystemExit(finished.stderr)
     return json.loads(finished.stdout)

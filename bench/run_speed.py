@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What `memprobe run` costs in each mode, beside the program alone and under `memray run --native`."""
+"""What `memprobe run` and `run --leaks` cost, beside the program alone and under `memray run --native`."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from common import BINARY, ROOT, print_header, print_row
 
 TURNS = 5
 MOST_MEMORY = 1.4
-MOST_PEAK_MEMORY = 1.05
 
 
 class Work(NamedTuple):
@@ -57,29 +56,30 @@ def cost(command: list[str], folder: str) -> Cost:
     return Cost(float(finished.stdout or whole), int(finished.stderr.split()[-1]) / 1024)
 
 
+def under_memray(folder: str) -> list[str]:
+    return [sys.executable, "-m", "memray", "run", "--native", "--quiet", "--force", "-o", str(Path(folder, "out"))]
+
+
 def measure(work: Work, folder: str) -> bool:
-    memray = [sys.executable, "-m", "memray", "run", "--native", "--quiet", "--force", "-o", str(Path(folder, "out"))]
     prefixes = (
         [sys.executable],
-        *([BINARY, "run", *more, "--", sys.executable] for more in ([], ["--leaks"], ["--peak"])),
-        memray,
+        *([BINARY, "run", *more, "--", sys.executable] for more in ([], ["--leaks"])),
+        under_memray(folder),
     )
     turns = [[cost([*prefix, *work.arguments], folder) for prefix in prefixes] for _ in range(TURNS)]
     native_seconds, native_mib = (statistics.median(turn[0][field] for turn in turns) for field in (0, 1))
     ratios = [
         [statistics.median(turn[tool][field] / turn[0][field] for turn in turns) for field in (0, 1)]
-        for tool in (1, 2, 3, 4)
+        for tool in (1, 2, 3)
     ]
-    (guard_time, guard_memory), (leaks_time, _), (peak_time, peak_memory), (memray_time, _) = ratios
+    (guard_time, guard_memory), (leaks_time, _), (memray_time, _) = ratios
     met = [
         guard_time <= work.most_time and guard_memory <= MOST_MEMORY,
         leaks_time <= min(work.most_leaks_time, memray_time),
-        peak_time <= work.most_peak_time and peak_memory <= MOST_PEAK_MEMORY,
     ]
     targets = (
         f"{work.most_time}x, {MOST_MEMORY}x",
         f"{work.most_leaks_time}x, under memray",
-        f"{work.most_peak_time}x, {MOST_PEAK_MEMORY}x",
     )
     print_row(
         work.title,
@@ -91,8 +91,8 @@ def measure(work: Work, folder: str) -> bool:
 
 
 def main() -> int:
-    tools = "`run`", "`run --leaks`", "`run --peak`", "`memray run --native`"
-    print_header("Program", "Alone: time, peak memory", *tools, "Target of `run`", "Of `--leaks`", "Of `--peak`")
+    tools = "`run`", "`run --leaks`", "`memray run --native`"
+    print_header("Program", "Alone: time, peak memory", *tools, "Target of `run`", "Of `--leaks`")
     with tempfile.TemporaryDirectory() as folder:
         met = [measure(work, folder) for work in WORK]
     return 0 if all(met) else 1

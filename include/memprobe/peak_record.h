@@ -19,8 +19,16 @@ struct TensorShape {
   std::array<std::int64_t, 6> sizes{};
 };
 
-/// After it come its points, the Python stack of the peak, and its PeakSiteRecords. After a refusal there is then a
-/// SiteRecord, with its Python stack.
+/// An allocation that has just failed.
+struct RefusalRecord {
+  std::uint64_t bytes = 0;  ///< 0 for none
+  std::int64_t live_bytes = 0;
+  double seconds = 0;
+  std::uint32_t sites = 0;
+};
+
+/// After it come its points, the Python stack of the peak, and its PeakSiteRecords. A refusal then has a SiteRecord for
+/// its own place, and PeakSiteRecords of what is live at that moment.
 struct PeakRecord {
   ProgramMessage type = ProgramMessage::peak;
   bool first = false;
@@ -36,7 +44,8 @@ struct PeakRecord {
   std::int64_t highest_resident_bytes = 0;
   std::int64_t anonymous_bytes = 0;  ///< it has had at least this much without files
   std::int64_t static_bytes = 0;     ///< resident now, outside malloc and all counted mappings
-  std::uint64_t refused_bytes = 0;   ///< of the latest allocation, if it failed and no tensor was made since
+  bool refusal_stands = false;       ///< an allocation failed, and no tensor was made since
+  RefusalRecord refusal;
   FixedText<32> rank{};
 };
 

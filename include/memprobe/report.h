@@ -62,9 +62,10 @@ struct Result {
   std::size_t torch_position = 0;  ///< which of several --torch it ran on
   Json params = Json::object();
   Json metrics = Json::object();
-  std::string summary;       ///< the metrics in a few words, for people
-  MemoryCurves curves;       ///< of `run --leaks`
-  std::optional<Peak> peak;  ///< of `run --peak`
+  std::string summary;             ///< the metrics in a few words, for people
+  MemoryCurves curves;             ///< of `run --leaks`
+  std::optional<Peak> peak;        ///< of `run --peak`
+  std::optional<Peak> at_refusal;  ///< what was live at a fatal one, where that was not the peak
   std::vector<std::string> detectors;
   std::string detector_summary;  ///< for people
   std::vector<Finding> findings;

@@ -81,6 +81,8 @@ def test_the_peak_may_be_a_workers_and_goes_with_leaks(play):
 def test_a_refusal_is_a_finding_only_if_the_program_died_of_it(play):
     died, went_on = play("refused dies"), play("refused fails")
     assert (outcome(died), is_at(died["findings"][0], "refused")) == ("out-of-memory", True)
+    assert (died["peak"]["roles"]["tensors"], died["at_refusal"]["roles"]["parameters"]) == (128 * MIB, 8 * MIB)
+    assert died["at_refusal"]["roles"]["tensors"] == 0 and "at_refusal" not in went_on
     assert (outcome(went_on), "was refused" in went_on["notes"][0]) == ("rejected", True)
 
 
@@ -106,6 +108,12 @@ def test_a_budget_is_exact_and_a_baseline_excuses_none_of_it(program, tmp_path):
 def test_a_kill_that_was_not_for_memory_is_an_error_with_the_peak(program):
     one = result("run --peak --", program, "brief_peak", "killed")
     assert (one["status"], one["peak"]["sites"][0]["bytes"]) == ("error", 76 * MIB)
+
+
+@pytest.mark.quick
+def test_a_refusal_by_libtorchs_own_allocator_is_seen_too(program):
+    one = result("run --peak --", program, "is_refused", env={"C10_DOUBLE_HAS_POOL": "1"})
+    assert (outcome(one), one["findings"][0]["buffer"]["size_bytes"]) == ("out-of-memory", 2**50)
 
 
 @pytest.mark.quick
@@ -142,9 +150,11 @@ def test_compare_names_the_rank_whose_peak_stands_out(program, tmp_path, form):
 
 
 @pytest.mark.quick
-def test_a_baseline_without_a_peak_is_refused(tmp_path):
+def test_a_baseline_without_a_peak_is_refused_unless_it_can_serve_for_leaks(program, tmp_path):
     run(f"run --format json --output {tmp_path}/faults.json -- true")
     assert "has no peak" in usage_error(f"run --peak --baseline {tmp_path}/faults.json -- true")
+    both = result(f"run --peak --leaks --baseline {tmp_path}/faults.json --", program, "brief_peak")
+    assert "has no peak" in both["notes"][0]
 
 
 @pytest.mark.quick

@@ -2,6 +2,7 @@
 
 // Numbers, sizes and lists as users write them. Every `parse_` function throws a UsageError that says what it accepts.
 
+#include <concepts>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -36,6 +37,7 @@ std::string describe_size(std::uint64_t bytes);
 
 /// An estimate, to two or three digits: "793 KiB".
 std::string roughly_size(double bytes);
+std::string roughly_size(std::integral auto bytes) { return roughly_size(static_cast<double>(bytes)); }
 
 /// A comma parts the items of a list, so `1,048,576` would be three numbers. This throws a UsageError where a group
 /// such as `048` shows that it was meant as one.

@@ -185,11 +185,10 @@ void remark_on_peaks(const Fleet::Peaks& all, Words& remarks) {
     const std::uint64_t median = peaks[peaks.size() / 2].first;
     Words high;
     for (const auto& [bytes, whose] : peaks) {
-      if (bytes > median + median / 5) high.push_back(roughly_size(static_cast<double>(bytes)) + " in " + whose);
+      if (bytes > median + median / 5) high.push_back(roughly_size(bytes) + " in " + whose);
     }
     if (!high.empty())
-      remarks.push_back(id + " usually peaks at " + roughly_size(static_cast<double>(median)) + ", but at " +
-                        first_few(high, kMostNamed));
+      remarks.push_back(id + " usually peaks at " + roughly_size(median) + ", but at " + first_few(high, kMostNamed));
   }
 }
 

@@ -11,6 +11,7 @@
 
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "common/base/thinning.h"
 #include "supervisor/process/installation.h"
 #include "supervisor/process/machine.h"
 #include "supervisor/process/symbols.h"
@@ -115,16 +116,11 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
                   paid_until_ - kMeterCredit / (processes.size() > kManyProcesses ? 3 : 1));
 }
 
-/// Of two points that lie too close, the higher stays.
 void JobMeter::add_point(const JobPoint& point) {
-  std::vector<JobPoint> all = std::exchange(most_.curve, {});
-  all.push_back(point);
-  if (all.size() > kMaxMemorySpans) point_seconds_ = 2 * point.seconds / kMaxMemorySpans;
-  for (const JobPoint& next : all) {
-    const auto slot_of = [&](const JobPoint& one) { return std::floor(one.seconds / point_seconds_); };
-    if (most_.curve.empty() || slot_of(next) != slot_of(most_.curve.back())) most_.curve.push_back(next);
-    if (next.bytes > most_.curve.back().bytes) most_.curve.back() = next;
-  }
+  std::vector<JobPoint>& curve = most_.curve;
+  curve.push_back(point);
+  if (curve.size() > kMaxMemorySpans) point_seconds_ = 2 * point.seconds / kMaxMemorySpans;
+  curve.resize(thin_out(std::span(curve), point_seconds_, [](const JobPoint& one) { return one.bytes; }));
 }
 
 }  // namespace memprobe

@@ -26,12 +26,12 @@ struct ReadChange {
 std::optional<std::vector<ReadChange>> read_changes(std::string_view message, std::size_t count,
                                                     PythonStacks& python_stacks) {
   std::vector<ReadChange> changes;
-  for (SiteRecord site; changes.size() < count;) {
+  while (changes.size() < count) {
     ReadChange& next = changes.emplace_back();
-    if (!read_record(message, next.change) || (next.change.is_new && !read_record(message, site))) return std::nullopt;
-    const std::optional<Stack> python_stack = next.change.is_new ? read_python_stack(message) : Stack();
-    if (!python_stack) return std::nullopt;
-    next.site = {site.kind, site.stack, python_stacks.number_of(*python_stack), site.block_bytes};
+    if (!read_record(message, next.change)) return std::nullopt;
+    const std::optional<SentSite> site = next.change.is_new ? read_site(message, python_stacks) : SentSite();
+    if (!site) return std::nullopt;
+    next.site = {site->record.kind, site->record.stack, site->python_stack, site->record.block_bytes};
   }
   return changes;
 }

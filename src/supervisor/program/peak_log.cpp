@@ -58,26 +58,40 @@ PeakLog::Told& PeakLog::begin_process(pid_t pid) {
                                       .earlier_cgroup_kills = memory_kills_in(cgroups).value_or(0)});
 }
 
+std::optional<PeakLog::Sites> PeakLog::read_sites(std::string_view& message, std::size_t count) {
+  Sites sites;
+  for (PeakSiteRecord held; count != 0; --count) {
+    if (!read_record(message, held)) return std::nullopt;
+    const std::optional<SentSite> place = held.is_new ? read_site(message, python_stacks_) : SentSite();
+    if (!place) return std::nullopt;
+    sites[held.site] = {*place, held};
+  }
+  return sites;
+}
+
+void PeakLog::note_refusal(const Told& process, const SentSite& place, Sites sites) {
+  refused_ = {
+      {.bytes = process.record.refusal.bytes, .place = {.pid = process.pid, .rank = text_in(process.record.rank)}},
+      place,
+      process};
+  if (rlimit limit{}; prlimit(process.pid, RLIMIT_AS, nullptr, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+    refused_->refusal.address_limit_bytes = limit.rlim_cur;
+  refused_->process.sites = std::move(sites);
+  refused_->process.python_stack = place.python_stack;
+  refused_->process.record.seconds = process.record.refusal.seconds;
+}
+
 void PeakLog::take(std::string_view message, pid_t pid) {
   PeakRecord record;
   if (!read_record(message, record) || record.points > kMaxTimePoints) return;
   std::vector<TimePoint> curve(record.points);
   if (!std::ranges::all_of(curve, [&](TimePoint& point) { return read_record(message, point); })) return;
-  const auto read_site = [&](Site& site) {
-    SiteRecord native;
-    const std::optional<Stack> stack = read_record(message, native) ? read_python_stack(message) : std::nullopt;
-    site.stack = native.stack;
-    site.python_stack = python_stacks_.number_of(stack.value_or(Stack()));
-    return stack.has_value();
-  };
   const std::optional<Stack> python_stack = read_python_stack(message);
-  std::vector<Site> changed;
-  for (bool whole = python_stack.has_value(); changed.size() < record.sites;) {
-    Site& site = changed.emplace_back();
-    if (!whole || !read_record(message, site.held) || (site.held.is_new && !read_site(site))) return;
-  }
-  Site refused_at;
-  if (!python_stack || (record.refused_bytes != 0 && !read_site(refused_at))) return;
+  const std::optional<Sites> changed = read_sites(message, record.sites);
+  const std::optional<SentSite> refused_at =
+      record.refusal.bytes != 0 ? read_site(message, python_stacks_) : SentSite();
+  std::optional<Sites> at_refusal = read_sites(message, record.refusal.sites);
+  if (!python_stack || !changed || !refused_at || !at_refusal) return;
 
   const auto running =
       std::ranges::find_if(processes_, [&](const Told& one) { return one.pid == pid && !one.record.ended; });
@@ -89,17 +103,10 @@ void PeakLog::take(std::string_view message, pid_t pid) {
   process.record = record;
   process.curve = std::move(curve);
   process.python_stack = python_stacks_.number_of(*python_stack);
-  for (const Site& site : changed) process.sites.try_emplace(site.held.site, site).first->second.held = site.held;
-  if (rlimit limit{}; prlimit(pid, RLIMIT_AS, nullptr, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-    process.address_limit_bytes = limit.rlim_cur;
-  if (record.refused_bytes != 0) {
-    refused_ = {{.bytes = record.refused_bytes,
-                 .address_limit_bytes = process.address_limit_bytes,
-                 .place = {.pid = pid, .rank = text_in(record.rank)}},
-                refused_at,
-                process.map,
-                process.folder};
-  } else if (refused_ && refused_->refusal.place.pid == pid && !record.forked) {
+  for (const auto& [number, site] : *changed) process.sites.try_emplace(number, site).first->second.held = site.held;
+  if (record.refusal.bytes != 0) {
+    note_refusal(process, *refused_at, std::move(*at_refusal));
+  } else if (refused_ && refused_->process.pid == pid && !record.refusal_stands && !record.forked) {
     // A worker goes on to its next batch, while its parent dies of the error.
     refused_->refusal.was_overcome = true;
   }
@@ -119,8 +126,12 @@ bool PeakLog::was_killed_for_memory(const Told& process) const {
   return memory_kills_in(process.cgroups).value_or(UINT64_MAX) > process.earlier_cgroup_kills;
 }
 
-Stack PeakLog::native_stack(const Site& site, const std::optional<MemoryMap>& map) {
-  Stack stack = map ? symbolizer_.name(site.stack.taken(), *map) : Stack();
+double PeakLog::since_start(double monotonic_seconds) const {
+  return std::max(monotonic_seconds - std::chrono::duration<double>(started_.time_since_epoch()).count(), 0.0);
+}
+
+Stack PeakLog::native_stack(const SentSite& site, const Told& process) {
+  Stack stack = process.map ? symbolizer_.name(site.record.stack.taken(), *process.map) : Stack();
   cut_at_interpreter(stack);
   return stack;
 }
@@ -136,7 +147,7 @@ std::vector<PeakSite> PeakLog::sites_of(const Told& process, bool with_native) {
     for (std::size_t i = 0; i < site.held.bytes.size(); ++i) {
       if (site.held.bytes[i] <= 0) continue;
       const auto role = static_cast<Role>(i);
-      Group& group = by_place[{site.python_stack, site.python_stack == 0 ? number : 0, role}];
+      Group& group = by_place[{site.place.python_stack, site.place.python_stack == 0 ? number : 0, role}];
       group.sum = {group.sum.bytes + site.held.bytes[i], group.sum.blocks + site.held.blocks[i], role};
       if (group.largest == nullptr || site.held.bytes[i] > group.largest->held.bytes[i]) group.largest = &site;
     }
@@ -148,8 +159,8 @@ std::vector<PeakSite> PeakLog::sites_of(const Told& process, bool with_native) {
   std::vector<PeakSite> sites;
   for (auto& [site, largest] : groups) {
     if (site.bytes < (sites.size() < kMostSitesShown ? kLeastShownSiteBytes : kAlwaysShownSiteBytes)) break;
-    site.python_stack = sources_.with_source(python_stacks_.stack_of(largest->python_stack), process.folder);
-    if (with_native) site.stack = native_stack(*largest, process.map);
+    site.python_stack = sources_.with_source(python_stacks_.stack_of(largest->place.python_stack), process.folder);
+    if (with_native) site.stack = native_stack(largest->place, process);
     const TensorShape& shape = largest->held.shape;
     site.dtype = dtype_named(shape.scalar_type);
     if (!site.dtype.empty())
@@ -158,6 +169,17 @@ std::vector<PeakSite> PeakLog::sites_of(const Told& process, bool with_native) {
     sites.push_back(std::move(site));
   }
   return sites;
+}
+
+Peak PeakLog::moment_of(const Told& process, std::int64_t live_bytes, bool with_native) {
+  Peak peak{.live_bytes = live_bytes,
+            .seconds = since_start(process.record.seconds),
+            .python_stack = sources_.with_source(python_stacks_.stack_of(process.python_stack), process.folder),
+            .sites = sites_of(process, with_native)};
+  for (const auto& [number, site] : process.sites)
+    std::ranges::transform(peak.roles, site.held.bytes, peak.roles.begin(), std::plus());
+  add_the_rest(peak);
+  return peak;
 }
 
 void PeakLog::add_to(ProgramReport& report) {
@@ -169,18 +191,11 @@ void PeakLog::add_to(ProgramReport& report) {
     return has_record ? std::max(report.peak_live.bytes(), one.record.live_bytes) : one.record.live_bytes;
   };
   std::ranges::stable_sort(processes_, std::greater(), live_bytes);
-  const double started = std::chrono::duration<double>(started_.time_since_epoch()).count();
   const Told& highest = processes_[0];
-  Peak& peak = report.peak.emplace(
-      Peak{.live_bytes = std::max(live_bytes(highest), report.peak_live.bytes()),
-           .seconds = std::max(highest.record.seconds - started, 0.0),
-           .python_stack = sources_.with_source(python_stacks_.stack_of(highest.python_stack), highest.folder),
-           .sites = sites_of(highest, !report.partial),
-           .static_bytes = highest.record.static_bytes,
-           .limit_bytes = static_cast<std::int64_t>(memory_limit_bytes(highest.cgroups))});
-  for (const auto& [number, site] : highest.sites)
-    std::ranges::transform(peak.roles, site.held.bytes, peak.roles.begin(), std::plus());
-  add_the_rest(peak);
+  Peak& peak =
+      report.peak.emplace(moment_of(highest, std::max(live_bytes(highest), report.peak_live.bytes()), !report.partial));
+  peak.static_bytes = highest.record.static_bytes;
+  peak.limit_bytes = static_cast<std::int64_t>(memory_limit_bytes(highest.cgroups));
   peak.allocator_bytes = highest.record.anonymous_bytes - peak.live_bytes - peak.static_bytes;
   for (const Told& process : processes_) {
     if (was_killed_for_memory(process)) report.killed_for_memory = process.pid;
@@ -189,14 +204,18 @@ void PeakLog::add_to(ProgramReport& report) {
     ProcessPeak& own = peak.processes.emplace_back(
         ProcessPeak{process.pid, rank, name_of_process(process.pid, process.record.forked, rank, report.pid),
                     live_bytes(process), process.record.highest_resident_bytes, process.curve});
-    for (TimePoint& point : own.curve) point.seconds = std::max(point.seconds - started, 0.0);
+    for (TimePoint& point : own.curve) point.seconds = since_start(point.seconds);
   }
   report.missed_activations = highest.record.saw_gradients && !highest.record.saw_activations;
   if (!refused_) return;
   report.refusal = refused_->refusal;
-  report.refusal->place.python_stack =
-      sources_.with_source(python_stacks_.stack_of(refused_->site.python_stack), refused_->folder);
-  if (!report.partial) report.refusal->stack = native_stack(refused_->site, refused_->map);
+  const Told& refused = refused_->process;
+  report.refusal->moment = moment_of(refused, refused.record.refusal.live_bytes, !report.partial);
+  report.refusal->moment.processes = {
+      {refused.pid, report.refusal->place.rank,
+       name_of_process(refused.pid, refused.record.forked, report.refusal->place.rank, report.pid)}};
+  report.refusal->place.python_stack = report.refusal->moment.python_stack;
+  if (!report.partial) report.refusal->stack = native_stack(refused_->place, refused);
 }
 
 }  // namespace memprobe

@@ -28,35 +28,37 @@ class PeakLog {
 
  private:
   struct Site {
-    RawStack stack;
-    std::uint32_t python_stack = 0;
+    SentSite place;
     PeakSiteRecord held;
   };
+  using Sites = std::map<std::uint32_t, Site>;
 
   struct Told {
     pid_t pid;
     PeakRecord record;
     std::vector<TimePoint> curve;
     std::uint32_t python_stack = 0;
-    std::map<std::uint32_t, Site> sites;
+    Sites sites;
     std::optional<MemoryMap> map;
     fs::path folder;
     std::string cgroups;
     std::uint64_t earlier_cgroup_kills = 0;
-    std::optional<std::uint64_t> address_limit_bytes;
   };
 
   struct Refused {
     Refusal refusal;
-    Site site;
-    std::optional<MemoryMap> map;
-    fs::path folder;
+    SentSite place;
+    Told process;  ///< with the sites of that moment
   };
 
   Told& begin_process(pid_t pid);
   [[nodiscard]] bool was_killed_for_memory(const Told& process) const;
+  std::optional<Sites> read_sites(std::string_view& message, std::size_t count);
+  void note_refusal(const Told& process, const SentSite& place, Sites sites);
+  Peak moment_of(const Told& process, std::int64_t live_bytes, bool with_native);
   std::vector<PeakSite> sites_of(const Told& process, bool with_native);
-  Stack native_stack(const Site& site, const std::optional<MemoryMap>& map);
+  Stack native_stack(const SentSite& site, const Told& process);
+  [[nodiscard]] double since_start(double monotonic_seconds) const;
 
   Symbolizer& symbolizer_;
   PythonStacks python_stacks_;

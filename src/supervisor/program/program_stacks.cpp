@@ -72,6 +72,12 @@ std::optional<Stack> read_python_stack(std::string_view& message) {
   return std::nullopt;
 }
 
+std::optional<SentSite> read_site(std::string_view& message, PythonStacks& python_stacks) {
+  SiteRecord record;
+  const std::optional<Stack> stack = read_record(message, record) ? read_python_stack(message) : std::nullopt;
+  return stack ? std::optional(SentSite{record, python_stacks.number_of(*stack)}) : std::nullopt;
+}
+
 std::uint32_t PythonStacks::number_of(const Stack& stack) {
   std::uint32_t number = 0;
   for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) {

@@ -8,6 +8,7 @@
 
 #include "common/base/text.h"
 #include "memprobe/finding.h"
+#include "memprobe/memory_span.h"
 #include "supervisor/process/installation.h"
 
 namespace memprobe {
@@ -35,6 +36,14 @@ class PythonStacks {
   std::map<Node, std::uint32_t> numbers_;
   std::vector<Node> nodes_{{}};
 };
+
+struct SentSite {
+  SiteRecord record;
+  std::uint32_t python_stack = 0;
+};
+
+/// Takes the next SiteRecord and its Python stack out of a message, unless they are cut off.
+std::optional<SentSite> read_site(std::string_view& message, PythonStacks& python_stacks);
 
 /// Adds the text of the user's own lines, and leaves out memprobe's frames.
 Stack with_source(Stack stack, const fs::path& folder);

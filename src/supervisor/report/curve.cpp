@@ -60,9 +60,8 @@ Words curve_lines(const MemoryCurves& curves) {
     std::string bars;
     for (const std::int64_t level : line.levels)
       bars += kBars.at(static_cast<std::size_t>((level - least) * 8 / range));
-    lines.push_back(fmt::format("{:8}  {}  from {} to {} in {}", line.name, bars,
-                                roughly_size(static_cast<double>(line.levels.front())),
-                                roughly_size(static_cast<double>(line.levels.back())), line.whose));
+    lines.push_back(fmt::format("{:8}  {}  from {} to {} in {}", line.name, bars, roughly_size(line.levels.front()),
+                                roughly_size(line.levels.back()), line.whose));
   }
   return lines;
 }

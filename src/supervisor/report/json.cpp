@@ -54,7 +54,7 @@ Json json_of(const std::vector<Finding>& findings) {
   return all;
 }
 
-Json json_of(const Peak& peak) {
+Json json_of_moment(const Peak& peak) {
   Json entry{{"live_bytes", peak.live_bytes},
              {"seconds", std::round(peak.seconds * 1e4) / 1e4},
              {"pid", peak.processes.at(0).pid},
@@ -71,6 +71,11 @@ Json json_of(const Peak& peak) {
     if (!site.dtype.empty()) own.update({{"dtype", site.dtype}, {"shape", site.shape}});
     if (site.change_bytes) own["change_bytes"] = *site.change_bytes;
   }
+  return entry;
+}
+
+Json json_of(const Peak& peak) {
+  Json entry = json_of_moment(peak);
   entry.update({{"file_bytes", peak.file_bytes},
                 {"static_bytes", peak.static_bytes},
                 {"allocator_bytes", peak.allocator_bytes},
@@ -106,6 +111,7 @@ Json json_of(const Result& result) {
                                   {"descriptors", point.descriptors}});
   }
   if (result.peak) entry["peak"] = json_of(*result.peak);
+  if (result.at_refusal) entry["at_refusal"] = json_of_moment(*result.at_refusal);
   entry["detectors"] = result.detectors;
   entry["findings"] = json_of(result.findings);
   entry["expected_findings"] = json_of(result.expected_findings);

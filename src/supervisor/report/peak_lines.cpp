@@ -17,8 +17,6 @@ namespace {
 constexpr std::size_t kMostPeakRows = 10;
 constexpr std::size_t kMostPeakSourceLength = 70;
 
-std::string shown_size(std::int64_t bytes) { return roughly_size(static_cast<double>(bytes)); }
-
 std::string place_in(const Stack& stack) {
   const auto own = std::ranges::find_if(stack, is_users_python_frame);
   if (own == stack.end()) return "";
@@ -48,7 +46,7 @@ std::string librarys_place(const PeakSite& site) {
 }  // namespace
 
 std::string signed_size(std::int64_t bytes) {
-  return bytes == 0 ? "" : (bytes > 0 ? "+" : "-") + shown_size(std::abs(bytes));
+  return bytes == 0 ? "" : (bytes > 0 ? "+" : "-") + roughly_size(std::abs(bytes));
 }
 
 std::string PeakRow::users_place() const {
@@ -83,10 +81,10 @@ std::vector<PeakRow> peak_rows(const Peak& peak) {
   return rows;
 }
 
-std::string describe_peak(const Peak& peak) {
-  std::string text = fmt::format("peak {} live at {:.3g} s in {}", shown_size(peak.live_bytes), peak.seconds,
+std::string describe_peak(const Peak& peak, std::string_view title) {
+  std::string text = fmt::format("{} {} live at {:.3g} s in {}", title, roughly_size(peak.live_bytes), peak.seconds,
                                  peak.processes.at(0).name);
-  if (peak.baseline_bytes) text += fmt::format(", where the baseline has {}", shown_size(*peak.baseline_bytes));
+  if (peak.baseline_bytes) text += fmt::format(", where the baseline has {}", roughly_size(*peak.baseline_bytes));
   const std::string place = place_in(peak.python_stack);
   return place.empty() ? text : text + ", at " + place;
 }
@@ -94,36 +92,34 @@ std::string describe_peak(const Peak& peak) {
 Words describe_beyond_live(const Result& result, const Peak& peak) {
   const std::int64_t kept = peak.allocator_bytes;
   Words lines{fmt::format("resident {}: that peak, {} of files such as code, {} of static data and stacks, {} {}",
-                          shown_size(peak.processes.at(0).resident_bytes), shown_size(peak.file_bytes),
-                          shown_size(peak.static_bytes),
-                          kept < 0 ? "less " + shown_size(-kept) : "and " + shown_size(kept),
+                          roughly_size(peak.processes.at(0).resident_bytes), roughly_size(peak.file_bytes),
+                          roughly_size(peak.static_bytes),
+                          kept < 0 ? "less " + roughly_size(-kept) : "and " + roughly_size(kept),
                           kept < 0 ? "that was not resident then" : "that the allocator kept")};
   if (peak.processes.size() < 2 || !result.metrics.contains("peak_job_bytes")) return lines;
   Words peaks;
   for (const ProcessPeak& process : peak.processes)
-    peaks.push_back(shown_size(process.live_bytes) + " in " + process.name);
+    peaks.push_back(roughly_size(process.live_bytes) + " in " + process.name);
   lines.push_back(fmt::format(
       "all processes took {} together, without files and with a shared page counted once. Their own peaks: {}",
-      shown_size(result.metrics.value("peak_job_bytes", std::int64_t{0})), first_few(peaks, 4)));
+      roughly_size(result.metrics.value("peak_job_bytes", std::int64_t{0})), first_few(peaks, 4)));
   return lines;
 }
 
-Words peak_lines(const Result& result) {
-  if (!result.peak) return {};
-  const Peak& peak = *result.peak;
+Words peak_lines(const Peak& peak, std::string_view title) {
   Words roles;
   for (std::size_t role = 0; role < peak.roles.size(); ++role) {
     if (100 * peak.roles[role] >= peak.live_bytes)
-      roles.push_back(fmt::format("{} {}", kRoleNames.at(role), shown_size(peak.roles[role])));
+      roles.push_back(fmt::format("{} {}", kRoleNames.at(role), roughly_size(peak.roles[role])));
   }
-  Words lines{describe_peak(peak), "by role: " + join(roles, ", ")};
+  Words lines{describe_peak(peak, title), "by role: " + join(roles, ", ")};
   const std::vector<PeakRow> rows = peak_rows(peak);
   for (std::size_t i = 0; i < std::min(rows.size(), kMostPeakRows); ++i) {
     const PeakRow& row = rows[i];
     if (row.change_bytes == 0 && 100 * row.bytes < peak.live_bytes) break;
     const std::string start = fmt::format(
         "{}{:>10}  {:11}  ", peak.baseline_bytes ? fmt::format("{:>11}", signed_size(row.change_bytes)) : "",
-        row.bytes == 0 ? "gone" : shown_size(row.bytes), kRoleNames.at(static_cast<std::size_t>(row.largest->role)));
+        row.bytes == 0 ? "gone" : roughly_size(row.bytes), kRoleNames.at(static_cast<std::size_t>(row.largest->role)));
     lines.push_back(start + row.users_place());
     if (!row.details().empty()) lines.push_back(std::string(start.size() + 2, ' ') + row.details());
   }

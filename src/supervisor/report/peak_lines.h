@@ -23,10 +23,9 @@ std::vector<PeakRow> peak_rows(const Peak& peak);
 std::string signed_size(std::int64_t bytes);
 
 /// When and where it was; and what makes up the resident size and the job's.
-std::string describe_peak(const Peak& peak);
+std::string describe_peak(const Peak& peak, std::string_view title = "peak");
 Words describe_beyond_live(const Result& result, const Peak& peak);
 
-/// None for a result without a peak.
-Words peak_lines(const Result& result);
+Words peak_lines(const Peak& peak, std::string_view title = "peak");
 
 }  // namespace memprobe

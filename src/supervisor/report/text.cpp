@@ -194,9 +194,11 @@ class Page {
 
   void curve(const Result& result) {
     for (const std::string& bars : curve_lines(result.curves)) line("  " + bars);
-    for (const std::string& content : peak_lines(result)) line("  " + content);
-    for (const std::string& content : result.peak ? describe_beyond_live(result, *result.peak) : Words())
-      paragraph(content);
+    if (!result.peak) return;
+    for (const std::string& content : peak_lines(*result.peak)) line("  " + content);
+    for (const std::string& content : describe_beyond_live(result, *result.peak)) paragraph(content);
+    for (const std::string& content : result.at_refusal ? peak_lines(*result.at_refusal, "at the refusal,") : Words())
+      line("  " + content);
   }
 
   void heading(const Result& result, const std::string& suffix) {

@@ -40,6 +40,7 @@ struct ProgramRequest {
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> peak_tolerance_bytes;
   std::shared_ptr<const Peak> baseline_peak;
+  bool baseline_lacks_peak = false;
 };
 
 /// One of the two runs of `--side both`. Only the first, for the end, gets stdin and records calls.

@@ -46,7 +46,7 @@ std::string describe_signal(const Fault& fault, const std::optional<Buffer>& unm
   if (unmapped) return fmt::format("{} {} after it was unmapped", text, position_in(*unmapped));
   if (fault.full_shared_memory_bytes && !fault.cut_to_bytes) {
     return fmt::format("{} shared memory, as the job has used up the {} of /dev/shm", text,
-                       roughly_size(static_cast<double>(*fault.full_shared_memory_bytes)));
+                       roughly_size(*fault.full_shared_memory_bytes));
   }
   if (!fault.mapped_file.empty()) {
     return fmt::format("{} the mapped file {}, which was cut short{}", text, fault.mapped_file,

@@ -144,6 +144,7 @@ struct Refusal {
   bool was_overcome = false;  ///< its process made a tensor afterwards
   Stack stack;
   ProgramPlace place;
+  Peak moment;  ///< what was live then
 };
 
 /// What the guard heap saw in all processes of a program.

@@ -30,7 +30,7 @@ void add_copying(const std::vector<Copier>& copiers, std::vector<Finding>& findi
   for (const Copier& copier : copiers) {
     const Finding finding = copying_by(copier);
     causes.try_emplace(fingerprint(finding), finding, Words())
-        .first->second.second.push_back(roughly_size(static_cast<double>(copier.bytes)));
+        .first->second.second.push_back(roughly_size(copier.bytes));
   }
   for (auto& [cause, found] : causes) {
     auto& [finding, sizes] = found;
@@ -91,8 +91,7 @@ void add_job_findings(const ProgramReport& seen, Result& result) {
   result.notes.push_back(fmt::format(
       "the job held up to {} of shared memory, where /dev/shm has {}, and one process {} descriptors, where ulimit -n "
       "allows {}. A batch from a DataLoader worker takes both for as long as any part of it is kept",
-      roughly_size(static_cast<double>(job.shared_bytes)), roughly_size(static_cast<double>(job.shared_limit_bytes)),
-      job.descriptors, job.descriptor_limit));
+      roughly_size(job.shared_bytes), roughly_size(job.shared_limit_bytes), job.descriptors, job.descriptor_limit));
 }
 
 }  // namespace memprobe

@@ -21,14 +21,12 @@ constexpr std::size_t kMaxNamedInNote = 3;
 /// An interpreter's own tables grow by this much.
 constexpr std::int64_t kLeastNotedRiseBytes = 128 << 10;
 
-std::string size_of(std::int64_t bytes) { return roughly_size(static_cast<double>(bytes)); }
-
 double rate_of(const Rise& rise) { return static_cast<double>(rise.bytes) / std::max(rise.seconds, 1e-6); }
 
 std::string describe_rise(const Rise& rise) {
   const std::string by_step =
       rise.steps > 0 ? roughly_size(static_cast<double>(rise.bytes) / rise.steps) + " a step, " : "";
-  return fmt::format("{} in {:.3g} s ({}{} a second)", size_of(rise.bytes), rise.seconds, by_step,
+  return fmt::format("{} in {:.3g} s ({}{} a second)", roughly_size(rise.bytes), rise.seconds, by_step,
                      roughly_size(rate_of(rise)));
 }
 
@@ -155,13 +153,14 @@ void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes
   for (const BoundedCache& cache : process.bounded_caches) {
     const std::int64_t full_bytes = cache.touched_bytes / cache.entries * cache.capacity;
     if (full_bytes <= tolerance_bytes) continue;
-    add_once(notes, fmt::format("{}{} had about {} of the {} entries that {} allows, and takes about {} when full",
-                                whose, cache.name, cache.entries, cache.capacity, cache.setting, size_of(full_bytes)));
+    add_once(notes,
+             fmt::format("{}{} had about {} of the {} entries that {} allows, and takes about {} when full", whose,
+                         cache.name, cache.entries, cache.capacity, cache.setting, roughly_size(full_bytes)));
   }
   if (!process.cached.empty()) {
     add_once(notes,
              fmt::format("{}{} built up and then levelled off, as a cache does{}", whose,
-                         size_of(total_of(trend.cached)), name_growth_sites(growth_sites_among(process.cached))));
+                         roughly_size(total_of(trend.cached)), name_growth_sites(growth_sites_among(process.cached))));
   }
   if (trend.resident && !trend.fragmented && !rise_in_pool(process)) {
     const std::vector<GrowthSite> filled = growth_sites_among(process.filling);

@@ -12,8 +12,6 @@
 namespace memprobe {
 namespace {
 
-std::string peak_size(std::int64_t bytes) { return roughly_size(static_cast<double>(bytes)); }
-
 bool has_stacks(const PeakSite& site) { return !site.python_stack.empty() || !site.stack.empty(); }
 
 /// It lies at the site for which `weight` is greatest.
@@ -35,10 +33,10 @@ void add_out_of_memory(const ProgramReport& seen, const Peak& peak, Result& resu
     result.findings.push_back(peak_finding(FindingKind::out_of_memory,
                                            fmt::format("the kernel killed process {} for lack of memory, where the job "
                                                        "could have {}. At the peak, this line held the most",
-                                                       seen.killed_for_memory, peak_size(peak.limit_bytes)),
+                                                       seen.killed_for_memory, roughly_size(peak.limit_bytes)),
                                            peak, [](const PeakSite& site) { return site.bytes; }));
   } else if (const std::optional<Refusal>& refusal = seen.refusal) {
-    const std::string size = roughly_size(static_cast<double>(refusal->bytes));
+    const std::string size = roughly_size(refusal->bytes);
     if (!failed || refusal->was_overcome) {
       const std::string line = users_line(refusal->place.python_stack);
       if (!seen.partial)
@@ -46,15 +44,16 @@ void add_out_of_memory(const ProgramReport& seen, const Peak& peak, Result& resu
                                            line.empty() ? "" : " at " + line));
       return;
     }
-    const std::string limit =
-        refusal->address_limit_bytes
-            ? "ulimit -v allows " + roughly_size(static_cast<double>(*refusal->address_limit_bytes))
-            : "the job could have " + peak_size(peak.limit_bytes);
+    const std::string limit = refusal->address_limit_bytes
+                                  ? "ulimit -v allows " + roughly_size(*refusal->address_limit_bytes)
+                                  : "the job could have " + roughly_size(peak.limit_bytes);
     result.findings.push_back({.kind = FindingKind::out_of_memory,
                                .message = fmt::format("an allocation of {} was refused, where {}", size, limit),
                                .buffer = Buffer{"block", refusal->bytes},
                                .stack = refusal->stack,
                                .program = refusal->place});
+    if (refusal->place.pid != peak.processes[0].pid || 100 * refusal->moment.live_bytes < 99 * peak.live_bytes)
+      result.at_refusal = refusal->moment;
   }
 }
 
@@ -67,7 +66,8 @@ void compare_with_baseline(const ProgramRequest& asked, Peak& peak, Result& resu
   result.findings.push_back(peak_finding(
       FindingKind::peak_growth,
       fmt::format("the peak of {} is {} above the baseline's, and the tolerance is {}. This line grew the most",
-                  peak_size(peak.live_bytes), peak_size(peak.live_bytes - before.live_bytes), peak_size(tolerance)),
+                  roughly_size(peak.live_bytes), roughly_size(peak.live_bytes - before.live_bytes),
+                  roughly_size(tolerance)),
       peak, [](const PeakSite& site) { return site.change_bytes.value_or(0); }));
 }
 
@@ -83,7 +83,7 @@ void account_for_resident_size(Peak& peak, Result& result) {
   result.notes.push_back(
       fmt::format("the allocator kept about {} of freed memory. With glibc's malloc, MALLOC_MMAP_THRESHOLD_=65536 "
                   "gives that back, at some cost in speed",
-                  peak_size(peak.allocator_bytes)));
+                  roughly_size(peak.allocator_bytes)));
 }
 
 }  // namespace
@@ -98,11 +98,13 @@ void add_peak_findings(const ProgramRequest& asked, const ProgramReport& seen, R
     result.findings.push_back(
         peak_finding(FindingKind::over_budget,
                      fmt::format("the peak of {} is {} over the budget of {}. This line held the most",
-                                 peak_size(peak.live_bytes), peak_size(peak.live_bytes - *asked.budget_bytes),
+                                 roughly_size(peak.live_bytes), roughly_size(peak.live_bytes - *asked.budget_bytes),
                                  describe_size(static_cast<std::uint64_t>(*asked.budget_bytes))),
                      peak, [](const PeakSite& site) { return site.bytes; }));
   }
   if (asked.baseline_peak) compare_with_baseline(asked, peak, result);
+  if (asked.baseline_lacks_peak)
+    result.notes.emplace_back("the baseline has no peak, so only its findings were compared");
   if (seen.cached_device_tensors + seen.device_allocations != 0)
     result.notes.emplace_back("the program used a GPU, and this peak is that of the host's memory alone");
   if (seen.missed_activations)

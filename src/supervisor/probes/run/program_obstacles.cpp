@@ -92,7 +92,7 @@ std::string describe_shortage(const Shortage& shortage) {
   if (shortage.resource == Resource::descriptors)
     return fmt::format("a process ran out of file descriptors{}, where ulimit -n allows {}", place, shortage.limit);
   return fmt::format("a process ran out of shared memory{}, where /dev/shm has {} (in Docker, --shm-size sets that)",
-                     place, roughly_size(static_cast<double>(shortage.limit)));
+                     place, roughly_size(shortage.limit));
 }
 
 std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const ProgramReport& seen) {

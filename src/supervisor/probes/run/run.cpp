@@ -55,6 +55,7 @@ void plan_peak(const RunOptions& options, const Settings& settings, CaseLabel& l
     label.params["budget_bytes"] = *options.budget_bytes;
   }
   request.baseline_peak = baseline_peak_for(label, request.options, settings);
+  request.baseline_lacks_peak = !settings.baselines.empty() && !request.baseline_peak;
   for (const std::string& path : settings.baselines) label.words.insert(label.words.end(), {"--baseline", path});
   if (request.options.leaks) return;
   if (options.tolerance_bytes && !request.baseline_peak)

@@ -17,8 +17,6 @@ namespace {
 constexpr double kFlameRowHeight = 18;
 constexpr std::size_t kMostTableRowsOfPeak = 40;
 
-std::string page_size_of(std::int64_t bytes) { return roughly_size(static_cast<double>(bytes)); }
-
 /// Stacked from the foot in this order, so that what changes most lies on top.
 constexpr std::array kStackedRoles{Role::other,     Role::parameters,  Role::optimizer,
                                    Role::gradients, Role::activations, Role::tensors};
@@ -50,10 +48,10 @@ void add_roles_over_time(pugi::xml_node body, const Peak& peak) {
     const char* name = name_of_role(kStackedRoles.at(layers - 1));
     plot.add_area(name, name, stacked_points(curve, layers));
   }
-  for (const auto& [name, bytes] : levels) plot.add_level(name + " " + page_size_of(bytes), bytes);
-  plot.add_mark("peak " + page_size_of(peak.live_bytes), peak.seconds, peak.live_bytes);
+  for (const auto& [name, bytes] : levels) plot.add_level(name + " " + roughly_size(bytes), bytes);
+  plot.add_mark("peak " + roughly_size(peak.live_bytes), peak.seconds, peak.live_bytes);
   if (!levels.contains("limit"))
-    add_element(body, "p", "The job could have " + page_size_of(peak.limit_bytes) + ".", "faint");
+    add_element(body, "p", "The job could have " + roughly_size(peak.limit_bytes) + ".", "faint");
 }
 
 void add_processes_over_time(pugi::xml_node body, const Peak& peak) {
@@ -109,7 +107,7 @@ void add_flames(pugi::xml_node svg, const Flame& outer, double x, double y, doub
   constexpr double kLetterWidth = 6.6;
   for (const auto& [name, flame] : outer.inner) {
     const double width = width_per_byte * static_cast<double>(flame.bytes);
-    const std::string text = fmt::format("{}  {}  {}", name, page_size_of(flame.bytes), flame.source);
+    const std::string text = fmt::format("{}  {}  {}", name, roughly_size(flame.bytes), flame.source);
     const auto role = static_cast<Role>(std::ranges::max_element(flame.roles) - flame.roles.begin());
     pugi::xml_node box = add_element(svg, "rect", "", flame.inner.empty() ? name_of_role(role) : "frame");
     set_numbers(box, {{"x", x}, {"y", y}, {"width", std::max(width - 1, 0.5)}, {"height", kFlameRowHeight - 1}});
@@ -121,15 +119,15 @@ void add_flames(pugi::xml_node svg, const Flame& outer, double x, double y, doub
   }
 }
 
-void add_site_table(pugi::xml_node body, const Peak& peak) {
-  add_element(body, "h2", peak.baseline_bytes ? "Changes against the baseline" : "What was live at the peak");
+void add_site_table(pugi::xml_node body, const Peak& peak, const std::string& heading) {
+  add_element(body, "h2", heading);
   pugi::xml_node table = body.append_child("table");
   std::vector<PeakRow> rows = peak_rows(peak);
   rows.resize(std::min(rows.size(), kMostTableRowsOfPeak));
   for (const PeakRow& row : rows) {
     const pugi::xml_node line = table.append_child("tr");
     if (peak.baseline_bytes) add_element(line, "th", signed_size(row.change_bytes));
-    add_element(line, "th", row.bytes == 0 ? "gone" : page_size_of(row.bytes));
+    add_element(line, "th", row.bytes == 0 ? "gone" : roughly_size(row.bytes));
     add_element(line, "th", name_of_role(row.largest->role), "faint");
     const pugi::xml_node cell = add_element(line, "td");
     add_element(cell, "p", row.users_place());
@@ -147,7 +145,8 @@ void add_peak_sections(pugi::xml_node body, const Result& result, const Peak& pe
   const Flame root = flame_of(peak);
   add_flames(add_picture(body, "The peak by line, outermost first", kFlameRowHeight * root.depth()), root, 0, 0,
              kPictureWidth / static_cast<double>(std::max<std::int64_t>(peak.live_bytes, 1)));
-  add_site_table(body, peak);
+  add_site_table(body, peak, peak.baseline_bytes ? "Changes against the baseline" : "What was live at the peak");
+  if (result.at_refusal) add_site_table(body, *result.at_refusal, describe_peak(*result.at_refusal, "At the refusal,"));
 }
 
 }  // namespace memprobe

@@ -241,7 +241,10 @@ void count_allocated(void* block) {
   const std::size_t tensor_bytes = in_allocator ? 0 : std::exchange(making_tensor, 0);
   if (block == nullptr) return;
   const std::size_t bytes = platform_usable_size(block);
-  if (tensor_bytes == 0) return count_block(block, bytes, bytes, BlockKind::block);
+  // LibTorch's own allocator has failed, and this block is for the message.
+  const bool was_refused = bytes < tensor_bytes && libtorch_has_own_allocator && errno == ENOMEM;
+  if (was_refused) note_refusal(tensor_bytes);
+  if (tensor_bytes == 0 || was_refused) return count_block(block, bytes, bytes, BlockKind::block);
   last_tensor = {address_of(block), address_of(block) + bytes};
   count_block(block, bytes, std::min(tensor_bytes, bytes), BlockKind::tensor);
 }
@@ -293,6 +296,7 @@ std::optional<Role> role_of(const void* block) {
 
 /// A parameter and an optimizer's state are made for that purpose. A gradient is one only from now on.
 void give_role(const void* block, Role role) {
+  if (role != Role::gradients) give_mapping_role(block, role);
   with_tensor_sample(block, [&](Sample& sample) {
     if (role >= sample.role) return;
     if (role != Role::gradients && sample.peak_number < peak_number())

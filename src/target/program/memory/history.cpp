@@ -91,10 +91,7 @@ bool has_changed(const CountedSite& site) { return site.least_bytes != site.sent
 void send_change(const CountedSite& site, Connection& connection) {
   const SiteChange change{number_of(site), !site.described, site.least_bytes - site.sent_bytes};
   connection.send(&change, sizeof change);
-  if (site.described) return;
-  const SiteRecord record{site.kind, *site.stack, site.block_bytes};
-  connection.send(&record, sizeof record);
-  send_python_stack(site.python_stack, connection);
+  if (change.is_new) send_site(site, connection);
 }
 
 bool send_span() {
@@ -139,6 +136,12 @@ std::span<CountedSite> counted_sites() { return {all_counted_sites.data(), count
 
 std::uint32_t number_of(const CountedSite& site) {
   return static_cast<std::uint32_t>(&site - all_counted_sites.data());
+}
+
+void send_site(const CountedSite& site, Connection& connection) {
+  const SiteRecord record{site.kind, *site.stack, site.block_bytes};
+  connection.send(&record, sizeof record);
+  send_python_stack(site.python_stack, connection);
 }
 
 std::int64_t touched_live_bytes() { return live_bytes.load(std::memory_order_relaxed); }

@@ -8,6 +8,7 @@
 #include <span>
 
 #include "memprobe/memory_span.h"
+#include "target/program/runtime/connection.h"
 
 namespace memprobe::guard {
 
@@ -47,6 +48,7 @@ pthread_mutex_t& history_mutex();
 
 std::span<CountedSite> counted_sites();
 std::uint32_t number_of(const CountedSite& site);
+void send_site(const CountedSite& site, Connection& connection);
 
 /// `site` may be null.
 void change_held_bytes(CountedSite* site, std::int64_t bytes);

@@ -52,18 +52,17 @@ std::span<Mapped> mapped_within(AddressRange pages) {
   return {first, end};
 }
 
-void change_mapped_bytes(CountedSite* site, std::int64_t touched, std::int64_t untouched, std::int64_t blocks = 0) {
-  count_in_role(site, site != nullptr && site->kind == BlockKind::tensor ? Role::tensors : Role::other, touched,
-                blocks);
+void change_mapped_bytes(const MappingUse& use, std::int64_t touched, std::int64_t untouched, std::int64_t blocks = 0) {
+  count_in_role(use.site, use.role, touched, blocks);
   change_live_bytes(touched, untouched);
-  change_held_bytes(site, touched + untouched);
+  change_held_bytes(use.site, touched + untouched);
 }
 
 void set_touched(Mapped& one, std::int64_t bytes) {
   const Mapped before = one;
   one.touched = std::max<std::int64_t>(bytes, 0);
   if (one.made_at_depth == fork_depth) one.touched_there = one.touched;
-  change_mapped_bytes(one.use.site, one.touched - before.touched, one.untouched() - before.untouched());
+  change_mapped_bytes(one.use, one.touched - before.touched, one.untouched() - before.untouched());
 }
 
 bool insert_mapped(const Mapped& one) {
@@ -99,7 +98,7 @@ void cut_out(Mapped& one, AddressRange pages) {
     touched += side.touched;
     untouched += side.untouched();
   }
-  change_mapped_bytes(old.use.site, touched, untouched, blocks);
+  change_mapped_bytes(old.use, touched, untouched, blocks);
 }
 
 void recount_if_due() {
@@ -120,7 +119,7 @@ void count_mapped(AddressRange pages, MappingUse use, bool is_fresh) {
   if (!lock) return;
   if (use.site != nullptr) use.site->block_bytes = static_cast<std::int64_t>(pages.size());
   if (use.site != nullptr && finds_peak()) note_allocating_stack(use.site->python_stack);
-  if (insert_mapped(one)) change_mapped_bytes(use.site, one.touched, one.untouched(), 1);
+  if (insert_mapped(one)) change_mapped_bytes(use, one.touched, one.untouched(), 1);
 }
 
 }  // namespace
@@ -139,7 +138,8 @@ void count_new_mapping(AddressRange pages, int protection, int flags, const Libr
   if (!(tensor || is_memory) || caller.role == LibraryRole::memprobe) return;
   const BlockKind kind = tensor ? BlockKind::tensor : BlockKind::mapping;
   const bool at_work = count_progress(kind, pages.size());
-  MappingUse use{nullptr, MappingSize::pool, is_private, caller.role == LibraryRole::interpreter};
+  MappingUse use{nullptr, MappingSize::pool, is_private, caller.role == LibraryRole::interpreter,
+                 tensor ? Role::tensors : Role::other};
   // As they load, libraries reserve far more than they will touch, such as a buffer for each core.
   if (tensor || (at_work && is_writable && pages.size() <= kMostPieceBytes)) use.size = MappingSize::piece;
   if (use.is_pythons && is_writable && pages.size() <= kMostArenaBytes) use.size = MappingSize::arena;
@@ -178,6 +178,17 @@ void count_discarded(AddressRange pages) {
   recount_if_due();  // the peak may end here
   for (Mapped& one : mapped_within(pages)) {
     if (one.use.size != MappingSize::arena) set_touched(one, one.touched - touched_bytes(one.within(pages)));
+  }
+}
+
+void give_mapping_role(const void* block, Role role) {
+  const RecursionGuard guard;
+  const Lock lock(history_mutex());
+  for (Mapped& one : mapped_within({address_of(block), address_of(block) + 1})) {
+    if (one.use.role != Role::tensors) continue;
+    change_role_at_peak(one.use.site, one.use.role, role, one.touched, 1);
+    count_in_role(one.use.site, one.use.role, -one.touched, -1);
+    count_in_role(one.use.site, one.use.role = role, one.touched, 1);
   }
 }
 

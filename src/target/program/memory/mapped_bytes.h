@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "memprobe/role.h"
 #include "target/guard/address_space.h"
 #include "target/program/memory/copied_pages.h"
 #include "target/program/runtime/libraries.h"
@@ -22,6 +23,7 @@ struct MappingUse {
   MappingSize size;
   bool is_private;
   bool is_pythons;
+  Role role;
 };
 
 bool counts_mappings();
@@ -38,6 +40,9 @@ void count_remapped(AddressRange pages, MappingUse use);
 
 /// For pages that are about to be given back to the system, and stay mapped.
 void count_discarded(AddressRange pages);
+
+/// For a tensor that may lie in shared memory, and that is a parameter or an optimizer's state.
+void give_mapping_role(const void* block, Role role);
 
 /// For a moment at which the peak may end. It recounts as often as fits into a small share of the time.
 void recount_for_peak();

@@ -56,7 +56,6 @@ constinit std::atomic<std::size_t> refused_bytes = 0;
 constinit std::array<SiteAtPeak, kMaxCountedSites> sites_at_peak{};
 constinit RoleBytes role_bytes{};
 constinit Told last_told{};
-constinit const CountedSite* refused_site = nullptr;
 
 SiteAtPeak& saved_site(const CountedSite& site) {
   SiteAtPeak& own = sites_at_peak[number_of(site)];
@@ -73,14 +72,21 @@ std::uint64_t news_of(const CountedSite& site) {
   return (own.told_hash == 0 && held.bytes.total() == 0) || own.told_hash == (hash | 1U) ? 0 : hash | 1U;
 }
 
-void send_site(const CountedSite& site, Connection& connection) {
-  const SiteRecord record{site.kind, *site.stack, site.block_bytes};
-  connection.send(&record, sizeof record);
-  send_python_stack(site.python_stack, connection);
+bool holds_bytes(const CountedSite& site) { return sites_at_peak[number_of(site)].now.bytes.total() != 0; }
+
+void send_refusal(const CountedSite& refused_at, Connection& connection) {
+  send_site(refused_at, connection);
+  for (const CountedSite& site : counted_sites()) {
+    if (!holds_bytes(site)) continue;
+    const SiteAtPeak& own = sites_at_peak[number_of(site)];
+    const PeakSiteRecord held{number_of(site), true, own.now.bytes, own.now.blocks, own.shape};
+    connection.send(&held, sizeof held);
+    send_site(site, connection);
+  }
 }
 
 /// Other threads may raise the peak meanwhile, so the sites to send are chosen first.
-void send_peak(bool ended) {
+void send_peak(bool ended, const CountedSite* refused_at = nullptr) {
   static constinit std::array<std::pair<const CountedSite*, std::uint64_t>, kMaxCountedSites> changed{};
   const std::uint64_t libraries = library_changes();
   const std::int64_t now = now_nanoseconds();
@@ -97,11 +103,14 @@ void send_peak(bool ended) {
       .highest_resident_bytes = status_bytes("VmHWM:"),
       .anonymous_bytes = std::max(most_own_resident_bytes(), status_bytes("VmHWM:") - status_bytes("RssFile:")),
       .static_bytes = unaccounted_bytes(),
-      .refused_bytes = refused_site != nullptr ? refused_bytes.load() : 0};
+      .refusal_stands = refused_bytes != 0};
+  if (refused_at != nullptr)
+    record.refusal = {refused_bytes, touched_live_bytes(), static_cast<double>(now) / 1e9,
+                      static_cast<std::uint32_t>(std::ranges::count_if(counted_sites(), holds_bytes))};
   for (const CountedSite& site : is_highest ? counted_sites() : std::span<CountedSite>()) {
     if (const std::uint64_t hash = news_of(site)) changed[record.sites++] = {&site, hash};
   }
-  record.new_libraries = (record.sites != 0 || record.refused_bytes != 0) && libraries != last_told.libraries;
+  record.new_libraries = (record.sites != 0 || refused_at != nullptr) && libraries != last_told.libraries;
   read_rank(record.rank);
   Connection connection;
   connection.send(&record, sizeof record);
@@ -113,7 +122,7 @@ void send_peak(bool ended) {
     connection.send(&held, sizeof held);
     if (held.is_new) send_site(*site, connection);
   }
-  if (record.refused_bytes != 0) send_site(*refused_site, connection);
+  if (refused_at != nullptr) send_refusal(*refused_at, connection);
   if (!(record.new_libraries ? connection.finish_and_wait() : connection.finish())) return;
   for (const auto& [site, hash] : std::span(changed).first(record.sites))
     sites_at_peak[number_of(*site)].told_hash = hash;
@@ -205,9 +214,8 @@ void note_refusal(std::size_t bytes) {
   const Lock lock(history_mutex());
   // The failures that follow, as the error is being reported, say less.
   if (refused_bytes != 0 && bytes < refused_bytes) return;
-  refused_site = site;
   refused_bytes = bytes;
-  send_peak(false);
+  send_peak(false, site);
 }
 
 void forget_refusal() {

@@ -1,6 +1,6 @@
 #include "target/program/memory/timeline.h"
 
-#include <utility>
+#include "common/base/thinning.h"
 
 namespace memprobe::guard {
 namespace {
@@ -11,19 +11,19 @@ constinit std::array<TimePoint, kMaxTimePoints + 1> points{};
 constinit std::size_t point_count = 0;
 constinit double slot_seconds = kFirstSlotSeconds;
 
-void append_point(const TimePoint point) {
-  const auto slot_of = [](const TimePoint& one) { return static_cast<std::int64_t>(one.seconds / slot_seconds); };
-  if (point_count == 0 || slot_of(point) > slot_of(points[point_count - 1])) points[point_count++] = point;
-  if (point.bytes.total() > points[point_count - 1].bytes.total()) points[point_count - 1] = point;
+void thin_out_from(std::size_t first) {
+  point_count = first + thin_out(std::span(points).first(point_count).subspan(first), slot_seconds,
+                                 [](const TimePoint& one) { return one.bytes.total(); });
 }
 
 }  // namespace
 
 void add_time_point(const TimePoint& point) {
-  append_point(point);
+  points[point_count++] = point;
+  thin_out_from(point_count < 2 ? 0 : point_count - 2);
   while (point_count > kMaxTimePoints) {
     slot_seconds *= 2;
-    for (const TimePoint& earlier : std::span(points).first(std::exchange(point_count, 0))) append_point(earlier);
+    thin_out_from(0);
   }
 }
 
