@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "memprobe/holder.h"
+
 namespace memprobe {
 
 enum class Status { pass, fail, rejected, skip, error };
@@ -88,7 +90,8 @@ struct Finding {
   std::string advice;         ///< the end of the message, where other findings may share it
   std::uint64_t count = 1;    ///< how many cases of a sweep showed it, or how often a program did
   std::optional<ProgramPlace> program;
-  std::string reproduce;  ///< of a program's finding: an `op` command that shows it too
+  std::optional<Holder> holder;  ///< of a program's leak, or of a peak's site
+  std::string reproduce;         ///< of a program's finding: an `op` command that shows it too
 };
 
 }  // namespace memprobe

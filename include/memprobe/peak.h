@@ -21,6 +21,21 @@ struct PeakSite {
   std::string dtype;  ///< of its largest tensor, where that is known
   std::vector<std::int64_t> shape;
   std::optional<std::int64_t> change_bytes;  ///< against a baseline
+  std::optional<Holder> holder;
+};
+
+enum class SavingKind : std::uint8_t { no_grad, view, cycle, traceback, idle };
+
+inline constexpr std::array kSavingNames{"no-grad", "view", "cycle", "traceback", "idle"};
+
+/// A change that would lower the peak by that much.
+struct Saving {
+  SavingKind kind = SavingKind::idle;
+  std::int64_t bytes = 0;
+  Stack
+      python_stack;  ///< the line to wrap in no_grad, the last to use an idle variable, or else the one that allocated
+  std::optional<Holder> holder;
+  std::string variable;  ///< that is idle
 };
 
 struct ProcessPeak {
@@ -37,7 +52,8 @@ struct Peak {
   double seconds = 0;
   Stack python_stack;
   RoleBytes roles{};
-  std::vector<PeakSite> sites;         ///< the largest first, or with a baseline the largest change
+  std::vector<PeakSite> sites;  ///< the largest first, or with a baseline the largest change
+  std::vector<Saving> savings;
   std::vector<ProcessPeak> processes;  ///< the highest few; the peak is that of the first
   // What else lies in that one's highest resident size.
   std::int64_t file_bytes = 0;

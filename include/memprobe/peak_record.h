@@ -25,10 +25,11 @@ struct RefusalRecord {
   std::int64_t live_bytes = 0;
   double seconds = 0;
   std::uint32_t sites = 0;
+  std::uint32_t walks = 0;  ///< that had begun by then
 };
 
-/// After it come its points, the Python stack of the peak, and its PeakSiteRecords. A refusal then has a SiteRecord for
-/// its own place, and PeakSiteRecords of what is live at that moment.
+/// After it come its points, the Python stack of the peak, and its PeakSiteRecords and MomentRecords. A refusal then
+/// has a SiteRecord for its own place, and PeakSiteRecords of what is live at that moment.
 struct PeakRecord {
   ProgramMessage type = ProgramMessage::peak;
   bool first = false;
@@ -38,7 +39,9 @@ struct PeakRecord {
   bool saw_gradients = false;
   bool saw_activations = false;
   std::uint32_t points = 0;
-  std::uint32_t sites = 0;  ///< those that changed; only a process that has the job's highest peak sends any
+  std::uint32_t sites = 0;    ///< those that changed; only a process that has the job's highest peak sends any
+  std::uint32_t moments = 0;  ///< the same
+  std::uint32_t walks = 0;    ///< that had begun by the peak
   std::int64_t live_bytes = 0;
   double seconds = 0;  ///< on the monotonic clock
   std::int64_t highest_resident_bytes = 0;
@@ -49,6 +52,9 @@ struct PeakRecord {
   FixedText<32> rank{};
 };
 
+/// What became of the graphs that saved a site's tensors. Where they differ, the later in this list counts.
+enum class GraphFate : std::uint8_t { unknown, dropped, ran };
+
 /// What a site held at the peak.
 struct PeakSiteRecord {
   std::uint32_t site = 0;
@@ -56,6 +62,21 @@ struct PeakSiteRecord {
   RoleBytes bytes{};
   RoleBytes blocks{};
   TensorShape shape;  ///< of its largest tensor
+  GraphFate graph_fate = GraphFate::unknown;
+};
+
+/// A high moment other than the peak, which would be the peak if that were lower. Its Python stack follows, and then a
+/// SiteLevel for each large site.
+struct MomentRecord {
+  std::uint32_t place = 0;  ///< it replaces the one that had that
+  std::uint32_t walks = 0;  ///< that had begun by then
+  std::uint32_t sites = 0;
+  std::int64_t live_bytes = 0;
+};
+
+struct SiteLevel {
+  std::uint32_t site = 0;
+  std::uint32_t kibibytes = 0;
 };
 
 }  // namespace memprobe

@@ -33,6 +33,7 @@ struct ProgramOptions {
   bool on_gpu = false;  ///< unless it counts, compute-sanitizer watches the program in place of the guard heap
   SanitizerTool tool = SanitizerTool::memcheck;
   std::uint64_t seed = 0;
+  std::int64_t tolerance_bytes = 2 << 20;  ///< of `leaks`
 
   /// In place of guarding blocks, the library counts them.
   [[nodiscard]] bool counts() const { return leaks || peak; }
@@ -116,6 +117,9 @@ struct ProgramState {
   Count device_allocations = 0;                       ///< from the CUDA runtime
   Count cached_device_tensors = 0;                    ///< from PyTorch's caching allocator
   Count device_asserts = 0;                           ///< calls of the CUDA runtime that ended with a failed one
+  Count late_walks = 0;                               ///< that were due, and have given no holders yet
+  Count stopped_walks = 0;                            ///< that met too many objects, or had no memory for them
+  Count impossible_walks = 0;                         ///< in a Python whose objects the library cannot read
   Count failed_proofs = 0;
   FixedText<256> proof_failure{};                    ///< the first
   FixedText<4096> torch_library{};                   ///< the path of the first watched process's libc10.so
@@ -139,7 +143,7 @@ enum class ProcessRequest : int {
 
 /// Each message has a connection of its own, and starts with the sender's pid and one of these. The supervisor answers
 /// with one byte, and to `join` with a descriptor of the ProgramState as well.
-enum class ProgramMessage : std::uint32_t { fault, span, join, peak };
+enum class ProgramMessage : std::uint32_t { fault, span, join, peak, walk };
 
 /// A program's own handler may end the process or recover, so a crash is told before it is called, and settled later.
 enum class Standing : std::uint8_t {

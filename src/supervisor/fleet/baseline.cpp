@@ -21,6 +21,16 @@ std::string key_of(const std::string& id, const Finding& finding) {
   return (finding.program ? "" : id + "\n") + fingerprint(finding, Across::edits);
 }
 
+/// A holder's finding is at the line that made the most, which may be another in the next run.
+std::string key_of_holder(const Finding& finding) {
+  if (finding.kind != FindingKind::leak || !finding.holder || finding.holder->kind == HoldingKind::native ||
+      !finding.program)
+    return "";
+  const std::string line = users_line(finding.program->python_stack);
+  return fmt::format("held by {} in {}", finding.holder->path,
+                     fs::path(line.substr(0, line.rfind(':'))).filename().string());
+}
+
 Finding as_named_by_0_2_0(Finding finding) {
   for (Frame& frame : finding.stack) {
     if (!frame.cxx_name.empty()) frame.function = frame.cxx_name;
@@ -51,6 +61,7 @@ Finding saved_finding(const Json& saved) {
                   .stack = saved_stack(saved, "stack")};
   if (saved.contains("buffer")) finding.buffer = Buffer{saved.at("buffer").at("name")};
   if (saved.contains("python_stack")) finding.program = ProgramPlace{saved_stack(saved, "python_stack")};
+  if (saved.contains("held_by")) finding.holder = Holder{.path = saved.at("held_by")};
   return finding;
 }
 
@@ -113,8 +124,11 @@ void Baseline::add(std::string_view bytes) {
 void Baseline::add_result(const Json& result) {
   std::map<std::string, int> counts;
   for (const char* field : {"findings", "expected_findings"}) {
-    for (const Json& finding : result.value(field, Json::array()))
-      ++counts[key_of(result.at("id"), saved_finding(finding))];
+    for (const Json& finding : result.value(field, Json::array())) {
+      const Finding saved = saved_finding(finding);
+      ++counts[key_of(result.at("id"), saved)];
+      if (!key_of_holder(saved).empty()) ++counts[key_of_holder(saved)];
+    }
   }
   for (const auto& [key, count] : counts) known_[key] = std::max(known_[key], count);
   if (!result.contains("peak")) return;
@@ -131,6 +145,7 @@ void Baseline::excuse(Result& result) const {
     auto known = known_.find(key_of(result.id, finding));
     if (known == known_.end()) known = known_.find(key_of(result.id, as_named_by_0_2_0(finding)));
     if (known == known_.end()) known = known_.find(key_of(result.id, as_cut_by_0_2_0(finding)));
+    if (known == known_.end()) known = known_.find(key_of_holder(finding));
     const bool held = known != known_.end() && !is_about_peak(finding) && ++used[known->first] <= known->second;
     (held ? result.expected_findings : fresh).push_back(std::move(finding));
   }

@@ -78,6 +78,10 @@ void MemoryLog::take(std::string_view message, pid_t pid) {
   process.history.add(record.span);
 }
 
+void MemoryLog::take(const Walk& walk, pid_t pid) {
+  if (const auto found = running_.find(pid); found != running_.end()) found->second.holdings.add(walk);
+}
+
 std::map<pid_t, std::int64_t> MemoryLog::inherited_bytes() const {
   std::map<pid_t, std::int64_t> bytes;
   for (const auto& [pid, process] : running_) {
@@ -159,6 +163,7 @@ std::vector<SiteShare> MemoryLog::named(const SiteBytes& shares, const Running& 
     Stack stack = named_fault({.stack = site.stack}, process.map, symbolizer_).stack;
     cut_at_interpreter(stack);
     sites.push_back({bytes, site.kind, std::move(stack), python->second, site.block_bytes});
+    if (const SiteHoldings* known = process.holdings.of(id)) sites.back().holdings = known->scaled_to(bytes);
   }
   return sites;
 }

@@ -19,6 +19,7 @@ class MemoryLog {
 
   /// Takes a SpanRecord and what follows it. One that was cut off is dropped.
   void take(std::string_view message, pid_t pid);
+  void take(const Walk& walk, pid_t pid);
 
   /// The resident bytes with which each running process began, if it was forked.
   [[nodiscard]] std::map<pid_t, std::int64_t> inherited_bytes() const;
@@ -34,6 +35,7 @@ class MemoryLog {
     std::string rank;
     std::int64_t inherited_bytes = 0;
     Words cache_settings;
+    HoldingHistory holdings;
   };
 
   void conclude(pid_t pid, const Running& process);

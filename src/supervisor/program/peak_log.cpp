@@ -69,6 +69,18 @@ std::optional<PeakLog::Sites> PeakLog::read_sites(std::string_view& message, std
   return sites;
 }
 
+std::optional<std::map<std::uint32_t, HighMoment>> PeakLog::read_moments(std::string_view& message, std::size_t count) {
+  std::map<std::uint32_t, HighMoment> moments;
+  for (MomentRecord record; count != 0; --count) {
+    const std::optional<Stack> stack = read_record(message, record) ? read_python_stack(message) : std::nullopt;
+    if (!stack || message.size() / sizeof(SiteLevel) < record.sites) return std::nullopt;
+    HighMoment& moment = moments[record.place] = {record.live_bytes, record.walks, python_stacks_.number_of(*stack),
+                                                  std::vector<SiteLevel>(record.sites)};
+    for (SiteLevel& level : moment.sites) read_record(message, level);
+  }
+  return moments;
+}
+
 void PeakLog::note_refusal(const Told& process, const SentSite& place, Sites sites) {
   refused_ = {
       {.bytes = process.record.refusal.bytes, .place = {.pid = process.pid, .rank = text_in(process.record.rank)}},
@@ -79,6 +91,7 @@ void PeakLog::note_refusal(const Told& process, const SentSite& place, Sites sit
   refused_->process.sites = std::move(sites);
   refused_->process.python_stack = place.python_stack;
   refused_->process.record.seconds = process.record.refusal.seconds;
+  refused_->process.record.walks = process.record.refusal.walks;
 }
 
 void PeakLog::take(std::string_view message, pid_t pid) {
@@ -88,10 +101,11 @@ void PeakLog::take(std::string_view message, pid_t pid) {
   if (!std::ranges::all_of(curve, [&](TimePoint& point) { return read_record(message, point); })) return;
   const std::optional<Stack> python_stack = read_python_stack(message);
   const std::optional<Sites> changed = read_sites(message, record.sites);
+  const auto moments = read_moments(message, record.moments);
   const std::optional<SentSite> refused_at =
       record.refusal.bytes != 0 ? read_site(message, python_stacks_) : SentSite();
   std::optional<Sites> at_refusal = read_sites(message, record.refusal.sites);
-  if (!python_stack || !changed || !refused_at || !at_refusal) return;
+  if (!python_stack || !changed || !moments || !refused_at || !at_refusal) return;
 
   const auto running =
       std::ranges::find_if(processes_, [&](const Told& one) { return one.pid == pid && !one.record.ended; });
@@ -104,12 +118,21 @@ void PeakLog::take(std::string_view message, pid_t pid) {
   process.curve = std::move(curve);
   process.python_stack = python_stacks_.number_of(*python_stack);
   for (const auto& [number, site] : *changed) process.sites.try_emplace(number, site).first->second.held = site.held;
+  for (const auto& [place, moment] : *moments) process.moments[place] = moment;
   if (record.refusal.bytes != 0) {
     note_refusal(process, *refused_at, std::move(*at_refusal));
   } else if (refused_ && refused_->process.pid == pid && !record.refusal_stands && !record.forked) {
     // A worker goes on to its next batch, while its parent dies of the error.
     refused_->refusal.was_overcome = true;
   }
+}
+
+void PeakLog::take(const Walk& walk, pid_t pid) {
+  for (Told& process : processes_) {
+    if (process.pid == pid && !process.record.ended) process.holdings.add(walk);
+  }
+  if (refused_ && refused_->process.pid == pid && walk.number <= refused_->process.record.walks)
+    refused_->process.holdings.add(walk);
 }
 
 void PeakLog::watch_for_kills() {
@@ -141,6 +164,7 @@ std::vector<PeakSite> PeakLog::sites_of(const Told& process, bool with_native) {
   struct Group {
     PeakSite sum;
     const Site* largest = nullptr;
+    Holdings holdings;
   };
   std::map<std::tuple<std::uint32_t, std::uint32_t, Role>, Group> by_place;
   for (const auto& [number, site] : process.sites) {
@@ -150,17 +174,22 @@ std::vector<PeakSite> PeakLog::sites_of(const Told& process, bool with_native) {
       Group& group = by_place[{site.place.python_stack, site.place.python_stack == 0 ? number : 0, role}];
       group.sum = {group.sum.bytes + site.held.bytes[i], group.sum.blocks + site.held.blocks[i], role};
       if (group.largest == nullptr || site.held.bytes[i] > group.largest->held.bytes[i]) group.largest = &site;
+      if (const SiteHoldings* known = process.holdings.of(number, process.record.walks))
+        std::ranges::copy(known->in_role(role).scaled_to(site.held.bytes[i]), std::back_inserter(group.holdings));
     }
   }
   std::vector<Group> groups;
   groups.reserve(by_place.size());
-  for (const auto& [place, group] : by_place) groups.push_back(group);
+  for (auto& [place, group] : by_place) groups.push_back(std::move(group));
   std::ranges::stable_sort(groups, std::greater(), [](const Group& one) { return one.sum.bytes; });
   std::vector<PeakSite> sites;
-  for (auto& [site, largest] : groups) {
+  for (auto& [site, largest, holdings] : groups) {
     if (site.bytes < (sites.size() < kMostSitesShown ? kLeastShownSiteBytes : kAlwaysShownSiteBytes)) break;
     site.python_stack = sources_.with_source(python_stacks_.stack_of(largest->place.python_stack), process.folder);
     if (with_native) site.stack = native_stack(largest->place, process);
+    site.holder = holder_of(holdings);
+    // A library's own block may well belong to a Python object, by ways that a walk cannot follow.
+    if (site.role == Role::other && site.holder && site.holder->kind == HoldingKind::native) site.holder.reset();
     const TensorShape& shape = largest->held.shape;
     site.dtype = dtype_named(shape.scalar_type);
     if (!site.dtype.empty())
@@ -182,6 +211,26 @@ Peak PeakLog::moment_of(const Told& process, std::int64_t live_bytes, bool with_
   return peak;
 }
 
+/// Ranks run the same code, as do a process's workers, so a change lowers all of their peaks.
+std::vector<Saving> PeakLog::savings_of(const Told& process, std::int64_t live_bytes, const ProgramReport& report) {
+  PeakEvidence evidence{.peak = {live_bytes, process.record.walks, process.python_stack},
+                        .python_stack_of = [&](std::uint32_t number) { return python_stacks_.stack_of(number); },
+                        .ended_well = !report.partial && report.wait_status == 0 && process.record.ended};
+  for (const auto& [number, site] : process.sites) {
+    evidence.sites[number] = {site.place.python_stack, site.held.graph_fate};
+    if (site.held.bytes.total() > 0)
+      evidence.peak.sites.push_back({number, static_cast<std::uint32_t>(site.held.bytes.total() / 1024)});
+  }
+  for (const auto& [place, moment] : process.moments) evidence.other_moments.push_back(moment);
+  for (const Told& other : processes_) {
+    if ((other.pid == report.pid) != (process.pid == report.pid) || other.record.forked != process.record.forked)
+      evidence.floor_bytes = std::max(evidence.floor_bytes, other.record.live_bytes);
+  }
+  std::vector<Saving> savings = savings_in(evidence, process.holdings);
+  for (Saving& saving : savings) saving.python_stack = sources_.with_source(saving.python_stack, process.folder);
+  return savings;
+}
+
 void PeakLog::add_to(ProgramReport& report) {
   if (processes_.empty()) return;
   watch_for_kills();
@@ -194,6 +243,7 @@ void PeakLog::add_to(ProgramReport& report) {
   const Told& highest = processes_[0];
   Peak& peak =
       report.peak.emplace(moment_of(highest, std::max(live_bytes(highest), report.peak_live.bytes()), !report.partial));
+  peak.savings = savings_of(highest, peak.live_bytes, report);
   peak.static_bytes = highest.record.static_bytes;
   peak.limit_bytes = static_cast<std::int64_t>(memory_limit_bytes(highest.cgroups));
   peak.allocator_bytes = highest.record.anonymous_bytes - peak.live_bytes - peak.static_bytes;

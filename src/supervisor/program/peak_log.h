@@ -8,6 +8,7 @@
 #include "supervisor/process/symbols.h"
 #include "supervisor/program/program_stacks.h"
 #include "supervisor/verdict/observation.h"
+#include "supervisor/verdict/savings.h"
 
 namespace memprobe {
 
@@ -18,6 +19,7 @@ class PeakLog {
 
   /// Takes a PeakRecord and what follows it. One that was cut off is dropped.
   void take(std::string_view message, pid_t pid);
+  void take(const Walk& walk, pid_t pid);
 
   /// To be called about once a second, so that the time of a kill for memory is known.
   void watch_for_kills();
@@ -43,6 +45,8 @@ class PeakLog {
     fs::path folder;
     std::string cgroups;
     std::uint64_t earlier_cgroup_kills = 0;
+    HoldingHistory holdings;
+    std::map<std::uint32_t, HighMoment> moments;
   };
 
   struct Refused {
@@ -54,6 +58,8 @@ class PeakLog {
   Told& begin_process(pid_t pid);
   [[nodiscard]] bool was_killed_for_memory(const Told& process) const;
   std::optional<Sites> read_sites(std::string_view& message, std::size_t count);
+  std::optional<std::map<std::uint32_t, HighMoment>> read_moments(std::string_view& message, std::size_t count);
+  std::vector<Saving> savings_of(const Told& process, std::int64_t live_bytes, const ProgramReport& report);
   void note_refusal(const Told& process, const SentSite& place, Sites sites);
   Peak moment_of(const Told& process, std::int64_t live_bytes, bool with_native);
   std::vector<PeakSite> sites_of(const Told& process, bool with_native);

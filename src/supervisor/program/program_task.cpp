@@ -13,6 +13,7 @@
 #include "supervisor/program/peak_log.h"
 #include "supervisor/program/program_listener.h"
 #include "supervisor/program/shared_state.h"
+#include "supervisor/program/walk_message.h"
 
 namespace memprobe {
 namespace {
@@ -34,7 +35,7 @@ class ProgramTask final : public Task {
   ProgramTask(const ProgramRequest& request, Symbolizer& symbolizer, News news)
       : state_(request.options, "libmemprobe-guard-run.so"),
         faults_(symbolizer),
-        memory_(request.tolerance_bytes, symbolizer),
+        memory_(request.options.tolerance_bytes, symbolizer),
         peaks_(symbolizer),
         news_(std::move(news)),
         listener_(state_.settings().socket_name.data(), state_.state_file(),
@@ -87,9 +88,13 @@ class ProgramTask final : public Task {
   /// A process waits for this, so its finding is out before anything else can happen to it.
   void take(ProgramMessage type, std::string_view message, pid_t pid) {
     if (type == ProgramMessage::span) return memory_.take(message, pid);
-    if (type == ProgramMessage::peak) {
-      peaks_.take(message, pid);
-      news_due_ = std::min(news_due_, next_peak_news_);
+    if (type == ProgramMessage::peak || type == ProgramMessage::walk) {
+      if (type == ProgramMessage::peak) peaks_.take(message, pid);
+      if (const std::optional<Walk> walk = type == ProgramMessage::walk ? read_walk(message) : std::nullopt) {
+        memory_.take(*walk, pid);
+        peaks_.take(*walk, pid);
+      }
+      if (state_.settings().options.peak) news_due_ = std::min(news_due_, next_peak_news_);
       return;
     }
     const auto fault = std::make_unique<ProgramFaultRecord>();

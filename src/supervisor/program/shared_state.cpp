@@ -116,6 +116,9 @@ void SharedState::add_to(ProgramReport& report) const {
   report.refused_blocks = state_->refused_blocks;
   report.unredirected_processes = state_->unredirected_processes;
   report.unreadable_pythons = state_->unreadable_pythons;
+  report.late_walks = state_->late_walks;
+  report.stopped_walks = state_->stopped_walks;
+  report.impossible_walks = state_->impossible_walks;
   report.privileged_programs = state_->privileged_programs;
   report.privileged_program = text_in(state_->privileged_program);
   report.complained_of_alignment = state_->complained_of_alignment;

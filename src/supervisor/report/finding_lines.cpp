@@ -69,6 +69,11 @@ std::string repeats_of(const Finding& finding) {
 Words finding_lines(const Finding& finding) {
   const ProgramPlace place = finding.program.value_or(ProgramPlace{});
   Words lines;
+  if (const std::optional<Holder>& holder = finding.holder; holder && holder->kind != HoldingKind::native) {
+    lines.push_back((holder->kind == HoldingKind::cycle ? "held by the cycle " : "held by ") + holder->path +
+                    (holder->entries != 0 ? fmt::format("  ({} entries or more)", holder->entries) : ""));
+    if (!holder->other_path.empty()) lines.push_back("  and by " + holder->other_path);
+  }
   add_python("at", place.python_stack, 3, lines);
   if (!place.tests.empty()) lines.push_back("test " + first_few(place.tests, 3));
   if (!place.rank.empty()) lines.push_back("rank " + place.rank);

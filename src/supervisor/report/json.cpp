@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "common/base/names.h"
+#include "supervisor/report/peak_lines.h"
 #include "supervisor/report/tally.h"
 
 namespace memprobe {
@@ -33,6 +34,15 @@ void add_place(const ProgramPlace& place, Json& entry) {
   if (!place.rank.empty()) entry["rank"] = place.rank;
 }
 
+void add_holder(const std::optional<Holder>& holder, Json& entry) {
+  constexpr std::array kWays{"cycle", "traceback", "graph", "view", "reference", "native"};
+  if (!holder) return;
+  entry["held_by"] = holder->path;
+  entry["held_as"] = kWays.at(static_cast<std::size_t>(holder->kind));
+  if (holder->entries != 0) entry["held_entries"] = holder->entries;
+  if (!holder->other_path.empty()) entry["also_held_by"] = holder->other_path;
+}
+
 Json json_of(const std::vector<Finding>& findings) {
   Json all = Json::array();
   for (const Finding& finding : findings) {
@@ -49,6 +59,7 @@ Json json_of(const std::vector<Finding>& findings) {
     if (!finding.allocated_at.empty()) entry["allocation_stack"] = json_of(finding.allocated_at);
     if (!finding.freed_at.empty()) entry["free_stack"] = json_of(finding.freed_at);
     if (finding.program) add_place(*finding.program, entry);
+    add_holder(finding.holder, entry);
     if (!finding.reproduce.empty()) entry["reproduce"] = finding.reproduce;
   }
   return all;
@@ -69,6 +80,7 @@ Json json_of_moment(const Peak& peak) {
                                                  {"python_stack", json_of(site.python_stack)},
                                                  {"stack", json_of(site.stack)}});
     if (!site.dtype.empty()) own.update({{"dtype", site.dtype}, {"shape", site.shape}});
+    add_holder(site.holder, own);
     if (site.change_bytes) own["change_bytes"] = *site.change_bytes;
   }
   return entry;
@@ -80,6 +92,14 @@ Json json_of(const Peak& peak) {
                 {"static_bytes", peak.static_bytes},
                 {"allocator_bytes", peak.allocator_bytes},
                 {"limit_bytes", peak.limit_bytes}});
+  entry["savings"] = Json::array();
+  for (const Saving& saving : peak.savings) {
+    add_holder(saving.holder,
+               entry["savings"].emplace_back(Json{{"kind", kSavingNames.at(static_cast<std::size_t>(saving.kind))},
+                                                  {"bytes", saving.bytes},
+                                                  {"message", advice_of(saving)},
+                                                  {"python_stack", json_of(saving.python_stack)}}));
+  }
   if (peak.baseline_bytes) entry["baseline_live_bytes"] = *peak.baseline_bytes;
   for (const ProcessPeak& process : peak.processes) {
     Json& own = entry["processes"].emplace_back(

@@ -63,6 +63,8 @@ std::string PeakRow::details() const {
     parts.push_back(fmt::format("{}{} {}", blocks > 1 ? "up to " : "", largest->dtype, fmt::join(largest->shape, "x")));
   if (const std::string place = librarys_place(*largest); !place.empty() && place != users_place())
     parts.push_back("in " + place);
+  if (largest->holder && largest->holder->kind != HoldingKind::native)
+    parts.push_back("held by " + largest->holder->path);
   return join(parts, ", ");
 }
 
@@ -103,6 +105,39 @@ Words describe_beyond_live(const Result& result, const Peak& peak) {
   lines.push_back(fmt::format(
       "all processes took {} together, without files and with a shared page counted once. Their own peaks: {}",
       roughly_size(result.metrics.value("peak_job_bytes", std::int64_t{0})), first_few(peaks, 4)));
+  return lines;
+}
+
+std::string advice_of(const Saving& saving) {
+  const auto own = std::ranges::find_if(saving.python_stack, is_users_python_frame);
+  const Frame frame =
+      own != saving.python_stack.end() ? *own : (saving.python_stack.empty() ? Frame() : saving.python_stack[0]);
+  const std::string line = frame.file.empty() ? "native code" : fmt::format("{}:{}", from_here(frame.file), frame.line);
+  const Holder holder = saving.holder.value_or(Holder{.path = "something"});
+  switch (saving.kind) {
+    case SavingKind::no_grad:
+      return fmt::format("no backward pass uses the graph that is built from {} on, so build it under torch.no_grad()",
+                         line);
+    case SavingKind::view:
+      return fmt::format("{} uses {:.2g}% of the storage from {}, so keep a .clone() instead, or an array's .copy()",
+                         holder.path, 100 * holder.used_share, line);
+    case SavingKind::cycle:
+      return fmt::format(
+          "what {} made is garbage in the cycle {}, so break that, or call gc.collect() once it is dropped", line,
+          holder.path);
+    case SavingKind::traceback:
+      return fmt::format(
+          "the exception {} keeps what {} made, so store only its text, and go on outside the except block",
+          holder.path.substr(0, holder.path.find(".__")), line);
+    case SavingKind::idle: break;
+  }
+  return fmt::format("{} is not read again after {}, so del it there", saving.variable, line);
+}
+
+Words describe_savings(const Peak& peak) {
+  Words lines;
+  for (const Saving& saving : peak.savings)
+    lines.push_back(fmt::format("to lower it by {}: {}", roughly_size(saving.bytes), advice_of(saving)));
   return lines;
 }
 

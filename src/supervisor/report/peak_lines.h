@@ -13,7 +13,7 @@ struct PeakRow {
   const PeakSite* largest = nullptr;
 
   [[nodiscard]] std::string users_place() const;
-  /// How many blocks, their shape, and the library's line.
+  /// How many blocks, their shape, the library's line and the holder.
   [[nodiscard]] std::string details() const;
 };
 
@@ -25,6 +25,10 @@ std::string signed_size(std::int64_t bytes);
 /// When and where it was; and what makes up the resident size and the job's.
 std::string describe_peak(const Peak& peak, std::string_view title = "peak");
 Words describe_beyond_live(const Result& result, const Peak& peak);
+
+/// What to change; and that with what it would save, for each.
+std::string advice_of(const Saving& saving);
+Words describe_savings(const Peak& peak);
 
 Words peak_lines(const Peak& peak, std::string_view title = "peak");
 

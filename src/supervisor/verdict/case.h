@@ -33,7 +33,6 @@ struct ProgramRequest {
   bool stdout_to_stderr = false;
   /// It is memprobe's own script, for the Python of the LibTorch under test, and gets no terminal.
   bool own_script = false;
-  std::int64_t tolerance_bytes = std::int64_t{2} << 20U;  ///< of `--leaks`
   std::string visible_gpu;  ///< the one that `--device cuda:N` leaves the program, as CUDA_VISIBLE_DEVICES names it
   bool has_stdin = true;
   // Of `--peak`.

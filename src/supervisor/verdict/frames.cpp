@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/base/known_libraries.h"
+#include "common/base/users_files.h"
 
 namespace memprobe {
 namespace {
@@ -89,13 +90,7 @@ bool is_from_extension(const Stack& allocated_at) {
   return frame != nullptr && is_extension_frame(*frame);
 }
 
-bool is_users_python_frame(const Frame& frame) {
-  const auto in_path = [&](std::string_view part) { return frame.file.find(part) != std::string::npos; };
-  const std::initializer_list<std::string_view> installed{"/site-packages/", "/dist-packages/", "/lib/python3",
-                                                          "/lib64/python3",  "/torchinductor_", "<frozen ",
-                                                          "<eval_with_key>"};
-  return std::none_of(installed.begin(), installed.end(), in_path);
-}
+bool is_users_python_frame(const Frame& frame) { return is_users_python_file(frame.file); }
 
 std::string users_line(const Stack& python_stack) {
   const auto own = std::find_if(python_stack.begin(), python_stack.end(), is_users_python_frame);

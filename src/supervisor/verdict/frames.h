@@ -30,7 +30,6 @@ bool is_users_native_frame(const Frame& frame);
 const Frame* allocating_frame(const Stack& stack);
 bool is_from_extension(const Stack& allocated_at);
 
-/// Whether a Python frame is the user's own, and not that of an installed package, of Python or of generated code.
 bool is_users_python_frame(const Frame& frame);
 
 /// `train.py:12`, for the innermost frame that is the user's own; else nothing.

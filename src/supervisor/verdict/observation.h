@@ -13,6 +13,7 @@
 #include "memprobe/program.h"
 #include "memprobe/report.h"
 #include "supervisor/verdict/bounded_caches.h"
+#include "supervisor/verdict/holders.h"
 #include "supervisor/verdict/memory_trend.h"
 
 namespace memprobe {
@@ -90,6 +91,7 @@ struct SiteShare {
   Stack stack;
   Stack python_stack;
   std::int64_t block_bytes = 0;  ///< the size of one of its blocks
+  Holdings holdings;             ///< of those bytes
 };
 
 /// How the memory of one process went under `--leaks`.
@@ -176,6 +178,9 @@ struct ProgramReport {
   std::uint64_t refused_blocks = 0;
   std::uint64_t unredirected_processes = 0;
   std::uint64_t unreadable_pythons = 0;
+  std::uint64_t late_walks = 0;
+  std::uint64_t stopped_walks = 0;
+  std::uint64_t impossible_walks = 0;
   std::uint64_t privileged_programs = 0;
   std::string privileged_program;
   Words unwatched;  ///< processes that loaded LibTorch without the preloaded library

@@ -43,6 +43,11 @@ class AddressTable {
     --size_;
   }
 
+  void clear() {
+    if (cells_ != nullptr) unmap_pages(cells_, footprint_bytes());
+    *this = {};
+  }
+
   template <typename Visit>
   void for_each(Visit visit) {
     for (std::size_t i = 0; i < capacity_ && size_ != 0; ++i) {

@@ -13,6 +13,7 @@
 #include "target/program/faults/handlers.h"
 #include "target/program/faults/reports.h"
 #include "target/program/faults/unmapped.h"
+#include "target/program/holders/walks.h"
 #include "target/program/mappings.h"
 #include "target/program/memory/copied_pages.h"
 #include "target/program/memory/peak.h"
@@ -57,6 +58,7 @@ void after_fork_in_child() {
   ++fork_depth;
   restart_history();
   forget_peak_after_fork();
+  forget_walks_after_fork();
   forget_proof_after_fork();
 }
 
@@ -98,7 +100,7 @@ void redirect_symbols(std::span<const LibraryInfo> loaded) {
   if (state == nullptr && settings != nullptr) state = ask_for_state();
   if (state == nullptr) return leave_unwatched_mark();
   own_pid = getpid();
-  const bool has_python = find_python();
+  const bool has_python = find_python(prepare_for_walks);
   dlerror();
   program = state;
   redirect_symbols(known_libraries());

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
 
 # Each is told of the thread that a fault has stopped within an operator.
 fault_listeners: "list[Callable[[int], None]]" = []
-# The globals of optimizers.py, once it has been loaded.
-optimizers: "dict[str, Any]" = {}
+# The globals of the scripts that `ask` has loaded.
+loaded: "dict[str, dict[str, Any]]" = {}
 
 
 def start(unset: int, record_file: bytes) -> None:
@@ -30,11 +30,27 @@ def load(name: str) -> "dict[str, Any]":
     return scope
 
 
+def ask(script: str, function: str, *arguments: object) -> str:
+    """What this makes must not start a collection, which would free the program's garbage early."""
+    import gc
+
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        if script not in loaded:
+            loaded[script] = load(script)
+        return loaded[script][function](*arguments) or ""
+    finally:
+        if collects:
+            gc.enable()
+
+
 def note_optimizer_state(search: int) -> str:
-    if not optimizers:
-        optimizers.update(load("optimizers"))
-    optimizers["note_state"](search)
-    return ""
+    return ask("optimizers", "note_state", search)
+
+
+def idle_lines(*arguments: object) -> str:
+    return ask("liveness", "idle_lines", *arguments) if "dis" in sys.modules else ""
 
 
 def running_operator(thread: int) -> str:

@@ -1,5 +1,7 @@
 #include "supervisor/probes/run/growth_sites.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -45,7 +47,10 @@ std::vector<GrowthSite> gathered(const std::vector<GrowthSite>& groups, Key key_
   for (const GrowthSite& group : groups) {
     GrowthSite& all = by_key[key_of(group)];
     const std::pair shares(all.share + group.share, all.tensor_share + group.tensor_share);
+    Holdings holdings = std::move(all.site.holdings);
+    std::ranges::copy(group.site.holdings, std::back_inserter(holdings));
     if (group.share >= largest[key_of(group)]) all = group;
+    all.site.holdings = std::move(holdings);
     largest[key_of(group)] = std::max(largest[key_of(group)], group.share);
     std::tie(all.share, all.tensor_share) = shares;
   }
@@ -81,9 +86,11 @@ void fold_graph(std::vector<GrowthSite>& groups) {
   if (parts.empty()) return;
   GrowthSite graph = gathered(parts, [](const GrowthSite&) { return 0; })[0];
   graph.held = Held::graph;
+  Holdings holdings = std::move(graph.site.holdings);
   graph.site = std::ranges::max(parts, {}, [](const GrowthSite& one) {
                  return std::pair(position_in_step(one), one.share);
                }).site;
+  graph.site.holdings = std::move(holdings);
   groups.erase(first_part, groups.end());
   groups.push_back(std::move(graph));
 }
@@ -108,10 +115,48 @@ void find_lines_of_pools(std::vector<GrowthSite>& groups) {
 }
 
 /// Without a line of the user's, only the native code tells causes apart.
-auto cause_of(const GrowthSite& one) {
+auto place_of(const GrowthSite& one) {
   const std::string line = users_line(one.site.python_stack);
   const bool by_code = line.empty() || (buffer_name(one) == "block" && is_from_extension(one.site.stack));
   return std::tuple(line, one.held == Held::device_tensors, by_code ? kernel_of(one.site.stack) : Words());
+}
+
+auto cause_of(const GrowthSite& one) {
+  if (!one.holder || one.holder->container.empty()) return place_of(one);
+  return std::tuple("held by " + one.holder->container, one.held == Held::device_tensors, Words());
+}
+
+/// A library's own block may well belong to a Python object, by ways that a walk cannot follow.
+std::optional<Holder> holder_of(const GrowthSite& group) {
+  std::optional<Holder> holder = holder_of(group.site.holdings);
+  return holder && holder->kind == HoldingKind::native && !is_walkable(group.held) ? std::nullopt : holder;
+}
+
+/// All that one place keeps stays together, under the holder of most of it.
+void find_holders(std::vector<GrowthSite>& groups) {
+  std::map<decltype(place_of({})), std::optional<Holder>> holders;
+  for (const GrowthSite& place : gathered(groups, place_of)) holders[place_of(place)] = holder_of(place);
+  for (GrowthSite& group : groups) group.holder = holders[place_of(group)];
+}
+
+std::string advice_for_holder(const Holder& holder, Held held) {
+  switch (held == Held::graph && holder.kind == HoldingKind::plain ? HoldingKind::graph : holder.kind) {
+    case HoldingKind::cycle:
+      return "this is garbage in a cycle, which waits for Python's collector. Break the cycle, as with a weakref, or "
+             "call gc.collect()";
+    case HoldingKind::traceback:
+      return "a stored exception keeps the variables of the frames in its traceback. Store its text instead";
+    case HoldingKind::graph:
+      return "a tensor that requires grad outlives its step, and keeps that step's graph. Keep its .detach() or "
+             ".item() instead";
+    case HoldingKind::view:
+      return fmt::format(
+          "they are kept as views that use {:.2g}% of their storage. Keep a .clone() instead, or an array's .copy()",
+          100 * holder.used_share);
+    case HoldingKind::native: return "no Python object leads to them, so native code holds them";
+    case HoldingKind::plain: break;
+  }
+  return "";
 }
 
 }  // namespace
@@ -127,15 +172,19 @@ std::vector<GrowthSite> growth_sites_among(const std::vector<SiteShare>& sites) 
   }
   fold_graph(groups);
   find_lines_of_pools(groups);
-  groups = gathered(groups, [](const GrowthSite& one) { return std::pair(cause_of(one), one.held); });
+  groups = gathered(groups, [](const GrowthSite& one) { return std::pair(place_of(one), one.held); });
+  find_holders(groups);
   // Small parts only add to a cause that stands by itself. MKL keeps buffers for each size of work and each thread.
   std::set<decltype(cause_of({}))> causes;
-  for (const GrowthSite& one : groups) {
+  for (const GrowthSite& one :
+       gathered(groups, [](const GrowthSite& part) { return std::pair(cause_of(part), part.held); })) {
     if (causes.empty() || (one.share > kLeastShare && std::ranges::none_of(one.site.stack, is_mkl_frame)))
       causes.insert(cause_of(one));
   }
   std::erase_if(groups, [&](const GrowthSite& one) { return !causes.contains(cause_of(one)); });
-  return gathered(groups, cause_of);
+  groups = gathered(groups, cause_of);
+  for (GrowthSite& group : groups) group.holder = holder_of(group);
+  return groups;
 }
 
 std::string describe_growth_site(const GrowthSite& group) {
@@ -161,13 +210,11 @@ std::string describe_growth_site(const GrowthSite& group) {
 }
 
 std::string advice_for(const GrowthSite& group) {
+  if (group.holder) return advice_for_holder(*group.holder, group.held);
   switch (group.held) {
     case Held::graph:
       return "a tensor that requires grad outlives its step, most likely the result of this line, and keeps that "
              "step's graph. Keep its .detach() or .item() instead";
-    case Held::device_tensors:
-    case Held::tensors: return "something keeps a reference to each, such as a list, a dict or a view";
-    case Held::python_objects: return "a list or dict may gain entries with each step";
     case Held::pool:
       return group.line_fills_pool ? "something keeps what that library returns at this line"
                                    : "something keeps what that library returns, or it never takes that back. The "
@@ -179,6 +226,8 @@ std::string advice_for(const GrowthSite& group) {
                "ONEDNN_PRIMITIVE_CACHE_CAPACITY=0 and LRU_CACHE_CAPACITY=1"
              : "";
 }
+
+bool is_walkable(Held held) { return held != Held::blocks && held != Held::mappings && held != Held::pool; }
 
 std::string buffer_name(const GrowthSite& group) {
   if (group.held == Held::device_tensors) return "device-tensors";

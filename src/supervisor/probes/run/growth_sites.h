@@ -17,17 +17,22 @@ struct GrowthSite {
   double share = 0;              ///< of all the bytes
   double tensor_share = 0;       ///< the part of that in tensors
   bool line_fills_pool = false;  ///< else the Python stack of a pool is where it was made
+  std::optional<Holder> holder;
 };
 
-/// One for each cause that has over 5% of the bytes, or else the largest, which comes first. A cause is a kept graph
-/// with its tensors, what else one of the user's lines keeps, or the blocks of one function of an extension.
+/// One for each cause that has over 5% of the bytes, or else the largest, which comes first. A cause is one holder or,
+/// where none is known, a kept graph with its tensors, what else one of the user's lines keeps, or the blocks of one
+/// function of an extension.
 std::vector<GrowthSite> growth_sites_among(const std::vector<SiteShare>& sites);
 
 /// "tensors", "oneDNN's blocks".
 std::string describe_growth_site(const GrowthSite& group);
 
-/// The likely cause, where a known pattern fits; else nothing.
+/// What to change, where the holder or a known pattern tells; else nothing.
 std::string advice_for(const GrowthSite& group);
+
+/// Whether it is of tensors, arrays or Python objects, whose holder a walk can find.
+bool is_walkable(Held held);
 
 /// For `--ignore`.
 std::string buffer_name(const GrowthSite& group);

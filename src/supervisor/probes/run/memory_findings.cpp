@@ -37,7 +37,8 @@ std::string name_growth_sites(const std::vector<GrowthSite>& groups) {
   for (const GrowthSite& group : groups) {
     const std::string line = users_line(group.site.python_stack);
     if (named.emplace(group.held, line).second)
-      names.push_back(describe_growth_site(group) + (line.empty() ? "" : " from " + line.substr(line.rfind('/') + 1)));
+      names.push_back(describe_growth_site(group) + (line.empty() ? "" : " from " + line.substr(line.rfind('/') + 1)) +
+                      (group.holder && !group.holder->container.empty() ? " in " + group.holder->path : ""));
   }
   return names.empty() ? "" : ": " + first_few(names, kMaxNamedInNote);
 }
@@ -56,6 +57,7 @@ std::vector<Finding> leak_findings(const ProcessMemory& process, std::vector<Gro
     Finding& finding = findings.emplace_back(finding_at(FindingKind::leak, group, process));
     const Rise own{static_cast<std::int64_t>(group.share * static_cast<double>(rise.bytes)), rise.seconds, rise.steps};
     finding.buffer->size_bytes = own.bytes;
+    finding.holder = group.holder;
     finding.message = fmt::format("{} grew by {}, which is {:.0f}% of the growth", describe_growth_site(group),
                                   describe_rise(own), 100 * group.share);
     if (!advice_for(group).empty()) finding.message += "; " + advice_for(group);
@@ -117,8 +119,12 @@ void add_once(Words& notes, const std::string& note) {
 /// Processes that run the same code leak in the same places.
 void add_unless_known(Finding finding, std::size_t earlier, std::vector<Finding>& findings) {
   const auto end = findings.begin() + static_cast<std::ptrdiff_t>(earlier);
-  const auto known =
-      std::find_if(findings.begin(), end, [&](const Finding& one) { return fingerprint(one) == fingerprint(finding); });
+  const auto known = std::find_if(findings.begin(), end, [&](const Finding& one) {
+    const bool has_same_holder = one.holder && finding.holder && !one.holder->container.empty() &&
+                                 one.holder->container == finding.holder->container &&
+                                 one.buffer->name == finding.buffer->name;
+    return has_same_holder || fingerprint(one) == fingerprint(finding);
+  });
   known == end ? findings.push_back(std::move(finding)) : void(++known->count);
 }
 

@@ -20,11 +20,13 @@ Finding peak_finding(FindingKind kind, std::string message, const Peak& peak, We
   const PeakSite site = peak.sites.empty() ? PeakSite() : std::ranges::max(peak.sites, {}, [&](const PeakSite& one) {
     return std::pair(has_stacks(one), weight(one));
   });
-  return {.kind = kind,
-          .message = std::move(message),
-          .stack = site.stack,
-          .program = ProgramPlace{
-              .python_stack = site.python_stack, .pid = peak.processes[0].pid, .rank = peak.processes[0].rank}};
+  return {
+      .kind = kind,
+      .message = std::move(message),
+      .stack = site.stack,
+      .program =
+          ProgramPlace{.python_stack = site.python_stack, .pid = peak.processes[0].pid, .rank = peak.processes[0].rank},
+      .holder = site.holder};
 }
 
 void add_out_of_memory(const ProgramReport& seen, const Peak& peak, Result& result) {

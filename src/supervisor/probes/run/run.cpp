@@ -152,7 +152,7 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   if (guard.side == Side::random) label.words.insert(label.words.end(), {"--seed", std::to_string(guard.seed)});
   if (guard.unset) label.words.emplace_back("--unset");
   ProgramRequest request{options.command, guard, settings.timeout_seconds, settings.data_on_stdout};
-  request.tolerance_bytes = options.tolerance_bytes.value_or(request.tolerance_bytes);
+  request.options.tolerance_bytes = options.tolerance_bytes.value_or(request.options.tolerance_bytes);
   if (settings.gpu && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
   if (guard.under_sanitizer()) label.params = {{"command", options.command}, {"tool", name_of(guard.tool)}};
   if (guard.counts()) {
@@ -161,12 +161,12 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   }
   if (guard.leaks) {
     label.words = {"--leaks"};
-    label.params.update({{"leaks", true}, {"tolerance_bytes", request.tolerance_bytes}});
+    label.params.update({{"leaks", true}, {"tolerance_bytes", request.options.tolerance_bytes}});
   }
   if (guard.peak) plan_peak(options, settings, label, request);
   if (options.tolerance_bytes)
     label.words.insert(label.words.end(),
-                       {"--tolerance", format_size(static_cast<std::uint64_t>(request.tolerance_bytes))});
+                       {"--tolerance", format_size(static_cast<std::uint64_t>(request.options.tolerance_bytes))});
   return {{.label = label, .work = request, .rules = {.lists_every_fault = true}}};
 }
 

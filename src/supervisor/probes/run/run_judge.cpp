@@ -152,6 +152,22 @@ void add_program_notes(const ProgramReport& seen, Words& notes) {
                     " outlived the command, and a later fault there goes unseen");
 }
 
+void add_note_on_walks(const ProgramReport& seen, Result& result) {
+  const auto lacks_holder = [](const Finding& one) { return one.kind == FindingKind::leak && !one.holder; };
+  if (seen.partial || (!result.peak && std::ranges::none_of(result.findings, lacks_holder))) return;
+  const std::string missing = result.peak ? "holders and savings" : "holders";
+  if (seen.impossible_walks != 0)
+    result.notes.push_back(
+        "memprobe cannot read the objects of this Python, as of any that is free-threaded, so it names no " + missing);
+  else if (seen.stopped_walks != 0)
+    result.notes.push_back(
+        fmt::format("the search for {} stopped, as a process had over {} million objects or no memory for it", missing,
+                    kMostWalkedObjects / 1'000'000));
+  else if (seen.late_walks != 0)
+    result.notes.push_back(
+        fmt::format("the last search for {} could not run in time, so they may be missing or out of date", missing));
+}
+
 /// As it is unless a finding stands.
 void decide_status(const ProgramRequest& asked, const Observation& observation, const ProgramReport& seen,
                    Result& result) {
@@ -203,9 +219,10 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   const bool aborted_by_assert = observation.detector.saw_device_assert && fatal_signal(seen) == SIGABRT;
   if (!aborted_by_assert) add_program_ending(asked, *observation.program, result.findings);
   if (second) add_program_ending(asked, *second, result.findings);
-  add_memory_findings(seen, asked.tolerance_bytes, result);
+  add_memory_findings(seen, asked.options.tolerance_bytes, result);
   add_job_findings(seen, result);
   add_peak_findings(asked, seen, result);
+  add_note_on_walks(seen, result);
   if (asked.options.peak && asked.options.leaks && !seen.partial) {
     if (const auto too_short = obstacle_in_memory(seen.memory)) result.notes.push_back(too_short->reason);
   }

@@ -139,6 +139,7 @@ void add_site_table(pugi::xml_node body, const Peak& peak, const std::string& he
 
 void add_peak_sections(pugi::xml_node body, const Result& result, const Peak& peak) {
   add_element(add_element(body, "p"), "strong", describe_peak(peak));
+  for (const std::string& line : describe_savings(peak)) add_element(body, "p", line);
   for (const std::string& line : describe_beyond_live(result, peak)) add_element(body, "p", line);
   add_roles_over_time(body, peak);
   add_processes_over_time(body, peak);

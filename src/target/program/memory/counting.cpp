@@ -6,6 +6,7 @@
 
 #include "target/guard/address_table.h"
 #include "target/program/faults/blocks.h"
+#include "target/program/holders/walks.h"
 #include "target/program/memory/activity.h"
 #include "target/program/memory/mapped_bytes.h"
 #include "target/program/memory/peak.h"
@@ -115,11 +116,12 @@ void drop_sample(const void* block) {
   if (sample == nullptr) return;
   change_held_bytes(sample->site, -sample->bytes);
   count_in_role(sample->site, sample->role, -sample->bytes, -sample->blocks());
+  if (sample->role == Role::activations && !python_has_ended()) note_graph_fate(sample->site, GraphFate::dropped);
   samples.erase(address_of(block));
   --filter_cell(block);
 }
 
-void take_sample(const void* block, std::uint64_t own_bytes, std::uint64_t bytes, BlockKind kind) {
+const CountedSite* take_sample(const void* block, std::uint64_t own_bytes, std::uint64_t bytes, BlockKind kind) {
   const SavedErrno saved_errno;
   const RecursionGuard guard;
   const Sample sample{current_counted_site(kind),
@@ -127,12 +129,12 @@ void take_sample(const void* block, std::uint64_t own_bytes, std::uint64_t bytes
                       own_bytes,
                       fork_depth,
                       kind,
-                      kind == BlockKind::tensor ? Role::tensors : Role::other,
+                      kind == BlockKind::block ? Role::other : Role::tensors,
                       0,
                       peak_number()};
   const Lock lock(history_mutex());
   drop_sample(block);  // if its free went unseen
-  if (!samples.insert(address_of(block), sample)) return;
+  if (!samples.insert(address_of(block), sample)) return nullptr;
   if (sample.site != nullptr) sample.site->block_bytes = static_cast<std::int64_t>(own_bytes);
   change_held_bytes(sample.site, sample.bytes);
   if (finds_peak() && sample.site != nullptr) {
@@ -142,25 +144,27 @@ void take_sample(const void* block, std::uint64_t own_bytes, std::uint64_t bytes
   }
   ++filter_cell(block);
   sample_bytes = kSampleBytes << (samples.size() / kSamplesPerHalving);
+  return sample.site;
 }
 
-/// Counts an allocation as progress, gives it stacks with a chance that grows with its size, and says whether it did.
-bool maybe_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
-  if (in_allocator) return false;
+/// Counts an allocation as progress, and gives it a site with a chance that grows with its size; else null.
+const CountedSite* maybe_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
+  if (in_allocator) return nullptr;
   const bool at_work = proving || count_progress(kind, bytes);
   // A large block from an import may be filled later.
   const std::uint64_t one_in =
       proving || (under_test && bytes >= kLargeBlockBytes) ? 1 : sample_bytes.load(std::memory_order_relaxed);
-  if ((!at_work && one_in != 1) || random_below(one_in) >= bytes) return false;
-  take_sample(block, bytes, std::max(bytes, one_in), kind);
-  return true;
+  if ((!at_work && one_in != 1) || random_below(one_in) >= bytes) return nullptr;
+  return take_sample(block, bytes, std::max(bytes, one_in), kind);
 }
 
 void count_block(const void* block, std::size_t bytes, std::size_t wanted_bytes, BlockKind kind) {
-  const bool has_site = maybe_sample(block, wanted_bytes, kind);
+  const CountedSite* site = maybe_sample(block, wanted_bytes, kind);
   change_live_bytes(static_cast<std::int64_t>(bytes));
-  if (has_site) tell_peak_if_due();
+  if (site != nullptr && own_progress.activity != Activity::once) walk_if_peak_rose(block);
+  if (site != nullptr) tell_peak_if_due(*site);
   if (in_allocator || !std::exchange(own_progress.should_look, false)) return;
+  walk_if_sites_grew();
   const SavedErrno saved_errno;
   const RecursionGuard guard;
   look_at_pages();
@@ -169,7 +173,7 @@ void count_block(const void* block, std::size_t bytes, std::size_t wanted_bytes,
 /// `work` gets the sample of a tensor, if the block has one.
 template <typename Work>
 void with_tensor_sample(const void* block, Work work) {
-  if (block == nullptr || filter_cell(block).load(std::memory_order_relaxed) == 0) return;
+  if (block == nullptr || !may_be_sampled(block)) return;
   const RecursionGuard guard;
   const Lock lock(history_mutex());
   if (Sample* sample = samples.find(address_of(block)); sample != nullptr && sample->kind == BlockKind::tensor)
@@ -197,7 +201,7 @@ void count_freed_bytes(std::size_t bytes) {
 }
 
 void forget_if_sampled(const void* block) {
-  if (in_allocator || filter_cell(block).load(std::memory_order_relaxed) == 0) return;
+  if (in_allocator || !may_be_sampled(block)) return;
   const RecursionGuard guard;
   const Lock lock(history_mutex());
   drop_sample(block);
@@ -309,6 +313,18 @@ void count_saved(const void* block, int times) {
   with_tensor_sample(block, [&](Sample& sample) {
     sample.times_saved = static_cast<std::int16_t>(std::clamp(sample.times_saved + times, 0, int{INT16_MAX}));
     if (sample.role >= Role::activations) set_role(sample, sample.times_saved != 0 ? Role::activations : Role::tensors);
+  });
+}
+
+void count_used_by_backward(const void* block) {
+  with_tensor_sample(block, [](const Sample& sample) { note_graph_fate(sample.site, GraphFate::ran); });
+}
+
+bool may_be_sampled(const void* block) { return filter_cell(block).load(std::memory_order_relaxed) != 0; }
+
+void visit_sampled_blocks(void (*visit)(const LiveBlock&)) {
+  samples.for_each([&](std::uintptr_t block, const Sample& sample) {
+    visit({{block, block + sample.own_bytes}, sample.bytes, sample.site, false, sample.role});
   });
 }
 

@@ -23,13 +23,14 @@ void count_freed_tensor(void* block);
 void count_allocated(void* block);
 void count_freed(void* block);
 
-// These three take any address, and know only the tensors that have a site.
+// These four take any address, and know only the tensors that have a site.
 
 std::optional<Role> role_of(const void* block);
 /// It keeps a role that comes earlier in the list.
 void give_role(const void* block, Role role);
 /// A tensor is an activation for as long as a graph has saved it more often than released it.
 void count_saved(const void* block, int times);
+void count_used_by_backward(const void* block);
 
 /// A negative size is that of a block which was freed.
 void count_device_tensor(const void* block, std::int64_t bytes);
@@ -39,7 +40,11 @@ bool count_progress(BlockKind kind, std::uint64_t bytes);
 /// The site of that allocation, or null.
 CountedSite* current_counted_site(BlockKind kind);
 
-/// For these two, the caller holds `history_mutex`.
+/// False for nearly all addresses at which no sample starts.
+bool may_be_sampled(const void* block);
+
+/// For these three, the caller holds `history_mutex`.
+void visit_sampled_blocks(void (*visit)(const LiveBlock&));
 void count_copied_samples(const PageMap& page_map);
 /// Returns an estimate of what has not been touched of all live blocks.
 std::int64_t count_unfilled_samples();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "target/guard/address_table.h"
+#include "target/program/holders/walks.h"
 #include "target/program/memory/copied_pages.h"
 #include "target/program/memory/mapped_bytes.h"
 #include "target/program/memory/peak.h"
@@ -242,6 +243,7 @@ void restart_history() {
   history_clock = {};
   clear_bytes_of(BlockKind::copied);
   forget_steps();
+  forget_growth_of_sites();
   span_progress = kFirstSpanProgress;
   work_first_seen.for_each([](std::uintptr_t, std::uint64_t& progress) { progress = 0; });
   for (CountedSite& site : counted_sites()) {

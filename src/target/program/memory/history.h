@@ -8,6 +8,8 @@
 #include <span>
 
 #include "memprobe/memory_span.h"
+#include "memprobe/role.h"
+#include "target/guard/address_space.h"
 #include "target/program/runtime/connection.h"
 
 namespace memprobe::guard {
@@ -24,6 +26,15 @@ struct CountedSite {
   std::int64_t least_bytes;  ///< in this span
   std::int64_t sent_bytes;
   std::int64_t block_bytes;  ///< the size of its latest block
+};
+
+/// A sample of the blocks, or a mapping.
+struct LiveBlock {
+  AddressRange range;
+  std::int64_t bytes;       ///< that it stands for
+  const CountedSite* site;  ///< may be null
+  bool is_arena;
+  Role role;
 };
 
 enum class SiteStacks : std::uint8_t {

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "target/program/holders/walks.h"
 #include "target/program/memory/counting.h"
 #include "target/program/memory/peak.h"
 #include "target/program/memory/resident.h"
@@ -148,7 +149,8 @@ void count_new_mapping(AddressRange pages, int protection, int flags, const Libr
     use.site = at_work ? current_counted_site(kind) : find_counted_site(kind, SiteStacks::native);
   }
   count_mapped(pages, use, !tensor && (flags & MAP_POPULATE) == 0);
-  if (use.site != nullptr) tell_peak_if_due();
+  if (at_work) walk_if_peak_rose(bytes_at(pages.begin));
+  if (use.site != nullptr) tell_peak_if_due(*use.site);
 }
 
 std::optional<MappingUse> count_unmapped(AddressRange pages) {
@@ -209,6 +211,11 @@ std::int64_t touched_private_bytes() {
   std::int64_t bytes = 0;
   for (const Mapped& one : all_mapped()) bytes += one.use.is_private ? one.touched : 0;
   return bytes;
+}
+
+void visit_counted_mappings(void (*visit)(const LiveBlock&)) {
+  for (const Mapped& one : all_mapped())
+    visit({one.pages, one.touched + one.untouched(), one.use.site, one.use.size == MappingSize::arena, one.use.role});
 }
 
 /// The kernel takes a while for each page, so it is asked about evenly spaced pieces. A free-threaded Python fills its

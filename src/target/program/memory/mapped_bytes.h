@@ -52,6 +52,7 @@ void recount_for_peak();
 /// Touching a page calls nothing, so this asks the kernel about each mapping of that size or above.
 void recount_mappings(MappingSize least);
 std::int64_t touched_private_bytes();
+void visit_counted_mappings(void (*visit)(const LiveBlock&));
 
 void count_copied_arenas(const PageMap& page_map);
 

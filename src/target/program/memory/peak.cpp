@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "target/program/holders/walks.h"
 #include "target/program/memory/copied_pages.h"
 #include "target/program/memory/mapped_bytes.h"
+#include "target/program/memory/moments.h"
 #include "target/program/memory/resident.h"
 #include "target/program/memory/roles.h"
 #include "target/program/memory/timeline.h"
@@ -31,6 +33,7 @@ struct SiteAtPeak {
   std::uint64_t told_hash;  ///< 0 until the supervisor knows the site
   TensorShape shape;
   std::int64_t shape_bytes;
+  GraphFate graph_fate;
 };
 
 /// A moment, by the latest block that got a site.
@@ -52,10 +55,12 @@ constinit std::atomic<std::uint64_t> own_peak_number = 0;
 constinit Moment latest_moment{};
 constinit Moment peak_moment{};
 constinit std::atomic<std::size_t> refused_bytes = 0;
+constinit std::atomic<bool> told_once = false;
 // `history_mutex` guards these.
 constinit std::array<SiteAtPeak, kMaxCountedSites> sites_at_peak{};
 constinit RoleBytes role_bytes{};
 constinit Told last_told{};
+constinit std::uint32_t walks_by_peak = 0;
 
 SiteAtPeak& saved_site(const CountedSite& site) {
   SiteAtPeak& own = sites_at_peak[number_of(site)];
@@ -67,9 +72,10 @@ SiteAtPeak& saved_site(const CountedSite& site) {
 std::uint64_t news_of(const CountedSite& site) {
   const SiteAtPeak& own = sites_at_peak[number_of(site)];
   const Holdings& held = own.saved_for == own_peak_number ? own.saved : own.now;
-  std::uint64_t hash = 1;
+  std::uint64_t hash = mix(1, static_cast<std::uint64_t>(own.graph_fate));
   for (const std::int64_t bytes : held.bytes) hash = mix(hash, static_cast<std::uint64_t>(bytes));
-  return (own.told_hash == 0 && held.bytes.total() == 0) || own.told_hash == (hash | 1U) ? 0 : hash | 1U;
+  const bool matters = own.told_hash != 0 || held.bytes.total() != 0 || was_large_site(site);
+  return !matters || own.told_hash == (hash | 1U) ? 0 : hash | 1U;
 }
 
 bool holds_bytes(const CountedSite& site) { return sites_at_peak[number_of(site)].now.bytes.total() != 0; }
@@ -98,6 +104,8 @@ void send_peak(bool ended, const CountedSite* refused_at = nullptr) {
       .saw_gradients = has_seen(Role::gradients),
       .saw_activations = has_seen(Role::activations),
       .points = static_cast<std::uint32_t>(time_points().size()),
+      .moments = is_highest ? changed_moments() : 0,
+      .walks = walks_by_peak,
       .live_bytes = own_peak_bytes,
       .seconds = static_cast<double>(peak_moment.nanoseconds) / 1e9,
       .highest_resident_bytes = status_bytes("VmHWM:"),
@@ -106,7 +114,7 @@ void send_peak(bool ended, const CountedSite* refused_at = nullptr) {
       .refusal_stands = refused_bytes != 0};
   if (refused_at != nullptr)
     record.refusal = {refused_bytes, touched_live_bytes(), static_cast<double>(now) / 1e9,
-                      static_cast<std::uint32_t>(std::ranges::count_if(counted_sites(), holds_bytes))};
+                      static_cast<std::uint32_t>(std::ranges::count_if(counted_sites(), holds_bytes)), walks_begun()};
   for (const CountedSite& site : is_highest ? counted_sites() : std::span<CountedSite>()) {
     if (const std::uint64_t hash = news_of(site)) changed[record.sites++] = {&site, hash};
   }
@@ -118,14 +126,18 @@ void send_peak(bool ended, const CountedSite* refused_at = nullptr) {
   send_python_stack(peak_moment.python_stack.load(), connection);
   for (const auto& [site, hash] : std::span(changed).first(record.sites)) {
     const SiteAtPeak& own = saved_site(*site);
-    const PeakSiteRecord held{number_of(*site), own.told_hash == 0, own.saved.bytes, own.saved.blocks, own.shape};
+    const PeakSiteRecord held{number_of(*site), own.told_hash == 0, own.saved.bytes,
+                              own.saved.blocks, own.shape,          own.graph_fate};
     connection.send(&held, sizeof held);
     if (held.is_new) send_site(*site, connection);
   }
+  if (is_highest) send_changed_moments(connection);
   if (refused_at != nullptr) send_refusal(*refused_at, connection);
   if (!(record.new_libraries ? connection.finish_and_wait() : connection.finish())) return;
   for (const auto& [site, hash] : std::span(changed).first(record.sites))
     sites_at_peak[number_of(*site)].told_hash = hash;
+  told_once = true;
+  if (is_highest) mark_moments_as_sent();
   last_told = {record.live_bytes, 0, now, record.first ? now : last_told.first_nanoseconds,
                record.new_libraries ? libraries : last_told.libraries};
 }
@@ -186,18 +198,26 @@ void note_shape(const CountedSite* site, const TensorShape& shape, std::int64_t 
   sites_at_peak[number_of(*site)].shape_bytes = bytes;
 }
 
+void note_graph_fate(const CountedSite* site, GraphFate fate) {
+  if (site == nullptr) return;
+  GraphFate& known = sites_at_peak[number_of(*site)].graph_fate;
+  known = std::max(known, fate);
+}
+
 void note_allocating_stack(std::uint32_t python_stack) {
   if (python_stack != 0) latest_moment.python_stack = python_stack;  // a helper thread works for the last line
   latest_moment.nanoseconds = now_nanoseconds();
 }
 
-void tell_peak_if_due() {
+void tell_peak_if_due(const CountedSite& site) {
   if (!finds_peak() || in_allocator || proving) return;
   const SavedErrno saved_errno;
   const RecursionGuard guard;
   {
     const Lock lock(history_mutex());
     add_point(latest_moment.nanoseconds);
+    note_moment(site, latest_moment.python_stack);
+    if (touched_live_bytes() >= own_peak_bytes - own_peak_bytes / 100) walks_by_peak = walks_begun();
     if (!is_due(latest_moment.nanoseconds)) return;
   }
   ask_for_optimizer_state();
@@ -206,8 +226,11 @@ void tell_peak_if_due() {
   send_peak(false);
 }
 
+bool has_told_peak() { return told_once.load(std::memory_order_relaxed); }
+
 void note_refusal(std::size_t bytes) {
   if (!finds_peak() || in_allocator || !under_test) return;
+  if (refused_bytes == 0) walk_at_refusal();
   const SavedErrno saved_errno;
   const RecursionGuard guard;
   const CountedSite* site = find_counted_site(BlockKind::block, SiteStacks::both);
@@ -229,6 +252,7 @@ void forget_refusal() {
 
 void note_peak_at_exit() {
   recount_for_peak();
+  if (!in_allocator) send_finished_walk();
   if (program->peak_live.load().pid() == own_pid)
     program->peak_resident = ProcessBytes(own_pid, status_bytes("VmHWM:"));
   if (!finds_peak() || in_allocator) return;
@@ -243,6 +267,9 @@ void forget_peak_after_fork() {
   own_peak_bytes = 0;
   refused_bytes = 0;
   last_told = {};
+  told_once = false;
+  walks_by_peak = 0;
+  forget_moments_after_fork();
   forget_time_points();
   forget_roles_after_fork();
   if (!finds_peak()) return;

@@ -19,17 +19,21 @@ void note_live_bytes(std::int64_t bytes);
 /// It goes up with each new peak. A live block was part of the peak if this has gone up since it was counted.
 std::uint64_t peak_number();
 
-// For these four, the caller holds `history_mutex`, and counts a block before the live bytes rise by it. `site` may be
+// For these five, the caller holds `history_mutex`, and counts a block before the live bytes rise by it. `site` may be
 // null.
 
 void count_in_role(const CountedSite* site, Role role, std::int64_t bytes, std::int64_t blocks);
 /// For a block whose role at the peak has become known only since.
 void change_role_at_peak(const CountedSite* site, Role from, Role to, std::int64_t bytes, std::int64_t blocks);
 void note_shape(const CountedSite* site, const TensorShape& shape, std::int64_t bytes);
+void note_graph_fate(const CountedSite* site, GraphFate fate);
 void note_allocating_stack(std::uint32_t python_stack);
 
 /// For after a block that has a site. It adds to the curve, and tells the supervisor if the peak has changed by enough.
-void tell_peak_if_due();
+void tell_peak_if_due(const CountedSite& site);
+
+/// The supervisor knows the process from then on.
+bool has_told_peak();
 
 void note_refusal(std::size_t bytes);
 /// For each tensor, as a program that makes one has got over a refusal.

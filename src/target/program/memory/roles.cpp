@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "target/guard/signals.h"
+#include "target/program/holders/torch_objects.h"
 #include "target/program/memory/counting.h"
 #include "target/program/memory/peak.h"
 #include "target/program/memory/time_share.h"
@@ -19,6 +20,9 @@
 #define SET_DATA "_ZNK2at10TensorBase8set_dataERKS0_"
 #define SAVE "_ZN5torch8autograd13SavedVariableC1ERKN2at6TensorEbb"
 #define RELEASE_SAVED "_ZN5torch8autograd13SavedVariable10reset_dataEv"
+#define UNPACK_WITH(pointer) "_ZNK5torch8autograd13SavedVariable6unpackE" pointer
+#define UNPACK UNPACK_WITH("N3c1013intrusive_ptrINS0_4NodeENS2_6detail34intrusive_target_default_null_typeIS4_EEEE")
+#define OLDER_UNPACK UNPACK_WITH("St10shared_ptrINS0_4NodeEE")
 #define EMPTY_OF(optional) \
   "_ZN2at6detail13empty_genericEN3c108ArrayRefIlEEPNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE" optional
 #define EMPTY EMPTY_OF("St8optionalINS1_12MemoryFormatEE")
@@ -75,16 +79,10 @@ auto real(std::string_view name) {
 
 bool observes_roles() { return finds_peak() && under_test; }
 
-/// The block of a TensorImpl's storage, or null. It and a StorageImpl each have their pointer after a table of virtual
-/// functions and two counts, which take one word, or two in older versions. The second count is never 0.
 const void* block_of(const void* impl) {
-  const void* block = nullptr;
-  faults([&] {
-    const auto* words = static_cast<const std::uintptr_t*>(impl);
-    const std::size_t place = words[2] != 0 && words[2] < UINT16_MAX ? 3 : 2;
-    if (words[place] != 0) block = reinterpret_cast<const void* const*>(words[place])[place];
-  });
-  return block;
+  std::uintptr_t block = 0;
+  if (impl != nullptr) faults([&] { block = block_of_tensor(address_of(impl)); });
+  return bytes_at(block);
 }
 
 /// True without Python.
@@ -173,6 +171,8 @@ TensorHandle* mutable_grad(void* impl) asm(MUTABLE_GRAD);
 void set_data(const TensorHandle* tensor, const TensorHandle* data) asm(SET_DATA);
 void save_for_backward(void* saved, const TensorHandle* tensor, bool is_output, bool is_inplace) asm(SAVE);
 void release_saved(TensorHandle* saved) asm(RELEASE_SAVED);
+TensorHandle unpack(const TensorHandle* saved, void* node) asm(UNPACK);
+TensorHandle older_unpack(const TensorHandle* saved, void* node) asm(OLDER_UNPACK);
 TensorHandle make_empty(Sizes sizes, void* allocator, std::uint64_t keys, std::int8_t type,
                         std::uintptr_t format) asm(EMPTY);
 TensorHandle make_older_empty(Sizes sizes, void* allocator, std::uint64_t keys, std::int8_t type,
@@ -221,6 +221,16 @@ void save_for_backward(void* saved, const TensorHandle* tensor, bool is_output, 
 void release_saved(TensorHandle* saved) {
   if (observes_roles()) count_saved(block_of(saved->impl), -1);
   real<release_saved>(RELEASE_SAVED)(saved);
+}
+
+TensorHandle unpack(const TensorHandle* saved, void* node) {
+  if (observes_roles()) count_used_by_backward(block_of(saved->impl));
+  return real<unpack>(UNPACK)(saved, node);
+}
+
+TensorHandle older_unpack(const TensorHandle* saved, void* node) {
+  if (observes_roles()) count_used_by_backward(block_of(saved->impl));
+  return real<older_unpack>(OLDER_UNPACK)(saved, node);
 }
 
 TensorHandle make_empty(Sizes sizes, void* allocator, std::uint64_t keys, std::int8_t type, std::uintptr_t format) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <ctime>
 #include <initializer_list>
 #include <string_view>
@@ -67,6 +68,14 @@ inline std::string_view take_until(std::string_view& text, std::string_view sepa
 
 inline bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
   return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
+}
+
+/// Reads a field of something whose type this library does not have.
+template <typename Value = std::uintptr_t>
+Value field(std::uintptr_t object, std::ptrdiff_t offset) {
+  Value value;
+  std::memcpy(&value, bytes_at(object) + offset, sizeof value);
+  return value;
 }
 
 /// Appends as much as fits.

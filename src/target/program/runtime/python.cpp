@@ -1,6 +1,5 @@
 #include "target/program/runtime/python.h"
 
-#include <semaphore.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -9,6 +8,7 @@
 #include "target/guard/signals.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python_frames.h"
+#include "target/program/runtime/signal_mask.h"
 
 namespace memprobe::guard {
 namespace {
@@ -22,7 +22,7 @@ struct Interpreter {
   void* (*this_thread_state)();
   void* (*main_interpreter)();
   void* (*newest_thread)(void*);
-  void* (*older_thread)(void*);
+  void* (*older_thread)(const void*);
   int (*holds_gil)();
   int (*take_gil)();
   void (*release_gil)(int);
@@ -33,6 +33,8 @@ struct Interpreter {
   PyObject* (*compile)(const char*, const char*, int);
   PyObject* (*evaluate)(PyObject*, PyObject*, PyObject*);
   PyObject* (*call)(PyObject*, const char*, ...);
+  PyObject* (*call_with)(PyObject*, PyObject*);
+  PyObject* (*build)(const char*, ...);
   const char* (*utf8)(PyObject*);
   void (*drop)(PyObject*);
   void (*clear_error)();
@@ -42,6 +44,7 @@ constinit Interpreter python{};
 constinit std::atomic<bool> awaits_python = false;
 constinit std::atomic<bool> attached = false;
 constinit PyObject* script_globals = nullptr;
+void (*after_attaching)() = nullptr;
 
 bool python_is_running() { return attached && python.is_initialized() != 0; }
 
@@ -66,6 +69,7 @@ PyObject* run_script() {
 int attach(void* /*unused*/) {
   attached = true;
   if (!under_test || !learn_python_frames()) ++program->unreadable_pythons;
+  after_attaching();
   python.clear_error();
   PyObject* globals = run_script();
   if (globals != nullptr && python.call(python.dict_item(globals, "start"), "iy", settings->options.unset ? 1 : 0,
@@ -75,31 +79,22 @@ int attach(void* /*unused*/) {
   return 0;
 }
 
-/// The thread may answer after its asker has given up, so this outlives both.
-struct Question {
-  const char* function;
-  std::uint64_t argument;
-  void (*prepare)();
-  FixedText<256> answer;
-  sem_t answered;
-};
-
-void* answer(void* argument) {
-  auto& question = *static_cast<Question*>(argument);
-  if (question.prepare != nullptr) question.prepare();
-  const int gil = python.take_gil();
-  PyObject* name = python.call(python.dict_item(script_globals, question.function), "K", question.argument);
-  set_text(question.answer, name != nullptr ? python.utf8(name) : nullptr);
-  python.clear_error();
-  python.drop(name);
-  python.release_gil(gil);
-  sem_post(&question.answered);
+void* run_task(void* argument) {
+  auto& task = *static_cast<PythonTask*>(argument);
+  if (task.prepare != nullptr) task.prepare();
+  if (python_is_running()) {
+    const int gil = python.take_gil();
+    task.work();
+    python.release_gil(gil);
+  }
+  task.running_in = 0;
   return nullptr;
 }
 
 }  // namespace
 
-bool find_python() {
+bool find_python(void (*once_started)()) {
+  after_attaching = once_started;
   awaits_python = resolve(python.is_initialized, "Py_IsInitialized") &&
                   resolve(python.add_pending_call, "Py_AddPendingCall") &&
                   resolve(python.this_thread_state, "PyGILState_GetThisThreadState") &&
@@ -110,7 +105,8 @@ bool find_python() {
                   resolve(python.new_dict, "PyDict_New") && resolve(python.dict_item, "PyDict_GetItemString") &&
                   resolve(python.set_item, "PyDict_SetItemString") && resolve(python.builtins, "PyEval_GetBuiltins") &&
                   resolve(python.compile, "Py_CompileString") && resolve(python.evaluate, "PyEval_EvalCode") &&
-                  resolve(python.call, "PyObject_CallFunction") && resolve(python.utf8, "PyUnicode_AsUTF8") &&
+                  resolve(python.call, "PyObject_CallFunction") && resolve(python.call_with, "PyObject_CallObject") &&
+                  resolve(python.build, "Py_BuildValue") && resolve(python.utf8, "PyUnicode_AsUTF8") &&
                   resolve(python.drop, "Py_DecRef") && resolve(python.clear_error, "PyErr_Clear");
   return python.is_initialized != nullptr;
 }
@@ -135,27 +131,50 @@ const void* oldest_python_thread() {
   return oldest;
 }
 
-bool can_ask_python() {
-  return script_globals != nullptr && python_is_running() && (python_thread() == nullptr || python.holds_gil() == 0);
+const void* older_python_thread(const void* thread) {
+  return thread == nullptr ? python.newest_thread(python.main_interpreter()) : python.older_thread(thread);
 }
 
-void ask_python(const char* function, std::uint64_t argument, std::span<char> into, void (*prepare)()) {
-  static Question question;
-  static constinit std::atomic_flag unanswered;
-  if (!can_ask_python() || unanswered.test_and_set()) return;
-  question.function = function;
-  question.argument = argument;
-  question.prepare = prepare;
-  sem_init(&question.answered, 0, 0);
+bool python_is_watched() { return script_globals != nullptr && python_is_running(); }
+
+bool can_ask_python() { return python_is_watched() && (python_thread() == nullptr || python.holds_gil() == 0); }
+
+bool PythonTask::is_running() const { return running_in == own_pid; }
+
+bool PythonTask::start(bool waits) {
+  if (!python_is_watched() || running_in.exchange(own_pid) == own_pid) return false;
   pthread_t helper{};
-  if (pthread_create(&helper, nullptr, answer, &question) != 0) return unanswered.clear();
-  pthread_detach(helper);
+  if (const OnlyFaultSignals inherited; pthread_create(&helper, nullptr, run_task, this) != 0) {
+    running_in = 0;
+    return false;
+  }
   timespec deadline{};
   clock_gettime(CLOCK_REALTIME, &deadline);
   deadline.tv_sec += kPatienceSeconds;
-  if (TEMP_FAILURE_RETRY(sem_timedwait(&question.answered, &deadline)) != 0) return;
-  if (!into.empty()) std::snprintf(into.data(), into.size(), "%s", question.answer.data());
-  unanswered.clear();
+  if (!waits || pthread_timedjoin_np(helper, nullptr, &deadline) != 0) pthread_detach(helper);
+  return true;
+}
+
+void call_python(const char* function, PyObject* arguments, std::span<char> into) {
+  PyObject* text =
+      arguments != nullptr ? python.call_with(python.dict_item(script_globals, function), arguments) : nullptr;
+  const char* bytes = text != nullptr ? python.utf8(text) : nullptr;
+  std::snprintf(into.data(), into.size(), "%s", bytes != nullptr ? bytes : "");
+  python.clear_error();
+  python.drop(text);
+  python.drop(arguments);
+}
+
+void ask_python(const char* function, std::uint64_t argument, std::span<char> into, void (*prepare)()) {
+  // The thread may answer after its asker has given up, so these outlive both.
+  static constinit std::pair<const char*, std::uint64_t> question;
+  static FixedText<256> answer;
+  static constinit PythonTask task{
+      .work = [] { call_python(question.first, python.build("(K)", question.second), answer); }};
+  if (!can_ask_python() || task.is_running()) return;
+  question = {function, argument};
+  task.prepare = prepare;
+  if (task.start(true) && !task.is_running()) std::snprintf(into.data(), into.size(), "%s", answer.data());
 }
 
 /// For record.py.

@@ -3,7 +3,9 @@
 // Reaches the program's Python through functions that every version exports, with no header and no sitecustomize.
 
 #include <dlfcn.h>
+#include <sys/types.h>
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 
@@ -18,8 +20,9 @@ bool resolve(Symbol*& symbol, const char* name) {
   return symbol != nullptr;
 }
 
-/// Looks for an interpreter in this process, and says whether there is one.
-bool find_python();
+/// Looks for an interpreter in this process, and says whether there is one. It will call the function once, with the
+/// GIL.
+bool find_python(void (*once_started)());
 
 /// To be called when the interpreter allocates. Once that has started, it is asked to run watch.py.
 void attach_when_python_is_ready();
@@ -31,11 +34,28 @@ bool python_has_ended();
 const void* python_thread();
 const void* oldest_python_thread();
 
-/// Whether Python runs, and this thread could let another have the GIL.
+/// The newest for null, and null after the oldest.
+const void* older_python_thread(const void* thread);
+
+/// Whether Python runs watch.py; and whether also this thread could let another have the GIL.
+bool python_is_watched();
 bool can_ask_python();
 
-/// Calls a function of watch.py with a number, and gives the text that it returns. This starts a thread that needs the
-/// GIL, which runs `prepare` first, and gives up after a while.
+/// Work that needs the GIL. It gets a thread of its own, which takes no signal and ends with it.
+struct PythonTask {
+  void (*prepare)();  ///< runs before the GIL is taken; may be null
+  void (*work)();
+  std::atomic<pid_t> running_in;  ///< a flag would stay set in a forked child
+
+  [[nodiscard]] bool is_running() const;
+  /// Says whether it began. It waits for two seconds at most, and the work may outlast that.
+  bool start(bool waits);
+};
+
+/// For such work. It calls a function of watch.py with a tuple, which it drops, and gives the text that it returns.
+void call_python(const char* function, PyObject* arguments, std::span<char> into);
+
+/// Calls such a function with a number, as a task that it waits for. One thread at a time may call it.
 void ask_python(const char* function, std::uint64_t argument, std::span<char> into, void (*prepare)() = nullptr);
 
 }  // namespace memprobe::guard

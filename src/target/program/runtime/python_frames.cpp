@@ -21,18 +21,24 @@ struct FrameLayout {
   int code;
   int caller;
   int instruction;
+  int globals;
+  int locals;        ///< -1 where they end a frame object
+  int in_generator;  ///< -1 where a frame is an object of its own
 };
-constexpr std::array<FrameLayout, 5> kFrameLayouts{{
-    {0, 24, -1, 32, 24, 104},
-    {10, 24, -1, 32, 24, 96},
-    {11, 56, 8, 32, 48, 56},
-    {12, 56, 0, 0, 8, 56},
-    {13, 72, -1, 0, 8, 56},
+constexpr std::array<FrameLayout, 6> kFrameLayouts{{
+    {0, 24, -1, 32, 24, 104, 48, -1, -1},
+    {10, 24, -1, 32, 24, 96, 48, -1, -1},
+    {11, 56, 8, 32, 48, 56, 8, 72, 80},
+    {12, 56, 0, 0, 8, 56, 24, 72, 72},
+    {13, 72, -1, 0, 8, 56, 24, 72, 72},
+    {14, 72, -1, 0, 8, 56, 24, 80, 72},
 }};
+constexpr int kFrameInFrameObject = 24;
+constexpr int kTypeBasicSize = 32;
 constexpr int kBytecodeIn311 = 184;
 constexpr int kOwnerIn312 = 70;
 constexpr char kOwnedByCStack = 3;
-/// From 3.14 on, a frame's pointer to its code has flags in these bits.
+/// From 3.14 on, a frame's pointers have flags in these bits. With both, it is a number.
 constexpr std::uintptr_t kTagBits = 3;
 
 /// These offsets differ between builds too, so they are found in objects with known contents.
@@ -65,13 +71,6 @@ constinit FrameApi frame_api{};
 constinit ObjectLayout objects{};
 constinit std::atomic<const FrameLayout*> frame_layout = nullptr;
 
-template <typename Value = std::uintptr_t>
-Value field(std::uintptr_t object, std::ptrdiff_t offset) {
-  Value value;
-  std::memcpy(&value, bytes_at(object) + offset, sizeof value);
-  return value;
-}
-
 bool has_type(std::uintptr_t object, const void* type) {
   return object != 0 && field(object, objects.type) == address_of(type);
 }
@@ -84,21 +83,6 @@ std::uint64_t string_key(std::uintptr_t string) {
   const std::ptrdiff_t length = has_type(string, frame_api.string_type) ? length_of(string) : 0;
   for (std::ptrdiff_t at = 0; at < length; at += 8) key = std::rotl(key, 7) + field(string, objects.characters + at);
   return key;
-}
-
-/// Python's own encoders allocate.
-void copy_as_utf8(std::uintptr_t string, std::span<char> into) {
-  std::size_t used = 0;
-  const std::ptrdiff_t length = has_type(string, frame_api.string_type) ? length_of(string) : 0;
-  for (std::ptrdiff_t at = 0; at < length && used + 4 < into.size(); ++at) {
-    const std::uint32_t code = frame_api.character(string, at);
-    // A byte of a file's name that is not UTF-8 is kept as a lone surrogate.
-    const bool is_byte = code < 0x80 || (code >= 0xdc80 && code <= 0xdcff);
-    const unsigned following = is_byte ? 0 : (code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3));
-    into[used++] = static_cast<char>(is_byte ? code : 0xff80U >> following | code >> (6 * following));
-    for (unsigned left = following; left-- > 0;) into[used++] = static_cast<char>(0x80U | (code >> (6 * left) & 0x3fU));
-  }
-  into[used] = 0;
 }
 
 /// Reads the table of locations of 3.11 and later, since PyCode_Addr2Line takes a lock in some free-threaded releases.
@@ -175,6 +159,21 @@ bool reads_as_python_does() {
 
 }  // namespace
 
+/// Python's own encoders allocate.
+void copy_as_utf8(std::uintptr_t string, std::span<char> into) {
+  std::size_t used = 0;
+  const std::ptrdiff_t length = has_type(string, frame_api.string_type) ? length_of(string) : 0;
+  for (std::ptrdiff_t at = 0; at < length && used + 4 < into.size(); ++at) {
+    const std::uint32_t code = frame_api.character(string, at);
+    // A byte of a file's name that is not UTF-8 is kept as a lone surrogate.
+    const bool is_byte = code < 0x80 || (code >= 0xdc80 && code <= 0xdcff);
+    const unsigned following = is_byte ? 0 : (code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3));
+    into[used++] = static_cast<char>(is_byte ? code : 0xff80U >> following | code >> (6 * following));
+    for (unsigned left = following; left-- > 0;) into[used++] = static_cast<char>(0x80U | (code >> (6 * left) & 0x3fU));
+  }
+  into[used] = 0;
+}
+
 bool learn_python_frames() {
   FrameApi& api = frame_api;
   resolve(api.offset_of, "PyUnstable_InterpreterFrame_GetLasti");
@@ -208,6 +207,7 @@ bool PythonFrames::advance() {
   for (std::size_t skipped = 0; layout != nullptr && next_frame_ != 0 && depth_ + skipped < kMaxPythonFrames;
        ++skipped) {
     const std::uintptr_t frame = std::exchange(next_frame_, field(next_frame_, layout->caller));
+    frame_ = frame;
     code_ = field(frame, layout->code) & ~kTagBits;
     if (is_interpreters_own(frame, code_, *layout)) continue;
     offset_ = running_offset(frame, code_, *layout);
@@ -229,6 +229,57 @@ void PythonFrames::decode(PythonFrameText& into) const {
   copy_as_utf8(field(code_, objects.function), into.function);
   into.line = std::max(objects.line_table != 0 ? line_in_table(code_, offset_) : frame_api.line_at(code_, offset_), 0);
 }
+
+bool has_usual_python_objects() { return frame_layout != nullptr && objects.type == sizeof(std::uintptr_t); }
+
+std::string_view ascii_in(std::uintptr_t string) {
+  constexpr int kState = 32;
+  constexpr unsigned kCompactAscii = 0x60;
+  if (!has_type(string, frame_api.string_type) || (field<unsigned>(string, kState) & kCompactAscii) != kCompactAscii)
+    return {};
+  return {reinterpret_cast<const char*>(bytes_at(string) + objects.characters),
+          static_cast<std::size_t>(length_of(string))};
+}
+
+FrameVariables::FrameVariables(std::uintptr_t frame) : frame_(frame) {
+  const FrameLayout& layout = *frame_layout;
+  code_ = field(frame, layout.code) & ~kTagBits;
+  if (!has_type(code_, frame_api.code_type)) return;
+  // The tuples of names lie just before the file's: one from 3.11 on, and before that those of plain, free and cell
+  // variables.
+  if (layout.locals >= 0) {
+    names_ = {field(code_, objects.file - 16)};
+    values_ = frame + static_cast<std::uintptr_t>(layout.locals);
+  } else {
+    names_ = {field(code_, objects.file - 32), field(code_, objects.file - 16), field(code_, objects.file - 24)};
+    values_ = frame + field(field(frame, objects.type), kTypeBasicSize) - sizeof frame;
+  }
+  for (const std::uintptr_t names : names_) count_ += names != 0 ? length_of(names) : 0;
+}
+
+FrameVariables FrameVariables::of_frame_object(std::uintptr_t object) {
+  return FrameVariables(frames_are_objects() ? object : field(object, kFrameInFrameObject));
+}
+
+FrameVariables FrameVariables::of_generator(std::uintptr_t generator) {
+  return FrameVariables(generator + static_cast<std::uintptr_t>(frame_layout.load()->in_generator));
+}
+
+std::uintptr_t FrameVariables::globals() const { return field(frame_, frame_layout.load()->globals); }
+
+std::uintptr_t FrameVariables::file() const { return field(code_, objects.file); }
+
+std::uintptr_t FrameVariables::function() const { return field(code_, objects.function); }
+
+FrameVariables::Variable FrameVariables::at(std::ptrdiff_t position) const {
+  const std::uintptr_t value = field(values_, 8 * position);
+  const std::uintptr_t* names = names_.data();
+  for (; position >= length_of(*names); ++names) position -= length_of(*names);
+  return {field(*names, field<std::ptrdiff_t>(field(*names, objects.type), kTypeBasicSize) + 8 * position),
+          (value & kTagBits) == kTagBits ? 0 : value & ~kTagBits, (value & kTagBits) == 0};
+}
+
+bool frames_are_objects() { return frame_layout.load()->in_generator < 0; }
 
 std::uint64_t python_stack_key(const void* thread) {
   std::uint64_t key = 0;

@@ -1,0 +1,192 @@
+#include "supervisor/verdict/holders.h"
+
+#include <algorithm>
+#include <cctype>
+#include <span>
+
+#include "common/base/text.h"
+
+namespace memprobe {
+namespace {
+
+/// One key is named if it has this share of what its container holds.
+constexpr double kShareOfNamedKey = 0.9;
+/// A part of a site is always being worked on, so native code is the holder only if it has most of it.
+constexpr double kLeastShareOfHolder = 0.25;
+constexpr std::size_t kMostRepeatedSteps = 3;
+
+struct WeightedPath {
+  const HolderPath* steps;
+  const Holding* holding;
+  double bytes;
+};
+
+using WeightedPaths = std::vector<WeightedPath>;
+
+double bytes_along(const WeightedPaths& paths) {
+  double bytes = 0;
+  for (const WeightedPath& path : paths) bytes += path.bytes;
+  return bytes;
+}
+
+template <typename Key>
+WeightedPaths heaviest_by(const WeightedPaths& paths, Key key_of) {
+  std::map<decltype(key_of(paths[0])), WeightedPaths> groups;
+  for (const WeightedPath& path : paths) groups[key_of(path)].push_back(path);
+  return std::ranges::max_element(groups, {}, [](const auto& group) { return bytes_along(group.second); })->second;
+}
+
+/// A tensor or an array that no Python object leads to is as good as its block.
+bool is_only_its_object(const HolderPath& path, HoldingKind kind) {
+  return path.empty() || (path[0].kind == StepKind::nameless && kind != HoldingKind::cycle &&
+                          (path.size() == 1 || path[1].text == "grad_fn" || path[1].text == "grad") &&
+                          !matches_any("list tuple dict set deque", path[0].text));
+}
+
+/// nn.Module keeps its attributes in these.
+bool is_module_table(const PathStep& step) {
+  return step.kind == StepKind::attribute &&
+         (step.text == "_modules" || step.text == "_parameters" || step.text == "_buffers");
+}
+
+std::string typed_step(const PathStep& step, bool is_first, bool is_in_module) {
+  if (step.kind == StepKind::name) return step.text;
+  if (step.kind == StepKind::nameless) return (is_first ? "<" : ".<") + step.text + ">";
+  if (step.kind == StepKind::attribute) return "." + step.text;
+  const std::string key(unquoted(step.text));
+  if (!is_in_module || key.empty() || key == "*") return "[" + step.text + "]";
+  return std::isdigit(static_cast<unsigned char>(key[0])) != 0 ? "[" + key + "]" : "." + key;
+}
+
+std::string typed(std::span<const PathStep> steps) {
+  std::string text;
+  std::size_t repeats = 0;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    repeats = i != 0 && steps[i].kind == StepKind::attribute && steps[i].text == steps[i - 1].text ? repeats + 1 : 0;
+    if (is_module_table(steps[i]) && i + 1 != steps.size()) continue;
+    if (repeats < kMostRepeatedSteps) text += typed_step(steps[i], i == 0, i != 0 && is_module_table(steps[i - 1]));
+    if (repeats == kMostRepeatedSteps) text += "...";
+  }
+  return text;
+}
+
+/// From the start, it takes the step that most bytes take. The entries of a container count as one step. Those of the
+/// paths that lead into the holder's container are taken out.
+Holder take_heaviest(WeightedPaths& all) {
+  HolderPath steps;
+  WeightedPaths paths = all;
+  WeightedPaths in_container;
+  std::size_t container_steps = 0;
+  Holder holder;
+  for (std::size_t depth = 0;; ++depth) {
+    const auto step_of = [&](const WeightedPath& one) {
+      return depth < one.steps->size() ? (*one.steps)[depth] : PathStep();
+    };
+    paths = heaviest_by(paths, [&](const WeightedPath& one) {
+      return std::pair(step_of(one).kind, step_of(one).kind == StepKind::item ? "" : step_of(one).text);
+    });
+    if (depth >= paths[0].steps->size()) break;
+    const WeightedPaths same_key = heaviest_by(paths, [&](const WeightedPath& one) { return step_of(one).text; });
+    const bool is_one = bytes_along(same_key) >= kShareOfNamedKey * bytes_along(paths);
+    if (is_one) paths = same_key;
+    PathStep& step = steps.emplace_back(step_of(paths[0]));
+    if (!is_one) step.text = "*";
+    const bool is_container =
+        step.kind == StepKind::item && step.text == "*" && (step.entries > holder.entries || holder.entries == 0);
+    if (is_container) holder.entries = std::max(step.entries, 1U);
+    if (is_container || (holder.entries == 0 && step.text != "grad_fn")) {
+      container_steps = is_container ? depth : depth + 1;
+      in_container = paths;
+    }
+  }
+  paths = heaviest_by(paths, [](const WeightedPath& one) { return one.holding->kind; });
+  const Holding& largest = *std::ranges::max(paths, {}, &WeightedPath::bytes).holding;
+  holder.kind = largest.kind;
+  holder.used_share =
+      static_cast<double>(largest.used_bytes) / static_cast<double>(std::max<std::int64_t>(largest.bytes, 1));
+  holder.path = typed(steps);
+  holder.container = typed(std::span(steps).first(container_steps));
+  if (holder.entries == 1 || holder.kind == HoldingKind::cycle) holder.entries = 0;
+  std::erase_if(all, [&](const WeightedPath& one) {
+    return std::ranges::count(in_container, one.steps, &WeightedPath::steps) != 0;
+  });
+  return holder;
+}
+
+bool is_alike(const SiteHoldings& one, const SiteHoldings& other) {
+  const auto amounts = [](const Holding& held) {
+    return std::tuple(held.kind, held.bytes, held.idle ? held.idle->name : "",
+                      held.paths.empty() || held.paths[0].empty() ? "" : held.paths[0][0].text);
+  };
+  return one.bytes == other.bytes && one.is_settled == other.is_settled &&
+         std::ranges::equal(one.holdings, other.holdings, {}, amounts, amounts);
+}
+
+}  // namespace
+
+SiteHoldings SiteHoldings::in_role(Role role) const {
+  SiteHoldings part{0, is_settled};
+  for (const Holding& holding : holdings)
+    part.bytes += holding.role == role ? part.holdings.emplace_back(holding).bytes : 0;
+  return part.holdings.empty() ? *this : part;
+}
+
+Holdings SiteHoldings::scaled_to(std::int64_t site_bytes) const {
+  const double scale = static_cast<double>(site_bytes) / static_cast<double>(std::max<std::int64_t>(bytes, 1));
+  Holdings scaled = holdings;
+  for (Holding& holding : scaled) {
+    for (std::int64_t* part : {&holding.bytes, &holding.used_bytes})
+      *part = static_cast<std::int64_t>(scale * static_cast<double>(*part));
+  }
+  return scaled;
+}
+
+/// Only a site's last few findings can be those of a report, so the others keep just the start of one path.
+void HoldingHistory::add(const Walk& walk) {
+  constexpr std::size_t kKeptWhole = 3;
+  for (const auto& [site, found] : walk.sites) {
+    auto& history = by_site_[site];
+    if (history.empty() || !is_alike(history.back().second, found)) history.emplace_back(walk.number, SiteHoldings());
+    history.back().second = found;
+    if (history.size() <= kKeptWhole) continue;
+    for (Holding& old : history[history.size() - kKeptWhole - 1].second.holdings) {
+      if (!old.paths.empty() && !old.paths[0].empty()) old.paths = std::vector<HolderPath>{{old.paths[0][0]}};
+    }
+  }
+}
+
+const SiteHoldings* HoldingHistory::of(std::uint32_t site, std::uint32_t walks) const {
+  const auto history = by_site_.find(site);
+  if (history == by_site_.end()) return nullptr;
+  const SiteHoldings* best = nullptr;
+  for (const auto& [number, found] : history->second) {
+    if (found.is_settled && (number <= walks || best == nullptr)) best = &found;
+  }
+  return best != nullptr ? best : &history->second.back().second;
+}
+
+std::optional<Holder> holder_of(const Holdings& holdings) {
+  WeightedPaths paths;
+  double native_bytes = 0;
+  double all_bytes = 0;
+  for (const Holding& holding : holdings) {
+    const auto bytes = static_cast<double>(holding.bytes);
+    all_bytes += bytes;
+    native_bytes += holding.kind == HoldingKind::native ? bytes : 0;
+    for (const HolderPath& path : holding.paths) {
+      const double part = bytes / static_cast<double>(holding.paths.size());
+      is_only_its_object(path, holding.kind) ? void(native_bytes += part) : paths.push_back({&path, &holding, part});
+    }
+  }
+  if (native_bytes > (1 - kLeastShareOfHolder) * all_bytes) return Holder{HoldingKind::native, "native code"};
+  if (paths.empty()) return std::nullopt;
+  Holder holder = take_heaviest(paths);
+  if (!paths.empty()) {
+    const double rest_bytes = bytes_along(paths);
+    const Holder second = take_heaviest(paths);
+    if (rest_bytes - bytes_along(paths) >= kLeastShareOfHolder * all_bytes) holder.other_path = second.path;
+  }
+  return holder;
+}
+
+}  // namespace memprobe

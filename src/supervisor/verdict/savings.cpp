@@ -1,0 +1,224 @@
+#include "supervisor/verdict/savings.h"
+
+#include <algorithm>
+
+#include "supervisor/verdict/frames.h"
+
+namespace memprobe {
+namespace {
+
+constexpr std::int64_t kPartsOfLeastSaving = 20;
+
+/// What one change would free: its kind, and the variable at which the paths start.
+using Change = std::pair<SavingKind, std::string>;
+
+struct Candidate {
+  std::map<std::uint32_t, std::int64_t> bytes_by_site;  ///< at the peak
+  Holdings holdings;
+  /// For no-grad, the lines to be wrapped. For an idle variable, those on which it would be gone.
+  Stack lines;
+  Stack python_stack;
+};
+
+std::int64_t bytes_at(const SiteLevel& level) { return std::int64_t{level.kibibytes} * 1024; }
+
+bool is_same_line(const Frame& one, const Frame& other) { return one.line == other.line && one.file == other.file; }
+
+/// The innermost frame that is on one of the lines, or the end.
+Stack::const_iterator find_line(const Stack& stack, const Stack& lines) {
+  return std::ranges::find_first_of(stack, lines, is_same_line);
+}
+
+std::optional<Change> change_for(const Holding& holding) {
+  const std::string root = holding.paths.empty() || holding.paths[0].empty() ? "" : holding.paths[0][0].text;
+  switch (holding.kind) {
+    case HoldingKind::cycle: return Change(SavingKind::cycle, "");
+    case HoldingKind::traceback: return Change(SavingKind::traceback, root);
+    case HoldingKind::graph: return Change(SavingKind::no_grad, "");
+    case HoldingKind::view: return Change(SavingKind::view, root);
+    default: return holding.idle ? std::optional(Change(SavingKind::idle, root)) : std::nullopt;
+  }
+}
+
+class SavingsJudge {
+ public:
+  SavingsJudge(const PeakEvidence& evidence, const HoldingHistory& history) : evidence_(evidence), history_(history) {}
+
+  std::vector<Saving> savings() {
+    std::map<Change, Candidate> candidates;
+    for (const SiteLevel& level : evidence_.peak.sites) {
+      const SiteHoldings* known = history_.of(level.site, evidence_.peak.walks);
+      for (const Holding& holding : known != nullptr ? known->holdings : Holdings()) {
+        const std::optional<Change> change = change_for(holding);
+        if (!change || (change->first == SavingKind::no_grad && !never_ran(level.site))) continue;
+        candidates[*change].bytes_by_site[level.site] = freed_of(*known, bytes_at(level), *change);
+        candidates[*change].holdings.push_back(holding);
+      }
+    }
+    std::vector<Saving> found;
+    for (const auto& [change, all] : candidates) {
+      std::int64_t bytes = 0;
+      for (const auto& [site, part] : all.bytes_by_site) bytes += part;
+      if (!is_worth_it(bytes)) continue;
+      for (const Candidate& one :
+           change.first == SavingKind::no_grad ? by_place_to_wrap(all) : std::vector{located(all)}) {
+        const Saving saving{change.first, saving_of(change, one), one.python_stack, holder_of(one.holdings),
+                            one.holdings[0].idle.value_or(IdleVariable()).name};
+        if (is_worth_it(saving.bytes)) found.push_back(saving);
+      }
+    }
+    std::ranges::stable_sort(found, std::greater(), &Saving::bytes);
+    return found;
+  }
+
+ private:
+  [[nodiscard]] bool is_worth_it(std::int64_t bytes) const {
+    return kPartsOfLeastSaving * bytes >= evidence_.peak.live_bytes;
+  }
+
+  [[nodiscard]] SiteFacts facts_of(std::uint32_t site) const {
+    return evidence_.sites.contains(site) ? evidence_.sites.at(site) : SiteFacts();
+  }
+
+  [[nodiscard]] bool never_ran(std::uint32_t site) const {
+    const GraphFate fate = facts_of(site).graph_fate;
+    return fate == GraphFate::dropped || (fate == GraphFate::unknown && evidence_.ended_well);
+  }
+
+  const Stack& stack_numbered(std::uint32_t number) {
+    return stacks_.contains(number) ? stacks_[number] : stacks_[number] = evidence_.python_stack_of(number);
+  }
+
+  const Stack& stack_of(std::uint32_t site) { return stack_numbered(facts_of(site).python_stack); }
+
+  /// What a site has gained since the walk is taken to be held in the same way, except by a variable.
+  static std::int64_t freed_of(const SiteHoldings& known, std::int64_t site_bytes, const Change& change) {
+    std::int64_t held = 0;
+    std::int64_t used = 0;
+    for (const Holding& holding : known.holdings) {
+      held += change_for(holding) == change ? holding.bytes : 0;
+      used += change_for(holding) == change ? holding.used_bytes : 0;
+    }
+    if (held == 0 || change.first == SavingKind::idle) return std::min(held, site_bytes);
+    const auto now = static_cast<double>(std::max<std::int64_t>(site_bytes - (known.bytes - held), 0));
+    return static_cast<std::int64_t>(now * (1 - static_cast<double>(used) / static_cast<double>(held)));
+  }
+
+  Candidate located(Candidate candidate) {
+    if (const std::optional<IdleVariable>& idle = candidate.holdings[0].idle) {
+      for (const int line : idle->lines) candidate.lines.push_back({idle->function, "python", idle->file, line});
+      candidate.python_stack = {{idle->function, "python", idle->file, idle->last_line}};
+    } else {
+      candidate.python_stack = stack_of(
+          std::ranges::max_element(candidate.bytes_by_site, {}, [](const auto& one) { return one.second; })->first);
+    }
+    return candidate;
+  }
+
+  /// The part of a site's stack that no_grad could go round, outermost first: from the first line under which no graph
+  /// ever ran, and no deeper than the call of a model. The count is that of the frames before it.
+  std::pair<Stack, std::size_t> wrappable_part(std::uint32_t site, const Stack& lines_that_ran) {
+    Stack frames(stack_of(site).rbegin(), stack_of(site).rend());
+    const auto first =
+        std::ranges::find_if(frames, [&](const Frame& one) { return std::ranges::count(lines_that_ran, one) == 0; });
+    if (first == frames.end()) return {};
+    const std::size_t before = static_cast<std::size_t>(first - frames.begin());
+    auto end = std::find_if(first + 1, frames.end(),
+                            [](const Frame& one) { return one.file.ends_with("/nn/modules/module.py"); });
+    while (std::any_of(first, end, is_users_python_frame) && !is_users_python_frame(*(end - 1))) --end;
+    frames.erase(end, frames.end());
+    return {frames, before};
+  }
+
+  /// One for each function in which lines would be wrapped: the innermost line that leads to all its sites, or else
+  /// several side by side.
+  std::vector<Candidate> by_place_to_wrap(const Candidate& all) {
+    Stack lines_that_ran;
+    for (const auto& [site, facts] : evidence_.sites) {
+      for (const Frame& frame : facts.graph_fate == GraphFate::ran ? stack_of(site) : Stack()) {
+        if (std::ranges::count(lines_that_ran, frame) == 0) lines_that_ran.push_back(frame);
+      }
+    }
+    std::map<std::pair<std::string, std::string>, std::map<std::uint32_t, std::pair<Stack, std::size_t>>> by_function;
+    for (const auto& [site, bytes] : all.bytes_by_site) {
+      const auto [frames, before] = wrappable_part(site, lines_that_ran);
+      if (!frames.empty()) by_function[{frames[before].file, frames[before].function}][site] = {frames, before};
+    }
+    std::vector<Candidate> candidates;
+    for (const auto& [function, sites] : by_function) {
+      Candidate& candidate = candidates.emplace_back(Candidate{.holdings = all.holdings});
+      Stack common = sites.begin()->second.first;
+      for (const auto& [site, part] : sites) common.erase(std::ranges::mismatch(common, part.first).in1, common.end());
+      for (const auto& [site, part] : sites) {
+        const auto& [frames, before] = part;
+        const auto depth = static_cast<std::ptrdiff_t>(std::max(common.size(), before + 1));
+        const Stack place(frames.rend() - depth, frames.rend());
+        candidate.bytes_by_site[site] = all.bytes_by_site.at(site);
+        candidate.lines.push_back(place[0]);
+        if (candidate.python_stack.empty() || place[0].line < candidate.python_stack[0].line)
+          candidate.python_stack = place;
+      }
+    }
+    return candidates;
+  }
+
+  /// The same lines may be reached by another call, at which no walk took place. This is the site of the peak that has
+  /// the same frames from the function of the change inward.
+  std::optional<std::uint32_t> twin_of(std::uint32_t site, const Candidate& candidate) {
+    const auto inner_part = [&](std::uint32_t one) {
+      const Stack& stack = stack_of(one);
+      const auto outermost = std::ranges::find_if(stack, [&](const Frame& frame) {
+        return frame.file == candidate.lines[0].file && frame.function == candidate.lines[0].function;
+      });
+      return Stack(stack.begin(), outermost == stack.end() ? outermost : outermost + 1);
+    };
+    std::optional<std::uint32_t> twin;
+    const Stack own = inner_part(site);
+    for (const auto& [other, bytes] : candidate.bytes_by_site) {
+      if ((!twin || bytes > candidate.bytes_by_site.at(*twin)) && inner_part(other) == own) twin = other;
+    }
+    return twin;
+  }
+
+  std::int64_t freed_at(const HighMoment& moment, const Change& change, const Candidate& candidate) {
+    const auto is_under_lines = [&](const Stack& stack) { return find_line(stack, candidate.lines) != stack.end(); };
+    if (change.first == SavingKind::idle && !is_under_lines(stack_numbered(moment.python_stack))) return 0;
+    std::int64_t bytes = 0;
+    for (const SiteLevel& level : moment.sites) {
+      if (change.first == SavingKind::no_grad && !is_under_lines(stack_of(level.site))) continue;
+      const SiteHoldings* known = history_.of(level.site, moment.walks);
+      if (known == nullptr && !candidate.lines.empty()) {
+        const auto [twin, is_new] = twins_.try_emplace(level.site);
+        if (is_new) twin->second = twin_of(level.site, candidate);
+        if (twin->second) known = history_.of(*twin->second, evidence_.peak.walks);
+      }
+      if (known != nullptr) bytes += freed_of(*known, bytes_at(level), change);
+    }
+    return bytes;
+  }
+
+  /// After the change, the peak is the highest that any moment has left.
+  std::int64_t saving_of(const Change& change, const Candidate& candidate) {
+    twins_.clear();
+    const HighMoment& peak = evidence_.peak;
+    std::int64_t highest = std::max(evidence_.floor_bytes, peak.live_bytes - freed_at(peak, change, candidate));
+    for (const HighMoment& moment : evidence_.other_moments) {
+      if (moment.live_bytes > highest)
+        highest = std::max(highest, moment.live_bytes - freed_at(moment, change, candidate));
+    }
+    return peak.live_bytes - highest;
+  }
+
+  const PeakEvidence& evidence_;
+  const HoldingHistory& history_;
+  std::map<std::uint32_t, Stack> stacks_;
+  std::map<std::uint32_t, std::optional<std::uint32_t>> twins_;
+};
+
+}  // namespace
+
+std::vector<Saving> savings_in(const PeakEvidence& evidence, const HoldingHistory& history) {
+  return SavingsJudge(evidence, history).savings();
+}
+
+}  // namespace memprobe

@@ -1,0 +1,114 @@
+#include "target/program/holders/variables.h"
+
+#include "common/base/users_files.h"
+#include "target/guard/signals.h"
+#include "target/program/holders/object_graph.h"
+#include "target/program/holders/page_vector.h"
+#include "target/program/holders/python_objects.h"
+#include "target/program/runtime/process.h"
+#include "target/program/runtime/python_frames.h"
+
+namespace memprobe::guard {
+namespace {
+
+struct RunningFrame {
+  std::uintptr_t address;
+  std::int32_t line;
+  bool is_users;
+};
+
+constinit PageVector<ProgramVariable> program_variables;
+constinit PageVector<RunningFrame> running_frames;
+
+void add_program_variable(const ProgramVariable& variable, Tier tier, std::uintptr_t value, bool is_counted) {
+  if (is_python_object(value) && program_variables.push_back(variable))
+    add_variable(program_variables.size() - 1, tier,
+                 {value, kind_of_object(value), is_counted ? Link::plain : Link::borrowed});
+}
+
+bool is_users_namespace(std::uintptr_t globals) {
+  static FixedText<4096> file;
+  const std::uintptr_t path = entry_named(globals, "__file__");
+  if (path == 0) return ascii_in(entry_named(globals, "__name__")) == "__main__";
+  std::string_view text = ascii_in(path);
+  if (text.empty()) {
+    copy_as_utf8(path, file);
+    text = file.data();
+  }
+  return !text.empty() && is_users_python_file(text);
+}
+
+void add_globals(ProgramVariable variable, bool is_users) {
+  if (!add_root(variable.globals, ObjectKind::dict, is_users ? Tier::users : Tier::libraries) || !is_users) return;
+  std::uintptr_t value = 0;
+  for (std::ptrdiff_t position = 0; object_api.next_entry(variable.globals, &position, &variable.name, &value) != 0;) {
+    if (!ascii_in(variable.name).starts_with("__builtins")) add_program_variable(variable, Tier::users, value, true);
+  }
+}
+
+void add_frame(const RunningFrame& running) {
+  const FrameVariables frame(running.address);
+  ProgramVariable variable{0, frame.globals(), frame.code(), frame.file(), frame.function(), running.line, true};
+  for (std::ptrdiff_t position = 0; position < frame.size(); ++position) {
+    const FrameVariables::Variable own = frame.at(position);
+    variable.name = own.name;
+    add_program_variable(variable, running.is_users ? Tier::users : Tier::library_frames, own.value, own.is_counted);
+  }
+}
+
+/// Those of the oldest thread come last, and of each thread the outermost.
+void list_running_frames() {
+  static PythonFrameText text;
+  for (const void* thread = nullptr; (thread = older_python_thread(thread)) != nullptr;) {
+    faults([&] {
+      for (PythonFrames frames(thread); frames.advance();) {
+        frames.decode(text);
+        running_frames.push_back({frames.address(), text.line, is_users_python_file(text.file.data())});
+        if (frames_are_objects()) add_root(frames.address(), ObjectKind::frame, Tier::users);
+      }
+    });
+  }
+}
+
+void add_modules() {
+  constexpr std::ptrdiff_t kDictInModule = 16;
+  std::uintptr_t name = 0;
+  std::uintptr_t module = 0;
+  for (std::ptrdiff_t position = 0; object_api.next_entry(object_api.modules(), &position, &name, &module) != 0;) {
+    const std::uintptr_t globals = kind_of_object(module) == ObjectKind::module ? field(module, kDictInModule) : 0;
+    if (globals != 0) add_globals({.globals = globals}, is_users_namespace(globals));
+  }
+}
+
+}  // namespace
+
+void walk_from_variables() {
+  faults(list_running_frames);
+  std::ranges::reverse(running_frames);
+  for (const RunningFrame& running : running_frames) {
+    faults([&] {
+      const FrameVariables frame(running.address);
+      const bool is_module = ascii_in(frame.function()) == "<module>";
+      if (running.is_users)
+        add_globals({0, frame.globals(), is_module ? frame.code() : 0, frame.file(), frame.function(), running.line},
+                    true);
+    });
+  }
+  faults(add_modules);
+  for (const bool users : {true, false}) {
+    for (const RunningFrame& running : running_frames) {
+      if (running.is_users == users) faults([&] { add_frame(running); });
+    }
+    walk_up_to(users ? Tier::users : Tier::library_frames);
+    if (users) walk_up_to(Tier::roundabout);
+  }
+}
+
+const ProgramVariable& variable_numbered(std::uintptr_t number) { return program_variables[number]; }
+
+void forget_variables() {
+  program_variables.clear();
+  running_frames.clear();
+}
+
+}  // namespace memprobe::guard

@@ -1,0 +1,28 @@
+#pragma once
+
+// When to look for the holders of memory: as the peak rises, and as sites keep growing. A walk runs on a thread of its
+// own, once that has the GIL. The thread that asked waits for it, unless it has the GIL itself. The caller holds no
+// lock.
+
+#include <cstdint>
+
+namespace memprobe::guard {
+
+/// For when Python has started. It needs the GIL.
+void prepare_for_walks();
+
+/// For after a block that has a site, and that is no part of start-up. `block` may be null.
+void walk_if_peak_rose(const void* block);
+void walk_at_refusal();
+/// For each look at the pages.
+void walk_if_sites_grew();
+
+/// The program's own threads send, as a descriptor that a stranger opens could change which one they get.
+void send_finished_walk();
+
+std::uint32_t walks_begun();
+/// For when the history begins anew. The caller holds `history_mutex`.
+void forget_growth_of_sites();
+void forget_walks_after_fork();
+
+}  // namespace memprobe::guard

@@ -1,0 +1,24 @@
+#pragma once
+
+// Under `--peak`, the highest moment of each line and what the large sites held then. A saving lowers the peak only as
+// far as the highest of those that it leaves. The caller holds `history_mutex`.
+
+#include "target/program/memory/history.h"
+
+namespace memprobe::guard {
+
+/// Whether a site holds enough to matter to a saving; and whether it ever did.
+bool is_large_site(const CountedSite& site);
+bool was_large_site(const CountedSite& site);
+
+/// For after a block of that site has been counted.
+void note_moment(const CountedSite& site, std::uint32_t python_stack);
+/// It is at the line of the latest block.
+void note_moment_of_walk();
+
+std::uint32_t changed_moments();
+void send_changed_moments(Connection& connection);
+void mark_moments_as_sent();
+void forget_moments_after_fork();
+
+}  // namespace memprobe::guard
