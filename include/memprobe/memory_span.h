@@ -12,6 +12,9 @@ namespace memprobe {
 /// about how many blocks an operator makes with it.
 inline constexpr std::uint64_t kProgressPerTensor = 16;
 
+/// Less progress than this tells nothing.
+inline constexpr std::uint64_t kLeastProgress = 4096;
+
 /// A run is cut into spans of equal progress. When it has this many, each two become one.
 inline constexpr std::size_t kMaxMemorySpans = 128;
 inline constexpr std::uint64_t kFirstSpanProgress = 64;

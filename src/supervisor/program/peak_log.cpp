@@ -234,6 +234,10 @@ std::vector<Saving> PeakLog::savings_of(const Told& process, std::int64_t live_b
 void PeakLog::add_to(ProgramReport& report) {
   if (processes_.empty()) return;
   watch_for_kills();
+  if (report.partial) {  // the sites of a later peak are on their way
+    const Told& told = *std::ranges::max_element(processes_, {}, [](const Told& one) { return one.record.live_bytes; });
+    report.peak_live = {told.pid, told.record.live_bytes};
+  }
   // A killed process had no time to tell of its last bytes.
   const auto live_bytes = [&](const Told& one) {
     const bool has_record = one.pid == report.peak_live.pid() && !one.record.ended;

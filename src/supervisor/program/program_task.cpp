@@ -88,13 +88,13 @@ class ProgramTask final : public Task {
   /// A process waits for this, so its finding is out before anything else can happen to it.
   void take(ProgramMessage type, std::string_view message, pid_t pid) {
     if (type == ProgramMessage::span) return memory_.take(message, pid);
-    if (type == ProgramMessage::peak || type == ProgramMessage::walk) {
-      if (type == ProgramMessage::peak) peaks_.take(message, pid);
-      if (const std::optional<Walk> walk = type == ProgramMessage::walk ? read_walk(message) : std::nullopt) {
-        memory_.take(*walk, pid);
-        peaks_.take(*walk, pid);
-      }
-      if (state_.settings().options.peak) news_due_ = std::min(news_due_, next_peak_news_);
+    if (type == ProgramMessage::walk) {
+      const Walk walk = read_walk(message).value_or(Walk());
+      return walk.is_for_peak ? peaks_.take(walk, pid) : memory_.take(walk, pid);
+    }
+    if (type == ProgramMessage::peak) {
+      peaks_.take(message, pid);
+      news_due_ = std::min(news_due_, next_peak_news_);
       return;
     }
     const auto fault = std::make_unique<ProgramFaultRecord>();

@@ -11,6 +11,8 @@ namespace {
 
 /// One key is named if it has this share of what its container holds.
 constexpr double kShareOfNamedKey = 0.9;
+/// Where this many entries all lead to the same blocks, the number of the first says nothing.
+constexpr std::uint32_t kManyEntries = 16;
 /// A part of a site is always being worked on, so native code is the holder only if it has most of it.
 constexpr double kLeastShareOfHolder = 0.25;
 constexpr std::size_t kMostRepeatedSteps = 3;
@@ -87,7 +89,9 @@ Holder take_heaviest(WeightedPaths& all) {
     });
     if (depth >= paths[0].steps->size()) break;
     const WeightedPaths same_key = heaviest_by(paths, [&](const WeightedPath& one) { return step_of(one).text; });
-    const bool is_one = bytes_along(same_key) >= kShareOfNamedKey * bytes_along(paths);
+    const PathStep key = step_of(same_key[0]);
+    const bool is_any_of_many = key.entries >= kManyEntries && !key.text.starts_with('\'') && same_key.size() > 1;
+    const bool is_one = !is_any_of_many && bytes_along(same_key) >= kShareOfNamedKey * bytes_along(paths);
     if (is_one) paths = same_key;
     PathStep& step = steps.emplace_back(step_of(paths[0]));
     if (!is_one) step.text = "*";

@@ -54,6 +54,7 @@ struct SiteHoldings {
 
 struct Walk {
   std::uint32_t number = 0;
+  bool is_for_peak = false;
   std::map<std::uint32_t, SiteHoldings> sites;
 };
 

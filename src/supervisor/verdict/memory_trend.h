@@ -8,9 +8,6 @@
 
 namespace memprobe {
 
-/// Less progress than this tells nothing.
-inline constexpr std::uint64_t kLeastProgress = 4096;
-
 /// Bytes, by the id of a site.
 using SiteBytes = std::map<std::uint32_t, std::int64_t>;
 

@@ -1,10 +1,10 @@
-"""Tells from a function's bytecode where one of its variables will not be read again."""
+"""Tells from a function's bytecode where one of its variables will not be read again.
 
-from __future__ import annotations
+It imports only what `dis` has, so that the program's modules stay the same.
+"""
 
 import dis
 from types import CodeType
-from typing import Any
 
 # Code that names one of these may read any variable.
 READS_ANY = {"locals", "globals", "vars", "eval", "exec", "breakpoint", "f_locals"}
@@ -18,7 +18,7 @@ ENDS_BLOCK = (
     "JUMP_ABSOLUTE",
 )
 
-known: dict[tuple[str, int, bytes, str], tuple[set[int], set[int]]] = {}
+known: "dict[tuple[str, int, bytes, str], tuple[set[int], set[int]]]" = {}
 
 
 def is_named_within(code: CodeType, name: str) -> bool:
@@ -36,8 +36,8 @@ def first_access(instruction: dis.Instruction, name: str) -> str:
     return next((verb for verb, one in zip(verbs, names) if one == name), "")
 
 
-def predecessors_in(code: CodeType, instructions: list[dis.Instruction]) -> dict[int, list[int]]:
-    before: dict[int, list[int]] = {one.offset: [] for one in instructions}
+def predecessors_in(code: CodeType, instructions: "list[dis.Instruction]") -> "dict[int, list[int]]":
+    before: "dict[int, list[int]]" = {one.offset: [] for one in instructions}
     handlers = [(one.start, one.end, one.target) for one in getattr(dis.Bytecode(code), "exception_entries", ())]
     for one, following in zip(instructions, [*instructions[1:], None]):
         if following is not None and not one.opname.startswith(ENDS_BLOCK):
@@ -51,7 +51,7 @@ def predecessors_in(code: CodeType, instructions: list[dis.Instruction]) -> dict
     return before
 
 
-def analyse(code: CodeType, name: str) -> tuple[set[int], set[int]]:
+def analyse(code: CodeType, name: str) -> "tuple[set[int], set[int]]":
     """The lines on which its present value is of no use, and those that name it."""
     instructions = list(dis.get_instructions(code))
     access = {one.offset: first_access(one, name) for one in instructions}
@@ -63,7 +63,7 @@ def analyse(code: CodeType, name: str) -> tuple[set[int], set[int]]:
         needed.update(earlier)
         waiting += earlier
     starts, line = dict(dis.findlinestarts(code)), 0
-    lines: dict[int, int] = {}
+    lines: "dict[int, int]" = {}
     for offset in access:
         line = lines[offset] = starts.get(offset, line) or 0
     # What follows a store on its line, such as the jump back of a loop, concerns the new value.
@@ -72,7 +72,7 @@ def analyse(code: CodeType, name: str) -> tuple[set[int], set[int]]:
     return set(lines.values()) - busy - {0}, {lines[offset] for offset in access if access[offset] in ("LOAD", "STORE")}
 
 
-def idle_lines(code: CodeType, name: str, line: int, module: dict[str, Any]) -> str:
+def idle_lines(code: CodeType, name: str, line: int, module: "dict[str, object]") -> str:
     """If the variable is of no use on that line: the line that last named it, and then all such lines."""
     if code.co_name == "<module>":
         # Other modules may read it, or a notebook's later cells.

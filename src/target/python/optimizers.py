@@ -44,14 +44,20 @@ def note_tensors_of(optimizer: Any) -> None:
 
 def note_state(search: int) -> None:
     """Searching all objects for new optimizers takes far longer than the rest."""
-    if search:
-        optimizers[:] = [
-            weakref.ref(one) for one in gc.get_objects() if type.__subclasscheck__(torch.optim.Optimizer, type(one))
-        ]
-    with torch._C.DisableTorchFunction():
-        for optimizer in [reference() for reference in optimizers]:
-            if optimizer is not None:
-                note_tensors_of(optimizer)
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        if search:
+            optimizers[:] = [
+                weakref.ref(one) for one in gc.get_objects() if type.__subclasscheck__(torch.optim.Optimizer, type(one))
+            ]
+        with torch._C.DisableTorchFunction():
+            for optimizer in [reference() for reference in optimizers]:
+                if optimizer is not None:
+                    note_tensors_of(optimizer)
+    finally:
+        if collects:
+            gc.enable()
 
 
 atexit.register(note_state, 0)

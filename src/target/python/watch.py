@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 # Each is told of the thread that a fault has stopped within an operator.
 fault_listeners: "list[Callable[[int], None]]" = []
-# The globals of the scripts that `ask` has loaded.
+# The globals of the scripts that memprobe asks again and again.
 loaded: "dict[str, dict[str, Any]]" = {}
 
 
@@ -30,27 +30,19 @@ def load(name: str) -> "dict[str, Any]":
     return scope
 
 
-def ask(script: str, function: str, *arguments: object) -> str:
-    """What this makes must not start a collection, which would free the program's garbage early."""
-    import gc
-
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        if script not in loaded:
-            loaded[script] = load(script)
-        return loaded[script][function](*arguments) or ""
-    finally:
-        if collects:
-            gc.enable()
+def load_once(name: str) -> "dict[str, Any]":
+    if name not in loaded:
+        loaded[name] = load(name)
+    return loaded[name]
 
 
 def note_optimizer_state(search: int) -> str:
-    return ask("optimizers", "note_state", search)
+    load_once("optimizers")["note_state"](search)
+    return ""
 
 
 def idle_lines(*arguments: object) -> str:
-    return ask("liveness", "idle_lines", *arguments) if "dis" in sys.modules else ""
+    return load_once("liveness")["idle_lines"](*arguments) if "dis" in sys.modules else ""
 
 
 def running_operator(thread: int) -> str:

@@ -8,7 +8,9 @@
 #include "target/program/holders/paths.h"
 #include "target/program/holders/python_objects.h"
 #include "target/program/holders/variables.h"
+#include "target/program/memory/activity.h"
 #include "target/program/memory/moments.h"
+#include "target/program/runtime/libraries.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python_frames.h"
 
@@ -25,7 +27,7 @@ constexpr std::int64_t kArenaBytesPerSeenByte = 8;
 struct SiteTally {
   std::int64_t bytes;
   std::int64_t explained_bytes;
-  std::int64_t new_block_bytes;
+  std::int64_t unfinished_bytes;  ///< that native code is known to be working on
   bool is_arenas;
 
   [[nodiscard]] double scale() const {
@@ -33,7 +35,7 @@ struct SiteTally {
     return stands_for_all ? static_cast<double>(bytes) / static_cast<double>(explained_bytes) : 1;
   }
   [[nodiscard]] std::int64_t unheld_bytes() const { return scale() != 1 ? 0 : bytes - explained_bytes; }
-  [[nodiscard]] std::int64_t unexplained_bytes() const { return unheld_bytes() - new_block_bytes; }
+  [[nodiscard]] std::int64_t unexplained_bytes() const { return unheld_bytes() - unfinished_bytes; }
 };
 
 struct IdleCandidate {
@@ -45,8 +47,8 @@ struct IdleCandidate {
 };
 
 constinit PageVector<SiteTally> tallies;
-/// By site, before the last walk over all objects.
-constinit std::array<std::int64_t, kMaxCountedSites> unexplained_then{};
+/// The most that a site had before a walk over all objects: for growth, and for the peak.
+constinit std::array<std::array<std::int64_t, 2>, kMaxCountedSites> unexplained_then{};
 constinit std::array<IdleCandidate, kMostIdleVariables> idle_candidates{};
 
 bool is_arena_itself(const HeldBlock& held) { return held.block.is_arena && held.holder == kNoObject; }
@@ -61,18 +63,32 @@ std::span<HeldBlock> tally_blocks(const WalkRequest& request) {
     if (!held.block.is_arena || is_arena_itself(held)) tally.bytes += held.block.bytes;
     if (held.holder != kNoObject)
       tally.explained_bytes += held.block.bytes;
-    else if (held.block.range.holds(address_of(request.new_block)))
-      tally.new_block_bytes = held.block.bytes;
+    else if (held.block.range.holds(address_of(request.new_block)) || is_backward_pass(held.block.site->python_stack))
+      tally.unfinished_bytes += held.block.bytes;
   }
   return blocks;
 }
 
+/// Other blocks are mostly a library's own.
+bool makes_tensors_or_objects(const CountedSite& site) {
+  if (site.kind == BlockKind::tensor || site.kind == BlockKind::device_tensor) return true;
+  for (const std::uintptr_t address : site.stack->taken()) {
+    const LibraryRole role = library_of(bytes_at(address)).role;
+    if (role == LibraryRole::interpreter || role == LibraryRole::numpy) return true;
+    if (role != LibraryRole::memprobe && role != LibraryRole::libc && role != LibraryRole::support) break;
+  }
+  return false;
+}
+
 /// All of it, and what is new.
-std::pair<std::int64_t, std::int64_t> unexplained_bytes() {
+std::pair<std::int64_t, std::int64_t> unexplained_bytes(const WalkRequest& request) {
   std::pair<std::int64_t, std::int64_t> bytes;
   for (std::uint32_t site = 0; site < tallies.size(); ++site) {
+    if (tallies[site].bytes == 0 || !(request.has_spare_time || makes_tensors_or_objects(counted_sites()[site])))
+      continue;
     bytes.first += tallies[site].unexplained_bytes();
-    bytes.second += std::max<std::int64_t>(tallies[site].unexplained_bytes() - unexplained_then[site], 0);
+    bytes.second += std::max<std::int64_t>(
+        tallies[site].unexplained_bytes() - unexplained_then[site][request.is_for_peak ? 1 : 0], 0);
   }
   return bytes;
 }
@@ -177,21 +193,25 @@ bool begin_walk(const WalkRequest& request, WalkRecord& record) {
   const PatientLock lock(history_mutex());
   if (!lock) return false;
   record.live_bytes = touched_live_bytes();
-  if (finds_peak()) note_moment_of_walk();
+  if (request.is_for_peak) note_moment_of_walk();
   return tallies.resize(static_cast<std::uint32_t>(counted_sites().size())) && copy_live_blocks(request.is_wanted);
 }
 
 std::span<HeldBlock> walk_as_far_as_needed(const WalkRequest& request, WalkOutcome& outcome) {
   const auto clock = [] { return now_nanoseconds(CLOCK_THREAD_CPUTIME_ID); };
   walk_from_variables();
+  walk_from_temporaries();
   std::span<HeldBlock> blocks = tally_blocks(request);
   outcome.nanoseconds_from_variables = clock();
-  const auto [unexplained, new_bytes] = unexplained_bytes();
-  outcome.left_much_unexplained = unexplained >= request.least_unexplained_bytes && 10 * new_bytes > unexplained;
-  if (unexplained < request.least_unexplained_bytes || new_bytes < request.least_new_bytes || walk_was_stopped())
+  const auto [unexplained, new_bytes] = unexplained_bytes(request);
+  outcome.left_much_unexplained = unexplained >= request.least_unexplained_bytes;
+  if (unexplained < request.least_unexplained_bytes || !request.is_enough_new(new_bytes, unexplained) ||
+      walk_was_stopped())
     return blocks;
-  for (std::uint32_t site = 0; site < tallies.size(); ++site)
-    unexplained_then[site] = std::max(unexplained_then[site], tallies[site].unexplained_bytes());
+  for (std::uint32_t site = 0; site < tallies.size(); ++site) {
+    std::int64_t& most = unexplained_then[site][request.is_for_peak ? 1 : 0];
+    if (tallies[site].unexplained_bytes() > most) most = tallies[site].unexplained_bytes();
+  }
   // What was put down to unseen references may now be seen, so it starts afresh.
   forget_walked_objects();
   forget_variables();
@@ -207,20 +227,18 @@ std::span<HeldBlock> walk_as_far_as_needed(const WalkRequest& request, WalkOutco
 
 WalkOutcome find_holdings(const WalkRequest& request, Message& message) {
   constexpr std::int64_t kPartsOfLiveForIdle = 50;
+  pause_collector();
   WalkOutcome outcome{};
-  WalkRecord record{.number = request.number};
+  WalkRecord record{.number = request.number, .is_for_peak = request.is_for_peak};
   std::size_t candidates = 0;
   message.add(record);
   if (begin_walk(request, record)) {
     const std::span<HeldBlock> blocks = walk_as_far_as_needed(request, outcome);
     outcome.is_complete = !walk_was_stopped();
     if (outcome.is_complete) {
-      // Up to 3.11, making an object may start a collection.
-      const bool collected = object_api.disable_collector != nullptr && object_api.disable_collector() != 0;
-      candidates = choose_idle_candidates(
-          blocks, request.finds_idle_variables ? record.live_bytes / kPartsOfLiveForIdle : INT64_MAX);
+      candidates =
+          choose_idle_candidates(blocks, request.is_for_peak ? record.live_bytes / kPartsOfLiveForIdle : INT64_MAX);
       record.holdings = write_holdings(blocks, outcome.nanoseconds_for_the_rest != 0, message);
-      if (collected) object_api.enable_collector();
     }
   }
   forget_walked_objects();
@@ -228,6 +246,7 @@ WalkOutcome find_holdings(const WalkRequest& request, Message& message) {
   forget_live_blocks();
   tallies.clear();
   record.idle_variables = write_idle_variables(std::span(idle_candidates).first(candidates), message);
+  resume_collector();
   message.rewrite(0, record);
   outcome.is_complete = outcome.is_complete && message.is_whole();
   return outcome;

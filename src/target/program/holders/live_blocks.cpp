@@ -7,6 +7,7 @@
 #include "target/program/holders/torch_objects.h"
 #include "target/program/memory/counting.h"
 #include "target/program/memory/mapped_bytes.h"
+#include "target/program/memory/roles.h"
 #include "target/program/runtime/process.h"
 
 namespace memprobe::guard {
@@ -22,7 +23,6 @@ constexpr std::uintptr_t kFirstMark = 2048;
 constinit PageVector<LiveBlock> live_blocks;
 /// One for each of those, and then the objects in arenas.
 constinit PageVector<HeldBlock> held_blocks;
-bool (*site_is_wanted)(const CountedSite&) = nullptr;
 
 bool covers_mark(AddressRange extent) {
   return align_up(extent.begin - kFirstMark, kBytesPerMark) + kFirstMark < extent.end;
@@ -93,19 +93,31 @@ HoldingKind HeldBlock::kind() const {
   return 2 * used_bytes <= static_cast<std::int64_t>(block.range.size()) ? HoldingKind::view : HoldingKind::plain;
 }
 
-bool copy_live_blocks(bool (*is_wanted)(const CountedSite&)) {
-  site_is_wanted = is_wanted;
-  const auto copy = [](const LiveBlock& block) {
-    if (block.site != nullptr && block.bytes > 0 && site_is_wanted(*block.site)) live_blocks.push_back(block);
-  };
-  visit_sampled_blocks(copy);
-  visit_counted_mappings(copy);
+void visit_live_blocks(void (*visit)(const LiveBlock&)) {
+  static void (*visitor)(const LiveBlock&) = nullptr;
+  visitor = visit;
+  for (const auto visit_all : {visit_sampled_blocks, visit_counted_mappings})
+    visit_all([](const LiveBlock& block) { block.site != nullptr&& block.bytes > 0 ? visitor(block) : void(); });
+}
+
+bool copy_live_blocks(bool (*is_wanted)(const LiveBlock&)) {
+  static bool (*filter)(const LiveBlock&) = nullptr;
+  filter = is_wanted;
+  visit_live_blocks([](const LiveBlock& block) {
+    if (filter(block)) live_blocks.push_back(block);
+  });
   std::ranges::sort(live_blocks, {}, [](const LiveBlock& one) { return one.range.begin; });
   return !live_blocks.ran_out();
 }
 
 bool may_be_sampled_object(std::uintptr_t object) {
   return covers_mark(extent_of(object)) || may_be_sampled(bytes_at(object));
+}
+
+bool may_be_saved(std::uintptr_t block) {
+  const LiveBlock* known = live_block_around(block);
+  return known == nullptr || known->role != Role::tensors || !may_be_sampled(bytes_at(block)) ||
+         !has_seen(Role::activations);
 }
 
 std::span<HeldBlock> find_holders_of_blocks() {

@@ -19,11 +19,16 @@ struct HeldBlock {
   [[nodiscard]] HoldingKind kind() const;
 };
 
-/// The caller holds `history_mutex`. False when there is no memory for them.
-bool copy_live_blocks(bool (*is_wanted)(const CountedSite&));
+/// For these two, the caller holds `history_mutex`. The blocks have a site.
+void visit_live_blocks(void (*visit)(const LiveBlock&));
+/// False when there is no memory for them.
+bool copy_live_blocks(bool (*is_wanted)(const LiveBlock&));
 
 /// False for nearly all objects that stand for no such bytes.
 bool may_be_sampled_object(std::uintptr_t object);
+
+/// False for a block that no graph was seen to save.
+bool may_be_saved(std::uintptr_t block);
 
 /// For after a walk, and again after each further one. The objects in Python's arenas are sampled as blocks are, and
 /// are among the result.

@@ -23,10 +23,13 @@ constinit bool was_stopped = false;
 constinit std::uint32_t referrer = kNoObject;
 constinit bool is_first_expansion = false;
 
+/// Objects that lie side by side are mostly met together, so they get cells side by side.
 std::uint32_t& cell_of(std::uintptr_t address) {
   const std::size_t mask = numbers_by_address.size() - 1;
-  std::size_t i = (address * 0x9e3779b97f4a7c15 >> 32U) & mask;
-  while (numbers_by_address[i] != kNoObject && walked[numbers_by_address[i]].address != address) i = (i + 1) & mask;
+  const std::size_t hash = (address >> 9U) * 0x9e3779b97f4a7c15 >> 32U;
+  std::size_t i = (hash + (address >> 5U)) & mask;
+  while (numbers_by_address[i] != kNoObject && walked[numbers_by_address[i]].address != address)
+    i = (i + (hash >> 8U | 1U)) & mask;
   return numbers_by_address[i];
 }
 
@@ -69,7 +72,8 @@ void take_path(std::uint32_t number, std::uint8_t through, std::uint32_t owner) 
 Tier least_tier_of(ObjectKind kind, const WalkedObject& parent) {
   using enum ObjectKind;
   if (kind == type && parent.kind != variable) return Tier::libraries;
-  return kind == node || kind == optimizer || kind == exception || kind == traceback ? Tier::roundabout : Tier::users;
+  return is_of_graph(kind) || kind == optimizer || kind == exception || kind == traceback ? Tier::roundabout
+                                                                                          : Tier::users;
 }
 
 void follow_reference(const Reference& reference) {
@@ -84,12 +88,12 @@ void follow_reference(const Reference& reference) {
     object.has_weak_parent = reference.link == Link::back;
     object.tier = std::max(from.tier, least_tier_of(object.kind, from));
   }
-  if (is_first_expansion && reference.link != Link::borrowed) ++object.references_seen;
+  if (is_first_expansion && reference.link != Link::borrowed) --object.unseen_references;
   object.is_used = object.is_used || reference.link <= Link::borrowed;
   std::uint8_t through = from.through;
   if (from.kind == ObjectKind::exception || from.kind == ObjectKind::traceback) through |= kThroughException;
   // What else holds a node is not known, so no variable owns what lies beyond one.
-  const bool in_graph = from.kind == ObjectKind::node && from.through != kGarbage;
+  const bool in_graph = is_of_graph(from.kind) && from.through != kGarbage;
   take_path(number, in_graph ? through | kThroughGraph : through, in_graph ? kNoObject : from.owner);
 }
 
@@ -100,16 +104,12 @@ void expand(std::uint32_t number) {
   walked[number].is_expanded = true;
   walked[number].is_queued = false;
   faults([&] {
+    if (is_first_expansion && object.kind != ObjectKind::node)
+      walked[number].unseen_references +=
+          is_pythons(object.kind) ? reference_count_of(object.address) : use_count_of(object.address);
     visit_torch_references(object.address, object.kind, follow_reference);
     if (is_pythons(object.kind)) visit_python_references(object.address, object.kind, follow_reference);
   });
-}
-
-bool has_unseen_references(const WalkedObject& object) {
-  if (object.kind == ObjectKind::node || object.kind == ObjectKind::variable) return false;
-  std::uint32_t count = 0;
-  faults([&] { count = is_pythons(object.kind) ? reference_count_of(object.address) : use_count_of(object.address); });
-  return count > object.references_seen;
 }
 
 }  // namespace
@@ -136,6 +136,12 @@ bool add_root(std::uintptr_t address, ObjectKind kind, Tier tier) {
   return true;
 }
 
+void add_temporary(std::uintptr_t address, ObjectKind kind) {
+  const std::uint32_t number = find_or_add(address, kind);
+  if (number != kNoObject && walked[number].through == kGarbage)
+    walked[number] = {.address = address, .kind = kind, .tier = Tier::library_frames};
+}
+
 void walk_up_to(Tier tier) {
   if (tier == Tier::unreached)
     faults([] { visit_tracked_objects([](const Reference& one) { find_or_add(one.target, one.kind); }); });
@@ -144,9 +150,17 @@ void walk_up_to(Tier tier) {
   }
 }
 
+void walk_some_steps(int steps) {
+  for (std::uint32_t number = 1; steps > 0; --steps) {
+    for (const std::uint32_t end = walked.size(); number < end && !was_stopped; ++number) {
+      if (!walked[number].is_expanded && walked[number].tier == Tier::users) expand(number);
+    }
+  }
+}
+
 void allow_for_unseen_references() {
   for (std::uint32_t number = 1; number < walked.size(); ++number) {
-    if (!has_unseen_references(walked[number])) continue;
+    if (static_cast<std::int32_t>(walked[number].unseen_references) <= 0) continue;
     if (walked[number].through == kGarbage) walked[number].parent = kNoObject;
     walked[number].is_used = true;
     take_path(number, 0, kNoObject);

@@ -29,10 +29,10 @@ inline constexpr std::uint32_t kNoObject = 0;
 inline constexpr std::uint32_t kAnyOwner = UINT32_MAX;
 
 struct WalkedObject {
-  std::uintptr_t address;  ///< of a variable: its number
-  std::uint32_t parent;    ///< for garbage, an object that refers to it
-  std::uint32_t owner;     ///< the user's variable at which all paths start, where that is so
-  std::uint32_t references_seen;
+  std::uintptr_t address;           ///< of a variable: its number
+  std::uint32_t parent;             ///< for garbage, an object that refers to it
+  std::uint32_t owner;              ///< the user's variable at which all paths start, where that is so
+  std::uint32_t unseen_references;  ///< once it is expanded, and modulo 2^32
   ObjectKind kind;
   Tier tier;
   std::uint8_t through;  ///< what all paths go through
@@ -48,8 +48,13 @@ std::uint32_t add_variable(std::uint32_t number, Tier tier, const Reference& val
 /// A module's dict, or a frame that is running. False if it is known. Of the user's, each entry must be a variable.
 bool add_root(std::uintptr_t address, ObjectKind kind, Tier tier);
 
+/// For an object that may be an unfinished expression's, unless it is known.
+void add_temporary(std::uintptr_t address, ObjectKind kind);
+
 /// Follows the paths of that tier and those before it. The last takes in all objects that the collector knows.
 void walk_up_to(Tier tier);
+/// Follows the user's paths by that many references more.
+void walk_some_steps(int steps);
 /// An object with more references than were seen has a holder that is not known. This draws the consequences.
 void allow_for_unseen_references();
 

@@ -37,6 +37,8 @@ enum class ObjectKind : std::uint8_t {
 
 constexpr bool is_pythons(ObjectKind kind) { return kind != ObjectKind::none && kind < ObjectKind::tensor; }
 
+constexpr bool is_of_graph(ObjectKind kind) { return kind == ObjectKind::node || kind == ObjectKind::python_node; }
+
 enum class Link : std::uint8_t {
   plain,
   borrowed,  ///< it is not among the references that its target counts

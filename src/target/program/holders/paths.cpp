@@ -163,6 +163,7 @@ class PathWriter {
         {function, sequence, "__defaults__"},
         {function, dict, "__kwdefaults__"},
         {python_tensor, dict, "_backward_hooks"},
+        {python_tensor, python_node, "grad_fn"},
     });
     for (const Field& known : kFields) {
       if (known.from == from.kind && known.to == to.kind) return attribute(known.name);
@@ -219,7 +220,7 @@ void write_path_to(std::uint32_t object, Message& message) {
     };
     writer.start_at(from_start(0));
     for (std::size_t position = 1; position < std::min(count, kMostPathObjects); ++position) {
-      if (from_start(position - 1).kind == ObjectKind::node && cycle == kNoObject) break;
+      if (is_of_graph(from_start(position - 1).kind) && cycle == kNoObject) break;
       writer.step(from_start(position - 1), from_start(position));
     }
   });

@@ -34,9 +34,13 @@ constexpr std::uintptr_t kGenerations = 3;
 constexpr std::uintptr_t kGenerationBytes = 24;
 
 constinit std::uintptr_t youngest_generation = 0;
+constinit int count_before_pause = 0;
 constinit AddressTable<ObjectKind> kinds_by_type;
 
 std::uintptr_t linked(std::uintptr_t links, std::ptrdiff_t offset) { return field(links, offset) & ~std::uintptr_t{3}; }
+
+/// Of new objects. It follows the head of their list, and the threshold at which they are collected.
+int& young_count() { return *reinterpret_cast<int*>(bytes_at(youngest_generation + kLinksBytes + sizeof(int))); }
 
 std::uintptr_t flags_of(std::uintptr_t object) { return field(field(object, ob_type), tp_flags); }
 
@@ -103,8 +107,6 @@ int visit_referent(std::uintptr_t object, ReferenceVisitor visit) {
 bool learn_python_objects() {
   ObjectApi& api = object_api;
   std::uintptr_t (*new_list)(std::ptrdiff_t) = nullptr;
-  resolve(api.disable_collector, "PyGC_Disable");
-  resolve(api.enable_collector, "PyGC_Enable");
   const bool resolved = resolve(api.modules, "PyImport_GetModuleDict") && resolve(api.next_entry, "PyDict_Next") &&
                         resolve(api.dict_place, "_PyObject_GetDictPtr") && resolve(api.build, "Py_BuildValue") &&
                         resolve(api.number_in, "PyLong_AsLongLongAndOverflow") && resolve(new_list, "PyList_New");
@@ -123,6 +125,13 @@ bool learn_python_objects() {
 }
 
 void forget_python_types() { kinds_by_type.clear(); }
+
+void pause_collector() { count_before_pause = std::exchange(young_count(), INT32_MIN / 2); }
+
+/// Another thread may have collected meanwhile.
+void resume_collector() {
+  if (young_count() < 0) young_count() = count_before_pause;
+}
 
 bool is_python_object(std::uintptr_t address) {
   bool is_object = false;
@@ -155,7 +164,11 @@ bool is_of_class_statement(std::uintptr_t object) {
          type_name_of(object) == field<const char*>(field(object, ob_type), tp_name);
 }
 
-std::uint32_t reference_count_of(std::uintptr_t object) { return static_cast<std::uint32_t>(field(object, 0)); }
+bool is_tracked(std::uintptr_t object) { return linked(object - kLinksBytes, 0) != 0; }
+
+std::uint32_t reference_count_of(std::uintptr_t object) {
+  return std::min(field<std::uint32_t>(object, 0), std::uint32_t{INT32_MAX});  // an immortal one has more
+}
 
 AddressRange extent_of(std::uintptr_t object) {
   const std::uintptr_t flags = flags_of(object);

@@ -17,9 +17,6 @@ struct ObjectApi {
   std::uintptr_t* (*dict_place)(std::uintptr_t);  ///< it makes the dict, where the attributes lie in the object
   long long (*number_in)(std::uintptr_t, int*);
   PyObject* (*build)(const char*, ...);
-  // From 3.10 on.
-  int (*disable_collector)();
-  int (*enable_collector)();
 };
 
 inline constinit ObjectApi object_api{};
@@ -29,12 +26,18 @@ bool learn_python_objects();
 /// A type may be gone by the next walk.
 void forget_python_types();
 
+/// Between these no collection starts, and none comes sooner for the objects that are made meanwhile.
+void pause_collector();
+void resume_collector();
+
 /// It takes any address.
 bool is_python_object(std::uintptr_t address);
 
 ObjectKind kind_of_object(std::uintptr_t object);
 std::string_view type_name_of(std::uintptr_t object);
 bool is_of_class_statement(std::uintptr_t object);
+/// For an object of a type that the collector knows.
+bool is_tracked(std::uintptr_t object);
 std::uint32_t reference_count_of(std::uintptr_t object);
 
 /// The object with what lies before it; and the bytes of its fixed fields.

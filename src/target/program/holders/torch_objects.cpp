@@ -2,6 +2,7 @@
 
 #include "target/guard/address_table.h"
 #include "target/guard/signals.h"
+#include "target/program/holders/live_blocks.h"
 #include "target/program/holders/python_objects.h"
 #include "target/program/runtime/process.h"
 
@@ -119,11 +120,16 @@ AddressRange vector_at(std::uintptr_t place) {
   return fits ? items : AddressRange();
 }
 
-/// A SavedVariable starts with its tensor, and then an empty shared_ptr. Each kind of node has its own fields of those.
+/// A SavedVariable starts with its tensor, and then an empty shared_ptr. Each kind of node has its own fields of those,
+/// and gaps between them in which an old pointer may lie.
+bool is_saved_variable(std::uintptr_t place) {
+  return (word(place, 1) | word(place, 2)) == 0 && is_a(word(place, 0), TorchClass::tensor) &&
+         may_be_saved(block_of_tensor(word(place, 0)));
+}
+
 void visit_saved_within(AddressRange fields, bool also_in_vectors, ReferenceVisitor visit) {
   for (std::uintptr_t at = fields.begin; at + 24 <= fields.end; at += 8) {
-    if ((word(at, 1) | word(at, 2)) == 0 && is_a(word(at, 0), TorchClass::tensor))
-      visit({word(at, 0), ObjectKind::tensor});
+    if (is_saved_variable(at)) visit({word(at, 0), ObjectKind::tensor});
     const AddressRange items = also_in_vectors ? vector_at(at) : AddressRange();
     if (items.size() < 24) continue;
     faults([&] {
@@ -136,11 +142,24 @@ void visit_saved_within(AddressRange fields, bool also_in_vectors, ReferenceVisi
 /// the counts of that.
 bool is_shared_by_pointer(std::uintptr_t node) { return word(node, 1) == node; }
 
+bool points_to(AddressRange fields, std::uintptr_t node) {
+  for (std::uintptr_t at = fields.begin; at < fields.end; at += 8) {
+    if (word(at, 0) == node) return true;
+  }
+  return false;
+}
+
+bool is_leaf_of(std::uintptr_t tensor, std::uintptr_t node) {
+  const std::uintptr_t gradient = is_a(tensor, TorchClass::tensor) ? gradient_place_of(tensor) : 0;
+  return gradient != 0 && points_to({gradient + 16, gradient + 32}, node);
+}
+
 void visit_from_node(std::uintptr_t node, ReferenceVisitor visit) {
   constexpr std::size_t kMostWordsToEdges = 16;
   constexpr std::size_t kLastWords = 4;
   const auto visit_if_python_node = [&](std::uintptr_t python) {
-    if (is_python_object(python) && kind_of_object(python) == ObjectKind::python_node)
+    if (is_python_object(python) && kind_of_object(python) == ObjectKind::python_node &&
+        points_to({python, python + fixed_bytes_of(python)}, node))
       visit_python_object(python, visit);
   };
   std::size_t index = 4;
@@ -156,7 +175,7 @@ void visit_from_node(std::uintptr_t node, ReferenceVisitor visit) {
   for (std::uintptr_t at = end - 8 * kLastWords; at < end; at += 8) {
     if (edges.size() != 0)
       visit_if_python_node(word(at, 0));
-    else if (is_a(word(at, 0), TorchClass::tensor))
+    else if (is_leaf_of(word(at, 0), node))
       return visit({word(at, 0), ObjectKind::tensor});
   }
 }

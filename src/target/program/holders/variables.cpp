@@ -56,6 +56,12 @@ void add_frame(const RunningFrame& running) {
   }
 }
 
+void add_frames(Tier tier) {
+  for (const RunningFrame& running : running_frames) {
+    if (running.is_users == (tier == Tier::users)) faults([&] { add_frame(running); });
+  }
+}
+
 /// Those of the oldest thread come last, and of each thread the outermost.
 void list_running_frames() {
   static PythonFrameText text;
@@ -95,13 +101,29 @@ void walk_from_variables() {
     });
   }
   faults(add_modules);
-  for (const bool users : {true, false}) {
-    for (const RunningFrame& running : running_frames) {
-      if (running.is_users == users) faults([&] { add_frame(running); });
-    }
-    walk_up_to(users ? Tier::users : Tier::library_frames);
-    if (users) walk_up_to(Tier::roundabout);
+  // What modules hold outlasts any call, so their paths get a start.
+  constexpr int kHeadStart = 6;
+  walk_some_steps(kHeadStart);
+  add_frames(Tier::users);
+  for (const Tier tier : {Tier::users, Tier::roundabout}) walk_up_to(tier);
+  add_frames(Tier::library_frames);
+  walk_up_to(Tier::library_frames);
+}
+
+/// A frame does not say how much of its stack is in use. But a list that was freed is tracked no more.
+void walk_from_temporaries() {
+  constexpr std::ptrdiff_t kSlotsLookedAt = 8;
+  for (const RunningFrame& running : running_frames) {
+    faults([&] {
+      for (std::ptrdiff_t slot = 0; slot < kSlotsLookedAt; ++slot) {
+        const std::uintptr_t value = FrameVariables(running.address).on_stack(slot);
+        if (is_python_object(value) && type_name_of(value) == "list" && is_tracked(value) &&
+            reference_count_of(value) == 1)
+          add_temporary(value, ObjectKind::sequence);
+      }
+    });
   }
+  walk_up_to(Tier::library_frames);
 }
 
 const ProgramVariable& variable_numbered(std::uintptr_t number) { return program_variables[number]; }

@@ -6,13 +6,15 @@
 
 #include <cstdint>
 
+#include "target/program/memory/history.h"
+
 namespace memprobe::guard {
 
 /// For when Python has started. It needs the GIL.
 void prepare_for_walks();
 
-/// For after a block that has a site, and that is no part of start-up. `block` may be null.
-void walk_if_peak_rose(const void* block);
+/// For after a block that has a site, and that is no part of start-up.
+void walk_if_peak_rose(const void* block, const CountedSite& site);
 void walk_at_refusal();
 /// For each look at the pages.
 void walk_if_sites_grew();
@@ -21,8 +23,6 @@ void walk_if_sites_grew();
 void send_finished_walk();
 
 std::uint32_t walks_begun();
-/// For when the history begins anew. The caller holds `history_mutex`.
-void forget_growth_of_sites();
 void forget_walks_after_fork();
 
 }  // namespace memprobe::guard

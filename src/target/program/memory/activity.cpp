@@ -36,7 +36,7 @@ Activity activity_of(const PythonFrame& frame) {
 /// passes, as `LightningCLI` does, is no loading whatever follows it.
 Activity activity_below(std::uint32_t constructor, std::uint32_t python_stack) {
   if (Activity* known = working_constructors.find(constructor)) {
-    if (is_named(innermost_frame(python_stack), {"_engine_run_backward", "backward"})) *known = Activity::working;
+    if (is_backward_pass(python_stack)) *known = Activity::working;
     return *known;
   }
   if (has_any(innermost_frame(constructor).file, {"/torch/"})) return Activity::loading;
@@ -53,6 +53,11 @@ bool is_users_module(const PythonFrame& frame) {
 }
 
 }  // namespace
+
+bool is_backward_pass(std::uint32_t python_stack) {
+  return python_stack != 0 && is_named(innermost_frame(python_stack), {"_engine_run_backward", "backward"}) &&
+         has_any(innermost_frame(python_stack).file, {"/torch/"});
+}
 
 Activity activity_in(std::uint32_t python_stack) {
   Activity activity = Activity::working;

@@ -17,4 +17,6 @@ enum class Activity : std::uint8_t {
 /// `history_mutex`.
 Activity activity_in(std::uint32_t python_stack);
 
+bool is_backward_pass(std::uint32_t python_stack);
+
 }  // namespace memprobe::guard

@@ -42,7 +42,9 @@ struct Sample {
   BlockKind kind;
   Role role;
   std::int16_t times_saved;
-  std::uint64_t peak_number;  ///< as it was made
+  // As it was made.
+  std::uint64_t peak_number;
+  std::uint64_t progress;
 
   [[nodiscard]] std::int64_t blocks() const {
     return bytes / std::max<std::int64_t>(static_cast<std::int64_t>(own_bytes), 1);
@@ -124,15 +126,16 @@ void drop_sample(const void* block) {
 const CountedSite* take_sample(const void* block, std::uint64_t own_bytes, std::uint64_t bytes, BlockKind kind) {
   const SavedErrno saved_errno;
   const RecursionGuard guard;
-  const Sample sample{current_counted_site(kind),
-                      static_cast<std::int64_t>(bytes),
-                      own_bytes,
-                      fork_depth,
-                      kind,
-                      kind == BlockKind::block ? Role::other : Role::tensors,
-                      0,
-                      peak_number()};
+  Sample sample{current_counted_site(kind),
+                static_cast<std::int64_t>(bytes),
+                own_bytes,
+                fork_depth,
+                kind,
+                kind == BlockKind::block ? Role::other : Role::tensors,
+                0,
+                peak_number()};
   const Lock lock(history_mutex());
+  sample.progress = progress_ever();
   drop_sample(block);  // if its free went unseen
   if (!samples.insert(address_of(block), sample)) return nullptr;
   if (sample.site != nullptr) sample.site->block_bytes = static_cast<std::int64_t>(own_bytes);
@@ -161,7 +164,7 @@ const CountedSite* maybe_sample(const void* block, std::uint64_t bytes, BlockKin
 void count_block(const void* block, std::size_t bytes, std::size_t wanted_bytes, BlockKind kind) {
   const CountedSite* site = maybe_sample(block, wanted_bytes, kind);
   change_live_bytes(static_cast<std::int64_t>(bytes));
-  if (site != nullptr && own_progress.activity != Activity::once) walk_if_peak_rose(block);
+  if (site != nullptr && own_progress.activity != Activity::once) walk_if_peak_rose(block, *site);
   if (site != nullptr) tell_peak_if_due(*site);
   if (in_allocator || !std::exchange(own_progress.should_look, false)) return;
   walk_if_sites_grew();
@@ -225,7 +228,8 @@ bool count_progress(BlockKind kind, std::uint64_t bytes) {
     --own.uncounted;
     return own.activity != Activity::once;
   }
-  if (kind != BlockKind::block && own.pause != 0) own.until_tick = 0;  // the work may have begun
+  if ((kind != BlockKind::block || bytes >= kLargeBlockBytes) && own.pause != 0)
+    own.until_tick = 0;  // the work may have begun
   own.until_tick -= tensor && own.pause == 0 ? std::int64_t{kProgressPerTensor} : 1;
   if (own.until_tick <= 0) {
     const SavedErrno saved_errno;
@@ -324,7 +328,7 @@ bool may_be_sampled(const void* block) { return filter_cell(block).load(std::mem
 
 void visit_sampled_blocks(void (*visit)(const LiveBlock&)) {
   samples.for_each([&](std::uintptr_t block, const Sample& sample) {
-    visit({{block, block + sample.own_bytes}, sample.bytes, sample.site, false, sample.role});
+    visit({{block, block + sample.own_bytes}, sample.bytes, sample.site, false, sample.role, sample.progress});
   });
 }
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "target/guard/address_table.h"
-#include "target/program/holders/walks.h"
+#include "target/program/holders/growing_sites.h"
 #include "target/program/memory/copied_pages.h"
 #include "target/program/memory/mapped_bytes.h"
 #include "target/program/memory/peak.h"
@@ -51,6 +51,7 @@ constinit std::atomic<std::uint64_t> libraries_loaded = 0;
 constinit std::atomic<std::size_t> compiler_sites = 0;
 
 constinit Clock history_clock{};
+constinit std::uint64_t earlier_progress = 0;
 constinit std::int64_t allocated_bytes = 0;
 constinit std::int64_t allocated_device_bytes = 0;
 constinit std::uint64_t libraries_told = 0;
@@ -199,6 +200,10 @@ void clear_bytes_of(BlockKind kind) {
   }
 }
 
+std::uint64_t progress_ever() { return earlier_progress + history_clock.progress; }
+
+std::uint64_t progress_in_history() { return history_clock.progress; }
+
 std::uint64_t progress_per_tick() { return span_progress.load(std::memory_order_relaxed) / kTicksPerSpan; }
 
 bool add_progress(std::uint64_t work, bool in_constructor) {
@@ -240,7 +245,7 @@ void forget_finished_constructor() {
 }
 
 void restart_history() {
-  history_clock = {};
+  earlier_progress += std::exchange(history_clock, {}).progress;
   clear_bytes_of(BlockKind::copied);
   forget_steps();
   forget_growth_of_sites();

@@ -35,6 +35,7 @@ struct LiveBlock {
   const CountedSite* site;  ///< may be null
   bool is_arena;
   Role role;
+  std::uint64_t made_at;  ///< by `progress_ever`
 };
 
 enum class SiteStacks : std::uint8_t {
@@ -67,6 +68,10 @@ void change_held_bytes(CountedSite* site, std::int64_t bytes);
 /// For the kinds that stand beside a site, and are counted anew each time. `site` may be null.
 void add_bytes_beside(const CountedSite* site, BlockKind kind, std::int64_t bytes);
 void clear_bytes_of(BlockKind kind);
+
+/// It goes on when the history begins anew, as the second does not.
+std::uint64_t progress_ever();
+std::uint64_t progress_in_history();
 
 /// How much progress one call of `add_progress` stands for. It grows with the run, so a long one costs next to nothing.
 std::uint64_t progress_per_tick();

@@ -21,6 +21,7 @@ struct Mapped {
   std::int64_t touched;
   std::uint32_t made_at_depth;
   std::int64_t touched_there;  ///< by the process that made it
+  std::uint64_t progress;      ///< as it was made
 
   [[nodiscard]] AddressRange within(AddressRange other) const {
     return {std::max(pages.begin, other.begin), std::min(pages.end, other.end)};
@@ -118,6 +119,7 @@ void count_mapped(AddressRange pages, MappingUse use, bool is_fresh) {
   if (!is_fresh || use.size == MappingSize::arena) one.touched_there = one.touched = one.touched_in(pages);
   const PatientLock lock(history_mutex());
   if (!lock) return;
+  one.progress = progress_ever();
   if (use.site != nullptr) use.site->block_bytes = static_cast<std::int64_t>(pages.size());
   if (use.site != nullptr && finds_peak()) note_allocating_stack(use.site->python_stack);
   if (insert_mapped(one)) change_mapped_bytes(use, one.touched, one.untouched(), 1);
@@ -149,7 +151,7 @@ void count_new_mapping(AddressRange pages, int protection, int flags, const Libr
     use.site = at_work ? current_counted_site(kind) : find_counted_site(kind, SiteStacks::native);
   }
   count_mapped(pages, use, !tensor && (flags & MAP_POPULATE) == 0);
-  if (at_work) walk_if_peak_rose(bytes_at(pages.begin));
+  if (use.site != nullptr && at_work) walk_if_peak_rose(bytes_at(pages.begin), *use.site);
   if (use.site != nullptr) tell_peak_if_due(*use.site);
 }
 
@@ -215,7 +217,8 @@ std::int64_t touched_private_bytes() {
 
 void visit_counted_mappings(void (*visit)(const LiveBlock&)) {
   for (const Mapped& one : all_mapped())
-    visit({one.pages, one.touched + one.untouched(), one.use.site, one.use.size == MappingSize::arena, one.use.role});
+    visit({one.pages, one.touched + one.untouched(), one.use.site, one.use.size == MappingSize::arena, one.use.role,
+           one.progress});
 }
 
 /// The kernel takes a while for each page, so it is asked about evenly spaced pieces. A free-threaded Python fills its

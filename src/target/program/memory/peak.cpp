@@ -48,6 +48,7 @@ struct Told {
   std::int64_t nanoseconds;
   std::int64_t first_nanoseconds;
   std::uint64_t libraries;
+  std::uint32_t walks;
 };
 
 constinit std::atomic<std::int64_t> own_peak_bytes = 0;
@@ -138,14 +139,19 @@ void send_peak(bool ended, const CountedSite* refused_at = nullptr) {
     sites_at_peak[number_of(*site)].told_hash = hash;
   told_once = true;
   if (is_highest) mark_moments_as_sent();
-  last_told = {record.live_bytes, 0, now, record.first ? now : last_told.first_nanoseconds,
-               record.new_libraries ? libraries : last_told.libraries};
+  last_told = {record.live_bytes,
+               0,
+               now,
+               record.first ? now : last_told.first_nanoseconds,
+               record.new_libraries ? libraries : last_told.libraries,
+               record.walks};
 }
 
 /// The curve is worth sending too, ever more rarely.
 bool is_due(std::int64_t now) {
   constexpr std::int64_t kSecond = 1'000'000'000;
-  return own_peak_bytes - last_told.peak_bytes + last_told.moved_bytes >=
+  return walks_by_peak != last_told.walks ||
+         own_peak_bytes - last_told.peak_bytes + last_told.moved_bytes >=
              std::max(kMostUntoldBytes, last_told.peak_bytes / 100) ||
          now - last_told.nanoseconds >= std::max(kSecond, (now - last_told.first_nanoseconds) / 32);
 }

@@ -77,6 +77,9 @@ auto real(std::string_view name) {
   return reinterpret_cast<decltype(kOurs)>(address.load(std::memory_order_relaxed));
 }
 
+/// A walk needs to know of these too.
+bool observes_graphs() { return counts_bytes() && under_test; }
+
 bool observes_roles() { return finds_peak() && under_test; }
 
 const void* block_of(const void* impl) {
@@ -211,7 +214,7 @@ void set_data(const TensorHandle* tensor, const TensorHandle* data) {
 }
 
 void save_for_backward(void* saved, const TensorHandle* tensor, bool is_output, bool is_inplace) {
-  if (observes_roles()) {
+  if (observes_graphs()) {
     saw_activation.store(true, std::memory_order_relaxed);
     count_saved(block_of(tensor->impl), 1);
   }
@@ -219,7 +222,7 @@ void save_for_backward(void* saved, const TensorHandle* tensor, bool is_output, 
 }
 
 void release_saved(TensorHandle* saved) {
-  if (observes_roles()) count_saved(block_of(saved->impl), -1);
+  if (observes_graphs()) count_saved(block_of(saved->impl), -1);
   real<release_saved>(RELEASE_SAVED)(saved);
 }
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstring>
 #include <ctime>
 #include <initializer_list>
 #include <string_view>
@@ -74,7 +73,7 @@ inline bool has_any(std::string_view text, std::initializer_list<std::string_vie
 template <typename Value = std::uintptr_t>
 Value field(std::uintptr_t object, std::ptrdiff_t offset) {
   Value value;
-  std::memcpy(&value, bytes_at(object) + offset, sizeof value);
+  __builtin_memcpy(&value, bytes_at(object) + offset, sizeof value);  // std::memcpy would be a call here
   return value;
 }
 

@@ -155,6 +155,13 @@ bool PythonTask::start(bool waits) {
   return true;
 }
 
+bool PythonTask::wait() const {
+  constexpr timespec kPause{.tv_nsec = 200'000};
+  const std::int64_t deadline = now_nanoseconds() + kPatienceSeconds * std::int64_t{1'000'000'000};
+  while (is_running() && now_nanoseconds() < deadline) nanosleep(&kPause, nullptr);
+  return !is_running();
+}
+
 void call_python(const char* function, PyObject* arguments, std::span<char> into) {
   PyObject* text =
       arguments != nullptr ? python.call_with(python.dict_item(script_globals, function), arguments) : nullptr;

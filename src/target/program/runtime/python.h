@@ -50,6 +50,8 @@ struct PythonTask {
   [[nodiscard]] bool is_running() const;
   /// Says whether it began. It waits for two seconds at most, and the work may outlast that.
   bool start(bool waits);
+  /// For one that was started earlier. It waits as long, and says whether that has ended.
+  [[nodiscard]] bool wait() const;
 };
 
 /// For such work. It calls a function of watch.py with a tuple, which it drops, and gives the text that it returns.

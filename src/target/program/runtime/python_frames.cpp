@@ -279,6 +279,10 @@ FrameVariables::Variable FrameVariables::at(std::ptrdiff_t position) const {
           (value & kTagBits) == kTagBits ? 0 : value & ~kTagBits, (value & kTagBits) == 0};
 }
 
+std::uintptr_t FrameVariables::on_stack(std::ptrdiff_t slot) const {
+  return values_ == 0 ? 0 : field(values_, 8 * (count_ + slot));
+}
+
 bool frames_are_objects() { return frame_layout.load()->in_generator < 0; }
 
 std::uint64_t python_stack_key(const void* thread) {

@@ -77,6 +77,8 @@ class FrameVariables {
   [[nodiscard]] std::uintptr_t function() const;
   [[nodiscard]] std::ptrdiff_t size() const { return count_; }
   [[nodiscard]] Variable at(std::ptrdiff_t position) const;
+  /// It may be one that was used long ago.
+  [[nodiscard]] std::uintptr_t on_stack(std::ptrdiff_t slot) const;
 
  private:
   std::uintptr_t frame_;

@@ -1,0 +1,59 @@
+#include "target/program/holders/growing_sites.h"
+
+#include <algorithm>
+
+#include "target/program/holders/live_blocks.h"
+
+namespace memprobe::guard {
+namespace {
+
+constexpr std::uint64_t kPartsOfLeastAge = 8;
+constexpr unsigned kRisesOfGrowth = 2;
+
+struct SiteGrowth {
+  std::int64_t old_bytes;
+  std::int64_t highest_bytes;  ///< since they last halved
+  std::int64_t walked_bytes;
+  unsigned rises;
+};
+
+constinit std::array<SiteGrowth, kMaxCountedSites> growth_of_sites{};
+
+std::span<SiteGrowth> all_growth() { return std::span(growth_of_sites).first(counted_sites().size()); }
+
+bool is_old(const LiveBlock& block) {
+  return block.made_at + progress_in_history() / kPartsOfLeastAge <= progress_ever();
+}
+
+}  // namespace
+
+Growth look_at_growth() {
+  for (SiteGrowth& site : all_growth()) site.old_bytes = 0;
+  visit_live_blocks([](const LiveBlock& block) {
+    growth_of_sites[number_of(*block.site)].old_bytes += is_old(block) ? block.bytes : 0;
+  });
+  Growth growth{};
+  for (SiteGrowth& site : all_growth()) {
+    if (2 * site.old_bytes < site.highest_bytes) site = {site.old_bytes, site.old_bytes};
+    if (site.old_bytes > site.highest_bytes) ++site.rises;
+    site.highest_bytes = std::max(site.highest_bytes, site.old_bytes);
+    if (site.rises < kRisesOfGrowth) continue;
+    growth.bytes += site.old_bytes;
+    if (site.old_bytes >= 2 * site.walked_bytes) growth.new_bytes += site.old_bytes - site.walked_bytes;
+  }
+  return 2 * progress_in_history() >= kLeastProgress ? growth : Growth{};
+}
+
+void note_walk_for_growth() {
+  for (SiteGrowth& site : all_growth()) site.walked_bytes = site.rises < kRisesOfGrowth ? 0 : site.old_bytes;
+}
+
+bool is_part_of_growth(const LiveBlock& block) {
+  return growth_of_sites[number_of(*block.site)].rises >= kRisesOfGrowth && is_old(block);
+}
+
+void forget_growth_of_sites() {
+  if (progress_ever() != 0) std::ranges::fill(all_growth(), SiteGrowth{});
+}
+
+}  // namespace memprobe::guard
