@@ -1,6 +1,7 @@
 """`memprobe run --peak` on the scenes of tests/fixtures/programs/peaks.py, and on a program in C."""
 
 import json
+import re
 import subprocess
 from xml.etree import ElementTree
 
@@ -76,6 +77,14 @@ def test_the_peak_may_be_a_workers_and_goes_with_leaks(play):
     assert (outcome(one), is_at(one["findings"][0], "in_worker")) == ("over-budget", True)
     assert worker["live_bytes"] - main["live_bytes"] == pytest.approx(128 * MIB, abs=8 * MIB)
     assert "too short" in "".join(one["notes"])
+
+
+def test_the_manuals_example_has_the_lines_that_it_shows(python):
+    said = " ".join(run("run --peak --", python, "spike.py", cwd=ROOT / "docs").stderr.split())
+    shown = [
+        line for line in (ROOT / "docs/peak.md").read_text().splitlines() if re.match(r" +(\d+ MiB|to lower)", line)
+    ]
+    assert len(shown) == 3 and all(" ".join(line.split()) in said for line in shown), said
 
 
 def test_a_refusal_is_a_finding_only_if_the_program_died_of_it(play):

@@ -21,6 +21,7 @@
 #include "supervisor/detectors/valgrind/valgrind_log.h"
 #include "supervisor/fleet/comparison.h"
 #include "supervisor/program/program_stacks.h"
+#include "supervisor/program/walk_message.h"
 #include "supervisor/report/comparison_formats.h"
 #include "supervisor/verdict/diagnose.h"
 
@@ -139,6 +140,13 @@ void valgrind_log(const std::string& text) {
     require(!diagnose(Fault{record}, {}).message.empty(), "a fault has no message");
 }
 
+void walk(const std::string& message) {
+  HoldingHistory history;
+  const Walk read = read_walk(message).value_or(Walk());
+  history.add(read);
+  for (const auto& [site, found] : read.sites) holder_of(history.of(site)->holdings);
+}
+
 }  // namespace
 
 const std::map<std::string, std::function<void(const std::string&)>>& targets() {
@@ -155,6 +163,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& targets() 
       {"reports", reports},
       {"function-name", [](Bytes text) { shorten_function(text, text.size() % 2 == 0); }},
       {"python-stack", [](std::string_view message) { read_python_stack(message); }},
+      {"walk", walk},
       {"sanitizer-log", [](Bytes text) { parse_sanitizer_log(text, {}); }},
       {"valgrind-log", valgrind_log},
   };

@@ -129,7 +129,9 @@ void PeakLog::take(std::string_view message, pid_t pid) {
 
 void PeakLog::take(const Walk& walk, pid_t pid) {
   for (Told& process : processes_) {
-    if (process.pid == pid && !process.record.ended) process.holdings.add(walk);
+    if (process.pid != pid || process.record.ended) continue;
+    process.holdings.add(walk);
+    process.walked_bytes = std::max(process.walked_bytes, walk.live_bytes);
   }
   if (refused_ && refused_->process.pid == pid && walk.number <= refused_->process.record.walks)
     refused_->process.holdings.add(walk);
@@ -248,6 +250,8 @@ void PeakLog::add_to(ProgramReport& report) {
   Peak& peak =
       report.peak.emplace(moment_of(highest, std::max(live_bytes(highest), report.peak_live.bytes()), !report.partial));
   peak.savings = savings_of(highest, peak.live_bytes, report);
+  // Walks come at least with each quarter that the peak rises.
+  if (highest.record.walks != 0 && 3 * highest.walked_bytes < 2 * peak.live_bytes) ++report.late_walks;
   peak.static_bytes = highest.record.static_bytes;
   peak.limit_bytes = static_cast<std::int64_t>(memory_limit_bytes(highest.cgroups));
   peak.allocator_bytes = highest.record.anonymous_bytes - peak.live_bytes - peak.static_bytes;

@@ -46,6 +46,7 @@ class PeakLog {
     std::string cgroups;
     std::uint64_t earlier_cgroup_kills = 0;
     HoldingHistory holdings;
+    std::int64_t walked_bytes = 0;  ///< the most that were live at a walk
     std::map<std::uint32_t, HighMoment> moments;
   };
 

@@ -55,6 +55,7 @@ struct SiteHoldings {
 struct Walk {
   std::uint32_t number = 0;
   bool is_for_peak = false;
+  std::int64_t live_bytes = 0;
   std::map<std::uint32_t, SiteHoldings> sites;
 };
 

@@ -73,7 +73,9 @@ void walk_with_gil() {
   walk_state = WalkState::finished;
 }
 
-constinit PythonTask walk_task{.prepare = [] { above_peak_is_ours = in_allocator = true; }, .work = walk_with_gil};
+/// Its asker could not get far anyway while a walk has the GIL.
+constinit PythonTask walk_task{
+    .prepare = [] { above_peak_is_ours = in_allocator = true; }, .work = walk_with_gil, .working_seconds = 30};
 
 bool has_time(std::int64_t credit_nanoseconds) {
   const WalkHistory& history = walk_history;

@@ -84,6 +84,7 @@ void* run_task(void* argument) {
   if (task.prepare != nullptr) task.prepare();
   if (python_is_running()) {
     const int gil = python.take_gil();
+    task.has_begun = true;
     task.work();
     python.release_gil(gil);
   }
@@ -143,22 +144,29 @@ bool PythonTask::is_running() const { return running_in == own_pid; }
 
 bool PythonTask::start(bool waits) {
   if (!python_is_watched() || running_in.exchange(own_pid) == own_pid) return false;
+  has_begun = false;
   pthread_t helper{};
   if (const OnlyFaultSignals inherited; pthread_create(&helper, nullptr, run_task, this) != 0) {
     running_in = 0;
     return false;
   }
-  timespec deadline{};
-  clock_gettime(CLOCK_REALTIME, &deadline);
-  deadline.tv_sec += kPatienceSeconds;
-  if (!waits || pthread_timedjoin_np(helper, nullptr, &deadline) != 0) pthread_detach(helper);
+  const auto joins_within = [&](int seconds) {
+    timespec deadline{};
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += seconds;
+    return pthread_timedjoin_np(helper, nullptr, &deadline) == 0;
+  };
+  if (!waits || !(joins_within(kPatienceSeconds) || (has_begun && joins_within(working_seconds))))
+    pthread_detach(helper);
   return true;
 }
 
 bool PythonTask::wait() const {
   constexpr timespec kPause{.tv_nsec = 200'000};
-  const std::int64_t deadline = now_nanoseconds() + kPatienceSeconds * std::int64_t{1'000'000'000};
-  while (is_running() && now_nanoseconds() < deadline) nanosleep(&kPause, nullptr);
+  const std::int64_t began = now_nanoseconds();
+  while (is_running() &&
+         (now_nanoseconds() - began) / 1'000'000'000 < kPatienceSeconds + (has_begun ? working_seconds : 0))
+    nanosleep(&kPause, nullptr);
   return !is_running();
 }
 

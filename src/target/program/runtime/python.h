@@ -45,12 +45,14 @@ bool can_ask_python();
 struct PythonTask {
   void (*prepare)();  ///< runs before the GIL is taken; may be null
   void (*work)();
+  int working_seconds;            ///< that an asker waits once the work has the GIL, beyond two for getting it
   std::atomic<pid_t> running_in;  ///< a flag would stay set in a forked child
+  std::atomic<bool> has_begun;
 
   [[nodiscard]] bool is_running() const;
-  /// Says whether it began. It waits for two seconds at most, and the work may outlast that.
+  /// Says whether its thread was made. The work may outlast the wait.
   bool start(bool waits);
-  /// For one that was started earlier. It waits as long, and says whether that has ended.
+  /// For one that was started earlier. Says whether that has ended.
   [[nodiscard]] bool wait() const;
 };
 
