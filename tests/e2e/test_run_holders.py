@@ -115,6 +115,7 @@ def test_each_holder_of_a_leak_is_one_finding_with_its_kind(python):
         ("leaks(): arrays[*]", "reference"),
         ("leaks(): errors[*].__traceback__.tb_frame.f_locals['batch']", "traceback"),
         ("leaks(): functions[*].grad_fn", "graph"),
+        ("leaks(): joined", "reference"),
         ("leaks(): leaves[*].grad", "reference"),
         ("leaks(): meter['total'].grad_fn", "graph"),
         ("leaks(): mixed[*]", "reference"),

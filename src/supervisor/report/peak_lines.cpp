@@ -127,7 +127,7 @@ std::string advice_of(const Saving& saving) {
           holder.path);
     case SavingKind::traceback:
       return fmt::format(
-          "the exception {} keeps what {} made, so store only its text, and go on outside the except block",
+          "{} is an exception that keeps what {} made, so store only its text, and go on outside the except block",
           holder.path.substr(0, holder.path.find(".__")), line);
     case SavingKind::idle: break;
   }

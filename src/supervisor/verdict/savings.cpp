@@ -40,6 +40,52 @@ std::optional<Change> change_for(const Holding& holding) {
   }
 }
 
+struct GraphSite {
+  std::uint32_t site = 0;
+  std::int64_t bytes = 0;
+  Stack frames;           ///< the outermost first
+  std::size_t first = 0;  ///< under which no graph ever ran
+};
+
+/// no_grad may go round any frame from that one on, and belongs no deeper than the call of a model. False if there is
+/// none.
+bool cut_to_wrappable(GraphSite& site, const Stack& lines_that_ran) {
+  Stack& frames = site.frames;
+  const auto first =
+      std::ranges::find_if(frames, [&](const Frame& one) { return std::ranges::count(lines_that_ran, one) == 0; });
+  if (first == frames.end()) return false;
+  site.first = static_cast<std::size_t>(first - frames.begin());
+  auto end = std::find_if(first + 1, frames.end(),
+                          [](const Frame& one) { return one.file.ends_with("/nn/modules/module.py"); });
+  while (std::any_of(first, end, is_users_python_frame) && !is_users_python_frame(*(end - 1))) --end;
+  frames.erase(end, frames.end());
+  return true;
+}
+
+/// They lie in the innermost function that all sites go through. The first with much of the bytes stands for them.
+Candidate lines_to_wrap(const std::vector<GraphSite>& sites) {
+  const Stack& some = sites[0].frames;
+  std::size_t depth = some.size();
+  std::int64_t most_bytes = 0;
+  for (const GraphSite& one : sites) {
+    const auto [own, other] = std::ranges::mismatch(one.frames, some);
+    const bool is_in_same_function = own != one.frames.end() && other != some.end() && own->function == other->function;
+    depth = std::min(depth, static_cast<std::size_t>(own - one.frames.begin()) + (is_in_same_function ? 1 : 0));
+    most_bytes = std::max(most_bytes, one.bytes);
+  }
+  Candidate candidate;
+  for (const GraphSite& one : sites) {
+    const Stack place(one.frames.rend() - static_cast<std::ptrdiff_t>(std::max(depth, one.first + 1)),
+                      one.frames.rend());
+    candidate.bytes_by_site[one.site] = one.bytes;
+    candidate.lines.push_back(place[0]);
+    if (4 * one.bytes >= most_bytes &&
+        (candidate.python_stack.empty() || place[0].line < candidate.python_stack[0].line))
+      candidate.python_stack = place;
+  }
+  return candidate;
+}
+
 class SavingsJudge {
  public:
   SavingsJudge(const PeakEvidence& evidence, const HoldingHistory& history) : evidence_(evidence), history_(history) {}
@@ -115,23 +161,7 @@ class SavingsJudge {
     return candidate;
   }
 
-  /// The part of a site's stack that no_grad could go round, outermost first: from the first line under which no graph
-  /// ever ran, and no deeper than the call of a model. The count is that of the frames before it.
-  std::pair<Stack, std::size_t> wrappable_part(std::uint32_t site, const Stack& lines_that_ran) {
-    Stack frames(stack_of(site).rbegin(), stack_of(site).rend());
-    const auto first =
-        std::ranges::find_if(frames, [&](const Frame& one) { return std::ranges::count(lines_that_ran, one) == 0; });
-    if (first == frames.end()) return {};
-    const std::size_t before = static_cast<std::size_t>(first - frames.begin());
-    auto end = std::find_if(first + 1, frames.end(),
-                            [](const Frame& one) { return one.file.ends_with("/nn/modules/module.py"); });
-    while (std::any_of(first, end, is_users_python_frame) && !is_users_python_frame(*(end - 1))) --end;
-    frames.erase(end, frames.end());
-    return {frames, before};
-  }
-
-  /// One for each function in which lines would be wrapped: the innermost line that leads to all its sites, or else
-  /// several side by side.
+  /// The candidate for each function in which lines would be wrapped.
   std::vector<Candidate> by_place_to_wrap(const Candidate& all) {
     Stack lines_that_ran;
     for (const auto& [site, facts] : evidence_.sites) {
@@ -139,26 +169,16 @@ class SavingsJudge {
         if (std::ranges::count(lines_that_ran, frame) == 0) lines_that_ran.push_back(frame);
       }
     }
-    std::map<std::pair<std::string, std::string>, std::map<std::uint32_t, std::pair<Stack, std::size_t>>> by_function;
+    std::map<std::pair<std::string, std::string>, std::vector<GraphSite>> by_function;
     for (const auto& [site, bytes] : all.bytes_by_site) {
-      const auto [frames, before] = wrappable_part(site, lines_that_ran);
-      if (!frames.empty()) by_function[{frames[before].file, frames[before].function}][site] = {frames, before};
+      GraphSite one{site, bytes, Stack(stack_of(site).rbegin(), stack_of(site).rend())};
+      if (cut_to_wrappable(one, lines_that_ran))
+        by_function[{one.frames[one.first].file, one.frames[one.first].function}].push_back(one);
     }
     std::vector<Candidate> candidates;
-    for (const auto& [function, sites] : by_function) {
-      Candidate& candidate = candidates.emplace_back(Candidate{.holdings = all.holdings});
-      Stack common = sites.begin()->second.first;
-      for (const auto& [site, part] : sites) common.erase(std::ranges::mismatch(common, part.first).in1, common.end());
-      for (const auto& [site, part] : sites) {
-        const auto& [frames, before] = part;
-        const auto depth = static_cast<std::ptrdiff_t>(std::max(common.size(), before + 1));
-        const Stack place(frames.rend() - depth, frames.rend());
-        candidate.bytes_by_site[site] = all.bytes_by_site.at(site);
-        candidate.lines.push_back(place[0]);
-        if (candidate.python_stack.empty() || place[0].line < candidate.python_stack[0].line)
-          candidate.python_stack = place;
-      }
-    }
+    candidates.reserve(by_function.size());
+    for (const auto& [function, sites] : by_function)
+      candidates.emplace_back(lines_to_wrap(sites)).holdings = all.holdings;
     return candidates;
   }
 

@@ -25,6 +25,11 @@ bool is_old(const LiveBlock& block) {
   return block.made_at + progress_in_history() / kPartsOfLeastAge <= progress_ever();
 }
 
+/// As with `torch.cat` in a loop, or a list's own array.
+bool may_replace_one_block(const CountedSite& site) {
+  return site.kind < BlockKind::copied && site.sent_bytes > 0 && site.sent_bytes <= 2 * site.block_bytes;
+}
+
 }  // namespace
 
 Growth look_at_growth() {
@@ -33,7 +38,9 @@ Growth look_at_growth() {
     growth_of_sites[number_of(*block.site)].old_bytes += is_old(block) ? block.bytes : 0;
   });
   Growth growth{};
-  for (SiteGrowth& site : all_growth()) {
+  for (const CountedSite& counted : counted_sites()) {
+    SiteGrowth& site = growth_of_sites[number_of(counted)];
+    if (may_replace_one_block(counted)) site.old_bytes = counted.sent_bytes;
     if (2 * site.old_bytes < site.highest_bytes) site = {site.old_bytes, site.old_bytes};
     if (site.old_bytes > site.highest_bytes) ++site.rises;
     site.highest_bytes = std::max(site.highest_bytes, site.old_bytes);
@@ -49,7 +56,8 @@ void note_walk_for_growth() {
 }
 
 bool is_part_of_growth(const LiveBlock& block) {
-  return growth_of_sites[number_of(*block.site)].rises >= kRisesOfGrowth && is_old(block);
+  return growth_of_sites[number_of(*block.site)].rises >= kRisesOfGrowth &&
+         (is_old(block) || may_replace_one_block(*block.site));
 }
 
 void forget_growth_of_sites() {

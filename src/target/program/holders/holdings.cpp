@@ -54,7 +54,6 @@ constinit std::array<IdleCandidate, kMostIdleVariables> idle_candidates{};
 bool is_arena_itself(const HeldBlock& held) { return held.block.is_arena && held.holder == kNoObject; }
 
 std::span<HeldBlock> tally_blocks(const WalkRequest& request) {
-  allow_for_unseen_references();
   const std::span<HeldBlock> blocks = find_holders_of_blocks();
   std::ranges::fill(tallies, SiteTally{});
   for (const HeldBlock& held : blocks) {
@@ -91,6 +90,13 @@ std::pair<std::int64_t, std::int64_t> unexplained_bytes(const WalkRequest& reque
         tallies[site].unexplained_bytes() - unexplained_then[site][request.is_for_peak ? 1 : 0], 0);
   }
   return bytes;
+}
+
+void remember_unexplained_bytes(const WalkRequest& request) {
+  for (std::uint32_t site = 0; site < tallies.size(); ++site) {
+    std::int64_t& most = unexplained_then[site][request.is_for_peak ? 1 : 0];
+    if (tallies[site].unexplained_bytes() > most) most = tallies[site].unexplained_bytes();
+  }
 }
 
 /// Calls `visit` with each run of blocks that have the same key.
@@ -200,26 +206,20 @@ bool begin_walk(const WalkRequest& request, WalkRecord& record) {
 std::span<HeldBlock> walk_as_far_as_needed(const WalkRequest& request, WalkOutcome& outcome) {
   const auto clock = [] { return now_nanoseconds(CLOCK_THREAD_CPUTIME_ID); };
   walk_from_variables();
-  walk_from_temporaries();
-  std::span<HeldBlock> blocks = tally_blocks(request);
-  outcome.nanoseconds_from_variables = clock();
+  tally_blocks(request);
   const auto [unexplained, new_bytes] = unexplained_bytes(request);
-  outcome.left_much_unexplained = unexplained >= request.least_unexplained_bytes;
-  if (unexplained < request.least_unexplained_bytes || !request.is_enough_new(new_bytes, unexplained) ||
-      walk_was_stopped())
-    return blocks;
-  for (std::uint32_t site = 0; site < tallies.size(); ++site) {
-    std::int64_t& most = unexplained_then[site][request.is_for_peak ? 1 : 0];
-    if (tallies[site].unexplained_bytes() > most) most = tallies[site].unexplained_bytes();
+  const bool leaves_much = unexplained >= request.least_unexplained_bytes;
+  const bool goes_on = leaves_much && request.is_enough_new(new_bytes, unexplained);
+  const std::int64_t before_the_rest = clock();
+  if (goes_on) {
+    remember_unexplained_bytes(request);
+    for (const Tier tier : {Tier::libraries, Tier::unreached}) walk_up_to(tier);
   }
-  // What was put down to unseen references may now be seen, so it starts afresh.
-  forget_walked_objects();
-  forget_variables();
-  walk_from_variables();
-  for (const Tier tier : {Tier::libraries, Tier::unreached}) walk_up_to(tier);
-  blocks = tally_blocks(request);
-  outcome.left_much_unexplained = false;
-  outcome.nanoseconds_for_the_rest = clock() - outcome.nanoseconds_from_variables;
+  allow_for_unseen_references();
+  const std::span<HeldBlock> blocks = tally_blocks(request);
+  outcome.left_much_unexplained = leaves_much && !goes_on;
+  outcome.nanoseconds_from_variables = goes_on ? before_the_rest : clock();
+  outcome.nanoseconds_for_the_rest = goes_on ? clock() - before_the_rest : 0;
   return blocks;
 }
 

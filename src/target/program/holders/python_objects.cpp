@@ -17,6 +17,8 @@ enum ObjectField : std::int16_t {
   tp_basicsize = 32,
   tp_flags = 168,
   tp_traverse = 184,
+  tp_iter = 216,
+  tp_iternext = 224,
   tp_members = 240,
   tp_base = 256,
   tp_is_gc = 328,
@@ -162,6 +164,11 @@ std::string_view type_name_of(std::uintptr_t object) {
 bool is_of_class_statement(std::uintptr_t object) {
   return (flags_of(object) & kIsHeapType) != 0 &&
          type_name_of(object) == field<const char*>(field(object, ob_type), tp_name);
+}
+
+/// A class without `__next__` has a function there that raises, and no `__iter__` either as a rule.
+bool is_iterator(std::uintptr_t object) {
+  return field(field(object, ob_type), tp_iter) != 0 && field(field(object, ob_type), tp_iternext) != 0;
 }
 
 bool is_tracked(std::uintptr_t object) { return linked(object - kLinksBytes, 0) != 0; }

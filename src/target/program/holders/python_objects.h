@@ -36,6 +36,7 @@ bool is_python_object(std::uintptr_t address);
 ObjectKind kind_of_object(std::uintptr_t object);
 std::string_view type_name_of(std::uintptr_t object);
 bool is_of_class_statement(std::uintptr_t object);
+bool is_iterator(std::uintptr_t object);
 /// For an object of a type that the collector knows.
 bool is_tracked(std::uintptr_t object);
 std::uint32_t reference_count_of(std::uintptr_t object);

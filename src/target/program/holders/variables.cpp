@@ -62,6 +62,18 @@ void add_frames(Tier tier) {
   }
 }
 
+/// Knowing what comprehensions are filling spares many a walk over all objects. A frame does not say how much of its
+/// stack is in use, but such a list lies below an iterator, and one that was freed is tracked no more.
+void add_unfinished_lists(const FrameVariables& frame) {
+  constexpr std::ptrdiff_t kSlotsLookedAt = 8;
+  for (std::ptrdiff_t slot = 0; slot < kSlotsLookedAt; ++slot) {
+    const std::uintptr_t list = frame.on_stack(slot);
+    if (is_python_object(list) && type_name_of(list) == "list" && is_tracked(list) && reference_count_of(list) == 1 &&
+        is_python_object(frame.on_stack(slot + 1)) && is_iterator(frame.on_stack(slot + 1)))
+      add_temporary(list, ObjectKind::sequence);
+  }
+}
+
 /// Those of the oldest thread come last, and of each thread the outermost.
 void list_running_frames() {
   static PythonFrameText text;
@@ -108,21 +120,8 @@ void walk_from_variables() {
   for (const Tier tier : {Tier::users, Tier::roundabout}) walk_up_to(tier);
   add_frames(Tier::library_frames);
   walk_up_to(Tier::library_frames);
-}
-
-/// A frame does not say how much of its stack is in use. But a list that was freed is tracked no more.
-void walk_from_temporaries() {
-  constexpr std::ptrdiff_t kSlotsLookedAt = 8;
-  for (const RunningFrame& running : running_frames) {
-    faults([&] {
-      for (std::ptrdiff_t slot = 0; slot < kSlotsLookedAt; ++slot) {
-        const std::uintptr_t value = FrameVariables(running.address).on_stack(slot);
-        if (is_python_object(value) && type_name_of(value) == "list" && is_tracked(value) &&
-            reference_count_of(value) == 1)
-          add_temporary(value, ObjectKind::sequence);
-      }
-    });
-  }
+  for (const RunningFrame& running : running_frames)
+    faults([&] { add_unfinished_lists(FrameVariables(running.address)); });
   walk_up_to(Tier::library_frames);
 }
 

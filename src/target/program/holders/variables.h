@@ -19,9 +19,6 @@ struct ProgramVariable {
 /// Follows all that they lead to, the user's first, except for the modules and classes of libraries.
 void walk_from_variables();
 
-/// Goes on from the lists that comprehensions are filling, which spares many a walk over all objects.
-void walk_from_temporaries();
-
 const ProgramVariable& variable_numbered(std::uintptr_t number);
 void forget_variables();
 

@@ -16,7 +16,7 @@ namespace {
 /// A peak may rise by a hundredth before the next walk, or by up to a quarter if walks take this long.
 constexpr std::int64_t kNanosecondsOfDearWalk = 50'000'000;
 /// A lesser rise is looked at as far as this share of the time allows, as is growth.
-constexpr std::int64_t kTimePerWalkingTime = 50;
+constexpr std::int64_t kTimePerWalkingTime = 80;
 constexpr std::int64_t kFirstCreditNanoseconds = 20'000'000;
 /// What a report cannot do without gets more at first.
 constexpr std::int64_t kLargeCreditNanoseconds = 2'000'000'000;
@@ -175,10 +175,10 @@ void walk_at_refusal() {
   });
 }
 
-void walk_if_sites_grew() {
+void walk_if_sites_grew(const void* block) {
   static constexpr std::int64_t kLeastWalkedBytes = 32 << 10;
   if (!settings->options.leaks) return;
-  walk_if([] {
+  walk_if([&] {
     WalkHistory& history = walk_history;
     const Lock lock(history_mutex());
     const Growth growth = look_at_growth();
@@ -193,7 +193,7 @@ void walk_if_sites_grew() {
     history.nanoseconds_then = now_nanoseconds();
     history.progress_then = progress_in_history();
     note_walk_for_growth();
-    walk_request = {0, is_part_of_growth, nullptr, growth.bytes / kPartsOfLeastUnexplained, 0, false};
+    walk_request = {0, is_part_of_growth, block, growth.bytes / kPartsOfLeastUnexplained, 0, false};
     return true;
   });
 }

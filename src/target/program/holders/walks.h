@@ -16,8 +16,8 @@ void prepare_for_walks();
 /// For after a block that has a site, and that is no part of start-up.
 void walk_if_peak_rose(const void* block, const CountedSite& site);
 void walk_at_refusal();
-/// For each look at the pages.
-void walk_if_sites_grew();
+/// For the block at which it is time to look at the pages.
+void walk_if_sites_grew(const void* block);
 
 /// The program's own threads send, as a descriptor that a stranger opens could change which one they get.
 void send_finished_walk();

@@ -167,7 +167,7 @@ void count_block(const void* block, std::size_t bytes, std::size_t wanted_bytes,
   if (site != nullptr && own_progress.activity != Activity::once) walk_if_peak_rose(block, *site);
   if (site != nullptr) tell_peak_if_due(*site);
   if (in_allocator || !std::exchange(own_progress.should_look, false)) return;
-  walk_if_sites_grew();
+  walk_if_sites_grew(block);
   const SavedErrno saved_errno;
   const RecursionGuard guard;
   look_at_pages();
