@@ -60,6 +60,7 @@ struct SpanRecord {
   bool first = false;
   bool replaces_history = false;  ///< what the process sent before this first span was start-up
   bool forked = false;
+  bool has_python = false;
   bool new_libraries = false;  ///< the process then waits for an answer, so that its memory map can be read
   std::uint32_t changes = 0;
   MemorySpan span;

@@ -87,7 +87,7 @@ def test_making_the_change_lowers_the_peak_by_the_saving(objects, scene, kind, m
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("scene", ["read_again", "read_by_name"])
+@pytest.mark.parametrize("scene", ["read_again", "read_after_its_line", "read_by_name"])
 def test_a_variable_that_may_be_read_again_is_no_saving(objects, scene):
     peak = peak_of(*objects, scene)
     assert (peak["savings"], len(holders_in(peak)) > 0) == ([], True)

@@ -180,6 +180,7 @@ def test_a_timeout_ends_a_job_and_judges_what_was_seen(build_operators):
     program = build_operators(ROOT / "tests/fixtures/programs/endless_program.cpp", shared=False)
     leaking, clean = (result("run --leaks --timeout 8 --", program, how) for how in ("keep", "drop"))
     assert (outcome(leaking), outcome(clean)) == ("leak", "pass")
+    assert leaking["findings"][0]["held_by"] == "native code"
     assert "--timeout ended the program" in clean["notes"][0]
 
 

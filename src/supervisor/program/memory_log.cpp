@@ -67,7 +67,8 @@ void MemoryLog::take(std::string_view message, pid_t pid) {
                                   working_folder_of(pid),
                                   text_in(record.rank),
                                   record.forked ? record.span.resident_bytes : 0,
-                                  cache_settings_of(pid)});
+                                  cache_settings_of(pid),
+                                  record.has_python});
   }
   const auto found = running_.find(pid);
   if (found == running_.end()) return;
@@ -164,6 +165,7 @@ std::vector<SiteShare> MemoryLog::named(const SiteBytes& shares, const Running& 
     cut_at_interpreter(stack);
     sites.push_back({bytes, site.kind, std::move(stack), python->second, site.block_bytes});
     if (const SiteHoldings* known = process.holdings.of(id)) sites.back().holdings = known->scaled_to(bytes);
+    if (!process.has_python) sites.back().holdings = {{HoldingKind::native, bytes}};
   }
   return sites;
 }

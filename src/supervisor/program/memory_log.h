@@ -35,6 +35,7 @@ class MemoryLog {
     std::string rank;
     std::int64_t inherited_bytes = 0;
     Words cache_settings;
+    bool has_python = false;
     HoldingHistory holdings;
   };
 

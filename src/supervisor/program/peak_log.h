@@ -7,8 +7,8 @@
 #include "supervisor/process/process.h"
 #include "supervisor/process/symbols.h"
 #include "supervisor/program/program_stacks.h"
+#include "supervisor/verdict/holders/savings.h"
 #include "supervisor/verdict/observation.h"
-#include "supervisor/verdict/savings.h"
 
 namespace memprobe {
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "supervisor/verdict/holders.h"
+#include "supervisor/verdict/holders/holders.h"
 
 namespace memprobe {
 

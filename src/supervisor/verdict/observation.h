@@ -13,7 +13,7 @@
 #include "memprobe/program.h"
 #include "memprobe/report.h"
 #include "supervisor/verdict/bounded_caches.h"
-#include "supervisor/verdict/holders.h"
+#include "supervisor/verdict/holders/holders.h"
 #include "supervisor/verdict/memory_trend.h"
 
 namespace memprobe {

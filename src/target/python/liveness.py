@@ -18,7 +18,7 @@ ENDS_BLOCK = (
     "JUMP_ABSOLUTE",
 )
 
-known: "dict[tuple[str, int, bytes, str], tuple[set[int], set[int]]]" = {}
+known: "dict[tuple[str, int, bytes, str], tuple[dict[int, int], set[int], set[int]]]" = {}
 
 
 def is_named_within(code: CodeType, name: str) -> bool:
@@ -51,8 +51,8 @@ def predecessors_in(code: CodeType, instructions: "list[dis.Instruction]") -> "d
     return before
 
 
-def analyse(code: CodeType, name: str) -> "tuple[set[int], set[int]]":
-    """The lines on which its present value is of no use, and those that name it."""
+def analyse(code: CodeType, name: str) -> "tuple[dict[int, int], set[int], set[int]]":
+    """The line of each instruction at which the value is of no use, all lines that are so, and those that name it."""
     instructions = list(dis.get_instructions(code))
     access = {one.offset: first_access(one, name) for one in instructions}
     before = predecessors_in(code, instructions)
@@ -63,17 +63,19 @@ def analyse(code: CodeType, name: str) -> "tuple[set[int], set[int]]":
         needed.update(earlier)
         waiting += earlier
     starts, line = dict(dis.findlinestarts(code)), 0
-    lines: "dict[int, int]" = {}
+    lines: dict[int, int] = {}
     for offset in access:
         line = lines[offset] = starts.get(offset, line) or 0
     # What follows a store on its line, such as the jump back of a loop, concerns the new value.
     stored = {lines[offset]: offset for offset in access if access[offset] == "STORE"}
     busy = {lines[offset] for offset in needed if access[offset] or offset < stored.get(lines[offset], offset + 1)}
-    return set(lines.values()) - busy - {0}, {lines[offset] for offset in access if access[offset] in ("LOAD", "STORE")}
+    unneeded = {offset: 0 if offset in needed else line for offset, line in lines.items()}
+    named = {lines[offset] for offset in access if access[offset] in ("LOAD", "STORE")}
+    return unneeded, set(lines.values()) - busy - {0}, named
 
 
-def idle_lines(code: CodeType, name: str, line: int, module: "dict[str, object]") -> str:
-    """If the variable is of no use on that line: the line that last named it, and then all such lines."""
+def idle_lines(code: CodeType, name: str, offset: int, module: "dict[str, object]") -> str:
+    """If the variable is of no use on the line of that instruction: the line that last named it, and all such lines."""
     if code.co_name == "<module>":
         # Other modules may read it, or a notebook's later cells.
         is_script = module.get("__name__") == "__main__" and module.get("__file__", "<string>") == code.co_filename
@@ -84,7 +86,8 @@ def idle_lines(code: CodeType, name: str, line: int, module: "dict[str, object]"
     key = code.co_filename, code.co_firstlineno, code.co_code, name
     if key not in known:
         known[key] = analyse(code, name)
-    idle, named = known[key]
+    unneeded, idle, named = known[key]
+    line = unneeded[max((one for one in unneeded if one <= offset), default=0)]
     if line not in idle:
         return ""
     # Without an earlier line, the value is from the last turn of a loop, or an argument.

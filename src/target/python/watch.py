@@ -1,6 +1,7 @@
 """Runs in each Python process under `memprobe run`, before the program does. It imports only built-in modules."""
 
 import sys
+from _io import open  # a test may have replaced the built-in one by the time of `load`
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

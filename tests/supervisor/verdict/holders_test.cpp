@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "supervisor/program/walk_message.h"
-#include "supervisor/verdict/savings.h"
+#include "supervisor/verdict/holders/savings.h"
 
 namespace memprobe {
 namespace {

@@ -121,8 +121,10 @@ auto place_of(const GrowthSite& one) {
   return std::tuple(line, one.held == Held::device_tensors, by_code ? kernel_of(one.site.stack) : Words());
 }
 
+bool has_container(const GrowthSite& one) { return one.holder && !one.holder->container.empty(); }
+
 auto cause_of(const GrowthSite& one) {
-  if (!one.holder || one.holder->container.empty()) return place_of(one);
+  if (!has_container(one)) return place_of(one);
   return std::tuple("held by " + one.holder->container, one.held == Held::device_tensors, Words());
 }
 
@@ -176,8 +178,10 @@ std::vector<GrowthSite> growth_sites_among(const std::vector<SiteShare>& sites) 
   find_holders(groups);
   // Small parts only add to a cause that stands by itself. MKL keeps buffers for each size of work and each thread.
   std::set<decltype(cause_of({}))> causes;
-  for (const GrowthSite& one :
-       gathered(groups, [](const GrowthSite& part) { return std::pair(cause_of(part), part.held); })) {
+  const auto part_of = [](const GrowthSite& one) {
+    return std::pair(cause_of(one), has_container(one) ? Held::blocks : one.held);
+  };
+  for (const GrowthSite& one : gathered(groups, part_of)) {
     if (causes.empty() || (one.share > kLeastShare && std::ranges::none_of(one.site.stack, is_mkl_frame)))
       causes.insert(cause_of(one));
   }

@@ -129,7 +129,8 @@ std::size_t choose_idle_candidates(std::span<HeldBlock> blocks, std::int64_t lea
         }
         IdleCandidate& candidate = idle_candidates[count++];
         candidate.variable = owner;
-        candidate.arguments = object_api.build("(OOiO)", variable.code, variable.name, variable.line, variable.globals);
+        candidate.arguments =
+            object_api.build("(OOiO)", variable.code, variable.name, variable.offset, variable.globals);
         copy_as_utf8(variable.file, candidate.file);
         copy_as_utf8(variable.function, candidate.function);
         copy_as_utf8(variable.name, candidate.name);

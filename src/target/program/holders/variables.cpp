@@ -13,7 +13,7 @@ namespace {
 
 struct RunningFrame {
   std::uintptr_t address;
-  std::int32_t line;
+  std::int32_t offset;
   bool is_users;
 };
 
@@ -48,7 +48,7 @@ void add_globals(ProgramVariable variable, bool is_users) {
 
 void add_frame(const RunningFrame& running) {
   const FrameVariables frame(running.address);
-  ProgramVariable variable{0, frame.globals(), frame.code(), frame.file(), frame.function(), running.line, true};
+  ProgramVariable variable{0, frame.globals(), frame.code(), frame.file(), frame.function(), running.offset, true};
   for (std::ptrdiff_t position = 0; position < frame.size(); ++position) {
     const FrameVariables::Variable own = frame.at(position);
     variable.name = own.name;
@@ -81,7 +81,7 @@ void list_running_frames() {
     faults([&] {
       for (PythonFrames frames(thread); frames.advance();) {
         frames.decode(text);
-        running_frames.push_back({frames.address(), text.line, is_users_python_file(text.file.data())});
+        running_frames.push_back({frames.address(), frames.offset(), is_users_python_file(text.file.data())});
         if (frames_are_objects()) add_root(frames.address(), ObjectKind::frame, Tier::users);
       }
     });
@@ -108,7 +108,7 @@ void walk_from_variables() {
       const FrameVariables frame(running.address);
       const bool is_module = ascii_in(frame.function()) == "<module>";
       if (running.is_users)
-        add_globals({0, frame.globals(), is_module ? frame.code() : 0, frame.file(), frame.function(), running.line},
+        add_globals({0, frame.globals(), is_module ? frame.code() : 0, frame.file(), frame.function(), running.offset},
                     true);
     });
   }

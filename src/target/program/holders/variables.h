@@ -12,7 +12,7 @@ struct ProgramVariable {
   std::uintptr_t code;  ///< that is running with it as its own; else 0
   std::uintptr_t file;
   std::uintptr_t function;
-  std::int32_t line;
+  std::int32_t offset;  ///< of the instruction that is running
   bool is_local;
 };
 

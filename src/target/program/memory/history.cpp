@@ -12,6 +12,7 @@
 #include "target/program/memory/steps.h"
 #include "target/program/runtime/connection.h"
 #include "target/program/runtime/process.h"
+#include "target/program/runtime/python.h"
 #include "target/program/runtime/python_stacks.h"
 #include "target/program/runtime/sites.h"
 
@@ -101,6 +102,7 @@ bool send_span() {
   SpanRecord record{.first = history_clock.spans == 0,
                     .replaces_history = history_clock.restarts != 0,
                     .forked = fork_depth != 0,
+                    .has_python = runs_python(),
                     .new_libraries = history_clock.spans == 0 || libraries != libraries_told,
                     .changes = static_cast<std::uint32_t>(std::ranges::count_if(counted_sites(), has_changed)),
                     .span = span_so_far()};

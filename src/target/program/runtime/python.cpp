@@ -117,6 +117,8 @@ void attach_when_python_is_ready() {
     python.add_pending_call(attach, nullptr);
 }
 
+bool runs_python() { return python.is_initialized != nullptr; }
+
 bool python_has_ended() { return attached && python.is_initialized() == 0; }
 
 const void* python_thread() { return python_is_running() ? python.this_thread_state() : nullptr; }

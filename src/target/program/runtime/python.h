@@ -27,6 +27,7 @@ bool find_python(void (*once_started)());
 /// To be called when the interpreter allocates. Once that has started, it is asked to run watch.py.
 void attach_when_python_is_ready();
 
+bool runs_python();
 /// Whether the interpreter is shutting down, or has.
 bool python_has_ended();
 

@@ -34,6 +34,7 @@ class PythonFrames {
   [[nodiscard]] std::uint64_t key() const;
   void decode(PythonFrameText& into) const;
   [[nodiscard]] std::uintptr_t address() const { return frame_; }
+  [[nodiscard]] int offset() const { return offset_; }
 
  private:
   std::uintptr_t frame_ = 0;

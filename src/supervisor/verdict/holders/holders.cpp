@@ -1,4 +1,4 @@
-#include "supervisor/verdict/holders.h"
+#include "supervisor/verdict/holders/holders.h"
 
 #include <algorithm>
 #include <cctype>

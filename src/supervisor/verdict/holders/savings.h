@@ -6,7 +6,7 @@
 
 #include "memprobe/peak.h"
 #include "memprobe/peak_record.h"
-#include "supervisor/verdict/holders.h"
+#include "supervisor/verdict/holders/holders.h"
 
 namespace memprobe {
 

@@ -1,4 +1,4 @@
-#include "supervisor/verdict/savings.h"
+#include "supervisor/verdict/holders/savings.h"
 
 #include <algorithm>
 
