@@ -1,4 +1,5 @@
-# For metrics that memprobe.timer refreshes every hour. Test with: promtool test rules alerts_test.yml
+# For metrics that memprobe.timer refreshes every hour, or `memprobe run --every`.
+# Test with: promtool test rules alerts_test.yml
 groups:
   - name: memprobe
     rules:
@@ -9,7 +10,7 @@ groups:
         annotations:
           summary: "{{ $labels.instance }}: {{ $labels.probe }} found {{ $labels.kind }} on {{ $labels.device }}"
       - alert: MemprobeCouldNotCheck
-        expr: memprobe_success == 0 unless on (instance) memprobe_findings > 0
+        expr: memprobe_success == 0 unless on (instance) (memprobe_findings > 0 or memprobe_running)
         for: 90m
         labels:
           severity: warning
@@ -23,8 +24,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }}: memprobe finds no PyTorch, so it checks no operator; set MEMPROBE_TORCH"
       - alert: MemprobeStale
-        expr: time() - memprobe_last_run_timestamp_seconds > 3 * 3600
+        expr: time() - memprobe_last_run_timestamp_seconds > 3 * 3600 unless on (instance) memprobe_running
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }}: memprobe has not run for three hours"
+      - alert: MemprobeJobWillReachItsLimit
+        expr: >
+          predict_linear(memprobe_job_bytes[30m], 6 * 3600) > memprobe_limit_bytes
+          and memprobe_leaked_bytes_per_second > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }}: a job leaks, and will reach its memory limit within six hours"

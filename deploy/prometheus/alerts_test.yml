@@ -34,3 +34,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: stuck}
             exp_annotations: {summary: "stuck: memprobe has not run for three hours"}
+  - interval: 1m
+    input_series:
+      - {series: 'memprobe_job_bytes{instance="leaks"}', values: 1000+20x240}
+      - {series: 'memprobe_job_bytes{instance="trickles"}', values: 1000+1x240}
+      - {series: 'memprobe_job_bytes{instance="loads"}', values: 1000+20x240}
+      - {series: 'memprobe_limit_bytes{instance="leaks"}', values: 8000x240}
+      - {series: 'memprobe_limit_bytes{instance="trickles"}', values: 8000x240}
+      - {series: 'memprobe_limit_bytes{instance="loads"}', values: 8000x240}
+      - {series: 'memprobe_leaked_bytes_per_second{instance="leaks"}', values: 0.3x240}
+      - {series: 'memprobe_leaked_bytes_per_second{instance="trickles"}', values: 0.02x240}
+      - {series: 'memprobe_leaked_bytes_per_second{instance="loads"}', values: 0x240}
+      - {series: 'memprobe_running{instance="leaks"}', values: 1x240}
+      - {series: 'memprobe_last_run_timestamp_seconds{instance="leaks"}', values: 0x240}
+    alert_rule_test:
+      - eval_time: 1h
+        alertname: MemprobeJobWillReachItsLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: leaks}
+            exp_annotations: {summary: "leaks: a job leaks, and will reach its memory limit within six hours"}
+      - {eval_time: 4h, alertname: MemprobeStale, exp_alerts: []}

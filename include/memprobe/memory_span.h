@@ -15,6 +15,9 @@ inline constexpr std::uint64_t kProgressPerTensor = 16;
 /// Less progress than this tells nothing.
 inline constexpr std::uint64_t kLeastProgress = 4096;
 
+/// A rise in less than the last quarter of a run is a leak once it has lasted this long.
+inline constexpr double kLeastRecentSeconds = 10;
+
 /// A run is cut into spans of equal progress. When it has this many, each two become one.
 inline constexpr std::size_t kMaxMemorySpans = 128;
 inline constexpr std::uint64_t kFirstSpanProgress = 64;

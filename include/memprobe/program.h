@@ -121,11 +121,12 @@ struct ProgramState {
   Count stopped_walks = 0;                            ///< that met too many objects, or had no memory for them
   Count impossible_walks = 0;                         ///< in a Python whose objects the library cannot read
   Count failed_proofs = 0;
-  FixedText<256> proof_failure{};                    ///< the first
-  FixedText<4096> torch_library{};                   ///< the path of the first watched process's libc10.so
-  std::array<std::atomic<int>, 256> watched_pids{};  ///< the first ones
-  std::atomic<ProcessBytes> peak_live;               ///< the highest of any process
-  std::atomic<ProcessBytes> peak_resident;           ///< of the last process that had that record as it ended
+  FixedText<256> proof_failure{};                       ///< the first
+  FixedText<4096> torch_library{};                      ///< the path of the first watched process's libc10.so
+  std::array<std::atomic<int>, 256> watched_pids{};     ///< the first ones
+  std::atomic<ProcessBytes> peak_live;                  ///< the highest of any process
+  std::atomic<ProcessBytes> peak_resident;              ///< of the last process that had that record as it ended
+  std::array<std::atomic<ProcessBytes>, 256> live_now;  ///< by pid, as of each process's last block with a site
   ShortageRecord shortage;
 
   // The launcher writes these, as compute-sanitizer does not pass on how a program ended.
@@ -143,7 +144,16 @@ enum class ProcessRequest : int {
 
 /// Each message has a connection of its own, and starts with the sender's pid and one of these. The supervisor answers
 /// with one byte, and to `join` with a descriptor of the ProgramState as well.
-enum class ProgramMessage : std::uint32_t { fault, span, join, peak, walk };
+enum class ProgramMessage : std::uint32_t { fault, span, join, peak, walk, inquiry };
+
+/// From `memprobe report`. The answer is the report, a zero byte, and a byte with the exit code.
+struct InquiryRecord {
+  ProgramMessage type = ProgramMessage::inquiry;
+  std::uint32_t format = 0;
+};
+
+/// A supervisor's socket is named by this, its pid, a dash and a random number.
+inline constexpr const char* kSocketPrefix = "memprobe-run-";
 
 /// A program's own handler may end the process or recover, so a crash is told before it is called, and settled later.
 enum class Standing : std::uint8_t {

@@ -43,6 +43,12 @@ std::string path_for_rank(const std::string& path) {
   return replaced(replaced(path, "{host}", describe_platform().host), "{rank}", rank.empty() ? "0" : rank);
 }
 
+std::string format_report(const Report& report, Format format) {
+  const std::array formatters{format_text,  format_json,       format_json_lines,
+                              format_junit, format_prometheus, format_html};
+  return formatters.at(static_cast<std::size_t>(format))(report);
+}
+
 Destination::Destination(const Invocation& invocation)
     : format_(invocation.format),
       text_on_stderr_(invocation.runs_program() && format_ == Format::text),
@@ -70,27 +76,21 @@ void Destination::deliver(const std::string& text) const {
   }
 }
 
-std::string Destination::formatted(const Report& report) const {
-  const std::array formatters{streams_failures_ ? format_text_after_failures : format_text,
-                              format_json,
-                              format_json_lines,
-                              format_junit,
-                              format_prometheus,
-                              format_html};
-  return formatters.at(static_cast<std::size_t>(format_))(report);
-}
-
 void Destination::deliver(const Report& report) const {
-  if (format_ != Format::jsonl || file_) deliver(formatted(report));
+  if (format_ != Format::jsonl || file_)
+    deliver(streams_failures_ ? format_text_after_failures(report) : format_report(report, format_));
   if (file_) tell(format_summary(report));
 }
 
-void Destination::deliver_partial(const Report& report) {
+void Destination::deliver_partial(const Report& report, bool is_verdict) {
   Result news = report.results.back();
-  std::erase_if(news.findings, [&](const Finding& one) { return !printed_findings_.insert(fingerprint(one)).second; });
-  if (news.findings.empty() && !news.peak) return;
+  // A cache may yet level off, so growth is no news to break into the program's output with.
+  std::erase_if(news.findings, [&](const Finding& one) {
+    return is_about_growth(one) || !printed_findings_.insert(fingerprint(one)).second;
+  });
+  if (news.findings.empty() && !news.peak && !is_verdict) return;
   try {
-    if (file_ && file_->is_regular()) file_->write(formatted(report));
+    if (file_ && can_rewrite()) file_->write(format_report(report, format_));
   } catch (const CannotCheck& error) {
     tell(error.what());
   }

@@ -17,6 +17,8 @@ void print(const std::string& text);
 /// The ranks of a job share one command line, and each needs a file of its own: this fills in `{host}` and `{rank}`.
 std::string path_for_rank(const std::string& path);
 
+std::string format_report(const Report& report, Format format);
+
 /// Where a report goes. It is found to be writable before the work starts.
 class Destination {
  public:
@@ -30,12 +32,12 @@ class Destination {
   void deliver(const std::string& text) const;
   void deliver(const Report& report) const;
   /// Prints the findings that are new on stderr, and rewrites a regular file, so that a kill loses neither. Until there
-  /// is a finding or a peak the file is left alone, as a dashboard may be reading it.
-  void deliver_partial(const Report& report);
+  /// is a finding or a peak the file is left alone, as a dashboard may be reading it, unless this is the verdict so
+  /// far.
+  void deliver_partial(const Report& report, bool is_verdict);
+  [[nodiscard]] bool can_rewrite() const { return file_ && file_->is_regular(); }
 
  private:
-  [[nodiscard]] std::string formatted(const Report& report) const;
-
   Format format_;
   bool text_on_stderr_;  ///< stdout is the program's
   bool streams_failures_;

@@ -19,6 +19,7 @@
 #include "supervisor/libtorch/library_cache.h"
 #include "supervisor/process/foreground.h"
 #include "supervisor/process/interrupt.h"
+#include "supervisor/program/running_jobs.h"
 #include "supervisor/report/comparison_formats.h"
 #include "supervisor/report/operator_list.h"
 #include "supervisor/report/repro_script.h"
@@ -76,9 +77,23 @@ void sort_hunt(Report& report) {
             [&](const Result& a, const Result& b) { return rank(a) < rank(b); });
 }
 
+int ask_for_report(const Invocation& invocation) {
+  const Destination destination(invocation);
+  const JobAnswer reply = ask_running_job(invocation.job_pid, static_cast<std::uint32_t>(invocation.format));
+  destination.deliver(reply.report);
+  return reply.exit_code;
+}
+
+void answer(const Report& report, Inquiry& inquiry) {
+  if (inquiry.format > static_cast<std::uint32_t>(Format::html)) return;
+  inquiry.answer =
+      format_report(report, static_cast<Format>(inquiry.format)) + '\0' + static_cast<char>(Tally(report).exit_code());
+}
+
 Run run_cases(Invocation& invocation, const std::optional<Checklist>& checklist, Destination& destination) {
   Baseline baseline;
   baseline.read(invocation.settings.baselines);
+  invocation.settings.rewrites_output = destination.can_rewrite();
   invocation.settings.baseline_peaks = baseline.peaks();
   std::optional<OutputFile> plan;
   if (!invocation.record.empty()) plan.emplace("--record", path_for_rank(invocation.record));
@@ -96,10 +111,11 @@ Run run_cases(Invocation& invocation, const std::optional<Checklist>& checklist,
                                 destination.stream(report, report.results.back());
                               },
                           .so_far =
-                              [&](Report& report) {
+                              [&](Report& report, const ProgramReport& seen) {
                                 baseline.excuse(report.results.back());
+                                if (seen.inquiry != nullptr) return answer(report, *seen.inquiry);
                                 progress.wipe();
-                                destination.deliver_partial(report);
+                                destination.deliver_partial(report, seen.asks_verdict);
                               }};
   if (checklist) return {checklist->run(observer)};
   Session session(observer);
@@ -118,6 +134,7 @@ int execute(Invocation& invocation) {
   if (invocation.action == Action::ops) return list(invocation);
   if (invocation.action == Action::prepare) return prepare(invocation.settings);
   if (invocation.action == Action::compare) return compare(invocation);
+  if (invocation.action == Action::report) return ask_for_report(invocation);
   read_given_calls(invocation);
   Destination destination(invocation);
   std::optional<OutputFile> repro;

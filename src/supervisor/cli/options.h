@@ -35,7 +35,7 @@ struct CheckOptions {
   Words only;
 };
 
-enum class Action { probe, check, ops, compare, prepare, manual };
+enum class Action { probe, check, ops, compare, report, prepare, manual };
 
 /// All that a command line says.
 struct Invocation {
@@ -51,6 +51,7 @@ struct Invocation {
   std::function<void(Planner)> take_plan_line;
   CheckOptions check;
   CompareOptions compare;
+  std::optional<int> job_pid;  ///< for `Action::report`
 
   Words operands;      ///< plans, patterns, reports or the kind of manual
   Words common_words;  ///< the common options that shape a run, each as `--name=value`

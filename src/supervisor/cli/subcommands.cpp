@@ -122,6 +122,19 @@ Subcommand compare_command(Invocation& target) {
           "compare"};
 }
 
+Subcommand report_command(Invocation& target) {
+  const auto take_pid = [&](const Words& pids) {
+    if (pids.size() > 1) throw UsageError("report takes one pid");
+    if (!pids.empty()) target.job_pid = static_cast<int>(parse_count(pids[0], 1, INT32_MAX));
+  };
+  return {.description = "Give the report of a job under run as it stands, while the job goes on",
+          .epilogue =
+              "PID is any process of the job, or its memprobe. None is needed inside the job, or if only one is "
+              "running.\n\nExamples:\n  memprobe report\n  memprobe report 4711 --format html --output now.html",
+          .take_words = take_pid,
+          .name = "report"};
+}
+
 Subcommand prepare_command() {
   return {.description = "Build the adapter for --torch into this installation, for nodes that have no compiler",
           .epilogue = "Examples:\n  memprobe prepare --torch /opt/venv",
@@ -151,6 +164,7 @@ std::vector<Choice> subcommands(Invocation& target) {
   choices.push_back({check_command(target), Action::check});
   choices.push_back({ops_command(target), Action::ops});
   choices.push_back({compare_command(target), Action::compare});
+  choices.push_back({report_command(target), Action::report});
   choices.push_back({prepare_command(), Action::prepare});
   choices.push_back({manual_command(target), Action::manual});
   return choices;

@@ -62,7 +62,8 @@ void Session::run_targets(const Probe& probe, DevicePlan& part) {
   for (Target& target : part.targets) {
     if (probe.traits.runs_program) {
       target.runner.on_news = [&](const Case& planned, const Observation& seen) {
-        tell_so_far({planned, judge(planned, seen, probe.judge, part.settings)}, probe, part);
+        tell_so_far({planned, judge(planned, seen, probe.judge, part.settings)},
+                    seen.second_run ? *seen.second_run : seen.program.value(), probe, part);
       };
     }
     Scheduler(target.runner, probe.judge, *target.detector, part.settings)
@@ -99,7 +100,7 @@ void Session::label(Outcome& outcome, const Probe& probe, const DevicePlan& part
   result.strict = settings.strict;
 }
 
-void Session::tell_so_far(Outcome outcome, const Probe& probe, const DevicePlan& part) {
+void Session::tell_so_far(Outcome outcome, const ProgramReport& seen, const Probe& probe, const DevicePlan& part) {
   Result& result = outcome.result;
   if (part.settings.expect) apply_expectation(*part.settings.expect, result);
   std::erase_if(result.findings,
@@ -110,7 +111,7 @@ void Session::tell_so_far(Outcome outcome, const Probe& probe, const DevicePlan&
   report.partial = true;
   report.duration_seconds = seconds_since(started_);
   report.results.push_back(std::move(result));
-  observer_.so_far(report);
+  observer_.so_far(report, seen);
 }
 
 void Session::add_outcome(Outcome outcome, const Probe& probe, const DevicePlan& part, const std::string& torch_path) {

@@ -17,8 +17,8 @@ struct Observer {
   std::function<void(Result&)> amend = [](Result&) {};
   /// Hears of each result once it is the last of the report.
   std::function<void(const Report&)> added = [](const Report&) {};
-  /// Hears of each new finding of a program, in a partial report that it may change.
-  std::function<void(Report&)> so_far = [](Report&) {};
+  /// Hears of each new finding of a program, or of its verdict so far, in a partial report that it may change.
+  std::function<void(Report&, const ProgramReport&)> so_far = [](Report&, const ProgramReport&) {};
 };
 
 struct Run {
@@ -48,7 +48,7 @@ class Session {
   void run_targets(const Probe& probe, DevicePlan& part);
   /// Gives the result its id and its command.
   void label(Outcome& outcome, const Probe& probe, const DevicePlan& part, const std::string& torch_path) const;
-  void tell_so_far(Outcome outcome, const Probe& probe, const DevicePlan& part);
+  void tell_so_far(Outcome outcome, const ProgramReport& seen, const Probe& probe, const DevicePlan& part);
   void add_outcome(Outcome outcome, const Probe& probe, const DevicePlan& part, const std::string& torch_path);
   void add_to_platform(const TorchInstall& torch);
 

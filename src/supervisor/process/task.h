@@ -20,7 +20,7 @@ class Task {
   virtual std::optional<std::vector<Observation>> advance() = 0;
 };
 
-/// Hears what has been seen of a program so far, whenever that holds a new finding.
+/// Hears what has been seen of a program so far, whenever that holds a new finding or is asked for.
 using News = std::function<void(const Observation&)>;
 
 /// One attempt on one of the pool's workers. The pool must be left alone while the task lives.

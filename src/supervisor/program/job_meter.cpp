@@ -97,6 +97,7 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
     most_.free_bytes = free_memory_bytes();
   }
   if (own_bytes) {
+    most_.latest_bytes = *own_bytes + shared_bytes;
     add_point({seconds_since(started_), static_cast<std::int64_t>(*own_bytes + shared_bytes),
                static_cast<std::int64_t>(shared_bytes), static_cast<std::int64_t>(most_descriptors)});
   }

@@ -59,7 +59,7 @@ void MemoryLog::take(std::string_view message, pid_t pid) {
     if (record.replaces_history) running_.erase(pid);
     std::erase_if(running_, [&](const auto& entry) {
       const bool ended = entry.first == pid || kill(entry.first, 0) != 0;
-      if (ended) conclude(entry.first, entry.second);
+      if (ended) conclude(entry.first, entry.second, ended_);
       return ended;
     });
     running_.emplace(pid, Running{{},
@@ -91,24 +91,25 @@ std::map<pid_t, std::int64_t> MemoryLog::inherited_bytes() const {
   return bytes;
 }
 
-void MemoryLog::finish(ProgramReport& report) {
-  for (const auto& [pid, process] : running_) conclude(pid, process);
-  report.memory = std::move(ended_);
-  report.copiers = std::move(copiers_);
+void MemoryLog::add_to(ProgramReport& report) {
+  Conclusions all = ended_;
+  for (const auto& [pid, process] : running_) conclude(pid, process, all);
+  report.memory = std::move(all.processes);
+  report.copiers = std::move(all.copiers);
 }
 
-void MemoryLog::conclude(pid_t pid, const Running& process) {
+void MemoryLog::conclude(pid_t pid, const Running& process, Conclusions& into) {
   const SiteBytes copied = steady_copying(process.history, tolerance_bytes_);
-  if (!copied.empty() && copiers_.size() < kMaxEndedProcesses)
-    copiers_.push_back({pid, process.rank, total_of(copied), named(copied, process)});
-  conclude_part(pid, process, false);
+  if (!copied.empty() && into.copiers.size() < kMaxEndedProcesses)
+    into.copiers.push_back({pid, process.rank, total_of(copied), named(copied, process)});
+  conclude_part(pid, process, false, into.processes);
   const auto used_gpu = [](const MemorySpan& span) {
     return span.least_device_bytes + span.allocated_device_bytes != 0;
   };
-  if (std::ranges::any_of(process.history.spans, used_gpu)) conclude_part(pid, process, true);
+  if (std::ranges::any_of(process.history.spans, used_gpu)) conclude_part(pid, process, true, into.processes);
 }
 
-void MemoryLog::conclude_part(pid_t pid, const Running& process, bool on_gpu) {
+void MemoryLog::conclude_part(pid_t pid, const Running& process, bool on_gpu, std::vector<ProcessMemory>& into) {
   MemoryHistory history = process.history.part(on_gpu);
   ProcessMemory memory{pid, process.rank, history.spans.size() * history.span_progress,
                        trend_of(history, tolerance_bytes_)};
@@ -124,10 +125,9 @@ void MemoryLog::conclude_part(pid_t pid, const Running& process, bool on_gpu) {
     return std::tuple(one.trend.fragmented || one.trend.unaccounted, bytes > tolerance_bytes_ ? bytes : 0,
                       one.trend.unclear, !one.filling.empty(), one.trend.long_enough, one.progress);
   };
-  const auto place =
-      std::ranges::find_if(ended_, [&](const ProcessMemory& one) { return weight(one) < weight(memory); });
-  ended_.insert(place, std::move(memory));
-  if (ended_.size() > kMaxEndedProcesses) ended_.pop_back();
+  const auto place = std::ranges::find_if(into, [&](const ProcessMemory& one) { return weight(one) < weight(memory); });
+  into.insert(place, std::move(memory));
+  if (into.size() > kMaxEndedProcesses) into.pop_back();
 }
 
 void MemoryLog::name_sites(const Running& process, ProcessMemory& memory) {

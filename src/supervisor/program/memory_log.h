@@ -24,8 +24,8 @@ class MemoryLog {
   /// The resident bytes with which each running process began, if it was forked.
   [[nodiscard]] std::map<pid_t, std::int64_t> inherited_bytes() const;
 
-  /// Adds the processes that matter most, in that order.
-  void finish(ProgramReport& report);
+  /// Adds the processes that matter most, in that order, as they stand.
+  void add_to(ProgramReport& report);
 
  private:
   struct Running {
@@ -39,8 +39,13 @@ class MemoryLog {
     HoldingHistory holdings;
   };
 
-  void conclude(pid_t pid, const Running& process);
-  void conclude_part(pid_t pid, const Running& process, bool on_gpu);
+  struct Conclusions {
+    std::vector<ProcessMemory> processes;
+    std::vector<Copier> copiers;
+  };
+
+  void conclude(pid_t pid, const Running& process, Conclusions& into);
+  void conclude_part(pid_t pid, const Running& process, bool on_gpu, std::vector<ProcessMemory>& into);
   void name_sites(const Running& process, ProcessMemory& memory);
   void leave_out_bounded_caches(const Running& process, MemoryHistory& history, ProcessMemory& memory);
   std::vector<SiteShare> named(const SiteBytes& shares, const Running& process);
@@ -49,8 +54,7 @@ class MemoryLog {
   Symbolizer& symbolizer_;
   PythonStacks python_stacks_;
   std::map<pid_t, Running> running_;
-  std::vector<ProcessMemory> ended_;
-  std::vector<Copier> copiers_;
+  Conclusions ended_;
   double started_seconds_ = std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 };
 

@@ -20,10 +20,22 @@ bool is_of_the_job(const ucred& sender) {
 /// Older versions of gVisor answer a question about the peer with the asker's own pid.
 bool is_known(const ucred& sender) { return sender.pid != getpid(); }
 
+bool may_inquire(const ucred& sender) { return sender.uid == 0 || sender.uid == geteuid(); }
+
+/// An asker that does not read must not hold up the job.
+void send_answer(int socket, std::string_view answer) {
+  constexpr timeval kPatience{.tv_sec = 2};
+  if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &kPatience, sizeof kPatience) == 0)
+    send(socket, answer.data(), answer.size(), MSG_NOSIGNAL);
+}
+
 }  // namespace
 
-ProgramListener::ProgramListener(const std::string& socket_name, int state_file, Handler handler)
-    : listener_(listen_at(socket_name)), state_file_(state_file), handler_(std::move(handler)) {}
+ProgramListener::ProgramListener(const std::string& socket_name, int state_file, Handler handler, Answerer answerer)
+    : listener_(listen_at(socket_name)),
+      state_file_(state_file),
+      handler_(std::move(handler)),
+      answerer_(std::move(answerer)) {}
 
 Wakeup ProgramListener::wakeup() const {
   Wakeup wakeup{{listener_.get()}};
@@ -35,7 +47,8 @@ void ProgramListener::advance() {
   constexpr int kMostAtOnce = 64;  // so that busy processes cannot hold off a timeout
   for (int i = 0; i < kMostAtOnce && is_readable(listener_.get()); ++i) {
     auto [socket, sender] = accept_any(listener_);
-    if (socket && (!is_known(sender) || is_of_the_job(sender))) connections_.push_back({std::move(socket), sender});
+    const bool is_member = socket && (!is_known(sender) || is_of_the_job(sender));
+    if (is_member || (socket && may_inquire(sender))) connections_.push_back({std::move(socket), sender, is_member});
   }
   connections_.remove_if([this](Connection& connection) { return read_from(connection); });
 }
@@ -52,7 +65,11 @@ bool ProgramListener::read_from(Connection& connection) {
   if (!read_record(message, claimed.pid) || !(is_known(connection.sender) || is_of_the_job(claimed))) return true;
   ProgramMessage type{};
   if (std::string_view start = message; !read_record(start, type)) return true;
-  if (type == ProgramMessage::join) {
+  if (InquiryRecord inquiry; type == ProgramMessage::inquiry) {
+    if (may_inquire(connection.sender) && read_record(message, inquiry)) send_answer(fd, answerer_(inquiry));
+  } else if (!connection.is_member) {
+    return true;
+  } else if (type == ProgramMessage::join) {
     DescriptorMessage<1>::send(fd, {state_file_});
   } else {
     handler_(type, message, is_known(connection.sender) ? connection.sender.pid : claimed.pid);

@@ -13,14 +13,16 @@
 
 namespace memprobe {
 
-/// Takes messages from all processes of a program and from no other, in the order in which each sent them.
+/// Takes messages from all processes of a program and from no other, in the order in which each sent them. It also
+/// answers its own user and root.
 class ProgramListener {
  public:
   /// A process that waits for an answer gets it when this returns.
   using Handler = std::function<void(ProgramMessage type, std::string_view message, pid_t sender)>;
+  using Answerer = std::function<std::string(const InquiryRecord&)>;
 
   /// `state_file` is for the processes that ask to join. Throws CannotCheck.
-  ProgramListener(const std::string& socket_name, int state_file, Handler handler);
+  ProgramListener(const std::string& socket_name, int state_file, Handler handler, Answerer answerer);
 
   [[nodiscard]] Wakeup wakeup() const;
   /// Takes in what has arrived, without waiting.
@@ -30,6 +32,7 @@ class ProgramListener {
   struct Connection {
     UniqueFd socket;
     ucred sender;
+    bool is_member = false;
     std::string received;
   };
 
@@ -39,6 +42,7 @@ class ProgramListener {
   UniqueFd listener_;
   int state_file_;
   Handler handler_;
+  Answerer answerer_;
   std::list<Connection> connections_;
 };
 

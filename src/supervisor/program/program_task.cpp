@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "supervisor/process/foreground.h"
+#include "supervisor/process/machine.h"
 #include "supervisor/program/fault_log.h"
 #include "supervisor/program/job_meter.h"
 #include "supervisor/program/job_processes.h"
@@ -38,8 +39,11 @@ class ProgramTask final : public Task {
         memory_(request.options.tolerance_bytes, symbolizer),
         peaks_(symbolizer),
         news_(std::move(news)),
-        listener_(state_.settings().socket_name.data(), state_.state_file(),
-                  [this](ProgramMessage type, std::string_view message, pid_t pid) { take(type, message, pid); }) {
+        listener_(
+            state_.settings().socket_name.data(), state_.state_file(),
+            [this](ProgramMessage type, std::string_view message, pid_t pid) { take(type, message, pid); },
+            [this](const InquiryRecord& asked) { return answer(asked); }),
+        every_seconds_(request.every_seconds) {
     const std::string users = environment_variable("LD_PRELOAD");
     Command command{
         .arguments = request.command,
@@ -49,6 +53,7 @@ class ProgramTask final : public Task {
         .has_stdin = request.has_stdin};
     if (!request.visible_gpu.empty()) command.environment["CUDA_VISIBLE_DEVICES"] = request.visible_gpu;
     report_.pid = request.own_script ? script_.emplace(command).pid() : foreground_.emplace(command).pid();
+    if (every_seconds_) news_due_ = seconds_from_now(*every_seconds_);
     if (request.timeout_seconds) deadline_ = seconds_from_now(*request.timeout_seconds);
   }
 
@@ -104,18 +109,48 @@ class ProgramTask final : public Task {
     news_due_ = std::min(news_due_, seconds_from_now(kRetrySeconds));
   }
 
-  void tell_news() {
-    news_due_ = Clock::time_point::max();
-    ProgramReport so_far{.partial = true, .pid = report_.pid, .faults = faults_.faults()};
+  [[nodiscard]] PresentMemory present_memory() const {
+    PresentMemory present{.limit_bytes = memory_limit_bytes(process_file(report_.pid, "cgroup"))};
+    for (const ProcessBytes one : state_->live_now) {
+      if (one.bytes() > present.live.bytes() && kinship_of(one.pid()) == Kinship::descendant) present.live = one;
+    }
+    present.resident_bytes = keyed_number(process_file(present.live.pid(), "status"), "VmRSS").value_or(0);
+    return present;
+  }
+
+  void tell_so_far(Inquiry* inquiry) {
+    ProgramReport so_far{.partial = true,
+                         .asks_verdict = inquiry != nullptr || every_seconds_,
+                         .inquiry = inquiry,
+                         .pid = report_.pid,
+                         .faults = faults_.faults()};
     std::erase_if(so_far.faults, [](const ProgramFault& one) {
       return one.provisional_in || one.fault.record.kind == FaultKind::stuck;
     });
-    const Clock::time_point began = Clock::now();
     state_.add_to(so_far);
     so_far.job = meter_.most();
     peaks_.add_to(so_far);
+    if (so_far.asks_verdict) {
+      memory_.add_to(so_far);
+      so_far.unwatched = census_.unwatched();
+      if (meters_job()) so_far.present = present_memory();
+    }
     news_({.program = std::move(so_far)});
+  }
+
+  void tell_news() {
+    const Clock::time_point began = Clock::now();
+    tell_so_far(nullptr);
     next_peak_news_ = seconds_from_now(std::max(kPollSeconds, kNewsGapPerCost * seconds_since(began)));
+    news_due_ = every_seconds_
+                    ? seconds_from_now(std::max(*every_seconds_ - seconds_since(began), seconds_since(began)))
+                    : Clock::time_point::max();
+  }
+
+  std::string answer(const InquiryRecord& asked) {
+    Inquiry inquiry{asked.format};
+    if (foreground_) tell_so_far(&inquiry);
+    return inquiry.answer;
   }
 
   [[nodiscard]] std::vector<pid_t> processes() const {
@@ -163,7 +198,7 @@ class ProgramTask final : public Task {
   Observation observation(int wait_status) {
     listener_.advance();
     report_.wait_status = wait_status;
-    memory_.finish(report_);
+    memory_.add_to(report_);
     report_.job = meter_.most();
     report_.signal_from_outside = foreground_ ? foreground_->signal_from_outside() : 0;
     report_.faults = faults_.faults();
@@ -184,6 +219,7 @@ class ProgramTask final : public Task {
   Clock::time_point next_peak_news_;
   Clock::time_point next_look_for_kills_;
   ProgramListener listener_;
+  std::optional<double> every_seconds_;
   // It has one of these two.
   std::optional<ForegroundProcess> foreground_;
   std::optional<Process> script_;

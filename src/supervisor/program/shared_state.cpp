@@ -61,7 +61,7 @@ SharedState::SharedState(const ProgramOptions& options, const char* library)
   state_ = new (pages_.bytes().data()) ProgramState{};
   store_text(settings_.variable, fmt::format("{}={}", kProgramVariable, path()));
   store_text(settings_.state_file, state_path);
-  store_text(settings_.socket_name, fmt::format("memprobe-run-{}-{:x}", getpid(), std::random_device()()));
+  store_text(settings_.socket_name, fmt::format("{}{}-{:x}", kSocketPrefix, getpid(), std::random_device()()));
   store_text(settings_.preload, preloadable(helper_path(library)));
   store_text(settings_.python_folder, shared_path("python"));
   if (options.records) {

@@ -35,10 +35,7 @@ void add_native(std::string verb, const Stack& frames, std::size_t most, Words& 
   }
 }
 
-bool is_growth(const Finding& finding) {
-  return finding.kind == FindingKind::leak || finding.kind == FindingKind::fragmentation ||
-         finding.kind == FindingKind::copy_on_write || is_about_peak(finding);
-}
+bool is_growth(const Finding& finding) { return is_about_growth(finding) || is_about_peak(finding); }
 
 /// The user's own frames, or without any the innermost.
 void add_python(std::string verb, const Stack& frames, std::size_t most, Words& lines) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <map>
+#include <span>
 
 #include "common/base/names.h"
 #include "common/base/text.h"
@@ -23,6 +24,8 @@ class Gauge {
     double& kept = samples_.try_emplace(key_of(labels), value).first->second;
     kept = std::min(kept, value);
   }
+
+  [[nodiscard]] const char* name() const { return name_; }
 
   [[nodiscard]] std::string text() const {
     std::string lines =
@@ -51,6 +54,17 @@ std::optional<double> metric_of(const Result& result, const char* name) {
   return found != result.metrics.end() && found->is_number() ? std::optional(found->get<double>()) : std::nullopt;
 }
 
+void add_program_gauges(const Result& result, Gauge& peak, std::span<Gauge> named_as_metrics) {
+  if (result.probe != "run") return;
+  for (std::size_t role = 0; result.peak && role < kRoleNames.size(); ++role)
+    peak.add({{"role", kRoleNames.at(role)}}, static_cast<double>(result.peak->roles.at(role)));
+  if (const auto bytes = metric_of(result, "peak_live_bytes"); bytes && !result.peak)
+    peak.add({{"role", "any"}}, *bytes);
+  for (Gauge& gauge : named_as_metrics) {
+    if (const auto value = metric_of(result, gauge.name())) gauge.add({}, *value);
+  }
+}
+
 }  // namespace
 
 std::string format_prometheus(const Report& report) {
@@ -62,13 +76,23 @@ std::string format_prometheus(const Report& report) {
   Gauge findings("findings", "Findings of the last run, by kind.");
   Gauge alignment("min_alignment_bytes", "The least alignment that an allocator gave.");
   Gauge leaked("leaked_bytes", "What the leak cases leaked in all.");
-  Gauge peak("peak_live_bytes", "What was live at the peak of a program under run --peak, by role.");
+  Gauge peak("peak_live_bytes", "What was live at the peak of a program; under run --peak, by role.");
+  Gauge running("running", "1 while the program of run has not ended.");
+  // Each is the metric of that name.
+  std::array of_job{
+      Gauge("live_bytes", "What is live now in the process that has the most."),
+      Gauge("resident_bytes", "The resident size of that process."),
+      Gauge("job_bytes", "What all processes take now, with a shared page counted once and without files."),
+      Gauge("limit_bytes", "What the cgroup or the machine allows the job."),
+      Gauge("peak_job_bytes", "The most that all processes took."),
+      Gauge("leaked_bytes_per_second", "The steady growth of the process that grows most.")};
   Gauge memlock("memlock_limit_bytes", "RLIMIT_MEMLOCK, where there is a limit.");
 
   info.add(
       {{"version", report.version}, {"torch", join(report.platform.torches, ",")}, {"malloc", report.platform.malloc}},
       1);
   success.add({}, Tally(report).status() == Status::pass ? 1 : 0);
+  if (report.partial) running.add({}, 1);
   last_run.add({}, static_cast<double>(report.started_unix_seconds));
   duration.add({}, report.duration_seconds);
   for (const Result& result : report.results) {
@@ -79,8 +103,7 @@ std::string format_prometheus(const Report& report) {
     for (const Finding& finding : result.findings)
       findings.add({{"probe", result.probe}, {"device", result.device}, {"kind", name_of(finding.kind)}}, 1);
     if (result.planted) continue;
-    for (std::size_t role = 0; result.peak && role < kRoleNames.size(); ++role)
-      peak.add({{"role", kRoleNames.at(role)}}, static_cast<double>(result.peak->roles.at(role)));
+    add_program_gauges(result, peak, of_job);
     if (const auto bytes = metric_of(result, "min_alignment_bytes"); bytes > 0) {
       Labels labels{{"device", result.device}, {"allocator", result.params.value("allocator", "")}};
       if (!result.malloc.empty() && result.malloc != report.platform.malloc)
@@ -92,8 +115,9 @@ std::string format_prometheus(const Report& report) {
   }
   std::string text;
   for (const Gauge* gauge :
-       {&info, &success, &last_run, &duration, &results, &findings, &alignment, &leaked, &peak, &memlock})
+       {&info, &success, &last_run, &duration, &results, &findings, &alignment, &leaked, &peak, &running, &memlock})
     text += gauge->text();
+  for (const Gauge& gauge : of_job) text += gauge.text();
   return text;
 }
 

@@ -314,6 +314,7 @@ std::string format_summary(const Report& report) {
   // deploy/slurm/health-check looks for these words.
   if (tally.count(Status::error) != 0 && !any_result(needs_attention))
     context.emplace_back("only because the machine was busy");
+  if (report.partial) context.emplace_back("still running");
   if (tally.unchecked_under_strict() != 0) context.emplace_back("--strict accepts no skipped or rejected case");
   if (tally.cases() != report.results.size()) context.push_back(fmt::format("folded from {} cases", tally.cases()));
   if (!report.platform.rank.empty())

@@ -35,6 +35,7 @@ struct ProgramRequest {
   bool own_script = false;
   std::string visible_gpu;  ///< the one that `--device cuda:N` leaves the program, as CUDA_VISIBLE_DEVICES names it
   bool has_stdin = true;
+  std::optional<double> every_seconds;
   // Of `--peak`.
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> peak_tolerance_bytes;

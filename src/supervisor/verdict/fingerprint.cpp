@@ -41,6 +41,11 @@ bool is_leak_of_line(const Finding& finding) {
 
 }  // namespace
 
+bool is_about_growth(const Finding& finding) {
+  return finding.kind == FindingKind::leak || finding.kind == FindingKind::fragmentation ||
+         finding.kind == FindingKind::copy_on_write;
+}
+
 bool is_about_peak(const Finding& finding) {
   return finding.kind == FindingKind::over_budget || finding.kind == FindingKind::peak_growth ||
          finding.kind == FindingKind::out_of_memory;

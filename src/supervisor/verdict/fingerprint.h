@@ -17,6 +17,7 @@ enum class Across {
 
 /// A job has at most one of each such kind. It is about a size, so no baseline excuses it.
 bool is_about_peak(const Finding& finding);
+bool is_about_growth(const Finding& finding);
 
 /// Equal for findings that are the same. The ids of a hunt hold a hash of it.
 std::string fingerprint(const Finding& finding, Across across = Across::inputs);

@@ -205,6 +205,12 @@ class TrendFinder {
       for (std::size_t sixteenths = 0; end >= count * sixteenths / 16 + count / 4; ++sixteenths)
         all.push_back({count * sixteenths / 16, end});
     }
+    // A long job's recent past counts by itself, as long as its usual work goes on.
+    constexpr std::size_t kLeastRecentSpans = 8;
+    for (std::size_t size = count / 4; size >= kLeastRecentSpans && end_of_main_work() == count; size = size * 3 / 4) {
+      if (rise_over({count - size, count}, 0).seconds >= kLeastRecentSeconds && progress_at(size) >= kLeastProgress)
+        all.push_back({count - size, count});
+    }
     return all;
   }
 

@@ -123,6 +123,7 @@ struct Copier {
 struct JobMemory {
   std::optional<std::uint64_t> peak_bytes;  ///< none if the kernel does not tell
   std::uint64_t free_bytes = 0;             ///< that the machine or the cgroup had left at that peak
+  std::optional<std::uint64_t> latest_bytes;
   std::uint64_t copied_bytes = 0;
   std::uint64_t shared_bytes = 0;
   std::uint64_t shared_limit_bytes = 0;  ///< the size of /dev/shm, or 0
@@ -149,9 +150,25 @@ struct Refusal {
   Peak moment;  ///< what was live then
 };
 
+/// A question from `memprobe report`.
+struct Inquiry {
+  std::uint32_t format = 0;
+  std::string answer;  ///< for whoever hears of it to fill in
+};
+
+/// How a running job stands.
+struct PresentMemory {
+  ProcessBytes live;                 ///< of the process that has the most
+  std::uint64_t resident_bytes = 0;  ///< of that one
+  std::uint64_t limit_bytes = 0;
+};
+
 /// What the guard heap saw in all processes of a program.
 struct ProgramReport {
-  bool partial = false;  ///< the program has not ended
+  bool partial = false;       ///< the program has not ended
+  bool asks_verdict = false;  ///< so far, though it is partial
+  Inquiry* inquiry = nullptr;
+  std::optional<PresentMemory> present;
   int pid = 0;
   int wait_status = 0;
   int signal_from_outside = 0;  ///< the last that memprobe itself was sent
@@ -192,6 +209,8 @@ struct ProgramReport {
   std::string proof_failure;
   std::string torch_version;
   std::string recording;
+
+  [[nodiscard]] bool has_verdict() const { return !partial || asks_verdict; }
 };
 
 /// By block serial.

@@ -51,8 +51,9 @@ struct Settings {
   std::vector<IgnoreRule> ignore;
   std::uint64_t sweep = 0;
   bool shrink = false;
-  bool searches = false;  ///< the cases are searches, each of very many runs
-  bool records = false;   ///< `run --record`
+  bool searches = false;         ///< the cases are searches, each of very many runs
+  bool rewrites_output = false;  ///< there is an --output, and it is a regular file
+  bool records = false;          ///< `run --record`
   bool may_install_torch = true;
   bool strict = false;
   bool data_on_stdout = false;  ///< a report for machines goes there

@@ -82,6 +82,12 @@ void add_job_findings(const ProgramReport& seen, Result& result) {
   if (leaks && !near_limit && !seen.shortage) add_time_left(job, result);
   add_copying(seen.copiers, result.findings);
   add_peaks(seen, result.metrics);
+  if (const std::optional<PresentMemory>& now = seen.present) {
+    result.metrics.update({{"live_bytes", now->live.bytes()},
+                           {"resident_bytes", now->resident_bytes},
+                           {"limit_bytes", now->limit_bytes}});
+    if (job.latest_bytes) result.metrics["job_bytes"] = *job.latest_bytes;
+  }
   result.curves.job = job.curve;
   result.curves.processes = seen.watched_processes;
   if (job.descriptors == 0) return;

@@ -96,7 +96,7 @@ std::string describe_shortage(const Shortage& shortage) {
 }
 
 std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const ProgramReport& seen) {
-  if (seen.partial) return Trouble{Obstacle::interrupted, "the program had not ended when this was written"};
+  if (!seen.has_verdict()) return Trouble{Obstacle::interrupted, "the program had not ended when this was written"};
   if (asked.options.under_sanitizer()) return obstacle_under_sanitizer(seen);
   if (auto trap = placement_trap(seen)) return trap;
   if (!seen.proof_failure.empty())
@@ -112,6 +112,8 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
                                                   "file descriptor left, or has changed its network"};
   if (auto interrupted = interruption(seen)) return interrupted;
   if (!seen.unwatched.empty()) return Trouble{Obstacle::not_watched, describe_unwatched(seen)};
+  if (seen.watched_processes == 0 && seen.partial)
+    return Trouble{Obstacle::not_watched, "none of the program's processes has loaded LibTorch yet"};
   if (seen.watched_processes == 0) {
     return Trouble{
         Obstacle::not_watched,
@@ -127,7 +129,7 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
         Obstacle::failed,
         counted(seen.lost_calls, "call") +
             " could not be recorded, as happens when TMPDIR is full or a process has no file descriptor left"};
-  if (asked.options.records && seen.recording.empty())
+  if (asked.options.records && seen.recording.empty() && !seen.partial)
     return Trouble{Obstacle::detector_failed,
                    "--record works through Python's torch package, which no process of the program imported, so no "
                    "plan was written"};

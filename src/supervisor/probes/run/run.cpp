@@ -68,6 +68,8 @@ void refuse_beside_device(const RunOptions& options, const Settings& settings) {
     throw UsageError(
         options.guard_option + " is for host memory, which --device cuda does not watch; make two runs" +
         (options.guard.unset ? ". On a GPU, --sanitizer compute-sanitizer:initcheck finds unset memory" : ""));
+  if (options.every_seconds && !options.guard.leaks)
+    throw UsageError("--every cannot go with compute-sanitizer, which vouches for a program only at its end");
   if (settings.records) throw UsageError("--record needs no --device: it writes down the calls on every device");
   if (options.guard.leaks && settings.sanitizer != Sanitizer::automatic)
     throw UsageError("--leaks runs the program on its own allocator, so it cannot go with --sanitizer; make two runs");
@@ -125,6 +127,8 @@ Subcommand run_command(RunOptions& options) {
             [&](Text) { guard.peak = true; }},
            {"--budget", "SIZE", "With --peak, fail if a process has more live bytes than this, imports included",
             [&](Text text) { options.budget_bytes = parse_size(text); }},
+           {"--every", "SECONDS", "Rewrite --output with the verdict so far at this interval, while the program runs",
+            [&](Text text) { options.every_seconds = parse_positive_real(text); }},
            {"--tolerance", "SIZE",
             "With --leaks, the steady growth to accept in a process over the whole run (default 2MiB); with --peak "
             "alone, the rise over the --baseline (default 5%)",
@@ -133,6 +137,8 @@ Subcommand run_command(RunOptions& options) {
 }
 
 std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/, const Settings& settings) {
+  if (options.every_seconds && !settings.rewrites_output)
+    throw UsageError("--every needs --output with a regular file, which it rewrites");
   ProgramOptions guard = options.guard;
   guard.seed = settings.seed;
   guard.records = settings.records;
@@ -152,6 +158,7 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   if (guard.side == Side::random) label.words.insert(label.words.end(), {"--seed", std::to_string(guard.seed)});
   if (guard.unset) label.words.emplace_back("--unset");
   ProgramRequest request{options.command, guard, settings.timeout_seconds, settings.data_on_stdout};
+  request.every_seconds = options.every_seconds;
   request.options.tolerance_bytes = options.tolerance_bytes.value_or(request.options.tolerance_bytes);
   if (settings.gpu && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
   if (guard.under_sanitizer()) label.params = {{"command", options.command}, {"tool", name_of(guard.tool)}};

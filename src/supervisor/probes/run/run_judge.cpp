@@ -45,6 +45,7 @@ ProgramReport in_total(const Observation& observation) {
         &P::canary_only_blocks, &P::refused_blocks, &P::unredirected_processes})
     total.*count += second.*count;
   total.partial = second.partial;
+  total.asks_verdict = second.asks_verdict;
   total.unwatched.insert(total.unwatched.end(), second.unwatched.begin(), second.unwatched.end());
   if (total.wait_status == 0) total.wait_status = second.wait_status;
   return total;
@@ -154,7 +155,7 @@ void add_program_notes(const ProgramReport& seen, Words& notes) {
 
 void add_note_on_walks(const ProgramReport& seen, Result& result) {
   const auto lacks_holder = [](const Finding& one) { return one.kind == FindingKind::leak && !one.holder; };
-  if (seen.partial || (!result.peak && std::ranges::none_of(result.findings, lacks_holder))) return;
+  if (!seen.has_verdict() || (!result.peak && std::ranges::none_of(result.findings, lacks_holder))) return;
   const std::string missing = result.peak ? "holders and savings" : "holders";
   if (seen.impossible_walks != 0)
     result.notes.push_back(
@@ -223,7 +224,7 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   add_job_findings(seen, result);
   add_peak_findings(asked, seen, result);
   add_note_on_walks(seen, result);
-  if (asked.options.peak && asked.options.leaks && !seen.partial) {
+  if (asked.options.peak && asked.options.leaks && seen.has_verdict()) {
     if (const auto too_short = obstacle_in_memory(seen.memory)) result.notes.push_back(too_short->reason);
   }
   decide_status(asked, observation, seen, result);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "target/program/holders/live_blocks.h"
+#include "target/program/runtime/process.h"
 
 namespace memprobe::guard {
 namespace {
@@ -17,12 +18,16 @@ struct SiteGrowth {
   unsigned rises;
 };
 
+constinit std::int64_t first_look_nanoseconds = 0;
+constinit bool is_long_run = false;
 constinit std::array<SiteGrowth, kMaxCountedSites> growth_of_sites{};
 
 std::span<SiteGrowth> all_growth() { return std::span(growth_of_sites).first(counted_sites().size()); }
 
+/// A long run's recent past is judged too, and its steps are short beside it.
 bool is_old(const LiveBlock& block) {
-  return block.made_at + progress_in_history() / kPartsOfLeastAge <= progress_ever();
+  return block.made_at + progress_in_history() / (is_long_run ? 4 * kPartsOfLeastAge : kPartsOfLeastAge) <=
+         progress_ever();
 }
 
 /// As with `torch.cat` in a loop, or a list's own array.
@@ -33,6 +38,8 @@ bool may_replace_one_block(const CountedSite& site) {
 }  // namespace
 
 Growth look_at_growth() {
+  if (first_look_nanoseconds == 0) first_look_nanoseconds = now_nanoseconds();
+  is_long_run = static_cast<double>(now_nanoseconds() - first_look_nanoseconds) / 1e9 > 4 * kLeastRecentSeconds;
   for (SiteGrowth& site : all_growth()) site.old_bytes = 0;
   visit_live_blocks([](const LiveBlock& block) {
     growth_of_sites[number_of(*block.site)].old_bytes += is_old(block) ? block.bytes : 0;
@@ -61,6 +68,7 @@ bool is_part_of_growth(const LiveBlock& block) {
 }
 
 void forget_growth_of_sites() {
+  first_look_nanoseconds = 0;
   if (progress_ever() != 0) std::ranges::fill(all_growth(), SiteGrowth{});
 }
 

@@ -8,6 +8,7 @@
 #include "target/program/faults/blocks.h"
 #include "target/program/holders/walks.h"
 #include "target/program/memory/activity.h"
+#include "target/program/memory/idleness.h"
 #include "target/program/memory/mapped_bytes.h"
 #include "target/program/memory/peak.h"
 #include "target/program/memory/resident.h"
@@ -104,9 +105,10 @@ bool tick(bool tensor) {
   const std::uint64_t work =
       mix(mix(0, python_stack), !has_stack || own.ticks_in_call > kTicksOfLongCall ? native_work : 0);
   if (tensor && own.activity == Activity::working) forget_finished_constructor();
+  const bool counts = history_began && (tensor || !is_waiting_for_work());
   bool should_look = false;
   while (own.until_tick <= 0) {
-    should_look = (history_began && add_progress(work, own.activity == Activity::in_constructor)) || should_look;
+    should_look = (counts && add_progress(work, own.activity == Activity::in_constructor)) || should_look;
     own.until_tick += static_cast<std::int64_t>(random_below(2 * progress_per_tick()) + 1);
   }
   return should_look;
@@ -164,6 +166,7 @@ const CountedSite* maybe_sample(const void* block, std::uint64_t bytes, BlockKin
 void count_block(const void* block, std::size_t bytes, std::size_t wanted_bytes, BlockKind kind) {
   const CountedSite* site = maybe_sample(block, wanted_bytes, kind);
   change_live_bytes(static_cast<std::int64_t>(bytes));
+  if (site != nullptr) publish_live_bytes();
   if (site != nullptr && own_progress.activity != Activity::once) walk_if_peak_rose(block, *site);
   if (site != nullptr) tell_peak_if_due(*site);
   if (in_allocator || !std::exchange(own_progress.should_look, false)) return;
@@ -201,6 +204,7 @@ void look_at_samples(Visit visit) {
 void count_freed_bytes(std::size_t bytes) {
   if (bytes >= kLargeBlockBytes) recount_for_peak();
   change_live_bytes(-static_cast<std::int64_t>(bytes));
+  if (bytes >= kSampleBytes) publish_live_bytes();
 }
 
 void forget_if_sampled(const void* block) {

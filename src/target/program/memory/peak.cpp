@@ -177,6 +177,12 @@ void note_live_bytes(std::int64_t bytes) {
   }
 }
 
+void publish_live_bytes() {
+  if (under_test)
+    program->live_now[static_cast<unsigned>(own_pid) % program->live_now.size()].store(
+        {own_pid, std::max<std::int64_t>(touched_live_bytes(), 0)}, std::memory_order_relaxed);
+}
+
 std::uint64_t peak_number() { return own_peak_number.load(std::memory_order_relaxed); }
 
 void count_in_role(const CountedSite* site, Role role, std::int64_t bytes, std::int64_t blocks) {

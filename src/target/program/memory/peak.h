@@ -16,6 +16,9 @@ inline constinit thread_local bool above_peak_is_ours = false;
 /// For each new level of this process's live bytes. It needs no lock.
 void note_live_bytes(std::int64_t bytes);
 
+/// For now and then, so that a report of the running job has the figure.
+void publish_live_bytes();
+
 /// It goes up with each new peak. A live block was part of the peak if this has gone up since it was counted.
 std::uint64_t peak_number();
 
