@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""What `memprobe run` and `run --leaks` cost, beside the program alone and under `memray run --native`."""
+"""What `memprobe run` costs, with `--leaks` and with `--overhead`, beside the program alone and under memray.
+
+With the argument `overhead`, it prints only that table.
+"""
 
 from __future__ import annotations
 
@@ -42,6 +45,20 @@ WORK = [
     workload("A small transformer's training", "transformer_training", 100, 1),
     *(workload("A tiny MLP's training", "tiny_mlp", steps, 1, (2, 2, 1.6)) for steps in (5_000, 50_000)),
     Work("`python -c 'import torch'`", ["-c", "import torch"], 1.2, 1.3, 1.3),
+]
+
+
+def library(title: str, name: str, steps: int) -> tuple[str, list[str], float]:
+    return title, [str(ROOT / "bench/library_workloads.py"), name, str(steps)], 1.5
+
+
+OFTEN_ALLOCATING = [
+    ("A tiny MLP's training", [str(ROOT / "bench/workloads.py"), "tiny_mlp", "5000", "1"], 1.25),
+    library("numba: compiling and running a loop", "numba_compiling", 3),
+    library("OpenCV: contours and ORB features", "opencv_features", 15),
+    library("scikit-learn: DBSCAN and k-means", "sklearn_clustering", 15),
+    library("polars: 2,000 groups", "polars_grouping", 10),
+    library("pandas: CSV and groups", "pandas_csv", 8),
 ]
 
 
@@ -90,11 +107,25 @@ def measure(work: Work, folder: str) -> bool:
     return all(met)
 
 
+def measure_overhead(title: str, arguments: list[str], most_time: float, folder: str) -> bool:
+    prefixes = [[], [BINARY, "run", "--"], [BINARY, "run", "--overhead", "10", "--"]]
+    turns = [[cost([*prefix, sys.executable, *arguments], folder).seconds for prefix in prefixes] for _ in range(TURNS)]
+    default, limited = (statistics.median(turn[tool] / turn[0] for turn in turns) for tool in (1, 2))
+    alone = statistics.median(turn[0] for turn in turns)
+    target = f"{most_time}x" + " MISSED" * (limited > most_time)
+    print_row(title, f"{alone:.2f} s", f"{default:.2f}x", f"{limited:.2f}x", target)
+    return limited <= most_time
+
+
 def main() -> int:
-    tools = "`run`", "`run --leaks`", "`memray run --native`"
-    print_header("Program", "Alone: time, peak memory", *tools, "Target of `run`", "Of `--leaks`")
+    met: list[bool] = []
     with tempfile.TemporaryDirectory() as folder:
-        met = [measure(work, folder) for work in WORK]
+        if sys.argv[1:] != ["overhead"]:
+            tools = "`run`", "`run --leaks`", "`memray run --native`"
+            print_header("Program", "Alone: time, peak memory", *tools, "Target of `run`", "Of `--leaks`")
+            met += [measure(work, folder) for work in WORK]
+        print_header("Program", "Alone", "`run`", "`run --overhead 10`", "Target")
+        met += [measure_overhead(*work, folder) for work in OFTEN_ALLOCATING]
     return 0 if all(met) else 1
 
 

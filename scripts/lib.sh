@@ -137,8 +137,8 @@ executorch_env() {
   python_env executorch-1.6.0 --no-deps executorch==1.6.0 || die "could not install ExecuTorch"
 }
 
-# pytest, ruff and mypy, as $cache/tools.
+# pytest, ruff, mypy and what the tests import, as $cache/tools.
 tools_env() {
   python_env tools pytest==8.4.2 pytest-timeout==2.4.0 jsonschema==4.26.0 junitparser==4.0.2 numpy==2.2.6 ruff==0.17.8 \
-    mypy==2.5.0 || die "could not install the Python tools"
+    mypy==2.5.0 ipykernel==7.4.0 pytest-xdist==3.8.0 || die "could not install the Python tools"
 }

@@ -47,8 +47,9 @@ struct Frame {
   std::string module;
   std::string file;  ///< empty without debug information
   int line = 0;
-  std::string source;    ///< the text of a Python line
-  std::string cxx_name;  ///< of a Rust function: how it reads as C++, which is its name in a baseline of 0.2.0
+  std::string source;      ///< the text of a Python line
+  std::string cxx_name;    ///< of a Rust function: how it reads as C++, which is its name in a baseline of 0.2.0
+  std::uint32_t cell = 0;  ///< its number, if the file is a notebook's cell
 
   bool operator==(const Frame&) const = default;
 };

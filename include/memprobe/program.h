@@ -34,6 +34,7 @@ struct ProgramOptions {
   SanitizerTool tool = SanitizerTool::memcheck;
   std::uint64_t seed = 0;
   std::int64_t tolerance_bytes = 2 << 20;  ///< of `leaks`
+  double overhead_percent = 0;             ///< of the time, that guard pages may take; 0 for no limit
 
   /// In place of guarding blocks, the library counts them.
   [[nodiscard]] bool counts() const { return leaks || peak; }
@@ -105,7 +106,11 @@ struct ProgramState {
   Count guarded_blocks = 0;  ///< other than tensors
   Count canary_only_tensors = 0;
   Count canary_only_blocks = 0;
-  Count refused_blocks = 0;  ///< those of the last two that were due guard pages, and for which the system had none
+  Count refused_blocks = 0;      ///< those of the last two that were due guard pages, and for which the system had none
+  Count passed_over_blocks = 0;  ///< that `--overhead` left with canaries
+  Count guard_nanoseconds = 0;   ///< the most of any process
+  Count dearest_nanoseconds = 0;  ///< the part of that for one library
+  FixedText<4096> dearest_library{};
   Count undelivered_faults = 0;
   Count unredirected_processes = 0;      ///< where code that binds to glibc directly still reaches glibc's malloc
   Count unreadable_pythons = 0;          ///< whose frames the library cannot read
@@ -170,11 +175,14 @@ using DeepStack = RawStackOf<256>;
 /// Of a deeper Python stack, the innermost frames are kept.
 inline constexpr std::size_t kMaxPythonFrames = 256;
 
-/// A Python stack is sent as one of these for each frame, innermost first, each followed by its two names.
+/// A Python stack is sent as one of these for each frame, innermost first, each followed by its two names and,
+/// in a notebook's cell, the text of its line.
 struct PythonFrameRecord {
   std::int32_t line = 0;
+  std::uint32_t cell = 0;
   std::uint16_t file_bytes = 0;
   std::uint16_t function_bytes = 0;
+  std::uint32_t source_bytes = 0;
 };
 /// The line of the record that ends it.
 inline constexpr std::int32_t kEndOfPythonStack = -1;

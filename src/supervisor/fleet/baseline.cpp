@@ -51,7 +51,7 @@ Stack saved_stack(const Json& finding, const char* field) {
   Stack stack;
   for (const Json& frame : finding.value(field, Json::array())) {
     stack.push_back({frame.at("function"), frame.at("module"), frame.value("file", ""), frame.value("line", 0),
-                     frame.value("source", "")});
+                     frame.value("source", ""), "", frame.value("cell", 0U)});
   }
   return stack;
 }

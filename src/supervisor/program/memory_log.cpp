@@ -91,9 +91,10 @@ std::map<pid_t, std::int64_t> MemoryLog::inherited_bytes() const {
   return bytes;
 }
 
-void MemoryLog::add_to(ProgramReport& report) {
+void MemoryLog::add_to(ProgramReport& report, Clock::time_point deadline) {
   Conclusions all = ended_;
-  for (const auto& [pid, process] : running_) conclude(pid, process, all);
+  for (const auto& [pid, process] : running_)
+    Clock::now() < deadline ? conclude(pid, process, all) : void(++report.unjudged_processes);
   report.memory = std::move(all.processes);
   report.copiers = std::move(all.copiers);
 }

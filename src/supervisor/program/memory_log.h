@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "supervisor/process/installation.h"
+#include "supervisor/process/process.h"
 #include "supervisor/process/symbols.h"
 #include "supervisor/program/program_stacks.h"
 #include "supervisor/verdict/memory_history.h"
@@ -24,8 +25,9 @@ class MemoryLog {
   /// The resident bytes with which each running process began, if it was forked.
   [[nodiscard]] std::map<pid_t, std::int64_t> inherited_bytes() const;
 
-  /// Adds the processes that matter most, in that order, as they stand.
-  void add_to(ProgramReport& report);
+  /// Adds the processes that matter most, in that order, as they stand. Running ones that the deadline leaves no time
+  /// for are only counted.
+  void add_to(ProgramReport& report, Clock::time_point deadline = Clock::time_point::max());
 
  private:
   struct Running {

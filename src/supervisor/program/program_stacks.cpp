@@ -62,12 +62,16 @@ std::optional<Stack> read_python_stack(std::string_view& message) {
   Stack stack;
   for (PythonFrameRecord frame; read_record(message, frame);) {
     if (frame.line == kEndOfPythonStack) return stack;
-    if (frame.line < 0 || message.size() < std::size_t{frame.file_bytes} + frame.function_bytes) break;
+    const std::size_t name_bytes = std::size_t{frame.file_bytes} + frame.function_bytes;
+    if (frame.line < 0 || message.size() < name_bytes + frame.source_bytes) break;
+    const std::string_view source = message.substr(name_bytes, frame.source_bytes);
     stack.push_back({.function = std::string(message.substr(frame.file_bytes, frame.function_bytes)),
                      .module = "python",
                      .file = std::string(message.substr(0, frame.file_bytes)),
-                     .line = frame.line});
-    message.remove_prefix(std::size_t{frame.file_bytes} + frame.function_bytes);
+                     .line = frame.line,
+                     .source = std::string(trim(source)),
+                     .cell = frame.cell});
+    message.remove_prefix(name_bytes + frame.source_bytes);
   }
   return std::nullopt;
 }
@@ -81,7 +85,10 @@ std::optional<SentSite> read_site(std::string_view& message, PythonStacks& pytho
 std::uint32_t PythonStacks::number_of(const Stack& stack) {
   std::uint32_t number = 0;
   for (auto frame = stack.rbegin(); frame != stack.rend(); ++frame) {
-    const Node node(&*lines_.insert({frame->function, frame->file, frame->line}).first, number);
+    const Line* line = &*lines_.insert({frame->function, frame->file, frame->line}).first;
+    if (!frame->source.empty()) sources_[line] = frame->source;
+    if (frame->cell != 0) cells_[frame->file] = frame->cell;
+    const Node node(line, number);
     const auto [entry, is_new] = numbers_.try_emplace(node, nodes_.size());
     if (is_new) nodes_.push_back(node);
     number = entry->second;
@@ -93,7 +100,10 @@ Stack PythonStacks::stack_of(std::uint32_t number) const {
   Stack stack;
   for (; number != 0; number = nodes_[number].second) {
     const auto& [function, file, line] = *nodes_[number].first;
-    stack.push_back({function, "python", file, line});
+    Frame& frame = stack.emplace_back(Frame{function, "python", file, line});
+    if (const auto source = sources_.find(nodes_[number].first); source != sources_.end())
+      frame.source = source->second;
+    if (const auto cell = cells_.find(file); cell != cells_.end()) frame.cell = cell->second;
   }
   return stack;
 }

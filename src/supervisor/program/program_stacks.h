@@ -35,6 +35,9 @@ class PythonStacks {
   std::set<Line> lines_;
   std::map<Node, std::uint32_t> numbers_;
   std::vector<Node> nodes_{{}};
+  // A cell that is run again is the same code under a new number.
+  std::map<const Line*, std::string> sources_;
+  std::map<std::string, std::uint32_t> cells_;
 };
 
 struct SentSite {

@@ -26,6 +26,8 @@ constexpr double kHangAnswerSeconds = 10;
 constexpr double kRetrySeconds = 0.2;
 /// A kill may take memprobe too, so a rising peak is written down often.
 constexpr double kNewsGapPerCost = 10;
+/// The job waits meanwhile, as does whoever asked.
+constexpr double kSecondsForJudging = 3;
 /// How long processes may outlive the command: any, in case one is about to load LibTorch, and watched ones. A
 /// DataLoader worker takes five seconds to notice that its parent has gone.
 constexpr double kLingerSeconds = 2;
@@ -131,7 +133,7 @@ class ProgramTask final : public Task {
     so_far.job = meter_.most();
     peaks_.add_to(so_far);
     if (so_far.asks_verdict) {
-      memory_.add_to(so_far);
+      memory_.add_to(so_far, seconds_from_now(kSecondsForJudging));
       so_far.unwatched = census_.unwatched();
       if (meters_job()) so_far.present = present_memory();
     }

@@ -6,6 +6,7 @@
 #include "common/base/files.h"
 #include "memprobe/program.h"
 #include "supervisor/process/installation.h"
+#include "supervisor/process/process.h"
 #include "supervisor/verdict/observation.h"
 
 namespace memprobe {
@@ -38,6 +39,7 @@ class SharedState {
   UniqueFd state_file_;
   Mapping pages_;
   ProgramState* state_ = nullptr;
+  Clock::time_point started_ = Clock::now();
 };
 
 }  // namespace memprobe

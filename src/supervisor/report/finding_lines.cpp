@@ -45,7 +45,7 @@ void add_python(std::string verb, const Stack& frames, std::size_t most, Words& 
   shown.resize(std::min(shown.size(), most));
   for (const Frame& frame : shown) {
     lines.push_back(
-        fmt::format("{} {}:{}  {}", std::exchange(verb, "  from"), from_here(frame.file), frame.line,
+        fmt::format("{} {}  {}", std::exchange(verb, "  from"), line_of(frame, from_here(frame.file)),
                     frame.source.empty() ? "in " + frame.function : abbreviate(frame.source, kMaxSourceLength)));
   }
 }

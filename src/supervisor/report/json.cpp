@@ -19,6 +19,7 @@ Json json_of(const Stack& stack) {
     entry["file"] = frame.file;
     entry["line"] = frame.line;
     if (!frame.source.empty()) entry["source"] = frame.source;
+    if (frame.cell != 0) entry["cell"] = frame.cell;
   }
   return frames;
 }

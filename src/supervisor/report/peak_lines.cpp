@@ -20,7 +20,7 @@ constexpr std::size_t kMostPeakSourceLength = 70;
 std::string place_in(const Stack& stack) {
   const auto own = std::ranges::find_if(stack, is_users_python_frame);
   if (own == stack.end()) return "";
-  return fmt::format("{}:{}  {}", from_here(own->file), own->line,
+  return fmt::format("{}  {}", line_of(*own, from_here(own->file)),
                      abbreviate(std::string(trim(own->source)), kMostPeakSourceLength));
 }
 
@@ -112,7 +112,7 @@ std::string advice_of(const Saving& saving) {
   const auto own = std::ranges::find_if(saving.python_stack, is_users_python_frame);
   const Frame frame =
       own != saving.python_stack.end() ? *own : (saving.python_stack.empty() ? Frame() : saving.python_stack[0]);
-  const std::string line = frame.file.empty() ? "native code" : fmt::format("{}:{}", from_here(frame.file), frame.line);
+  const std::string line = frame.file.empty() ? "native code" : line_of(frame, from_here(frame.file));
   const Holder holder = saving.holder.value_or(Holder{.path = "something"});
   switch (saving.kind) {
     case SavingKind::no_grad:
@@ -126,6 +126,10 @@ std::string advice_of(const Saving& saving) {
           "what {} made is garbage in the cycle {}, so break that, or call gc.collect() once it is dropped", line,
           holder.path);
     case SavingKind::traceback:
+      if (holder.path.starts_with("sys.last_"))
+        return fmt::format(
+            "the traceback of the last error, sys.last_traceback, keeps what {} made, so replace it, as by running 1/0",
+            line);
       return fmt::format(
           "{} is an exception that keeps what {} made, so store only its text, and go on outside the except block",
           holder.path.substr(0, holder.path.find(".__")), line);

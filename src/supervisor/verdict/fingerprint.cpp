@@ -20,16 +20,24 @@ std::string whole_call(const Finding& finding, const ProgramPlace& place) {
   return text;
 }
 
+/// A cell that is run again gets another number, and keeps its file.
+std::string users_file_and_line(const ProgramPlace& place) {
+  const auto own = std::ranges::find_if(place.python_stack, is_users_python_frame);
+  return own == place.python_stack.end() ? "" : fmt::format("{}:{}", own->file, own->line);
+}
+
 std::string guilty_line(const Finding& finding, const ProgramPlace& place) {
   const auto own = std::ranges::find_if(finding.stack, is_extension_frame);
   const std::optional<Frame> frame = own != finding.stack.end() ? *own : place.caller;
-  return frame ? fmt::format("{} {} {}", frame->module, frame->function, frame->line) : users_line(place.python_stack);
+  return frame ? fmt::format("{} {} {}", frame->module, frame->function, frame->line) : users_file_and_line(place);
 }
 
 std::string users_source(const ProgramPlace& place) {
   const auto own = std::ranges::find_if(place.python_stack, is_users_python_frame);
   const Frame frame = own == place.python_stack.end() ? Frame() : *own;
-  return fmt::format("{}\n{}\n{}", std::filesystem::path(frame.file).filename().string(), frame.function, frame.source);
+  // Baselines of 0.2.0 have no source for a cell, whose name is a hash of that anyway.
+  return fmt::format("{}\n{}\n{}", std::filesystem::path(frame.file).filename().string(), frame.function,
+                     frame.cell != 0 ? "" : frame.source);
 }
 
 /// What one of the user's lines keeps is one leak, whichever operators allocate it. An extension's blocks are another.
@@ -58,7 +66,7 @@ std::string fingerprint(const Finding& finding, Across across) {
     const ProgramPlace& place = *finding.program;
     const bool on_gpu = finding.buffer && finding.buffer->name == "device-tensors";
     return text + (on_gpu ? " on a GPU\n" : "\n") +
-           (across == Across::edits ? users_source(place) : users_line(place.python_stack));
+           (across == Across::edits ? users_source(place) : users_file_and_line(place));
   }
   // A hung call is caught at a different spot each time.
   if (finding.kind != FindingKind::hang) {

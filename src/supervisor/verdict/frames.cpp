@@ -92,9 +92,14 @@ bool is_from_extension(const Stack& allocated_at) {
 
 bool is_users_python_frame(const Frame& frame) { return is_users_python_file(frame.file); }
 
+std::string line_of(const Frame& frame, const std::string& file) {
+  return (frame.cell != 0 ? "Cell In[" + std::to_string(frame.cell) + "], line " : file + ":") +
+         std::to_string(frame.line);
+}
+
 std::string users_line(const Stack& python_stack) {
   const auto own = std::find_if(python_stack.begin(), python_stack.end(), is_users_python_frame);
-  return own == python_stack.end() ? "" : own->file + ":" + std::to_string(own->line);
+  return own == python_stack.end() ? "" : line_of(*own, own->file);
 }
 
 Words kernel_of(const Stack& stack) {

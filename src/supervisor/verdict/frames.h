@@ -32,7 +32,10 @@ bool is_from_extension(const Stack& allocated_at);
 
 bool is_users_python_frame(const Frame& frame);
 
-/// `train.py:12`, for the innermost frame that is the user's own; else nothing.
+/// `train.py:12`, with the file named as given, or `Cell In[3], line 2`.
+std::string line_of(const Frame& frame, const std::string& file);
+
+/// That, for the innermost frame that is the user's own; else nothing.
 std::string users_line(const Stack& python_stack);
 
 /// The innermost two functions that do the work. It looks past the BLAS routines, loops and lambdas that they ran in,

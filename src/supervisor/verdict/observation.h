@@ -206,6 +206,11 @@ struct ProgramReport {
   std::uint64_t lost_calls = 0;
   std::uint64_t device_allocations = 0;
   std::uint64_t cached_device_tensors = 0;
+  std::uint64_t unjudged_processes = 0;  ///< for lack of time
+  std::uint64_t passed_over_blocks = 0;
+  double seconds = 0;
+  double guard_seconds = 0;
+  std::string dearest_library;
   std::string proof_failure;
   std::string torch_version;
   std::string recording;

@@ -105,6 +105,12 @@ void* GuardedHeap::allocate(Allocation allocation, const char* name) {
   return bytes_at(block.address);
 }
 
+void* GuardedHeap::allocate_with_canaries(Allocation& allocation) {
+  const Lock lock(mutex_);
+  if (allocation.tensor) allocation.alignment_bytes = run_.tensor_alignment_bytes;
+  return allocate_padded(allocation, 0);
+}
+
 Slack GuardedHeap::canaries_of(const Slot& slot) const {
   return slot.slack.within(whole_program() ? kProgramCanaryBytes : system_page_bytes());
 }
@@ -153,7 +159,8 @@ void* GuardedHeap::allocate_padded(const Allocation& allocation, unsigned char f
   const std::uintptr_t address = address_of(base) + before;
   const Slack slack{address_of(base), address, address + allocation.size_bytes, address_of(base) + total,
                     canary_byte(run_.placement)};
-  if (!padded_.insert(address, {slack, ++serial_, allocation.tensor, allocation.trace.site})) {
+  if (!padded_.insert(address, {slack, ++serial_, allocation.tensor, allocation.trace.python_stack,
+                                allocation.trace.site, allocation.caller})) {
     platform_free(base);
     return nullptr;
   }
@@ -261,11 +268,14 @@ void GuardedHeap::check_canary(const Slack& slack, const BlockRecord& block) con
 void GuardedHeap::check_canary(const PaddedBlock& padded) const {
   const Slack& slack = padded.slack;
   if (slack.damage() == 0) return;
-  check_canary(slack, {.serial = padded.serial,
-                       .address = slack.block_begin,
-                       .size_bytes = slack.block_end - slack.block_begin,
-                       .tensor = padded.tensor,
-                       .allocated_at = padded.site != nullptr ? padded.site->stack : RawStack{}});
+  BlockRecord block{.serial = padded.serial,
+                    .address = slack.block_begin,
+                    .size_bytes = slack.block_end - slack.block_begin,
+                    .tensor = padded.tensor};
+  if (whole_program() && padded.caller != nullptr) block.allocated_at = {{address_of(padded.caller) - 1}, 1};
+  if (padded.site != nullptr) block.allocated_at = padded.site->stack;
+  block.python_allocated_at = padded.python_stack;
+  check_canary(slack, block);
 }
 
 }  // namespace memprobe::guard

@@ -44,6 +44,8 @@ class GuardedHeap {
 
   /// Null when the block would pass the run's memory limit, or cannot be had.
   void* allocate(Allocation allocation, const char* name);
+  /// For a whole program's block that is to have no guard pages. It is far quicker.
+  void* allocate_with_canaries(Allocation& allocation);
   /// False when the block is the platform's.
   bool release(void* block, Family family = Family::malloc, const void* caller = nullptr, Trace trace = {});
   /// A quick test that is false for nearly all of the platform's blocks.
@@ -73,7 +75,9 @@ class GuardedHeap {
     Slack slack;
     std::uint64_t serial;
     bool tensor;
+    std::uint32_t python_stack;
     const Site* site;
+    const void* caller;  ///< for where there is no site
   };
 
   static constexpr unsigned kFilterBits = 16;

@@ -11,6 +11,7 @@
 #include "target/program/faults/blocks.h"
 #include "target/program/faults/crashes.h"
 #include "target/program/faults/handlers.h"
+#include "target/program/faults/overhead.h"
 #include "target/program/faults/reports.h"
 #include "target/program/faults/unmapped.h"
 #include "target/program/holders/walks.h"
@@ -55,6 +56,7 @@ void after_fork_in_child() {
   creator = {};
   reset_reports_after_fork();
   forget_crash_after_fork();
+  forget_guard_time_after_fork();
   ++fork_depth;
   restart_history();
   forget_peak_after_fork();

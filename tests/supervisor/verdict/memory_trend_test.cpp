@@ -47,6 +47,18 @@ TEST(MemoryTrend, TheEndOfLoadingIsNoPartOfTheLeaksSizeWhereverItFalls) {
   }
 }
 
+TEST(MemoryTrend, ALongJobsRecentRiseIsALeakUnlessItHasLevelledOff) {
+  const auto trend_with = [](std::int64_t from, std::int64_t to) {
+    MemoryHistory history = history_of([=](std::int64_t span) { return 500 + std::clamp(span, from, to) - from; });
+    history.span_progress = kLeastProgress;
+    return trend_of(history, kTrendTolerance);
+  };
+  for (std::int64_t from = 75; from <= 88; ++from) {
+    EXPECT_TRUE(trend_with(from, 100).live) << from;
+    EXPECT_FALSE(trend_with(from - 10, from).live) << from;
+  }
+}
+
 TEST(MemoryTrend, FreeingEverythingAtTheEndHidesNoRise) {
   EXPECT_TRUE(trend_of(history_of([](std::int64_t span) { return span < 99 ? span : 0; }), kTrendTolerance).live);
 }

@@ -142,6 +142,8 @@ void find_holders(std::vector<GrowthSite>& groups) {
 }
 
 std::string advice_for_holder(const Holder& holder, Held held) {
+  if (holder.container == "Out")
+    return "IPython keeps the value of each cell. End the cell with a semicolon, or run %reset -f out";
   switch (held == Held::graph && holder.kind == HoldingKind::plain ? HoldingKind::graph : holder.kind) {
     case HoldingKind::cycle:
       return "this is garbage in a cycle, which waits for Python's collector. Break the cycle, as with a weakref, or "

@@ -135,6 +135,9 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
                    "plan was written"};
   if (asked.options.on_gpu && seen.cached_device_tensors == 0 && !failed_by_itself(seen))
     return Trouble{Obstacle::not_watched, "no tensor on a GPU was counted: " + why_no_device_tensor(seen)};
+  if (seen.unjudged_processes != 0)
+    return Trouble{Obstacle::interrupted, "the growth of " + counted(seen.unjudged_processes, "process", "processes") +
+                                              " was left out, to answer in time; ask again"};
   if (asked.options.peak && !seen.peak)
     return Trouble{Obstacle::detector_failed, "no process of the program could report its peak"};
   return asked.options.leaks && !asked.options.peak && !failed_by_itself(seen) ? obstacle_in_memory(seen.memory)

@@ -1,5 +1,7 @@
 #include "supervisor/probes/run/run.h"
 
+#include <fmt/format.h>
+
 #include "common/base/errors.h"
 #include "common/base/names.h"
 #include "common/base/numbers.h"
@@ -115,6 +117,15 @@ Subcommand run_command(RunOptions& options) {
               options.guard_option = "--side";
             },
             side_names()},
+           {"--overhead", "PERCENT",
+            "The share of the time that guard pages may take. Each new site and size gets them, and a busy one for "
+            "some of its blocks",
+            [&](Text text) {
+              guard.overhead_percent =
+                  parse_positive_real(text.ends_with('%') ? text.substr(0, text.size() - 1) : text);
+              if (guard.overhead_percent > 100) throw UsageError("a share of the time is at most 100");
+              options.guard_option = "--overhead";
+            }},
            {"--unset", "", "Also find results that depend on tensor memory that was never written; this is slow",
             [&](Text) {
               guard.unset = true;
@@ -157,6 +168,10 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   if (guard.side != Side::end) label.words.insert(label.words.end(), {"--side", side});
   if (guard.side == Side::random) label.words.insert(label.words.end(), {"--seed", std::to_string(guard.seed)});
   if (guard.unset) label.words.emplace_back("--unset");
+  if (guard.overhead_percent != 0) {
+    label.words.insert(label.words.end(), {"--overhead", fmt::format("{}", guard.overhead_percent)});
+    label.params["overhead_percent"] = guard.overhead_percent;
+  }
   ProgramRequest request{options.command, guard, settings.timeout_seconds, settings.data_on_stdout};
   request.every_seconds = options.every_seconds;
   request.options.tolerance_bytes = options.tolerance_bytes.value_or(request.options.tolerance_bytes);

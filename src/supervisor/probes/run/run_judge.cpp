@@ -16,6 +16,7 @@
 namespace memprobe {
 namespace {
 
+constexpr double kLeastNotedGuardSeconds = 1;
 constexpr const char* kInSecondRun = "in the second run, with --side start and no stdin, ";
 
 void add_program_ending(const ProgramRequest& asked, const ProgramReport& seen, std::vector<Finding>& findings) {
@@ -42,7 +43,7 @@ ProgramReport in_total(const Observation& observation) {
   using P = ProgramReport;
   for (const auto count :
        {&P::watched_processes, &P::running_processes, &P::guarded_tensors, &P::guarded_blocks, &P::canary_only_tensors,
-        &P::canary_only_blocks, &P::refused_blocks, &P::unredirected_processes})
+        &P::canary_only_blocks, &P::refused_blocks, &P::passed_over_blocks, &P::unredirected_processes})
     total.*count += second.*count;
   total.partial = second.partial;
   total.asks_verdict = second.asks_verdict;
@@ -87,6 +88,32 @@ std::string unwatched_side(Side side) {
   return "";
 }
 
+/// A package is better known than the file of its native code.
+std::string name_of_library(const std::string& path) {
+  const std::string file = path.substr(path.rfind('/') + 1);
+  const std::size_t packages = path.rfind("-packages/");
+  if (packages == std::string::npos) return file.empty() ? "generated code" : file;
+  const std::string within = path.substr(path.find('/', packages) + 1);
+  return within == file ? file : fmt::format("{} ({})", within.substr(0, within.find_first_of("/.")), file);
+}
+
+void describe_overhead(const ProgramOptions& options, const ProgramReport& seen, Result& result) {
+  if (options.overhead_percent == 0) {
+    if (2 * seen.guard_seconds > seen.seconds && seen.guard_seconds >= kLeastNotedGuardSeconds)
+      result.notes.push_back(
+          fmt::format("guarding took {:.1f} s of the run's {:.1f} s, most of all for the blocks of {}; --overhead 10 "
+                      "guards a share of the busiest sites' blocks instead",
+                      seen.guard_seconds, seen.seconds, name_of_library(seen.dearest_library)));
+    return;
+  }
+  const std::uint64_t guarded = seen.guarded_tensors + seen.guarded_blocks;
+  const std::uint64_t all = guarded + seen.canary_only_tensors + seen.canary_only_blocks + seen.passed_over_blocks;
+  const double share = all == 0 ? 1 : static_cast<double>(guarded) / static_cast<double>(all);
+  result.metrics["guarded_share"] = share;
+  result.summary = fmt::format("{:.3g}% of the blocks had guard pages", 100 * share) +
+                   (result.summary.empty() ? "" : "; " + result.summary);
+}
+
 void describe_guard(const ProgramOptions& options, const ProgramReport& seen, Result& result) {
   result.detectors = {"guard-pages", "canaries", "process-watch"};
   if (options.scope != GuardScope::tensors) result.detectors.emplace_back("guarded-extensions");
@@ -95,9 +122,11 @@ void describe_guard(const ProgramOptions& options, const ProgramReport& seen, Re
   result.summary = unwatched_side(options.side);
   result.detector_summary = fmt::format("{}, {} guarded", counted(seen.watched_processes, "process", "processes"),
                                         counted(seen.guarded_tensors, "tensor"));
-  result.metrics.update({{"guarded_tensors", seen.guarded_tensors},
-                         {"guarded_blocks", seen.guarded_tensors + seen.guarded_blocks},
-                         {"canary_only_blocks", seen.canary_only_tensors + seen.canary_only_blocks}});
+  result.metrics.update(
+      {{"guarded_tensors", seen.guarded_tensors},
+       {"guarded_blocks", seen.guarded_tensors + seen.guarded_blocks},
+       {"canary_only_blocks", seen.canary_only_tensors + seen.canary_only_blocks + seen.passed_over_blocks}});
+  describe_overhead(options, seen, result);
   if (seen.device_allocations + seen.cached_device_tensors != 0)
     result.notes.emplace_back("the program used a GPU, and device memory was not checked; --device cuda does that");
 }

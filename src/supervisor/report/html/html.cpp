@@ -12,6 +12,7 @@
 #include "supervisor/report/html/plot.h"
 #include "supervisor/report/tally.h"
 #include "supervisor/report/text.h"
+#include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {
@@ -40,7 +41,7 @@ Words whole_stack(const Finding& finding) {
                                 frame.file.empty() ? frame.module : fmt::format("{}:{}", frame.file, frame.line)));
   }
   for (const Frame& frame : finding.program.value_or(ProgramPlace{}).python_stack)
-    lines.push_back(fmt::format("{}  ({}:{})", frame.function, frame.file, frame.line));
+    lines.push_back(fmt::format("{}  ({})", frame.function, line_of(frame, frame.file)));
   return lines;
 }
 

@@ -87,8 +87,7 @@ Flame flame_of(const Peak& peak) {
     std::vector<std::pair<std::string, std::string>> path;
     for (auto frame = site.python_stack.rbegin(); frame != site.python_stack.rend(); ++frame) {
       if (is_users_python_frame(*frame) || frame + 1 == site.python_stack.rend())
-        path.emplace_back(fmt::format("{}:{}", std::filesystem::path(frame->file).filename().string(), frame->line),
-                          trim(frame->source));
+        path.emplace_back(line_of(*frame, std::filesystem::path(frame->file).filename().string()), trim(frame->source));
     }
     if (path.empty()) path.emplace_back(PeakRow{.largest = &site}.users_place(), "");
     path.emplace_back(name_of_role(site.role), "");

@@ -2,16 +2,20 @@
 
 #include <sys/sysinfo.h>
 
+#include "target/guard/signals.h"
+#include "target/program/faults/overhead.h"
 #include "target/program/faults/reports.h"
 #include "target/program/runtime/address_limit.h"
 #include "target/program/runtime/process.h"
+#include "target/program/runtime/python.h"
+#include "target/program/runtime/python_frames.h"
 #include "target/program/runtime/python_stacks.h"
 #include "target/program/runtime/sites.h"
 
 namespace memprobe::guard {
 namespace {
 
-constinit thread_local FaultRecord* pending_fault = nullptr;
+constinit thread_local std::optional<FaultRecord>* pending_fault = nullptr;
 constinit std::atomic<std::uint64_t> placed = 0;
 
 /// Long-lived blocks, such as a data set's tensors or a module's tables, must not use up the slots that later ones
@@ -51,6 +55,32 @@ void count(const Allocation& allocation, bool has_guard_pages) {
   counter.fetch_add(1, std::memory_order_relaxed);
 }
 
+/// Unwinding for each of an extension's blocks would cost too much. The calling instruction, the depth of the stack and
+/// the innermost line of Python stand for its site.
+std::uint64_t kind_of_block(const Allocation& allocation) {
+  std::uint64_t kind =
+      mix(mix(address_of(allocation.caller), address_of(__builtin_frame_address(0))), allocation.size_bytes);
+  if (const void* thread = python_thread()) {
+    faults([&] {
+      if (PythonFrames frames(thread); frames.advance()) kind = mix(kind, frames.place());
+    });
+  }
+  return mix(kind, 1);
+}
+
+/// Under `--overhead`. Null for a block that is to have guard pages.
+void* allocate_if_passed_over(Allocation& allocation) {
+  if (allocation.tensor) allocation.trace = {&current_site(nullptr), current_python_stack()};
+  const Trace& trace = allocation.trace;
+  if (can_afford_guard_pages(allocation.tensor
+                                 ? mix(mix(mix(address_of(trace.site), trace.python_stack), allocation.size_bytes), 1)
+                                 : kind_of_block(allocation)))
+    return nullptr;
+  void* block = program_heap.allocate_with_canaries(allocation);
+  if (block != nullptr) program->passed_over_blocks.fetch_add(1, std::memory_order_relaxed);
+  return block;
+}
+
 }  // namespace
 
 void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
@@ -58,6 +88,9 @@ void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
   const RecursionGuard guard;
   allocation.placement = proving;
   if (proving) return program_heap.allocate(allocation, nullptr);
+  if (void* block = settings->options.overhead_percent != 0 ? allocate_if_passed_over(allocation) : nullptr)
+    return block;
+  const GuardTimer timer(library);
   allocation.placement = next_placement();
   Trace& trace = allocation.trace;
   trace.site = &current_site(library);
@@ -75,16 +108,18 @@ void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
 
 bool release_guarded(void* block, Family family, const void* caller) {
   if (!program_heap.may_hold(block)) return false;
-  FaultRecord fault;
+  const bool traced = program_heap.has_guard_pages(block) && !proving;
+  std::optional<FaultRecord> fault;
   bool released = false;
   {
     const RecursionGuard guard;
     const ScopedValue catching(pending_fault, &fault);
-    const bool traced = program_heap.has_guard_pages(block) && !proving;
+    std::optional<GuardTimer> timer;
+    if (traced) timer.emplace(caller != nullptr ? &library_of(caller) : nullptr);
     released = program_heap.release(block, family, caller,
                                     traced ? Trace{&current_site(nullptr), current_python_stack()} : Trace{});
   }
-  if (fault.has_address) report_fault(fault);
+  if (fault) report_fault(*fault);
   return released;
 }
 

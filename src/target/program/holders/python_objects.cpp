@@ -223,24 +223,6 @@ std::string_view member_holding(std::uintptr_t object, std::uintptr_t value) {
   return {};
 }
 
-std::span<const std::uintptr_t> items_of(std::uintptr_t sequence) {
-  constexpr std::uintptr_t kIsList = 1U << 25U;
-  std::uintptr_t tuple = field(sequence, ob_type);
-  while (field(field(tuple, tp_base), tp_base) != 0) tuple = field(tuple, tp_base);
-  const std::uintptr_t items =
-      (flags_of(sequence) & kIsList) != 0 ? field(sequence, 24) : sequence + field(tuple, tp_basicsize);
-  return {reinterpret_cast<const std::uintptr_t*>(bytes_at(items)), field(sequence, 16)};
-}
-
-std::uintptr_t entry_named(std::uintptr_t dict, std::string_view key) {
-  std::uintptr_t name = 0;
-  std::uintptr_t value = 0;
-  for (std::ptrdiff_t position = 0; object_api.next_entry(dict, &position, &name, &value) != 0;) {
-    if (ascii_in(name) == key) return value;
-  }
-  return 0;
-}
-
 std::uintptr_t key_holding(std::uintptr_t dict, std::uintptr_t value) {
   std::uintptr_t key = 0;
   std::uintptr_t held = 0;

@@ -52,11 +52,7 @@ void visit_tracked_objects(ReferenceVisitor visit);
 /// The name of the slot or C field that holds the value, or nothing.
 std::string_view member_holding(std::uintptr_t object, std::uintptr_t value);
 
-/// Of a list or a tuple.
-std::span<const std::uintptr_t> items_of(std::uintptr_t sequence);
-
-/// Of a dict; 0 if it has no such key.
-std::uintptr_t entry_named(std::uintptr_t dict, std::string_view key);
+/// Of a dict; 0 if it has no such value.
 std::uintptr_t key_holding(std::uintptr_t dict, std::uintptr_t value);
 
 struct ArrayData {

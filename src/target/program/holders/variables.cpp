@@ -19,6 +19,7 @@ struct RunningFrame {
 
 constinit PageVector<ProgramVariable> program_variables;
 constinit PageVector<RunningFrame> running_frames;
+constinit std::uintptr_t notebook_globals = 0;
 
 void add_program_variable(const ProgramVariable& variable, Tier tier, std::uintptr_t value, bool is_counted) {
   if (is_python_object(value) && program_variables.push_back(variable))
@@ -38,12 +39,41 @@ bool is_users_namespace(std::uintptr_t globals) {
   return !text.empty() && is_users_python_file(text);
 }
 
-void add_globals(ProgramVariable variable, bool is_users) {
-  if (!add_root(variable.globals, ObjectKind::dict, is_users ? Tier::users : Tier::libraries) || !is_users) return;
+/// The names that IPython gives a cell's value come after the user's, and after `Out` and `_` come their aliases.
+enum class NameRank : std::uint8_t { own, last_value, alias };
+
+NameRank rank_in_notebook(std::string_view name) {
+  const bool is_numbered =
+      name.size() > 1 && name[0] == '_' && name.find_first_not_of("0123456789", 1) == std::string_view::npos;
+  if (is_numbered || name == "_oh" || name == "get_ipython" || name == "exit" || name == "quit") return NameRank::alias;
+  return name == "_" || name == "__" || name == "___" ? NameRank::last_value : NameRank::own;
+}
+
+void add_names(ProgramVariable variable, Tier tier, NameRank rank) {
+  const bool is_notebook = variable.globals == notebook_globals;
+  if (is_notebook) variable.code = 0;  // a later cell may read any variable, so none is idle
   std::uintptr_t value = 0;
   for (std::ptrdiff_t position = 0; object_api.next_entry(variable.globals, &position, &variable.name, &value) != 0;) {
-    if (!ascii_in(variable.name).starts_with("__builtins")) add_program_variable(variable, Tier::users, value, true);
+    const std::string_view name = ascii_in(variable.name);
+    if (!name.starts_with("__builtins") && (!is_notebook || rank_in_notebook(name) == rank))
+      add_program_variable(variable, tier, value, true);
   }
+}
+
+/// An interactive Python keeps the last exception that nothing caught.
+void add_last_traceback() {
+  ProgramVariable variable{.globals = globals_of_module(entry_named(object_api.modules(), "sys"))};
+  std::uintptr_t value = 0;
+  for (std::ptrdiff_t position = 0; object_api.next_entry(variable.globals, &position, &variable.name, &value) != 0;) {
+    if (ascii_in(variable.name) == "last_traceback") add_program_variable(variable, Tier::roundabout, value, false);
+  }
+}
+
+void add_globals(const ProgramVariable& variable, bool is_users) {
+  if (!add_root(variable.globals, ObjectKind::dict, is_users ? Tier::users : Tier::libraries) || !is_users) return;
+  if (entry_named(variable.globals, "_oh") != 0) notebook_globals = variable.globals;
+  add_names(variable, Tier::users, NameRank::own);
+  if (variable.globals == notebook_globals) add_names(variable, Tier::users, NameRank::last_value);
 }
 
 void add_frame(const RunningFrame& running) {
@@ -89,11 +119,10 @@ void list_running_frames() {
 }
 
 void add_modules() {
-  constexpr std::ptrdiff_t kDictInModule = 16;
   std::uintptr_t name = 0;
   std::uintptr_t module = 0;
   for (std::ptrdiff_t position = 0; object_api.next_entry(object_api.modules(), &position, &name, &module) != 0;) {
-    const std::uintptr_t globals = kind_of_object(module) == ObjectKind::module ? field(module, kDictInModule) : 0;
+    const std::uintptr_t globals = kind_of_object(module) == ObjectKind::module ? globals_of_module(module) : 0;
     if (globals != 0) add_globals({.globals = globals}, is_users_namespace(globals));
   }
 }
@@ -117,7 +146,10 @@ void walk_from_variables() {
   constexpr int kHeadStart = 6;
   walk_some_steps(kHeadStart);
   add_frames(Tier::users);
+  faults(add_last_traceback);
   for (const Tier tier : {Tier::users, Tier::roundabout}) walk_up_to(tier);
+  if (notebook_globals != 0)
+    faults([] { add_names({.globals = notebook_globals}, Tier::library_frames, NameRank::alias); });
   add_frames(Tier::library_frames);
   walk_up_to(Tier::library_frames);
   for (const RunningFrame& running : running_frames)
@@ -130,6 +162,7 @@ const ProgramVariable& variable_numbered(std::uintptr_t number) { return program
 void forget_variables() {
   program_variables.clear();
   running_frames.clear();
+  notebook_globals = 0;
 }
 
 }  // namespace memprobe::guard

@@ -30,6 +30,7 @@ struct LibraryInfo {
   std::uint64_t name_hash;
   std::uint64_t last_listed;  ///< the change of the table at which the loader last had it
   std::atomic<std::size_t> live_blocks;
+  std::atomic<std::int64_t> guard_nanoseconds;
   std::size_t site_count;  ///< `sites_mutex` guards it
   Site other_sites;        ///< stands for those that it has no room for
 };

@@ -6,6 +6,7 @@
 #include <ctime>
 
 #include "target/guard/signals.h"
+#include "target/program/runtime/notebook_cells.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python_frames.h"
 #include "target/program/runtime/signal_mask.h"
@@ -69,6 +70,7 @@ PyObject* run_script() {
 int attach(void* /*unused*/) {
   attached = true;
   if (!under_test || !learn_python_frames()) ++program->unreadable_pythons;
+  prepare_for_cells();
   after_attaching();
   python.clear_error();
   PyObject* globals = run_script();

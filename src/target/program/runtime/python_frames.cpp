@@ -63,6 +63,7 @@ struct FrameApi {
   int (*line_of_frame)(PyObject*);
   // Only these may be called without the GIL.
   std::uint32_t (*character)(std::uintptr_t, std::ptrdiff_t);
+  int (*next_entry)(std::uintptr_t, std::ptrdiff_t*, std::uintptr_t*, std::uintptr_t*);
   int (*line_at)(std::uintptr_t, int);
   int (*offset_of)(std::uintptr_t);  ///< from 3.12 on
 };
@@ -80,7 +81,7 @@ std::ptrdiff_t length_of(std::uintptr_t object) { return field<std::ptrdiff_t>(o
 /// The address of a string may be used again for another, so its characters count too.
 std::uint64_t string_key(std::uintptr_t string) {
   std::uint64_t key = string;
-  const std::ptrdiff_t length = has_type(string, frame_api.string_type) ? length_of(string) : 0;
+  const std::ptrdiff_t length = characters_in(string);
   for (std::ptrdiff_t at = 0; at < length; at += 8) key = std::rotl(key, 7) + field(string, objects.characters + at);
   return key;
 }
@@ -159,12 +160,20 @@ bool reads_as_python_does() {
 
 }  // namespace
 
+std::ptrdiff_t characters_in(std::uintptr_t string) {
+  return has_type(string, frame_api.string_type) ? length_of(string) : 0;
+}
+
+std::uint32_t character_at(std::uintptr_t string, std::ptrdiff_t position) {
+  return frame_api.character(string, position);
+}
+
 /// Python's own encoders allocate.
 void copy_as_utf8(std::uintptr_t string, std::span<char> into) {
   std::size_t used = 0;
-  const std::ptrdiff_t length = has_type(string, frame_api.string_type) ? length_of(string) : 0;
+  const std::ptrdiff_t length = characters_in(string);
   for (std::ptrdiff_t at = 0; at < length && used + 4 < into.size(); ++at) {
-    const std::uint32_t code = frame_api.character(string, at);
+    const std::uint32_t code = character_at(string, at);
     // A byte of a file's name that is not UTF-8 is kept as a lone surrogate.
     const bool is_byte = code < 0x80 || (code >= 0xdc80 && code <= 0xdcff);
     const unsigned following = is_byte ? 0 : (code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3));
@@ -182,7 +191,8 @@ bool learn_python_frames() {
         resolve(api.version, "Py_GetVersion") && resolve(api.new_code, "PyCode_NewEmpty") &&
         resolve(api.attribute, "PyObject_GetAttrString") && resolve(api.bytes_in, "PyBytes_AsString") &&
         resolve(api.running_frame, "PyEval_GetFrame") && resolve(api.line_of_frame, "PyFrame_GetLineNumber") &&
-        resolve(api.character, "PyUnicode_ReadChar") && resolve(api.line_at, "PyCode_Addr2Line")))
+        resolve(api.character, "PyUnicode_ReadChar") && resolve(api.line_at, "PyCode_Addr2Line") &&
+        resolve(api.next_entry, "PyDict_Next")))
     return false;
   const long minor_version = std::strtol(api.version() + std::strlen("3."), nullptr, 10);
   bool proven = false;
@@ -239,6 +249,32 @@ std::string_view ascii_in(std::uintptr_t string) {
     return {};
   return {reinterpret_cast<const char*>(bytes_at(string) + objects.characters),
           static_cast<std::size_t>(length_of(string))};
+}
+
+std::span<const std::uintptr_t> items_of(std::uintptr_t sequence) {
+  constexpr int kTypeFlags = 168;
+  constexpr int kTypeBase = 256;
+  constexpr int kItemsInList = 24;
+  constexpr std::uintptr_t kIsList = 1U << 25U;
+  std::uintptr_t type = field(sequence, objects.type);
+  const bool is_list = (field(type, kTypeFlags) & kIsList) != 0;
+  while (field(field(type, kTypeBase), kTypeBase) != 0) type = field(type, kTypeBase);
+  const std::uintptr_t items = is_list ? field(sequence, kItemsInList) : sequence + field(type, kTypeBasicSize);
+  return {reinterpret_cast<const std::uintptr_t*>(bytes_at(items)), static_cast<std::size_t>(length_of(sequence))};
+}
+
+std::uintptr_t entry_named(std::uintptr_t dict, std::string_view key) {
+  std::uintptr_t name = 0;
+  std::uintptr_t value = 0;
+  for (std::ptrdiff_t position = 0; dict != 0 && frame_api.next_entry(dict, &position, &name, &value) != 0;) {
+    if (ascii_in(name) == key) return value;
+  }
+  return 0;
+}
+
+std::uintptr_t globals_of_module(std::uintptr_t module) {
+  constexpr int kDictInModule = 16;
+  return field(module, kDictInModule);
 }
 
 FrameVariables::FrameVariables(std::uintptr_t frame) : frame_(frame) {

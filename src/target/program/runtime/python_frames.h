@@ -32,6 +32,8 @@ class PythonFrames {
   bool advance();
   /// Stands for the frame's code and its place in that, and is far quicker than `decode`.
   [[nodiscard]] std::uint64_t key() const;
+  /// Quicker still, but later code may have the same.
+  [[nodiscard]] std::uint64_t place() const { return code_ ^ static_cast<std::uint64_t>(offset_) << 48U; }
   void decode(PythonFrameText& into) const;
   [[nodiscard]] std::uintptr_t address() const { return frame_; }
   [[nodiscard]] int offset() const { return offset_; }
@@ -50,13 +52,22 @@ std::uint64_t python_stack_key(const void* thread);
 /// Anything but a string gives no text.
 void copy_as_utf8(std::uintptr_t string, std::span<char> into);
 
-/// False for a free-threaded or a debugging Python. The rest needs this, and the GIL.
+/// 0 for anything but a string.
+std::ptrdiff_t characters_in(std::uintptr_t string);
+std::uint32_t character_at(std::uintptr_t string, std::ptrdiff_t position);
+
+/// False for a free-threaded or a debugging Python. The rest needs this, and without the GIL may read what is changing.
 bool has_usual_python_objects();
 /// They are up to 3.10.
 bool frames_are_objects();
 
 /// Empty for any other object.
 std::string_view ascii_in(std::uintptr_t string);
+/// Of a list or a tuple.
+std::span<const std::uintptr_t> items_of(std::uintptr_t sequence);
+/// 0 if there is no dict, or it has no such key.
+std::uintptr_t entry_named(std::uintptr_t dict, std::string_view key);
+std::uintptr_t globals_of_module(std::uintptr_t module);
 
 /// Python's own `f_locals` would make a dict, which keeps the values alive.
 class FrameVariables {

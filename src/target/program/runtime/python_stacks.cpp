@@ -5,6 +5,7 @@
 
 #include "target/guard/address_table.h"
 #include "target/guard/signals.h"
+#include "target/program/runtime/notebook_cells.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
 #include "target/program/runtime/python_frames.h"
@@ -93,11 +94,15 @@ std::uint32_t intern_stack(const void* thread) {
 
 template <typename Sink>
 void send_frame(const PythonFrame& frame, Sink& connection) {
-  const PythonFrameRecord record{frame.line, static_cast<std::uint16_t>(frame.file.size()),
-                                 static_cast<std::uint16_t>(frame.function.size())};
+  const CellLine in_cell = line_of_cell(frame.file, frame.line);
+  const std::string_view source = in_cell.source.data();
+  const PythonFrameRecord record{frame.line, in_cell.cell, static_cast<std::uint16_t>(frame.file.size()),
+                                 static_cast<std::uint16_t>(frame.function.size()),
+                                 static_cast<std::uint32_t>(source.size())};
   connection.send(&record, sizeof record);
   connection.send(frame.file.data(), frame.file.size());
   connection.send(frame.function.data(), frame.function.size());
+  connection.send(source.data(), source.size());
 }
 
 template <typename Sink>
