@@ -77,6 +77,7 @@ struct ProgramPlace {
   std::string rank;
   std::vector<std::string> tests;  ///< the pytest tests that showed it, the first one first
   std::optional<Frame> caller;     ///< the user's innermost native frame, where the finding's stack ends before that
+  std::string test_command;        ///< that runs the first of the tests alone
 };
 
 struct Finding {

@@ -30,14 +30,15 @@ struct ProgramOptions {
   bool leaks = false;
   bool peak = false;
   bool records = false;
-  bool on_gpu = false;  ///< unless it counts, compute-sanitizer watches the program in place of the guard heap
+  bool counts_tests = false;  ///< each of pytest's has its own peak, and what it keeps
+  bool on_gpu = false;        ///< unless it counts, compute-sanitizer watches the program in place of the guard heap
   SanitizerTool tool = SanitizerTool::memcheck;
   std::uint64_t seed = 0;
   std::int64_t tolerance_bytes = 2 << 20;  ///< of `leaks`
   double overhead_percent = 0;             ///< of the time, that guard pages may take; 0 for no limit
 
   /// In place of guarding blocks, the library counts them.
-  [[nodiscard]] bool counts() const { return leaks || peak; }
+  [[nodiscard]] bool counts() const { return leaks || peak || counts_tests; }
   [[nodiscard]] bool under_sanitizer() const { return on_gpu && !counts(); }
 };
 
@@ -96,6 +97,12 @@ struct ShortageRecord {
   std::array<char, 65'536> python_stack{};  ///< as it is sent
 };
 
+/// A process in which the plugin runs tests. A fault of its descendants is that of its test too.
+struct TestRunner {
+  std::atomic<int> pid = 0;
+  FixedText<1024> test{};  ///< empty between two
+};
+
 /// Shared memory, so its counts survive a process that is killed or calls `_exit`.
 struct ProgramState {
   using Count = std::atomic<std::uint64_t>;
@@ -111,6 +118,7 @@ struct ProgramState {
   Count guard_nanoseconds = 0;   ///< the most of any process
   Count dearest_nanoseconds = 0;  ///< the part of that for one library
   FixedText<4096> dearest_library{};
+  Count delivered_faults = 0;
   Count undelivered_faults = 0;
   Count unredirected_processes = 0;      ///< where code that binds to glibc directly still reaches glibc's malloc
   Count unreadable_pythons = 0;          ///< whose frames the library cannot read
@@ -133,6 +141,7 @@ struct ProgramState {
   std::atomic<ProcessBytes> peak_resident;              ///< of the last process that had that record as it ended
   std::array<std::atomic<ProcessBytes>, 256> live_now;  ///< by pid, as of each process's last block with a site
   ShortageRecord shortage;
+  std::array<TestRunner, 256> test_runners;
 
   // The launcher writes these, as compute-sanitizer does not pass on how a program ended.
   std::atomic<int> launcher_pid = 0;
@@ -149,7 +158,7 @@ enum class ProcessRequest : int {
 
 /// Each message has a connection of its own, and starts with the sender's pid and one of these. The supervisor answers
 /// with one byte, and to `join` with a descriptor of the ProgramState as well.
-enum class ProgramMessage : std::uint32_t { fault, span, join, peak, walk, inquiry };
+enum class ProgramMessage : std::uint32_t { fault, span, join, peak, walk, inquiry, test };
 
 /// From `memprobe report`. The answer is the report, a zero byte, and a byte with the exit code.
 struct InquiryRecord {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import zipfile
@@ -17,6 +18,20 @@ AS_NOBODY = (
     f"import os, sys; os.setgroups([]); os.setgid({NOBODY}); os.setuid({NOBODY}); os.execv(sys.argv[1], sys.argv[1:])"
 )
 OVERRUN = "import ctypes, torch; x = torch.ones(5); ctypes.string_at(x.data_ptr(), {})"
+SUITE = """import ctypes, pytest, torch
+pytestmark, kept = pytest.mark.memprobe(budget="50MiB", retained="1MiB"), []
+def test_first_training_step():
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 3), torch.nn.Flatten(), torch.nn.LazyLinear(64))
+    model(torch.ones(8, 3, 32, 32)).sum().backward()
+    torch.optim.Adam(model.parameters()).step()
+def test_fault():
+    x = torch.ones(5)
+    ctypes.string_at(x.data_ptr(), 21)
+def test_spike():
+    torch.ones(2**24)
+def test_kept():
+    kept.append(torch.ones(2**20))
+"""
 MEMPROBE = "/home/venv/bin/memprobe"
 
 
@@ -153,6 +168,19 @@ def test_run_finds_the_leak_of_the_manual(old):
     (one,) = old.report("run --leaks -- /home/venv/bin/python", script)["results"]
     assert outcome(one) == "leak"
     assert script in [frame["file"] for frame in one["findings"][0]["python_stack"]]
+
+
+def test_the_peak_a_report_and_the_plugin_need_no_compiler(old):
+    asks = f"import subprocess, torch; x = torch.ones(2**26); x + x; subprocess.run(['{MEMPROBE}', 'report'])"
+    assert "held by x" in old.do(MEMPROBE, "run", "--peak", "--", "/home/venv/bin/python", "-c", asks)
+    for name in "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments":
+        shutil.copytree(Path(pytest.__file__).parents[1] / name, old.home / "pytest" / name)
+    shutil.copy(Path(pytest.__file__).parents[1] / "py.py", old.home / "pytest")
+    (next(old.home.glob("venv/lib/python3*/site-packages")) / "pytest.pth").write_text("/home/pytest\n")
+    (old.home / "test_planted.py").write_text(SUITE)
+    for mode, expected in ("--memprobe", ["test_fault"]), ("--memprobe-memory", ["test_spike", "test_kept"]):
+        finished = old.run("/home/venv/bin/python", "-m", "pytest", mode, "/home/test_planted.py")
+        assert (finished.returncode, re.findall(r"FAILED \S+::(\w+)", finished.stdout)) == (1, expected)
 
 
 @pytest.mark.parametrize("line", ["topk", "leak", "roialign", "op aten::neg f32:2", "hunt aten::neg", "ops aten::neg"])

@@ -42,7 +42,7 @@ def notebook(tmp_path, monkeypatch):
     def start(mode):
         (tmp_path / "kernels/watched").mkdir(parents=True)
         (tmp_path / "kernels/watched/kernel.json").write_text(spec.replace("--leaks", mode))
-        manager, client = start_new_kernel(kernel_name="watched", transport="ipc", cwd=tmp_path)
+        manager, client = start_new_kernel(kernel_name="watched", cwd=tmp_path)
 
         def run(*cells):
             """Returns what they print."""

@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "common/base/errors.h"
+#include "memprobe/test_record.h"
 #include "supervisor/process/machine.h"
 #include "supervisor/report/html/html.h"
 #include "supervisor/report/json.h"
@@ -49,6 +51,10 @@ std::string format_report(const Report& report, Format format) {
   return formatters.at(static_cast<std::size_t>(format))(report);
 }
 
+bool is_for_plugin(const Report& report) {
+  return report.results.size() == 1 && report.results[0].params.contains("pytest");
+}
+
 Destination::Destination(const Invocation& invocation)
     : format_(invocation.format),
       text_on_stderr_(invocation.runs_program() && format_ == Format::text),
@@ -76,7 +82,37 @@ void Destination::deliver(const std::string& text) const {
   }
 }
 
+std::string Destination::hand_to_test(const Report& report) {
+  std::string text;
+  for (const Finding& finding : report.results.back().findings) {
+    if (!finding.program || finding.program->tests.empty()) continue;
+    handed_to_tests_.emplace(fingerprint(finding), finding.program->tests[0]);
+    text += format_finding(report, finding) + kFindingEnd;
+  }
+  return text;
+}
+
+/// Above 1, pytest has said itself why no test ran to its end.
+void Destination::tell_what_tests_did_not(const Report& report) const {
+  const Result& result = report.results[0];
+  const bool has_news = std::ranges::any_of(result.findings, [&](const Finding& one) {
+    return !one.program || one.program->tests.empty() ||
+           !handed_to_tests_.contains({fingerprint(one), one.program->tests[0]});
+  });
+  const bool is_unchecked = result.obstacle || result.without_findings.obstacle;
+  const int code = result.metrics.value("exit_code", 0);
+  if (has_news || (is_unchecked && (code <= 1 || code > 128))) {
+    write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, format_text(report)));
+  } else if (!is_unchecked) {
+    tell(result.detector_summary);
+  }
+}
+
 void Destination::deliver(const Report& report) const {
+  if (is_for_plugin(report)) {
+    tell_what_tests_did_not(report);
+    return file_ ? deliver(format_report(report, format_)) : void();
+  }
   if (format_ != Format::jsonl || file_)
     deliver(streams_failures_ ? format_text_after_failures(report) : format_report(report, format_));
   if (file_) tell(format_summary(report));
@@ -94,7 +130,8 @@ void Destination::deliver_partial(const Report& report, bool is_verdict) {
   } catch (const CannotCheck& error) {
     tell(error.what());
   }
-  if (!news.findings.empty()) write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, format_news(report, news)));
+  if (!news.findings.empty() && !is_for_plugin(report))
+    write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, format_news(report, news)));
 }
 
 }  // namespace memprobe

@@ -19,6 +19,9 @@ std::string path_for_rank(const std::string& path);
 
 std::string format_report(const Report& report, Format format);
 
+/// Whether it is that of `run --pytest`.
+bool is_for_plugin(const Report& report);
+
 /// Where a report goes. It is found to be writable before the work starts.
 class Destination {
  public:
@@ -36,13 +39,18 @@ class Destination {
   /// far.
   void deliver_partial(const Report& report, bool is_verdict);
   [[nodiscard]] bool can_rewrite() const { return file_ && file_->is_regular(); }
+  /// The findings of one test, as the plugin gets them. They are not printed again at the end.
+  std::string hand_to_test(const Report& report);
 
  private:
+  void tell_what_tests_did_not(const Report& report) const;
+
   Format format_;
   bool text_on_stderr_;  ///< stdout is the program's
   bool streams_failures_;
   std::optional<OutputFile> file_;
   std::set<std::string> printed_findings_;
+  std::set<std::pair<std::string, std::string>> handed_to_tests_;  ///< a fingerprint and a test
 };
 
 }  // namespace memprobe

@@ -84,10 +84,22 @@ int ask_for_report(const Invocation& invocation) {
   return reply.exit_code;
 }
 
-void answer(const Report& report, Inquiry& inquiry) {
-  if (inquiry.format > static_cast<std::uint32_t>(Format::html)) return;
-  inquiry.answer =
-      format_report(report, static_cast<Format>(inquiry.format)) + '\0' + static_cast<char>(Tally(report).exit_code());
+void answer(const Report& report, Inquiry& inquiry, Destination& destination) {
+  if (!inquiry.format) {
+    inquiry.answer = destination.hand_to_test(report);
+  } else if (*inquiry.format <= static_cast<std::uint32_t>(Format::html)) {
+    inquiry.answer = format_report(report, static_cast<Format>(*inquiry.format)) + '\0' +
+                     static_cast<char>(Tally(report).exit_code());
+  }
+}
+
+/// Scripts around pytest know its codes, so under the plugin memprobe's only stands in for a success.
+int exit_code_of(const Report& report) {
+  constexpr int kHighestCodeOfPytest = 6;
+  const int own = Tally(report).exit_code();
+  if (!is_for_plugin(report)) return own;
+  const int pytests = report.results[0].metrics.value("exit_code", 0);
+  return pytests != 0 && pytests <= kHighestCodeOfPytest ? pytests : own;
 }
 
 Run run_cases(Invocation& invocation, const std::optional<Checklist>& checklist, Destination& destination) {
@@ -113,7 +125,7 @@ Run run_cases(Invocation& invocation, const std::optional<Checklist>& checklist,
                           .so_far =
                               [&](Report& report, const ProgramReport& seen) {
                                 baseline.excuse(report.results.back());
-                                if (seen.inquiry != nullptr) return answer(report, *seen.inquiry);
+                                if (seen.inquiry != nullptr) return answer(report, *seen.inquiry, destination);
                                 progress.wipe();
                                 destination.deliver_partial(report, seen.asks_verdict);
                               }};
@@ -151,7 +163,7 @@ int execute(Invocation& invocation) {
   if (!invocation.runs_program()) catch_interrupts();
   const Run run = run_cases(invocation, checklist, destination);
   if (!invocation.settings.searches) throw_if_interrupted();
-  int exit_code = Tally(run.report).exit_code();
+  int exit_code = exit_code_of(run.report);
   try {
     destination.deliver(run.report);
     if (repro) write_repro(run, invocation, *repro);

@@ -7,6 +7,7 @@
 #include "common/base/loaded_malloc.h"
 #include "common/base/numbers.h"
 #include "supervisor/engine/reproduce.h"
+#include "supervisor/engine/test_command.h"
 #include "supervisor/process/machine.h"
 #include "supervisor/verdict/judge.h"
 
@@ -98,6 +99,15 @@ void Session::label(Outcome& outcome, const Probe& probe, const DevicePlan& part
   if (settings.torches.size() > 1) result.id += "@" + (result.torch.empty() ? "no-torch" : result.torch);
   result.reproduce = reproduce_command(probe, outcome, settings, torch_path, inherited_malloc_);
   result.strict = settings.strict;
+  const Words& command = outcome.planned.label.command;
+  for (Finding& finding : result.findings) {
+    if (!finding.program || finding.program->tests.empty()) continue;
+    // The plugin starts memprobe itself.
+    const std::size_t own_size =
+        result.params.contains("pytest") ? 0 : result.reproduce.size() - shell_command(command).size();
+    finding.program->test_command =
+        result.reproduce.substr(0, own_size) + shell_command(command_for_test(command, *finding.program));
+  }
 }
 
 void Session::tell_so_far(Outcome outcome, const ProgramReport& seen, const Probe& probe, const DevicePlan& part) {

@@ -19,11 +19,6 @@ std::string path_of_torch_cpu(const DeepStack& stack, const MemoryMap& map) {
   return "";
 }
 
-/// pytest writes `ID (PHASE)`.
-Words tests_in(const std::string& variable) {
-  return variable.empty() ? Words() : Words{variable.substr(0, variable.rfind(" ("))};
-}
-
 }  // namespace
 
 bool FaultLog::settle(const ProgramFaultRecord& sent, pid_t pid) {
@@ -61,7 +56,7 @@ bool FaultLog::take(const ProgramFaultRecord& sent, std::string_view python_stac
                                .python_freed_at = next_stack(),
                                .pid = pid,
                                .rank = text_in(sent.rank),
-                               .tests = tests_in(text_in(sent.test))},
+                               .tests = sent.test[0] == 0 ? Words() : Words{text_in(sent.test)}},
                      .count = sent.count,
                      .last_block = {pid, sent.record.block.serial}};
   Fault& fault = taken.fault;

@@ -65,14 +65,14 @@ bool ProgramListener::read_from(Connection& connection) {
   if (!read_record(message, claimed.pid) || !(is_known(connection.sender) || is_of_the_job(claimed))) return true;
   ProgramMessage type{};
   if (std::string_view start = message; !read_record(start, type)) return true;
-  if (InquiryRecord inquiry; type == ProgramMessage::inquiry) {
-    if (may_inquire(connection.sender) && read_record(message, inquiry)) send_answer(fd, answerer_(inquiry));
-  } else if (!connection.is_member) {
-    return true;
+  const pid_t pid = is_known(connection.sender) ? connection.sender.pid : claimed.pid;
+  if (!(type == ProgramMessage::inquiry ? may_inquire(connection.sender) : connection.is_member)) return true;
+  if (type == ProgramMessage::inquiry || type == ProgramMessage::test) {
+    send_answer(fd, answerer_(type, message, pid));
   } else if (type == ProgramMessage::join) {
     DescriptorMessage<1>::send(fd, {state_file_});
   } else {
-    handler_(type, message, is_known(connection.sender) ? connection.sender.pid : claimed.pid);
+    handler_(type, message, pid);
     send(fd, "", 1, MSG_NOSIGNAL);
   }
   return true;

@@ -19,7 +19,8 @@ class ProgramListener {
  public:
   /// A process that waits for an answer gets it when this returns.
   using Handler = std::function<void(ProgramMessage type, std::string_view message, pid_t sender)>;
-  using Answerer = std::function<std::string(const InquiryRecord&)>;
+  /// For an inquiry, and for a question about a test.
+  using Answerer = std::function<std::string(ProgramMessage type, std::string_view message, pid_t sender)>;
 
   /// `state_file` is for the processes that ask to join. Throws CannotCheck.
   ProgramListener(const std::string& socket_name, int state_file, Handler handler, Answerer answerer);

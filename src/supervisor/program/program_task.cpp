@@ -5,6 +5,8 @@
 
 #include <csignal>
 
+#include "common/base/errors.h"
+#include "common/base/numbers.h"
 #include "supervisor/process/foreground.h"
 #include "supervisor/process/machine.h"
 #include "supervisor/program/fault_log.h"
@@ -14,6 +16,7 @@
 #include "supervisor/program/peak_log.h"
 #include "supervisor/program/program_listener.h"
 #include "supervisor/program/shared_state.h"
+#include "supervisor/program/test_log.h"
 #include "supervisor/program/walk_message.h"
 
 namespace memprobe {
@@ -33,6 +36,14 @@ constexpr double kSecondsForJudging = 3;
 constexpr double kLingerSeconds = 2;
 constexpr double kWatchedLingerSeconds = 10;
 
+std::string bytes_or_refusal(const std::string& size) {
+  try {
+    return std::to_string(parse_size(size));
+  } catch (const UsageError& error) {
+    return error.what();
+  }
+}
+
 class ProgramTask final : public Task {
  public:
   ProgramTask(const ProgramRequest& request, Symbolizer& symbolizer, News news)
@@ -40,11 +51,14 @@ class ProgramTask final : public Task {
         faults_(symbolizer),
         memory_(request.options.tolerance_bytes, symbolizer),
         peaks_(symbolizer),
+        tests_(symbolizer),
         news_(std::move(news)),
         listener_(
             state_.settings().socket_name.data(), state_.state_file(),
             [this](ProgramMessage type, std::string_view message, pid_t pid) { take(type, message, pid); },
-            [this](const InquiryRecord& asked) { return answer(asked); }),
+            [this](ProgramMessage type, std::string_view message, pid_t pid) {
+              return type == ProgramMessage::test ? answer_plugin(message, pid) + '\0' : answer(message);
+            }),
         every_seconds_(request.every_seconds) {
     const std::string users = environment_variable("LD_PRELOAD");
     Command command{
@@ -97,6 +111,7 @@ class ProgramTask final : public Task {
     if (type == ProgramMessage::span) return memory_.take(message, pid);
     if (type == ProgramMessage::walk) {
       const Walk walk = read_walk(message).value_or(Walk());
+      if (state_.settings().options.counts_tests) return tests_.take(walk, pid);
       return walk.is_for_peak ? peaks_.take(walk, pid) : memory_.take(walk, pid);
     }
     if (type == ProgramMessage::peak) {
@@ -120,15 +135,21 @@ class ProgramTask final : public Task {
     return present;
   }
 
+  [[nodiscard]] std::vector<ProgramFault> settled_faults() const {
+    std::vector<ProgramFault> faults = faults_.faults();
+    std::erase_if(faults, [](const ProgramFault& one) {
+      return one.provisional_in || one.fault.record.kind == FaultKind::stuck;
+    });
+    return faults;
+  }
+
   void tell_so_far(Inquiry* inquiry) {
     ProgramReport so_far{.partial = true,
                          .asks_verdict = inquiry != nullptr || every_seconds_,
                          .inquiry = inquiry,
                          .pid = report_.pid,
-                         .faults = faults_.faults()};
-    std::erase_if(so_far.faults, [](const ProgramFault& one) {
-      return one.provisional_in || one.fault.record.kind == FaultKind::stuck;
-    });
+                         .faults = settled_faults()};
+    tests_.add_to(so_far);
     state_.add_to(so_far);
     so_far.job = meter_.most();
     peaks_.add_to(so_far);
@@ -149,9 +170,29 @@ class ProgramTask final : public Task {
                     : Clock::time_point::max();
   }
 
-  std::string answer(const InquiryRecord& asked) {
+  std::string answer(std::string_view message) {
+    InquiryRecord asked;
+    if (!foreground_ || !read_record(message, asked)) return "";
     Inquiry inquiry{asked.format};
-    if (foreground_) tell_so_far(&inquiry);
+    tell_so_far(&inquiry);
+    return inquiry.answer;
+  }
+
+  std::string answer_plugin(std::string_view message, pid_t pid) {
+    TestRecord asked;
+    if (!read_record(message, asked)) return "";
+    if (asked.question == TestQuestion::summary) return join(tests_.summary(), "\n");
+    if (asked.question == TestQuestion::size) return bytes_or_refusal(text_in(asked.text));
+    Inquiry inquiry;
+    ProgramReport of_test{.partial = true, .inquiry = &inquiry, .pid = report_.pid};
+    if (asked.question == TestQuestion::faults) {
+      of_test.faults = settled_faults();
+      std::erase_if(of_test.faults,
+                    [&](const ProgramFault& one) { return one.place.tests != Words{text_in(asked.text)}; });
+    } else if (std::optional<TestMemory> test = tests_.take(asked, message, pid)) {
+      of_test.tests.push_back(std::move(*test));
+    }
+    if (!of_test.faults.empty() || !of_test.tests.empty()) news_({.program = std::move(of_test)});
     return inquiry.answer;
   }
 
@@ -207,6 +248,7 @@ class ProgramTask final : public Task {
     report_.unwatched = census_.unwatched();
     state_.add_to(report_);
     peaks_.add_to(report_);
+    tests_.add_to(report_);
     return {.process = {.output_tail = script_ ? script_->take_output() : ""}, .program = std::move(report_)};
   }
 
@@ -214,6 +256,7 @@ class ProgramTask final : public Task {
   FaultLog faults_;
   MemoryLog memory_;
   PeakLog peaks_;
+  TestLog tests_;
   Census census_;
   JobMeter meter_;
   News news_;

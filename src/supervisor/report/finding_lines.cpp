@@ -81,6 +81,7 @@ Words finding_lines(const Finding& finding) {
   const std::string freed = finding.buffer && finding.buffer->name == "mapping" ? "unmapped" : "freed";
   add_python(freed + " at", place.python_freed_at, 1, lines);
   add_native(freed + " in", finding.freed_at, place.python_freed_at.empty() ? 2 : 1, lines);
+  if (!place.test_command.empty()) lines.push_back("only that test: " + place.test_command);
   if (!finding.reproduce.empty()) lines.push_back("as one call: " + finding.reproduce);
   return lines;
 }

@@ -31,6 +31,7 @@ void add_place(const ProgramPlace& place, Json& entry) {
   if (place.caller) entry["caller"] = json_of(Stack{*place.caller})[0];
   if (!place.tests.empty()) entry["test"] = place.tests[0];
   if (!place.tests.empty()) entry["tests"] = place.tests;
+  if (!place.test_command.empty()) entry["test_command"] = place.test_command;
   if (place.pid != 0) entry["pid"] = place.pid;
   if (!place.rank.empty()) entry["rank"] = place.rank;
 }

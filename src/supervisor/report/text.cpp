@@ -174,6 +174,12 @@ class Page {
     gap();
   }
 
+  void finding(const Finding& one, bool without_advice) {
+    const std::string message = without_advice ? replaced(one.message, "; " + one.advice, "") : one.message;
+    paragraph(fmt::format("{}: {}{}", name_of(one.kind), message, repeats_of(one)));
+    for (const std::string& place : finding_lines(one)) line("    " + place);
+  }
+
  private:
   void failure(const Result& result, bool without_advice) {
     heading(result, result.input_class ? "  [" + name_of(*result.input_class) + " input]" : "");
@@ -184,12 +190,7 @@ class Page {
   }
 
   void findings(const Result& result, bool without_advice) {
-    for (const Finding& finding : result.findings) {
-      const std::string message =
-          without_advice ? replaced(finding.message, "; " + finding.advice, "") : finding.message;
-      paragraph(fmt::format("{}: {}{}", name_of(finding.kind), message, repeats_of(finding)));
-      for (const std::string& place : finding_lines(finding)) line("    " + place);
-    }
+    for (const Finding& one : result.findings) finding(one, without_advice);
   }
 
   void curve(const Result& result) {
@@ -339,6 +340,12 @@ std::string format_summary(const Report& report) {
 std::string format_text(const Report& report) { return text_report(report, Failures::in_full); }
 
 std::string format_text_after_failures(const Report& report) { return text_report(report, Failures::printed_before); }
+
+std::string format_finding(const Report& report, const Finding& finding) {
+  Page page(report);
+  page.finding(finding, false);
+  return page.text();
+}
 
 std::string format_news(const Report& report, const Result& result) {
   Page page(report);

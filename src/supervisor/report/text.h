@@ -20,6 +20,9 @@ std::string with_colour(const std::string& text);
 /// The last line of the text: "1 failed, 7 passed in 0.3 s (torch 2.13.0, guard pages)".
 std::string format_summary(const Report& report);
 
+/// As it stands in a report, with its lines.
+std::string format_finding(const Report& report, const Finding& finding);
+
 /// The findings of a program that is still running.
 std::string format_news(const Report& report, const Result& result);
 

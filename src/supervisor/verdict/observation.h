@@ -150,10 +150,20 @@ struct Refusal {
   Peak moment;  ///< what was live then
 };
 
-/// A question from `memprobe report`.
+/// One of pytest's tests that is above a limit of its marker.
+struct TestMemory {
+  std::string test;
+  int pid = 0;
+  bool is_kept = false;  ///< else it is the rise of its call
+  std::int64_t bytes = 0;
+  std::int64_t limit_bytes = 0;
+  std::vector<SiteShare> sites;
+};
+
+/// A question from `memprobe report`, or from the pytest plugin.
 struct Inquiry {
-  std::uint32_t format = 0;
-  std::string answer;  ///< for whoever hears of it to fill in
+  std::optional<std::uint32_t> format;  ///< none for the findings of one test
+  std::string answer;                   ///< for whoever hears of it to fill in
 };
 
 /// How a running job stands.
@@ -169,6 +179,8 @@ struct ProgramReport {
   bool asks_verdict = false;  ///< so far, though it is partial
   Inquiry* inquiry = nullptr;
   std::optional<PresentMemory> present;
+  std::vector<TestMemory> tests;
+  Words summary_of_tests;
   int pid = 0;
   int wait_status = 0;
   int signal_from_outside = 0;  ///< the last that memprobe itself was sent

@@ -1,5 +1,5 @@
 # The library that starts itself in each process of the user's command.
-memprobe_sources(sources runtime faults memory)
+memprobe_sources(sources runtime faults memory pytest)
 memprobe_sources(sources holders)
 file(GLOB entry_points CONFIGURE_DEPENDS *.cpp)
 set_source_files_properties(${entry_points} PROPERTIES UNITY_GROUP runtime)

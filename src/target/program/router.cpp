@@ -58,16 +58,16 @@ void* allocate_for(LibraryInfo* library, const Allocation& allocation) {
     if (void* block = allocate_guarded(allocation, library)) return block;
   }
   void* block = from_platform([&] { return platform_allocate(allocation); });
-  if (counts_bytes()) count_allocated(block);
+  if (counts_bytes()) count_allocated(block, allocation.caller);
   if (block == nullptr && allocation.size_bytes != 0) note_refusal(allocation.size_bytes);
   return block;
 }
 
-void* reallocate_on_platform(void* block, std::size_t size_bytes) {
+void* reallocate_on_platform(void* block, std::size_t size_bytes, const void* caller) {
   if (counts_bytes()) count_freed(block);
   const auto reallocate = [&] { return platform_reallocate(block, size_bytes); };
   void* moved = size_bytes != 0 ? from_platform(reallocate) : in_platform(reallocate);
-  if (counts_bytes()) count_allocated(moved == nullptr && size_bytes != 0 ? block : moved);
+  if (counts_bytes()) count_allocated(moved == nullptr && size_bytes != 0 ? block : moved, caller);
   if (moved == nullptr && size_bytes != 0) note_refusal(size_bytes);
   return moved;
 }
@@ -91,7 +91,7 @@ void* reallocate(void* block, std::size_t size_bytes, const void* caller) {
   const Allocation allocation{.size_bytes = size_bytes, .caller = caller};
   LibraryInfo* library = guarded_library(caller);
   if (block == nullptr) return allocate_for(library, allocation);
-  if (library == nullptr && !program_heap.size_of(block)) return reallocate_on_platform(block, size_bytes);
+  if (library == nullptr && !program_heap.size_of(block)) return reallocate_on_platform(block, size_bytes, caller);
   void* moved = size_bytes == 0 ? nullptr : allocate_for(library, allocation);
   if (moved == nullptr && size_bytes != 0) return nullptr;
   if (moved != nullptr) std::memcpy(moved, block, std::min(size_bytes, usable_size(block)));

@@ -114,7 +114,7 @@ void redirect_symbols(std::span<const LibraryInfo> loaded) {
 [[gnu::destructor]] void finish() {
   if (!under_test || getpid() != own_pid) return;
   settle_crash_at_exit();
-  check_blocks_at_exit();
+  check_live_blocks();
   if (counts_bytes()) note_peak_at_exit();
 }
 

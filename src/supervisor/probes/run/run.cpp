@@ -11,6 +11,7 @@ namespace memprobe {
 namespace {
 
 Words scope_names() { return {"tensors", "extensions", "all"}; }
+Words pytest_modes() { return {"faults", "memory"}; }
 Words side_names() { return {"end", "start", "random", "both"}; }
 
 /// For an id that is the same in every checkout: a path under the working folder becomes relative, and any other
@@ -33,7 +34,9 @@ std::string visible_name(int gpu) {
   return position < visible.size() && !visible[position].empty() ? visible[position] : std::to_string(gpu);
 }
 
-std::string counting_option(const ProgramOptions& options) { return options.peak ? "--peak" : "--leaks"; }
+std::string counting_option(const ProgramOptions& options) {
+  return options.peak ? "--peak" : (options.leaks ? "--leaks" : "--pytest memory");
+}
 
 /// The same command's, or else the only one.
 std::shared_ptr<const Peak> baseline_peak_for(const CaseLabel& label, const ProgramOptions& options,
@@ -66,6 +69,7 @@ void plan_peak(const RunOptions& options, const Settings& settings, CaseLabel& l
 }
 
 void refuse_beside_device(const RunOptions& options, const Settings& settings) {
+  if (options.for_pytest) throw UsageError("the pytest plugin watches host memory, so it cannot go with --device cuda");
   if (!options.guard_option.empty())
     throw UsageError(
         options.guard_option + " is for host memory, which --device cuda does not watch; make two runs" +
@@ -86,7 +90,9 @@ Subcommand run_command(RunOptions& options) {
     if (guard.counts() && !options.guard_option.empty())
       throw UsageError(counting_option(guard) + " runs the program on its own allocator, so it cannot go with " +
                        options.guard_option + "; make two runs");
-    if (options.tolerance_bytes && !guard.counts())
+    if (options.for_pytest && (guard.leaks || guard.peak))
+      throw UsageError("--pytest cannot go with " + counting_option(guard));
+    if (options.tolerance_bytes && !guard.leaks && !guard.peak)
       throw UsageError("--tolerance needs --leaks, or --peak with --baseline");
     if (options.budget_bytes && !guard.peak) throw UsageError("--budget needs --peak");
     options.command = command;
@@ -140,6 +146,14 @@ Subcommand run_command(RunOptions& options) {
             [&](Text text) { options.budget_bytes = parse_size(text); }},
            {"--every", "SECONDS", "Rewrite --output with the verdict so far at this interval, while the program runs",
             [&](Text text) { options.every_seconds = parse_positive_real(text); }},
+           {"--pytest", "MODE",
+            "What the pytest plugin starts itself with, faults or memory: the tests tell their findings, and pytest's "
+            "exit code is kept",
+            [&](Text text) {
+              guard.counts_tests = pytest_modes().at(parse_choice(text, pytest_modes())) == "memory";
+              options.for_pytest = true;
+            },
+            pytest_modes()},
            {"--tolerance", "SIZE",
             "With --leaks, the steady growth to accept in a process over the whole run (default 2MiB); with --peak "
             "alone, the rise over the --baseline (default 5%)",
@@ -178,8 +192,12 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   if (settings.gpu && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
   if (guard.under_sanitizer()) label.params = {{"command", options.command}, {"tool", name_of(guard.tool)}};
   if (guard.counts()) {
-    label.name = (guard.peak ? "peak," : "leaks,") + label.name;
+    label.name = (guard.peak ? "peak," : (guard.leaks ? "leaks," : "tests,")) + label.name;
     label.params = {{"command", options.command}};
+  }
+  if (options.for_pytest) {
+    label.params["pytest"] = pytest_modes().at(guard.counts_tests ? 1 : 0);
+    label.words.insert(label.words.end(), {"--pytest", pytest_modes().at(guard.counts_tests ? 1 : 0)});
   }
   if (guard.leaks) {
     label.words = {"--leaks"};

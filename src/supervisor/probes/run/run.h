@@ -13,6 +13,7 @@ struct RunOptions {
   std::optional<std::int64_t> tolerance_bytes;
   std::optional<std::int64_t> budget_bytes;
   std::optional<double> every_seconds;
+  bool for_pytest = false;
 };
 
 Subcommand run_command(RunOptions& options);

@@ -10,6 +10,7 @@
 #include "supervisor/probes/run/peak_findings.h"
 #include "supervisor/probes/run/program_obstacles.h"
 #include "supervisor/probes/run/run.h"
+#include "supervisor/probes/run/test_findings.h"
 #include "supervisor/verdict/diagnose.h"
 #include "supervisor/verdict/program_findings.h"
 
@@ -252,6 +253,7 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   add_memory_findings(seen, asked.options.tolerance_bytes, result);
   add_job_findings(seen, result);
   add_peak_findings(asked, seen, result);
+  add_test_findings(seen, result);
   add_note_on_walks(seen, result);
   if (asked.options.peak && asked.options.leaks && seen.has_verdict()) {
     if (const auto too_short = obstacle_in_memory(seen.memory)) result.notes.push_back(too_short->reason);

@@ -129,7 +129,7 @@ void on_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& bl
   *pending_fault = record;
 }
 
-void check_blocks_at_exit() {
+void check_live_blocks() {
   if (in_allocator) return;
   const RecursionGuard guard;
   program_heap.check_live_blocks();

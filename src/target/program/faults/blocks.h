@@ -18,7 +18,7 @@ bool release_guarded(void* block, Family family, const void* caller);
 
 /// The guard heap's fault handler. It keeps a fault until the heap's lock is released.
 void on_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& block);
-/// Looks for overwritten canaries beside the blocks that were never freed.
-void check_blocks_at_exit();
+/// Looks for overwritten canaries beside the blocks that have not been freed.
+void check_live_blocks();
 
 }  // namespace memprobe::guard

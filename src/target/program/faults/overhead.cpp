@@ -39,6 +39,13 @@ bool raise_to(ProgramState::Count& most, std::int64_t nanoseconds) {
   return is_higher;
 }
 
+/// The loader has no path for the program itself.
+const char* name_of(const LibraryInfo* library) {
+  if (library == nullptr) return "LibTorch";
+  if (library->presence != Presence::loaded || library->path == nullptr) return "";
+  return *library->path != 0 ? library->path : program_invocation_name;
+}
+
 }  // namespace
 
 GuardTimer::GuardTimer(LibraryInfo* library) : library_(library), began_(now_nanoseconds()) {}
@@ -50,10 +57,7 @@ GuardTimer::~GuardTimer() {
   credit_nanoseconds -= cost;
   raise_to(program->guard_nanoseconds, guard_nanoseconds += cost);
   std::atomic<std::int64_t>& own = library_ != nullptr ? library_->guard_nanoseconds : tensor_nanoseconds;
-  if (raise_to(program->dearest_nanoseconds, own += cost)) {
-    const bool has_path = library_ != nullptr && library_->presence == Presence::loaded;
-    set_text(program->dearest_library, library_ == nullptr ? "LibTorch" : (has_path ? library_->path : nullptr));
-  }
+  if (raise_to(program->dearest_nanoseconds, own += cost)) set_text(program->dearest_library, name_of(library_));
 }
 
 bool can_afford_guard_pages(std::uint64_t kind) {

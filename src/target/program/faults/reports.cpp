@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <bit>
-#include <cstdlib>
 #include <utility>
 
 #include "common/base/capture_stack.h"
 #include "target/guard/address_table.h"
 #include "target/guard/signals.h"
+#include "target/program/pytest/running_test.h"
 #include "target/program/runtime/connection.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
@@ -59,7 +59,7 @@ void deliver(const void* python_thread, const BlockRecord& block) {
   send_python_stack(python_thread, connection);
   send_python_stack(block.python_allocated_at, connection);
   send_python_stack(block.python_freed_at, connection);
-  if (!connection.finish_and_wait()) ++program->undelivered_faults;
+  ++(connection.finish_and_wait() ? program->delivered_faults : program->undelivered_faults);
 }
 
 /// A function that calls itself counts once, or each path through its recursion would be a fault of its own.
@@ -141,7 +141,7 @@ void report_fault(FaultRecord& record, const Occasion& occasion) {
   }
   const ReportLock lock;
   faults([&] { capture_stack(record.stack, occasion.signals); });  // a smashed stack gives as many frames as it can
-  set_text(message.test, std::getenv("PYTEST_CURRENT_TEST"));
+  read_running_test(message.test);
   message.count = record.last ? 1 : count_fault(record);
   if (message.count == 0) return;
   message.record = record;

@@ -200,7 +200,7 @@ bool begin_walk(const WalkRequest& request, WalkRecord& record) {
   const PatientLock lock(history_mutex());
   if (!lock) return false;
   record.live_bytes = touched_live_bytes();
-  if (request.is_for_peak) note_moment_of_walk();
+  if (request.is_for_peak && finds_peak()) note_moment_of_walk();
   return tallies.resize(static_cast<std::uint32_t>(counted_sites().size())) && copy_live_blocks(request.is_wanted);
 }
 
@@ -237,8 +237,8 @@ WalkOutcome find_holdings(const WalkRequest& request, Message& message) {
     const std::span<HeldBlock> blocks = walk_as_far_as_needed(request, outcome);
     outcome.is_complete = !walk_was_stopped();
     if (outcome.is_complete) {
-      candidates =
-          choose_idle_candidates(blocks, request.is_for_peak ? record.live_bytes / kPartsOfLiveForIdle : INT64_MAX);
+      candidates = choose_idle_candidates(
+          blocks, request.is_for_peak && finds_peak() ? record.live_bytes / kPartsOfLiveForIdle : INT64_MAX);
       record.holdings = write_holdings(blocks, outcome.nanoseconds_for_the_rest != 0, message);
     }
   }

@@ -198,6 +198,21 @@ void walk_if_sites_grew(const void* block) {
   });
 }
 
+void walk_for_test(bool (*is_wanted)(const LiveBlock&), const void* new_block) {
+  constexpr std::int64_t kLeastUnexplainedBytes = 64 << 10;
+  wait_for_earlier_walk();
+  walk_if([&] {
+    walk_request = {0, is_wanted, new_block, kLeastUnexplainedBytes, 0, true};
+    return true;
+  });
+}
+
+void finish_walk_for_test() {
+  walk_was_late = false;
+  wait_for_earlier_walk();
+  send_finished_walk();
+}
+
 void send_finished_walk() {
   WalkState finished = WalkState::finished;
   if (!walk_state.compare_exchange_strong(finished, WalkState::under_way)) return;

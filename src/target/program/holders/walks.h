@@ -19,6 +19,10 @@ void walk_at_refusal();
 /// For the block at which it is time to look at the pages.
 void walk_if_sites_grew(const void* block);
 
+/// For a test that is above one of its limits, whatever the walk costs. The second waits for it.
+void walk_for_test(bool (*is_wanted)(const LiveBlock&), const void* new_block);
+void finish_walk_for_test();
+
 /// The program's own threads send, as a descriptor that a stranger opens could change which one they get.
 void send_finished_walk();
 

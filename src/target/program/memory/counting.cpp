@@ -14,6 +14,7 @@
 #include "target/program/memory/resident.h"
 #include "target/program/memory/roles.h"
 #include "target/program/memory/steps.h"
+#include "target/program/pytest/test_memory.h"
 #include "target/program/runtime/process.h"
 #include "target/program/runtime/python.h"
 #include "target/program/runtime/python_stacks.h"
@@ -46,6 +47,7 @@ struct Sample {
   // As it was made.
   std::uint64_t peak_number;
   std::uint64_t progress;
+  TestTag tag;
 
   [[nodiscard]] std::int64_t blocks() const {
     return bytes / std::max<std::int64_t>(static_cast<std::int64_t>(own_bytes), 1);
@@ -119,16 +121,20 @@ void drop_sample(const void* block) {
   const Sample* sample = samples.find(address_of(block));
   if (sample == nullptr) return;
   change_held_bytes(sample->site, -sample->bytes);
+  count_for_test(sample->tag, -sample->bytes);
   count_in_role(sample->site, sample->role, -sample->bytes, -sample->blocks());
   if (sample->role == Role::activations && !python_has_ended()) note_graph_fate(sample->site, GraphFate::dropped);
   samples.erase(address_of(block));
   --filter_cell(block);
 }
 
-const CountedSite* take_sample(const void* block, std::uint64_t own_bytes, std::uint64_t bytes, BlockKind kind) {
+const CountedSite* take_sample(const void* block, std::uint64_t own_bytes, std::uint64_t bytes, BlockKind kind,
+                               const void* caller) {
   const SavedErrno saved_errno;
   const RecursionGuard guard;
-  Sample sample{current_counted_site(kind),
+  const TestTag tag = counts_tests() ? tag_for_test(kind, &library_of(caller)) : TestTag();
+  if (counts_tests() && tag.share == TestShare::none && !proving) return nullptr;
+  Sample sample{current_counted_site(kind, own_bytes),
                 static_cast<std::int64_t>(bytes),
                 own_bytes,
                 fork_depth,
@@ -138,10 +144,12 @@ const CountedSite* take_sample(const void* block, std::uint64_t own_bytes, std::
                 peak_number()};
   const Lock lock(history_mutex());
   sample.progress = progress_ever();
+  sample.tag = tag;
   drop_sample(block);  // if its free went unseen
   if (!samples.insert(address_of(block), sample)) return nullptr;
   if (sample.site != nullptr) sample.site->block_bytes = static_cast<std::int64_t>(own_bytes);
   change_held_bytes(sample.site, sample.bytes);
+  count_for_test(tag, sample.bytes);
   if (finds_peak() && sample.site != nullptr) {
     count_in_role(sample.site, sample.role, sample.bytes, sample.blocks());
     note_allocating_stack(sample.site->python_stack);
@@ -153,19 +161,21 @@ const CountedSite* take_sample(const void* block, std::uint64_t own_bytes, std::
 }
 
 /// Counts an allocation as progress, and gives it a site with a chance that grows with its size; else null.
-const CountedSite* maybe_sample(const void* block, std::uint64_t bytes, BlockKind kind) {
+const CountedSite* maybe_sample(const void* block, std::uint64_t bytes, BlockKind kind, const void* caller = nullptr) {
   if (in_allocator) return nullptr;
   const bool at_work = proving || count_progress(kind, bytes);
   // A large block from an import may be filled later.
   const std::uint64_t one_in =
       proving || (under_test && bytes >= kLargeBlockBytes) ? 1 : sample_bytes.load(std::memory_order_relaxed);
   if ((!at_work && one_in != 1) || random_below(one_in) >= bytes) return nullptr;
-  return take_sample(block, bytes, std::max(bytes, one_in), kind);
+  return take_sample(block, bytes, std::max(bytes, one_in), kind, caller);
 }
 
-void count_block(const void* block, std::size_t bytes, std::size_t wanted_bytes, BlockKind kind) {
-  const CountedSite* site = maybe_sample(block, wanted_bytes, kind);
+void count_block(const void* block, std::size_t bytes, std::size_t wanted_bytes, BlockKind kind,
+                 const void* caller = nullptr) {
+  const CountedSite* site = maybe_sample(block, wanted_bytes, kind, caller);
   change_live_bytes(static_cast<std::int64_t>(bytes));
+  if (site != nullptr || kind == BlockKind::tensor) look_at_rise_of_test(block, kind == BlockKind::tensor);
   if (site != nullptr) publish_live_bytes();
   if (site != nullptr && own_progress.activity != Activity::once) walk_if_peak_rose(block, *site);
   if (site != nullptr) tell_peak_if_due(*site);
@@ -223,6 +233,7 @@ std::optional<BlockKind> kind_of_sample(const void* block) {
 }  // namespace
 
 bool count_progress(BlockKind kind, std::uint64_t bytes) {
+  if (counts_tests()) return runs_tests();
   const bool tensor = kind == BlockKind::tensor || kind == BlockKind::device_tensor;
   // What a program loads before it imports torch is part of its peak too.
   if (!history_began.load(std::memory_order_relaxed) && !(finds_peak() && python_thread() != nullptr)) return false;
@@ -244,19 +255,20 @@ bool count_progress(BlockKind kind, std::uint64_t bytes) {
   return own.activity != Activity::once;
 }
 
-CountedSite* current_counted_site(BlockKind kind) {
+CountedSite* current_counted_site(BlockKind kind, std::uint64_t bytes) {
+  if (counts_tests()) return find_counted_site(kind, stacks_for_test(bytes));
   return find_counted_site(kind,
                            own_progress.activity == Activity::compiling ? SiteStacks::both_if_room : SiteStacks::both);
 }
 
-void count_allocated(void* block) {
+void count_allocated(void* block, const void* caller) {
   const std::size_t tensor_bytes = in_allocator ? 0 : std::exchange(making_tensor, 0);
   if (block == nullptr) return;
   const std::size_t bytes = platform_usable_size(block);
   // LibTorch's own allocator has failed, and this block is for the message.
   const bool was_refused = bytes < tensor_bytes && libtorch_has_own_allocator && errno == ENOMEM;
   if (was_refused) note_refusal(tensor_bytes);
-  if (tensor_bytes == 0 || was_refused) return count_block(block, bytes, bytes, BlockKind::block);
+  if (tensor_bytes == 0 || was_refused) return count_block(block, bytes, bytes, BlockKind::block, caller);
   last_tensor = {address_of(block), address_of(block) + bytes};
   count_block(block, bytes, std::min(tensor_bytes, bytes), BlockKind::tensor);
 }
@@ -332,7 +344,13 @@ bool may_be_sampled(const void* block) { return filter_cell(block).load(std::mem
 
 void visit_sampled_blocks(void (*visit)(const LiveBlock&)) {
   samples.for_each([&](std::uintptr_t block, const Sample& sample) {
-    visit({{block, block + sample.own_bytes}, sample.bytes, sample.site, false, sample.role, sample.progress});
+    visit({{block, block + sample.own_bytes},
+           sample.bytes,
+           sample.site,
+           false,
+           sample.role,
+           sample.progress,
+           sample.tag});
   });
 }
 

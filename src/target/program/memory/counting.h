@@ -20,7 +20,7 @@ void* allocate_counted_tensor(void* (*allocate)(std::size_t), std::size_t size_b
 void count_freed_tensor(void* block);
 
 /// Both take null. A block is counted as freed before the platform has it back.
-void count_allocated(void* block);
+void count_allocated(void* block, const void* caller);
 void count_freed(void* block);
 
 // These four take any address, and know only the tensors that have a site.
@@ -38,7 +38,7 @@ void count_device_tensor(const void* block, std::int64_t bytes);
 /// Counts an allocation as progress, and says whether it may be given a site.
 bool count_progress(BlockKind kind, std::uint64_t bytes);
 /// The site of that allocation, or null.
-CountedSite* current_counted_site(BlockKind kind);
+CountedSite* current_counted_site(BlockKind kind, std::uint64_t bytes);
 
 /// False for nearly all addresses at which no sample starts.
 bool may_be_sampled(const void* block);

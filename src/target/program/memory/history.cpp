@@ -167,7 +167,7 @@ void change_device_bytes(std::int64_t bytes) {
 
 CountedSite* find_counted_site(BlockKind kind, SiteStacks stacks) {
   const bool compiling = stacks == SiteStacks::both_if_room;
-  const bool wants_stacks = !compiling || compiler_sites < kMaxCompilerSites;
+  const bool wants_stacks = compiling ? compiler_sites < kMaxCompilerSites : stacks != SiteStacks::none;
   const CountedSite wanted{wants_stacks ? &current_site(nullptr).stack : &kNoStack,
                            wants_stacks && stacks != SiteStacks::native ? current_python_stack() : 0, kind};
   {

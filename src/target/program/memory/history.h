@@ -28,6 +28,15 @@ struct CountedSite {
   std::int64_t block_bytes;  ///< the size of its latest block
 };
 
+/// Whether a block counts for pytest's tests. A native library's does only if it is freed again within the call.
+enum class TestShare : std::uint8_t { none, own, librarys };
+
+struct TestTag {
+  std::uint32_t test;  ///< the number of the one that made it, or 0
+  TestShare share;
+  bool in_call;
+};
+
 /// A sample of the blocks, or a mapping.
 struct LiveBlock {
   AddressRange range;
@@ -36,12 +45,14 @@ struct LiveBlock {
   bool is_arena;
   Role role;
   std::uint64_t made_at;  ///< by `progress_ever`
+  TestTag tag;
 };
 
 enum class SiteStacks : std::uint8_t {
   both,
   both_if_room,  ///< a compiler gets little room, so that enough is left for the program's own work
-  native,        ///< for a pool that is made during an import, whose line says nothing of what fills it
+  none,
+  native,  ///< for a pool that is made during an import, whose line says nothing of what fills it
 };
 
 std::int64_t touched_live_bytes();

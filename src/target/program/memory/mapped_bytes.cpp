@@ -9,6 +9,7 @@
 #include "target/program/memory/peak.h"
 #include "target/program/memory/resident.h"
 #include "target/program/memory/time_share.h"
+#include "target/program/pytest/test_memory.h"
 
 namespace memprobe::guard {
 namespace {
@@ -58,6 +59,7 @@ void change_mapped_bytes(const MappingUse& use, std::int64_t touched, std::int64
   count_in_role(use.site, use.role, touched, blocks);
   change_live_bytes(touched, untouched);
   change_held_bytes(use.site, touched + untouched);
+  count_for_test(use.tag, touched + untouched);
 }
 
 void set_touched(Mapped& one, std::int64_t bytes) {
@@ -148,7 +150,8 @@ void count_new_mapping(AddressRange pages, int protection, int flags, const Libr
   if (use.is_pythons && is_writable && pages.size() <= kMostArenaBytes) use.size = MappingSize::arena;
   if (at_work || (under_test && use.size == MappingSize::pool)) {
     const RecursionGuard guard;
-    use.site = at_work ? current_counted_site(kind) : find_counted_site(kind, SiteStacks::native);
+    use.site = at_work ? current_counted_site(kind, pages.size()) : find_counted_site(kind, SiteStacks::native);
+    use.tag = tag_for_test(kind, &caller);
   }
   count_mapped(pages, use, !tensor && (flags & MAP_POPULATE) == 0);
   if (use.site != nullptr && at_work) walk_if_peak_rose(bytes_at(pages.begin), *use.site);
@@ -218,7 +221,7 @@ std::int64_t touched_private_bytes() {
 void visit_counted_mappings(void (*visit)(const LiveBlock&)) {
   for (const Mapped& one : all_mapped())
     visit({one.pages, one.touched + one.untouched(), one.use.site, one.use.size == MappingSize::arena, one.use.role,
-           one.progress});
+           one.progress, one.use.tag});
 }
 
 /// The kernel takes a while for each page, so it is asked about evenly spaced pieces. A free-threaded Python fills its

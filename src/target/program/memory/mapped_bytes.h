@@ -24,6 +24,7 @@ struct MappingUse {
   bool is_private;
   bool is_pythons;
   Role role;
+  TestTag tag;
 };
 
 bool counts_mappings();

@@ -55,6 +55,16 @@ bool Connection::finish_and_wait() {
   return finish() && TEMP_FAILURE_RETRY(recv(socket_, &answer, 1, 0)) == 1;
 }
 
+bool Connection::finish_and_receive(std::span<char> into) {
+  if (!finish()) return false;
+  for (std::size_t used = 0; used + 1 < into.size();) {
+    const ssize_t count = TEMP_FAILURE_RETRY(recv(socket_, &into[used], into.size() - 1 - used, 0));
+    if (count <= 0) return count == 0 && used != 0 && into[used - 1] == 0;
+    into[used += static_cast<std::size_t>(count)] = 0;
+  }
+  return true;
+}
+
 int Connection::finish_and_receive_file() {
   const auto file = finish() ? DescriptorMessage<1>::receive(socket_) : std::nullopt;
   return file ? file->front() : -1;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "memprobe/program.h"
 
@@ -20,6 +21,8 @@ class Connection {
   bool finish();
   /// The same, but it waits until the supervisor has dealt with the message.
   bool finish_and_wait();
+  /// The same, for an answer that is a text and a zero byte. A long one is cut short.
+  bool finish_and_receive(std::span<char> into);
   /// The same, for an answer that holds a descriptor. It is -1 on failure.
   int finish_and_receive_file();
 

@@ -21,6 +21,7 @@ inline constinit const ProgramSettings* settings = nullptr;
 
 inline bool counts_bytes() { return program != nullptr && settings->options.counts(); }
 inline bool finds_peak() { return program != nullptr && settings->options.peak; }
+inline bool counts_tests() { return program != nullptr && settings->options.counts_tests; }
 
 inline constinit GuardedHeap program_heap;
 

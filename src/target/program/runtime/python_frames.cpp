@@ -234,6 +234,14 @@ std::uint64_t PythonFrames::key() const {
              string_key(field(code_, objects.file)));
 }
 
+bool PythonFrames::is_of_importer() const {
+  constexpr std::string_view kStart = "<frozen importlib";
+  const std::uintptr_t file = field(code_, objects.file);
+  std::ptrdiff_t at = 0;
+  return characters_in(file) >= std::ssize(kStart) &&
+         std::ranges::all_of(kStart, [&](char one) { return character_at(file, at++) == static_cast<unsigned>(one); });
+}
+
 void PythonFrames::decode(PythonFrameText& into) const {
   copy_as_utf8(field(code_, objects.file), into.file);
   copy_as_utf8(field(code_, objects.function), into.function);

@@ -34,6 +34,7 @@ class PythonFrames {
   [[nodiscard]] std::uint64_t key() const;
   /// Quicker still, but later code may have the same.
   [[nodiscard]] std::uint64_t place() const { return code_ ^ static_cast<std::uint64_t>(offset_) << 48U; }
+  [[nodiscard]] bool is_of_importer() const;
   void decode(PythonFrameText& into) const;
   [[nodiscard]] std::uintptr_t address() const { return frame_; }
   [[nodiscard]] int offset() const { return offset_; }

@@ -1,0 +1,1 @@
+"""The pytest plugin of memprobe. PYTEST_DONT_REWRITE"""

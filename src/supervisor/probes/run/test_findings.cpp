@@ -1,0 +1,91 @@
+#include "supervisor/probes/run/test_findings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "common/base/numbers.h"
+#include "supervisor/probes/run/growth_sites.h"
+#include "supervisor/verdict/frames.h"
+
+namespace memprobe {
+namespace {
+
+/// What an installed package both makes and holds in its own globals. PyTorch makes every tensor, so that tells
+/// nothing.
+bool is_cache_of_library(const SiteShare& site, const Holding& holding) {
+  if (site.python_stack.empty() || is_users_python_frame(site.python_stack[0])) return false;
+  return !holding.paths.empty() && std::ranges::all_of(holding.paths, [&](const HolderPath& path) {
+    if (path.empty() || path[0].kind != StepKind::name || path[0].text.find('(') != std::string::npos) return false;
+    const std::string package = path[0].text.substr(0, path[0].text.find('.'));
+    return (package != "torch" || site.kind != BlockKind::tensor) &&
+           matches_any(fmt::format("*/{0}/* */{0}.py", package), site.python_stack[0].file);
+  });
+}
+
+/// Whether a block has the size of a dict's table, with its indexes of four bytes and entries for two thirds of those.
+bool has_size_of_dict_table(std::int64_t bytes) {
+  constexpr std::int64_t kMostRoundingBytes = 8192;
+  for (std::int64_t indexes = 1 << 16; indexes < bytes; indexes *= 2) {
+    for (const std::int64_t entry_bytes : {16, 24}) {
+      if (std::abs(bytes - 4 * indexes - 2 * indexes / 3 * entry_bytes) < kMostRoundingBytes) return true;
+    }
+  }
+  return false;
+}
+
+/// The empty part of an arena, or the table of interned strings, which grows in whichever test fills it.
+bool is_interpreters_own(const SiteShare& site, const Holding& holding) {
+  const Frame* frame = allocating_frame(site.stack);
+  return holding.kind == HoldingKind::native && frame != nullptr && is_interpreter_frame(*frame) &&
+         (site.kind == BlockKind::mapping || has_size_of_dict_table(site.block_bytes));
+}
+
+TestMemory without_what_libraries_keep(TestMemory test) {
+  for (SiteShare& site : test.sites) {
+    std::erase_if(site.holdings, [&](const Holding& holding) {
+      if (!is_cache_of_library(site, holding) && !(test.is_kept && is_interpreters_own(site, holding))) return false;
+      site.bytes -= holding.bytes;
+      test.bytes -= holding.bytes;
+      return true;
+    });
+  }
+  std::erase_if(test.sites, [](const SiteShare& site) { return site.bytes <= 0; });
+  return test;
+}
+
+Finding test_finding(const TestMemory& test, const GrowthSite& group, bool is_first) {
+  Finding finding{
+      .kind = test.is_kept ? FindingKind::leak : FindingKind::over_budget,
+      .buffer = Buffer{buffer_name(group), static_cast<std::uint64_t>(group.share * static_cast<double>(test.bytes))},
+      .stack = group.site.stack,
+      .program = ProgramPlace{.python_stack = group.site.python_stack, .pid = test.pid, .tests = {test.test}},
+      .holder = group.holder};
+  // A block that is being made has no holder yet.
+  if (!test.is_kept && group.holder && group.holder->kind == HoldingKind::native) finding.holder.reset();
+  const std::string bytes = roughly_size(test.bytes);
+  const std::string limit = describe_size(static_cast<std::uint64_t>(test.limit_bytes));
+  if (is_first)
+    finding.message = test.is_kept ? fmt::format("the test kept {}, and may retain {}. ", bytes, limit)
+                                   : fmt::format("the test's call rose by {}, and its budget is {}. ", bytes, limit);
+  finding.message += fmt::format("{}{:.0f}% of that is {}", is_first ? "" : "another ", 100 * group.share,
+                                 describe_growth_site(group));
+  if (test.is_kept && finding.holder && !advice_for(group).empty()) finding.message += "; " + advice_for(group);
+  return finding;
+}
+
+}  // namespace
+
+void add_test_findings(const ProgramReport& seen, Result& result) {
+  for (const TestMemory& told : seen.tests) {
+    const TestMemory test = without_what_libraries_keep(told);
+    if (test.bytes <= test.limit_bytes) continue;
+    std::vector<GrowthSite> groups = growth_sites_among(test.sites);
+    if (groups.empty()) groups.push_back({.share = 1});
+    for (const GrowthSite& group : groups)
+      result.findings.push_back(test_finding(test, group, &group == groups.data()));
+  }
+  for (const std::string& line : seen.summary_of_tests) result.notes.push_back("a test " + line);
+}
+
+}  // namespace memprobe
