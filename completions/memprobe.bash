@@ -2,7 +2,7 @@
 # Made by `memprobe manual bash`.
 _memprobe() {
   local current=${COMP_WORDS[COMP_CWORD]} option=${COMP_WORDS[COMP_CWORD - 1]} command='' word listed='' files=0
-  local commands='align leak topk roialign pin op run hunt selftest check ops compare prepare manual' words='--help --device --torch --load --import --sanitizer --format --json --output --sweep --shrink --keep --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
+  local commands='align leak topk roialign pin op run hunt selftest check ops compare report prepare manual' words='--help --device --torch --load --import --sanitizer --format --json --output --sweep --shrink --keep --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     [[ -z $command && " $commands " == *" $word "* ]] && command=$word
   done
@@ -45,7 +45,10 @@ _memprobe() {
     pin:--pin-fn) words='' files=0 ;;
     run:--guard) words='tensors extensions all' files=0 ;;
     run:--side) words='end start random both' files=0 ;;
+    run:--overhead) words='' files=0 ;;
     run:--budget) words='' files=0 ;;
+    run:--every) words='' files=0 ;;
+    run:--pytest) words='faults memory' files=0 ;;
     run:--tolerance) words='' files=0 ;;
     run:--record) words='' files=0 ;;
     run:--baseline) words='' files=1 ;;
@@ -83,12 +86,13 @@ _memprobe() {
     roialign:*) words+=' --shape --rois --box --output-size --dtype --layout --box-layout --spatial-scale --sampling-ratio --aligned --backward' files=0 ;;
     pin:*) words+=' --size --batch --pin-fn' files=0 ;;
     op:*) words+=' --backward --equivalent' files=1 ;;
-    run:*) words+=' --guard --side --unset --leaks --peak --budget --tolerance --record --baseline' files=1 ;;
+    run:*) words+=' --guard --side --overhead --unset --leaks --peak --budget --every --pytest --tolerance --record --baseline' files=1 ;;
     hunt:*) words+=' --cases --minutes --shard --from --baseline' files=1 ;;
     selftest:*) words+=' --quick' files=0 ;;
     check:*) words+=' --level --require --list --only --baseline' files=1 ;;
     ops:*) words+=' ' files=1 ;;
     compare:*) words+=' --baseline --hosts' files=1 ;;
+    report:*) words+=' ' files=1 ;;
     prepare:*) words+=' ' files=0 ;;
     manual:*) words+=' ' files=1 ;;
     *) words+=" --version $commands" ;;

@@ -57,6 +57,7 @@ enum class StepKind : std::uint8_t {
 /// Its text follows.
 struct StepRecord {
   StepKind kind = StepKind::name;
+  bool is_librarys = false;   ///< for the name of a module
   std::uint32_t entries = 0;  ///< of an item's container, where that is known
 };
 

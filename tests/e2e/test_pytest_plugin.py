@@ -13,11 +13,12 @@ from support import BINARY, ROOT, VALIDATOR, report_from_shell, result
 
 pytestmark = pytest.mark.quick
 PYTHON = os.environ.get("MEMPROBE_TEST_PYTEST_PYTHON", sys.executable)
-LIBRARY = """import functools, numpy
+LIBRARY = """import functools, linecache, numpy
 weights = numpy.ones(100 * 2**20, "u1")
 @functools.lru_cache(None)
 def table():
-    return bytearray(5 * 2**20)
+    linecache.cache["generated"] = 0, None, [f"line {number}" for number in range(50_000)], "generated"
+    return numpy.ones(5 * 2**20, "u1")
 """
 
 

@@ -89,7 +89,7 @@ def test_the_values_of_cells_are_held_by_out(notebook):
 def test_the_last_value_and_the_last_traceback_are_holders_and_no_variable_is_idle(notebook):
     with notebook("--peak") as run:
         run("numpy.ones(4_000_000)", "def fail():\n    batch = numpy.ones(5_000_000)\n    1 / 0\nfail()")
-        run("mine = numpy.ones(6_000_000)", "for _ in range(3):\n    numpy.ones(3_000_000).sum()")
+        run("mine = numpy.ones(6_000_000)", "for turn in range(3):\n    numpy.ones(3_000_000).sum()")
         peak = asked(run)["peak"]
     holders = {
         frame["cell"]: site.get("held_by")

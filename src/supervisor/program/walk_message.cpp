@@ -22,7 +22,7 @@ bool read_path(std::string_view& message, HolderPath& path) {
   for (StepRecord record; path.size() < steps;) {
     std::string text;
     if (!read_record(message, record) || !read_text(message, text)) return false;
-    path.push_back({record.kind, printable(text), record.entries});
+    path.push_back({record.kind, printable(text), record.entries, record.is_librarys});
   }
   return true;
 }

@@ -11,16 +11,17 @@
 namespace memprobe {
 namespace {
 
-/// What an installed package both makes and holds in its own globals. PyTorch makes every tensor, so that tells
-/// nothing.
-bool is_cache_of_library(const SiteShare& site, const Holding& holding) {
+/// Whether installed code made it and holds it in its globals. For a tensor or an array, that must be one package, and
+/// not PyTorch, which makes every tensor.
+bool is_cache_of_library(const SiteShare& site, const HolderPath& path) {
+  if (path.empty() || !path[0].is_librarys) return false;
+  if (site.kind == BlockKind::mapping) return true;  // an arena's line is whichever filled the last one
   if (site.python_stack.empty() || is_users_python_frame(site.python_stack[0])) return false;
-  return !holding.paths.empty() && std::ranges::all_of(holding.paths, [&](const HolderPath& path) {
-    if (path.empty() || path[0].kind != StepKind::name || path[0].text.find('(') != std::string::npos) return false;
-    const std::string package = path[0].text.substr(0, path[0].text.find('.'));
-    return (package != "torch" || site.kind != BlockKind::tensor) &&
-           matches_any(fmt::format("*/{0}/* */{0}.py", package), site.python_stack[0].file);
-  });
+  if (site.kind != BlockKind::tensor && std::ranges::none_of(site.stack, is_numpy_frame)) return true;
+  const std::string package = path[0].text.substr(0, path[0].text.find('.'));
+  return package != "torch" && std::ranges::any_of(site.python_stack, [&](const Frame& frame) {
+           return matches_any(fmt::format("*/{0}/* */{0}.py", package), frame.file);
+         });
 }
 
 /// Whether a block has the size of a dict's table, with its indexes of four bytes and entries for two thirds of those.
@@ -43,12 +44,13 @@ bool is_interpreters_own(const SiteShare& site, const Holding& holding) {
 
 TestMemory without_what_libraries_keep(TestMemory test) {
   for (SiteShare& site : test.sites) {
-    std::erase_if(site.holdings, [&](const Holding& holding) {
-      if (!is_cache_of_library(site, holding) && !(test.is_kept && is_interpreters_own(site, holding))) return false;
-      site.bytes -= holding.bytes;
-      test.bytes -= holding.bytes;
-      return true;
-    });
+    for (Holding& holding : site.holdings) {
+      const std::int64_t paths = std::ssize(holding.paths);
+      std::erase_if(holding.paths, [&](const HolderPath& path) { return is_cache_of_library(site, path); });
+      std::int64_t bytes = paths == 0 ? 0 : holding.bytes * (paths - std::ssize(holding.paths)) / paths;
+      if (test.is_kept && is_interpreters_own(site, holding)) bytes = holding.bytes;
+      for (std::int64_t* sum : {&holding.bytes, &site.bytes, &test.bytes}) *sum -= bytes;
+    }
   }
   std::erase_if(test.sites, [](const SiteShare& site) { return site.bytes <= 0; });
   return test;

@@ -16,6 +16,7 @@ struct PathStep {
   StepKind kind = StepKind::name;
   std::string text;
   std::uint32_t entries = 0;
+  bool is_librarys = false;  ///< for the name of a module
 };
 
 using HolderPath = std::vector<PathStep>;

@@ -40,7 +40,9 @@ class PathWriter {
   void start_at(const WalkedObject& root) {
     if (root.kind == ObjectKind::variable) return start_at_variable(root);
     has_attributes_ = root.is_namespace;
-    if (root.is_namespace) return add(StepKind::name, text_of(entry_named(root.address, "__name__")).data());
+    if (root.is_namespace)
+      return add(StepKind::name, text_of(entry_named(root.address, "__name__")).data(), 0,
+                 root.tier == Tier::libraries);
     add(StepKind::nameless, is_pythons(root.kind) ? type_name_of(root.address) : "Tensor");
   }
 
@@ -57,8 +59,8 @@ class PathWriter {
   }
 
  private:
-  void add(StepKind kind, std::string_view text, std::ptrdiff_t entries = 0) {
-    message_.add(StepRecord{kind, static_cast<std::uint32_t>(entries)});
+  void add(StepKind kind, std::string_view text, std::ptrdiff_t entries = 0, bool is_librarys = false) {
+    message_.add(StepRecord{kind, is_librarys, static_cast<std::uint32_t>(entries)});
     message_.add_text(text);
     ++steps_;
   }
