@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import sys
 import time
-from typing import Callable
+from typing import Any, Callable
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ def numba_compiling() -> Step:
     import numba
 
     def step() -> object:
-        def smooth(values: np.ndarray) -> float:
+        def smooth(values: Any) -> float:
             return float(sum([np.sqrt(values[i : i + 4]).mean() for i in range(len(values) - 4)]))
 
         return numba.njit(smooth)(RANDOM.random(200_000))

@@ -73,7 +73,7 @@ def accuracy_row(optimizer: str, state_mib: int) -> bool:
         for error in (max(errors), abs((high["live_bytes"] - low["live_bytes"]) / MIB - 100))
     )
     print_row(optimizer.partition("(")[0], f"{of_roles:.2%}", f"{of_peak:.2%}")
-    return max(of_roles, of_peak) <= MOST_ERROR
+    return bool(max(of_roles, of_peak) <= MOST_ERROR)
 
 
 def main() -> int:

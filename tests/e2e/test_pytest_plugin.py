@@ -136,7 +136,7 @@ def test_unasked_it_starts_nothing_and_the_marker_is_known(suite, tmp_path):
     assert suite("memory.py").returncode == 0
     (tmp_path / "plain.py").write_text(
         "import os, sys\ndef test():\n    assert 'MEMPROBE_RUN' not in os.environ\n"
-        "    assert [name for name in sys.modules if name.startswith('torch')] == ['torch_memprobe', 'torch_memprobe.plugin']"
+        "    assert [one[14:] for one in sys.modules if one.startswith('torch')] == ['', '.plugin']"
     )
     assert suite("plain.py").returncode == 0
 
@@ -147,7 +147,7 @@ def test_options_that_cannot_be_are_refused(suite, words):
 
 
 def test_without_the_plugin_a_finding_has_the_command_for_its_test(suite, tmp_path):
-    words = "-m pytest -q faults.py -k thread -n 0 --rootdir . --junitxml=all.xml".split()
+    words = ["-m", "pytest", "-q", "faults.py", "-k", "thread", "-n", "0", "--rootdir", ".", "--junitxml=all.xml"]
     (finding,) = result("run --", PYTHON, *words)["findings"]
     expected = f"memprobe run -- {PYTHON} -m pytest -q --rootdir . 'faults.py::test_thread[1]'"
     assert finding["test_command"] == expected

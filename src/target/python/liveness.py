@@ -37,7 +37,7 @@ def first_access(instruction: dis.Instruction, name: str) -> str:
 
 
 def predecessors_in(code: CodeType, instructions: "list[dis.Instruction]") -> "dict[int, list[int]]":
-    before: "dict[int, list[int]]" = {one.offset: [] for one in instructions}
+    before: dict[int, list[int]] = {one.offset: [] for one in instructions}
     handlers = [(one.start, one.end, one.target) for one in getattr(dis.Bytecode(code), "exception_entries", ())]
     for one, following in zip(instructions, [*instructions[1:], None]):
         if following is not None and not one.opname.startswith(ENDS_BLOCK):

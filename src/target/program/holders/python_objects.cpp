@@ -214,8 +214,8 @@ std::string_view member_holding(std::uintptr_t object, std::uintptr_t value) {
   };
   constexpr std::array kTypesOfObjects{6, 16};
   for (std::uintptr_t type = field(object, ob_type); type != 0; type = field(type, tp_base)) {
-    for (const auto* member = field<const Member*>(type, tp_members); member != nullptr && member->name != nullptr;
-         ++member) {
+    for (const auto* member = reinterpret_cast<const Member*>(bytes_at(field(type, tp_members)));
+         member != nullptr && member->name != nullptr; ++member) {
       if (std::ranges::count(kTypesOfObjects, member->type) != 0 && field(object, member->offset) == value)
         return member->name;
     }
