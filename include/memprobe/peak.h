@@ -59,7 +59,9 @@ struct Peak {
   std::int64_t file_bytes = 0;
   std::int64_t static_bytes = 0;
   std::int64_t allocator_bytes = 0;
-  std::int64_t limit_bytes = 0;  ///< of the job's cgroup or the machine
+  std::int64_t limit_bytes = 0;     ///< of the job's cgroup or the machine
+  std::optional<int> gpu;           ///< as its process numbers them; none for the host
+  std::int64_t reserved_bytes = 0;  ///< the most that PyTorch's allocator took of that
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> baseline_bytes;
 };

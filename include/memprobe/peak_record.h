@@ -32,6 +32,7 @@ struct RefusalRecord {
 /// has a SiteRecord for its own place, and PeakSiteRecords of what is live at that moment.
 struct PeakRecord {
   ProgramMessage type = ProgramMessage::peak;
+  Space space = kHostSpace;
   bool first = false;
   bool forked = false;
   bool ended = false;
@@ -47,6 +48,7 @@ struct PeakRecord {
   std::int64_t highest_resident_bytes = 0;
   std::int64_t anonymous_bytes = 0;  ///< it has had at least this much without files
   std::int64_t static_bytes = 0;     ///< resident now, outside malloc and all counted mappings
+  std::int64_t reserved_bytes = 0;   ///< the most that PyTorch's allocator has taken of a GPU
   bool refusal_stands = false;       ///< an allocation failed, and no tensor was made since
   RefusalRecord refusal;
   FixedText<32> rank{};

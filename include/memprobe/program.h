@@ -85,6 +85,12 @@ class ProcessBytes {
   std::uint64_t word_ = 0;
 };
 
+/// Memory that has a peak of its own: 0 is the host's, and the rest are the GPUs' in order. Further GPUs share the
+/// last.
+using Space = std::uint8_t;
+inline constexpr Space kHostSpace = 0;
+inline constexpr Space kSpaces = 17;
+
 inline constexpr const char* kSharedMemoryFolder = "/dev/shm";
 
 enum class Resource : std::uint8_t { none, descriptors, shared_memory };
@@ -130,16 +136,18 @@ struct ProgramState {
   Count device_allocations = 0;                       ///< from the CUDA runtime
   Count cached_device_tensors = 0;                    ///< from PyTorch's caching allocator
   Count device_asserts = 0;                           ///< calls of the CUDA runtime that ended with a failed one
+  Count pinned_bytes = 0;                             ///< the most of any process
+  Count pinned_rounding_bytes = 0;                    ///< the part of that which no tensor asked for
   Count late_walks = 0;                               ///< that were due, and have given no holders yet
   Count stopped_walks = 0;                            ///< that met too many objects, or had no memory for them
   Count impossible_walks = 0;                         ///< in a Python whose objects the library cannot read
   Count failed_proofs = 0;
-  FixedText<256> proof_failure{};                       ///< the first
-  FixedText<4096> torch_library{};                      ///< the path of the first watched process's libc10.so
-  std::array<std::atomic<int>, 256> watched_pids{};     ///< the first ones
-  std::atomic<ProcessBytes> peak_live;                  ///< the highest of any process
-  std::atomic<ProcessBytes> peak_resident;              ///< of the last process that had that record as it ended
-  std::array<std::atomic<ProcessBytes>, 256> live_now;  ///< by pid, as of each process's last block with a site
+  FixedText<256> proof_failure{};                            ///< the first
+  FixedText<4096> torch_library{};                           ///< the path of the first watched process's libc10.so
+  std::array<std::atomic<int>, 256> watched_pids{};          ///< the first ones
+  std::array<std::atomic<ProcessBytes>, kSpaces> peak_live;  ///< the highest of any process
+  std::atomic<ProcessBytes> peak_resident;                   ///< of the last process that had that record as it ended
+  std::array<std::atomic<ProcessBytes>, 256> live_now;       ///< by pid, as of each process's last block with a site
   ShortageRecord shortage;
   std::array<TestRunner, 256> test_runners;
 

@@ -65,6 +65,7 @@ struct Result {
   std::string summary;             ///< the metrics in a few words, for people
   MemoryCurves curves;             ///< of `run --leaks`
   std::optional<Peak> peak;        ///< of `run --peak`
+  std::vector<Peak> device_peaks;  ///< the highest first
   std::optional<Peak> at_refusal;  ///< what was live at a fatal one, where that was not the peak
   std::vector<std::string> detectors;
   std::string detector_summary;  ///< for people

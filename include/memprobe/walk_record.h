@@ -25,9 +25,10 @@ enum class HoldingKind : std::uint8_t {
 
 struct WalkRecord {
   ProgramMessage type = ProgramMessage::walk;
-  std::uint32_t number = 0;  ///< from 1 on
-  bool is_for_peak = false;  ///< else it is about growth, and leaves out the blocks that are young
-  std::int64_t live_bytes = 0;
+  std::uint32_t number = 0;     ///< from 1 on
+  bool is_for_peak = false;     ///< else it is about growth, and leaves out the blocks that are young
+  Space space = kHostSpace;     ///< whose peak called for it
+  std::int64_t live_bytes = 0;  ///< there
   std::uint32_t holdings = 0;
   std::uint32_t idle_variables = 0;
 };

@@ -50,7 +50,7 @@ def explain(results: list[dict[str, Any]]) -> list[str]:
     return [f"{one['reproduce']}\n  {text[:700]}" for text, one in list(said.items())[:3]]
 
 
-def judge(step: Step, report: dict[str, Any]) -> Verdict:
+def judge(step: Step, report: dict[str, Any], output: str) -> Verdict:
     results = report["results"]
     counts = ", ".join(f"{count} {name}" for name, count in Counter(map(outcome, results)).items())
     if all(one["status"] == "skip" for one in results):
@@ -61,6 +61,9 @@ def judge(step: Step, report: dict[str, Any]) -> Verdict:
         return Verdict(status, f"{counts}; expected {' or '.join(step.expected)}", explain(wrong))
     if missing := [text for text in step.says if text not in json.dumps(results)]:
         return Verdict("FAIL", f"{counts}; the report lacks {' and '.join(missing)}", explain(results))
+    ours = results[0]["metrics"].get("device_peak_bytes")
+    if "--peak" in step.line and f"max_memory_allocated {ours}\n" not in output:
+        return Verdict("FAIL", f"{counts}; torch.cuda.max_memory_allocated is not {ours}", [output[-700:]])
     return Verdict(
         "pass", counts, explain([one for one in results if one["findings"]]) if "fail" in step.expected else []
     )
@@ -90,12 +93,13 @@ def take(step: Step, folder: Path, deadline: float, most_seconds: float) -> tupl
     command = [str(BINARY), "--json", "--output", str(folder / "report.json"), *shlex.split(step.line)]
     if step.scene:
         command += ["--", sys.executable, str(HERE / "scenes.py"), step.scene, str(BINARY.parents[1])]
+    output = folder / "output.txt"
     if not run_until(command, folder, min(deadline, started + most_seconds)):
         verdict = Verdict("ERROR", "it did not end in time")
     elif (folder / "report.json").exists():
-        verdict = judge(step, json.loads((folder / "report.json").read_text()))
+        verdict = judge(step, json.loads((folder / "report.json").read_text()), output.read_text(errors="replace"))
     else:
-        verdict = Verdict("ERROR", "it gave no report", [(folder / "output.txt").read_text(errors="replace")[-700:]])
+        verdict = Verdict("ERROR", "it gave no report", [output.read_text(errors="replace")[-700:]])
     return verdict, time.monotonic() - started
 
 

@@ -1,6 +1,7 @@
 """The programs that gpu-check gives to `run`. The arguments are the name of one, and memprobe's build folder."""
 
 import ctypes
+import os
 import subprocess
 import sys
 
@@ -68,4 +69,35 @@ def hoarding() -> None:
     make_batches(sys.maxsize)
 
 
-globals()[SCENE]()
+def with_peak() -> None:
+    training()
+    spike = torch.empty(2**26, device="cuda")
+    del spike
+
+
+def out_of_memory() -> None:
+    torch.cuda.set_per_process_memory_fraction(2**29 / torch.cuda.get_device_properties(0).total_memory)
+    held = [torch.empty(2**26, device="cuda")]
+    held.append(torch.empty(2**27, device="cuda"))
+
+
+def matmul() -> None:
+    square = torch.ones(4096, 4096, dtype=torch.bfloat16, device="cuda")
+    (square @ square).sum().item()
+
+
+def attention() -> None:
+    heads = torch.ones(2, 8, 1024, 64, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True).sum().backward()
+    torch.cuda.synchronize()
+
+
+def triton_kernel() -> None:
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    torch.compile(lambda values: values.sin() + 1)(torch.ones(1000, device="cuda")).sum().item()
+
+
+try:
+    globals()[SCENE]()
+finally:
+    print("max_memory_allocated", torch.cuda.max_memory_allocated())

@@ -179,8 +179,10 @@ def test_the_peak_a_report_and_the_plugin_need_no_compiler(old):
     (next(old.home.glob("venv/lib/python3*/site-packages")) / "pytest.pth").write_text("/home/pytest\n")
     (old.home / "test_planted.py").write_text(SUITE)
     for mode, expected in ("--memprobe", ["test_fault"]), ("--memprobe-memory", ["test_spike", "test_kept"]):
-        finished = old.run("/home/venv/bin/python", "-m", "pytest", mode, "/home/test_planted.py")
-        assert (finished.returncode, re.findall(r"FAILED \S+::(\w+)", finished.stdout)) == (1, expected)
+        finished = old.run("/home/venv/bin/python", "-m", "pytest", "-q", mode, "/home/test_planted.py")
+        assert (finished.returncode, re.findall(r"FAILED \S+::(\w+)", finished.stdout)) == (1, expected), (
+            finished.stdout + finished.stderr
+        )
 
 
 @pytest.mark.parametrize("line", ["topk", "leak", "roialign", "op aten::neg f32:2", "hunt aten::neg", "ops aten::neg"])

@@ -106,7 +106,7 @@ Run run_cases(Invocation& invocation, const std::optional<Checklist>& checklist,
   Baseline baseline;
   baseline.read(invocation.settings.baselines);
   invocation.settings.rewrites_output = destination.can_rewrite();
-  invocation.settings.baseline_peaks = baseline.peaks();
+  invocation.settings.baseline_peaks = baseline.peaks(invocation.settings.names_a_gpu);
   std::optional<OutputFile> plan;
   if (!invocation.record.empty()) plan.emplace("--record", path_for_rank(invocation.record));
   auto progress = invocation.settings.searches ? ProgressLine("operators", 1) : ProgressLine("cases", 2);

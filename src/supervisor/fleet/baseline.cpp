@@ -131,10 +131,12 @@ void Baseline::add_result(const Json& result) {
     }
   }
   for (const auto& [key, count] : counts) known_[key] = std::max(known_[key], count);
-  if (!result.contains("peak")) return;
-  auto peak = std::make_shared<const Peak>(saved_peak(result.at("peak")));
-  std::shared_ptr<const Peak>& highest = peaks_[result.at("id")];
-  if (!highest || peak->live_bytes > highest->live_bytes) highest = std::move(peak);
+  for (const auto& [field, peaks] : {std::pair("peak", &peaks_), {"device_peak", &device_peaks_}}) {
+    if (!result.contains(field)) continue;
+    auto peak = std::make_shared<const Peak>(saved_peak(result.at(field)));
+    std::shared_ptr<const Peak>& highest = (*peaks)[result.at("id")];
+    if (!highest || peak->live_bytes > highest->live_bytes) highest = std::move(peak);
+  }
 }
 
 void Baseline::excuse(Result& result) const {

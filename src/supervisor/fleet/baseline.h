@@ -22,7 +22,7 @@ class Baseline {
   void excuse(Result& result) const;
 
   /// By the ids of their results. Of several with one id, the highest is kept.
-  [[nodiscard]] const auto& peaks() const { return peaks_; }
+  [[nodiscard]] const auto& peaks(bool on_gpu) const { return on_gpu ? device_peaks_ : peaks_; }
 
  private:
   void add_result(const Json& result);
@@ -30,6 +30,7 @@ class Baseline {
   /// How many findings of one result had each key. A second fault that looks like a known one is still new.
   std::map<std::string, int> known_;
   std::map<std::string, std::shared_ptr<const Peak>> peaks_;
+  std::map<std::string, std::shared_ptr<const Peak>> device_peaks_;
 };
 
 }  // namespace memprobe

@@ -28,12 +28,13 @@ std::string dtype_named(std::int8_t scalar_type) {
   return scalar_type >= 0 && scalar_type < std::ssize(kNames) ? kNames.at(static_cast<std::size_t>(scalar_type)) : "";
 }
 
-/// Sites of small blocks are estimates, and may lag behind the peak. What they do not explain is `other`.
+/// Sites of small blocks are estimates, and may lag behind the peak. What they do not explain is `other`, or on a GPU
+/// `tensors`.
 void add_the_rest(Peak& peak) {
   RoleBytes rest = peak.roles;
   for (const PeakSite& site : peak.sites) rest.of(site.role) -= site.bytes;
   std::int64_t missing = peak.live_bytes - peak.roles.total();
-  for (std::size_t role = rest.size(); role-- > 0;) {
+  for (std::size_t role = rest.size() - (peak.gpu ? 1 : 0); role-- > 0;) {
     const std::int64_t taken = std::max(missing, -peak.roles[role]);
     missing -= taken;
     peak.roles[role] += taken;
@@ -207,6 +208,8 @@ Peak PeakLog::moment_of(const Told& process, std::int64_t live_bytes, bool with_
             .seconds = since_start(process.record.seconds),
             .python_stack = sources_.with_source(python_stacks_.stack_of(process.python_stack), process.folder),
             .sites = sites_of(process, with_native)};
+  if (space_ != kHostSpace) peak.gpu = space_ - 1;
+  peak.reserved_bytes = process.record.reserved_bytes;
   for (const auto& [number, site] : process.sites)
     std::ranges::transform(peak.roles, site.held.bytes, peak.roles.begin(), std::plus());
   add_the_rest(peak);
@@ -231,6 +234,17 @@ std::vector<Saving> PeakLog::savings_of(const Told& process, std::int64_t live_b
   std::vector<Saving> savings = savings_in(evidence, process.holdings);
   for (Saving& saving : savings) saving.python_stack = sources_.with_source(saving.python_stack, process.folder);
   return savings;
+}
+
+void PeakLog::add_device_to(ProgramReport& report, ProcessBytes peak_live) {
+  if (processes_.empty()) return;
+  ProgramReport own{.partial = report.partial, .pid = report.pid, .wait_status = report.wait_status};
+  own.peak_live = peak_live;
+  add_to(own);
+  if (!own.peak) return;
+  own.peak->static_bytes = own.peak->allocator_bytes = own.peak->limit_bytes = 0;
+  report.late_walks += own.late_walks;
+  report.device_peaks.push_back({std::move(*own.peak), std::move(own.refusal)});
 }
 
 void PeakLog::add_to(ProgramReport& report) {

@@ -12,10 +12,10 @@
 
 namespace memprobe {
 
-/// Keeps what each process of a program has said of its peak.
+/// Keeps what each process of a program has said of its peak, on the host or on one GPU.
 class PeakLog {
  public:
-  explicit PeakLog(Symbolizer& symbolizer) : symbolizer_(symbolizer) {}
+  PeakLog(Symbolizer& symbolizer, Space space) : symbolizer_(symbolizer), space_(space) {}
 
   /// Takes a PeakRecord and what follows it. One that was cut off is dropped.
   void take(std::string_view message, pid_t pid);
@@ -27,6 +27,8 @@ class PeakLog {
   /// The report must have the shared counts and the job's figures. A partial one gets no native stacks, as reading
   /// LibTorch's symbols would hold up the job.
   void add_to(ProgramReport& report);
+  /// The same for a GPU's, of which `peak_live` is the exact figure.
+  void add_device_to(ProgramReport& report, ProcessBytes peak_live);
 
  private:
   struct Site {
@@ -68,6 +70,7 @@ class PeakLog {
   [[nodiscard]] double since_start(double monotonic_seconds) const;
 
   Symbolizer& symbolizer_;
+  Space space_;
   PythonStacks python_stacks_;
   SourceFiles sources_;
   std::vector<Told> processes_;  ///< those that run, and the highest of the others

@@ -50,7 +50,6 @@ class ProgramTask final : public Task {
       : state_(request.options, "libmemprobe-guard-run.so"),
         faults_(symbolizer),
         memory_(request.options.tolerance_bytes, symbolizer),
-        peaks_(symbolizer),
         tests_(symbolizer),
         news_(std::move(news)),
         listener_(
@@ -60,6 +59,8 @@ class ProgramTask final : public Task {
               return type == ProgramMessage::test ? answer_plugin(message, pid) + '\0' : answer(message);
             }),
         every_seconds_(request.every_seconds) {
+    peaks_.reserve(kSpaces);
+    for (Space space = 0; space < kSpaces; ++space) peaks_.emplace_back(symbolizer, space);
     const std::string users = environment_variable("LD_PRELOAD");
     Command command{
         .arguments = request.command,
@@ -87,9 +88,9 @@ class ProgramTask final : public Task {
     if (Clock::now() >= news_due_) tell_news();
     if (foreground_) census_.take_if_due();  // beside a script, the other descendants are workers
     if (meters_job() && Clock::now() >= meter_.due())
-      meter_.measure(census_.members(), memory_.inherited_bytes(), state_->peak_live.load().pid());
+      meter_.measure(census_.members(), memory_.inherited_bytes(), state_->peak_live[kHostSpace].load().pid());
     if (state_.settings().options.peak && Clock::now() >= next_look_for_kills_) {
-      peaks_.watch_for_kills();
+      peaks_[kHostSpace].watch_for_kills();
       next_look_for_kills_ = seconds_from_now(1);
     }
     if (script_) script_->read_output();
@@ -112,10 +113,12 @@ class ProgramTask final : public Task {
     if (type == ProgramMessage::walk) {
       const Walk walk = read_walk(message).value_or(Walk());
       if (state_.settings().options.counts_tests) return tests_.take(walk, pid);
-      return walk.is_for_peak ? peaks_.take(walk, pid) : memory_.take(walk, pid);
+      return walk.is_for_peak ? peaks_[walk.space % kSpaces].take(walk, pid) : memory_.take(walk, pid);
     }
     if (type == ProgramMessage::peak) {
-      peaks_.take(message, pid);
+      PeakRecord record;
+      if (std::string_view start = message; read_record(start, record))
+        peaks_[record.space % kSpaces].take(message, pid);
       news_due_ = std::min(news_due_, next_peak_news_);
       return;
     }
@@ -143,6 +146,11 @@ class ProgramTask final : public Task {
     return faults;
   }
 
+  void add_peaks_to(ProgramReport& report) {
+    peaks_[kHostSpace].add_to(report);
+    for (Space space = 1; space < kSpaces; ++space) peaks_[space].add_device_to(report, state_->peak_live[space]);
+  }
+
   void tell_so_far(Inquiry* inquiry) {
     ProgramReport so_far{.partial = true,
                          .asks_verdict = inquiry != nullptr || every_seconds_,
@@ -152,7 +160,7 @@ class ProgramTask final : public Task {
     tests_.add_to(so_far);
     state_.add_to(so_far);
     so_far.job = meter_.most();
-    peaks_.add_to(so_far);
+    add_peaks_to(so_far);
     if (so_far.asks_verdict) {
       memory_.add_to(so_far, seconds_from_now(kSecondsForJudging));
       so_far.unwatched = census_.unwatched();
@@ -247,7 +255,7 @@ class ProgramTask final : public Task {
     report_.faults = faults_.faults();
     report_.unwatched = census_.unwatched();
     state_.add_to(report_);
-    peaks_.add_to(report_);
+    add_peaks_to(report_);
     tests_.add_to(report_);
     return {.process = {.output_tail = script_ ? script_->take_output() : ""}, .program = std::move(report_)};
   }
@@ -255,7 +263,7 @@ class ProgramTask final : public Task {
   SharedState state_;
   FaultLog faults_;
   MemoryLog memory_;
-  PeakLog peaks_;
+  std::vector<PeakLog> peaks_;  ///< by space
   TestLog tests_;
   Census census_;
   JobMeter meter_;

@@ -130,7 +130,9 @@ void SharedState::add_to(ProgramReport& report) const {
   report.lost_calls = state_->lost_calls;
   report.device_allocations = state_->device_allocations;
   report.cached_device_tensors = state_->cached_device_tensors;
-  report.peak_live = state_->peak_live;
+  report.peak_live = state_->peak_live[kHostSpace];
+  report.pinned_bytes = state_->pinned_bytes;
+  report.pinned_rounding_bytes = state_->pinned_rounding_bytes;
   report.resident_at_exit = state_->peak_resident;
   if (const ShortageRecord& shortage = state_->shortage; shortage.resource != Resource::none) {
     std::string_view written(shortage.python_stack.data(), shortage.python_stack.size());

@@ -59,7 +59,7 @@ std::optional<Walk> read_walk(std::string_view message) {
   for (std::uint32_t count = 0; count < record.idle_variables; ++count) {
     if (!read_idle_variable(message, idle)) return std::nullopt;
   }
-  Walk walk{record.number, record.is_for_peak, record.live_bytes};
+  Walk walk{record.number, record.is_for_peak, record.live_bytes, {}, record.space};
   for (auto& [held, holding] : holdings) {
     if (idle.contains(held.variable)) holding.idle = idle[held.variable];
     walk.sites.try_emplace(held.site, SiteHoldings{held.site_bytes, held.is_settled})

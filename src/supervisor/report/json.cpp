@@ -90,10 +90,13 @@ Json json_of_moment(const Peak& peak) {
 
 Json json_of(const Peak& peak) {
   Json entry = json_of_moment(peak);
-  entry.update({{"file_bytes", peak.file_bytes},
-                {"static_bytes", peak.static_bytes},
-                {"allocator_bytes", peak.allocator_bytes},
-                {"limit_bytes", peak.limit_bytes}});
+  if (peak.gpu)
+    entry.update({{"device", "cuda:" + std::to_string(*peak.gpu)}, {"reserved_bytes", peak.reserved_bytes}});
+  if (!peak.gpu)
+    entry.update({{"file_bytes", peak.file_bytes},
+                  {"static_bytes", peak.static_bytes},
+                  {"allocator_bytes", peak.allocator_bytes},
+                  {"limit_bytes", peak.limit_bytes}});
   entry["savings"] = Json::array();
   for (const Saving& saving : peak.savings) {
     add_holder(saving.holder,
@@ -133,6 +136,9 @@ Json json_of(const Result& result) {
                                   {"descriptors", point.descriptors}});
   }
   if (result.peak) entry["peak"] = json_of(*result.peak);
+  if (!result.device_peaks.empty()) entry["device_peak"] = json_of(result.device_peaks[0]);
+  for (std::size_t i = 1; i < result.device_peaks.size(); ++i)
+    entry["other_device_peaks"].push_back(json_of(result.device_peaks[i]));
   if (result.at_refusal) entry["at_refusal"] = json_of_moment(*result.at_refusal);
   entry["detectors"] = result.detectors;
   entry["findings"] = json_of(result.findings);

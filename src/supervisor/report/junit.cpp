@@ -66,8 +66,10 @@ void add_test_case(pugi::xml_node suite, const Result& result) {
   }
   if (!result.peak) return;
   std::string shown;
-  for (const std::string& line : peak_lines(*result.peak)) shown += printable(line) + "\n";
-  for (const std::string& line : describe_savings(*result.peak)) shown += printable(line) + "\n";
+  for (const Peak* peak : peaks_of(result)) {
+    for (const std::string& line : peak_lines(*peak)) shown += printable(line) + "\n";
+    for (const std::string& line : describe_savings(*peak)) shown += printable(line) + "\n";
+  }
   test.append_child("system-out").text() = shown.c_str();
 }
 

@@ -84,14 +84,18 @@ std::vector<PeakRow> peak_rows(const Peak& peak) {
 }
 
 std::string describe_peak(const Peak& peak, std::string_view title) {
-  std::string text = fmt::format("{} {} live at {:.3g} s in {}", title, roughly_size(peak.live_bytes), peak.seconds,
-                                 peak.processes.at(0).name);
+  std::string text =
+      fmt::format("{} {} live{} at {:.3g} s in {}", title, roughly_size(peak.live_bytes),
+                  peak.gpu ? fmt::format(" on cuda:{}", *peak.gpu) : "", peak.seconds, peak.processes.at(0).name);
   if (peak.baseline_bytes) text += fmt::format(", where the baseline has {}", roughly_size(*peak.baseline_bytes));
   const std::string place = place_in(peak.python_stack);
   return place.empty() ? text : text + ", at " + place;
 }
 
 Words describe_beyond_live(const Result& result, const Peak& peak) {
+  if (peak.gpu)
+    return {fmt::format("PyTorch reserved up to {}, which nvidia-smi shows together with the driver's own",
+                        roughly_size(peak.reserved_bytes))};
   const std::int64_t kept = peak.allocator_bytes;
   Words lines{fmt::format("resident {}: that peak, {} of files such as code, {} of static data and stacks, {} {}",
                           roughly_size(peak.processes.at(0).resident_bytes), roughly_size(peak.file_bytes),
@@ -136,6 +140,13 @@ std::string advice_of(const Saving& saving) {
     case SavingKind::idle: break;
   }
   return fmt::format("{} is not read again after {}, so del it there", saving.variable, line);
+}
+
+std::vector<const Peak*> peaks_of(const Result& result) {
+  std::vector<const Peak*> peaks;
+  if (result.peak) peaks.push_back(&*result.peak);
+  for (const Peak& peak : result.device_peaks) peaks.push_back(&peak);
+  return peaks;
 }
 
 Words describe_savings(const Peak& peak) {

@@ -26,6 +26,9 @@ std::string signed_size(std::int64_t bytes);
 std::string describe_peak(const Peak& peak, std::string_view title = "peak");
 Words describe_beyond_live(const Result& result, const Peak& peak);
 
+/// The host's, and then each GPU's.
+std::vector<const Peak*> peaks_of(const Result& result);
+
 /// What to change; and that with what it would save, for each.
 std::string advice_of(const Saving& saving);
 Words describe_savings(const Peak& peak);

@@ -84,6 +84,7 @@ std::string format_prometheus(const Report& report) {
       Gauge("resident_bytes", "The resident size of that process."),
       Gauge("job_bytes", "What all processes take now, with a shared page counted once and without files."),
       Gauge("limit_bytes", "What the cgroup or the machine allows the job."),
+      Gauge("device_peak_bytes", "The most that tensors took on one GPU."),
       Gauge("peak_job_bytes", "The most that all processes took."),
       Gauge("leaked_bytes_per_second", "The steady growth of the process that grows most.")};
   Gauge memlock("memlock_limit_bytes", "RLIMIT_MEMLOCK, where there is a limit.");

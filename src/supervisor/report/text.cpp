@@ -195,10 +195,11 @@ class Page {
 
   void curve(const Result& result) {
     for (const std::string& bars : curve_lines(result.curves)) line("  " + bars);
-    if (!result.peak) return;
-    for (const std::string& content : peak_lines(*result.peak)) line("  " + content);
-    for (const std::string& content : describe_savings(*result.peak)) paragraph(content);
-    for (const std::string& content : describe_beyond_live(result, *result.peak)) paragraph(content);
+    for (const Peak* peak : peaks_of(result)) {
+      for (const std::string& content : peak_lines(*peak)) line("  " + content);
+      for (const std::string& content : describe_savings(*peak)) paragraph(content);
+      for (const std::string& content : describe_beyond_live(result, *peak)) paragraph(content);
+    }
     for (const std::string& content : result.at_refusal ? peak_lines(*result.at_refusal, "at the refusal,") : Words())
       line("  " + content);
   }

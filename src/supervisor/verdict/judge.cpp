@@ -106,6 +106,7 @@ Result judge(const Case& planned, const Observation& seen, EvidenceJudge judge_e
   Result result = describe(planned);
   if (!planned.launch.malloc.empty()) result.malloc = seen.process.malloc_library;
   judge_evidence(planned.work, seen, result);
+  if (!seen.detector.flaws.empty()) result.notes.push_back(seen.detector.flaws);
   std::vector<Finding> findings = diagnose(seen);
   findings.insert(findings.end(), result.findings.begin(), result.findings.end());
   result.findings.clear();

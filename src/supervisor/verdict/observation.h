@@ -70,6 +70,7 @@ struct DetectorReport {
   std::optional<Trouble> unproven;  ///< why its silence does not make a pass
   std::vector<Finding> device_findings;
   bool saw_device_assert = false;
+  std::string flaws;                       ///< of the tool's version
   Squeeze failed_squeeze = Squeeze::none;  ///< the operator counts on the alignment that this takes away
 };
 
@@ -150,6 +151,11 @@ struct Refusal {
   Peak moment;  ///< what was live then
 };
 
+struct DevicePeak {
+  Peak peak;
+  std::optional<Refusal> refusal;
+};
+
 /// One of pytest's tests that is above a limit of its marker.
 struct TestMemory {
   std::string test;
@@ -190,6 +196,9 @@ struct ProgramReport {
   std::vector<Copier> copiers;        ///< the first few
   JobMemory job;
   ProcessBytes peak_live;
+  std::vector<DevicePeak> device_peaks;
+  std::uint64_t pinned_bytes = 0;
+  std::uint64_t pinned_rounding_bytes = 0;
   ProcessBytes resident_at_exit;  ///< the highest, of a process that then had that record
   std::optional<Shortage> shortage;
   std::optional<Peak> peak;

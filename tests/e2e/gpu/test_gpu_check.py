@@ -49,6 +49,8 @@ def test_every_step_gives_a_report_from_a_carried_build(check, real_torch, tmp_p
         "run-plain",
         "leaks-planted",
         "leaks-twin",
+        "peak",
+        "peak-refused",
     ]
     assert {steps[name] for name in passing} == {"pass"}, finished.stdout
     assert any(name.startswith("run-planted/logs/") and b"write_past_end" in files[name] for name in files)

@@ -11,6 +11,7 @@ from doubles import TOOLS
 from support import BINARY, ROOT, checked, from_environment, outcome, result, run, usage_error
 
 SCENES = ROOT / "tests/fixtures/programs/on_gpu.py"
+MIB = 2**20
 
 
 @pytest.fixture
@@ -120,9 +121,50 @@ def test_leaks_counts_tensors_on_the_gpu(play):
     one = play("hoards", "--leaks")
     (finding,) = one["findings"]
     assert (finding["buffer"]["name"], lines_of(one)) == ("device-tensors", [marked("device tensor")])
+    assert finding["held_by"] == "train(): kept[*]"
     assert one["metrics"]["device_leaked_bytes"] == pytest.approx(3000 * 4096 * 4, rel=0.2)
     steady = play("steady", "--leaks --device cuda")
     assert (outcome(steady), steady["metrics"]["device_leaked_bytes"], steady["notes"]) == ("pass", 0, [])
+
+
+def test_a_gpus_peak_is_pytorchs_own_figure_and_is_judged_like_the_hosts(real_torch, python, play, tmp_path):
+    saved = tmp_path / "before.json"
+    finished = run("run --peak --budget 200MiB --json --output", saved, "--", python, SCENES, "step", env=real_torch)
+    (one,) = checked(saved.read_text(), finished.returncode)["results"]
+    peak = one["device_peak"]
+    assert [peak["live_bytes"], peak["reserved_bytes"]] == [int(word) for word in finished.stdout.split()]
+    assert (peak["device"], peak["python_stack"][0]["line"]) == ("cuda:0", marked("device spike"))
+    roles = {"parameters": 16, "gradients": 16, "optimizer": 16, "activations": 16, "tensors": 166, "other": 0}
+    assert {role: round(size / MIB) for role, size in peak["roles"].items()} == roles
+    (gradient,) = (site for site in peak["sites"] if site["role"] == "gradients")
+    assert any(".backward(" in frame.get("source", "") for frame in gradient["python_stack"])
+    assert (peak["sites"][0]["shape"], peak["sites"][1]["held_by"]) == ([100, 2**18], "step(): unused")
+    assert [(saving["kind"], round(saving["bytes"] / MIB)) for saving in peak["savings"]][0] == ("idle", 50)
+    assert (one["metrics"]["pinned_bytes"], one["metrics"]["pinned_rounding_bytes"]) == (12 * MIB, 4 * MIB)
+    assert "--device cuda judges" in " ".join(one["notes"])
+    larger = play("larger_step", f"--peak --device cuda --budget 280MiB --baseline {saved}")
+    assert [finding["kind"] for finding in larger["findings"]] == ["over-budget", "peak-growth"]
+    assert (lines_of(larger), larger["device_peak"]["sites"][0]["change_bytes"]) == (
+        [marked("device spike")] * 2,
+        60 * MIB,
+    )
+
+
+def test_cuda_out_of_memory_is_a_finding_only_if_it_ends_the_program(play):
+    one = play("runs_out", "--peak")
+    assert (outcome(one), lines_of(one)) == ("out-of-memory", [marked("device refusal")])
+    assert "200 MiB was refused, where cuda:0 had 100 MiB in tensors" in one["findings"][0]["message"]
+    assert outcome(play("recovers", "--peak --device cuda --budget 101MiB")) == "pass"
+
+
+def test_an_old_sanitizers_flaws_are_a_note_and_a_core_dump_variable_is_no_error(play, tmp_path):
+    calls = tmp_path / "calls"
+    one = play(
+        "clean", SANITIZER_DOUBLE_VERSION="2026.2.1.0", CUDA_COREDUMP_FILE="x", SANITIZER_DOUBLE_CALLS=str(calls)
+    )
+    (note,) = one["notes"]
+    assert (outcome(one), "cp.async" in note, "TMA" in note) == ("pass", True, False)
+    assert "--max-connections 256" in calls.read_text()
 
 
 def test_leaks_says_when_it_could_not_count_them(play):

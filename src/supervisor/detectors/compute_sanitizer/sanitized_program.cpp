@@ -61,7 +61,7 @@ class SanitizedProgram final : public Task {
  private:
   [[nodiscard]] fs::path log_path() const { return state_.folder() / "log"; }
 
-  [[nodiscard]] Command command_for(const ProgramRequest& request) const {
+  [[nodiscard]] Command command_for(const ProgramRequest& request) {
     const std::string& name = request.command[0];
     const auto program = find_program(name);
     if (!program)
@@ -71,6 +71,7 @@ class SanitizedProgram final : public Task {
                                                    SanitizerUse::program, replaced(log_path().string(), "%", "%%")),
                     .environment = environment_without_caching(),
                     .output_to_stderr = request.stdout_to_stderr};
+    flaws_ = flaws_of_sanitizer(command.arguments[0], request.options.tool);
     command.arguments.push_back(helper_path("memprobe-launcher"));
     command.arguments.insert(command.arguments.end(), request.command.begin(), request.command.end());
     command.environment[kProgramVariable] = state_.path();
@@ -150,11 +151,12 @@ class SanitizedProgram final : public Task {
     report_.wait_status = state_->command_status >= 0 ? state_->command_status.load() : tool_status;
     report_.signal_from_outside = tool_.signal_from_outside();
     report_.proof_failure = what_log_lacks(log, text, tool_status);
-    return {.detector = {.device_findings = findings_in(log), .saw_device_assert = log.saw_assert},
+    return {.detector = {.device_findings = findings_in(log), .saw_device_assert = log.saw_assert, .flaws = flaws_},
             .program = std::move(report_)};
   }
 
   SharedState state_;
+  std::string flaws_;
   ForegroundProcess tool_;
   News news_;
   OperatorNames operators_;

@@ -3,8 +3,11 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <cstring>
+
 #include "common/base/errors.h"
 #include "common/base/names.h"
+#include "common/base/numbers.h"
 #include "memprobe/program.h"
 #include "supervisor/process/process.h"
 
@@ -20,11 +23,24 @@ bool is_incomplete_wheel(const fs::path& wheel) {
          wheel.filename() == "cuda_sanitizer_api";
 }
 
-/// Without this option, a Python frame has only the last name of its file.
-bool can_keep_paths(const std::string& sanitizer) {
+std::string answer_of(const std::string& sanitizer, const char* option) {
   constexpr double kHelpSeconds = 20;
-  return run_to_end({{sanitizer, "--help"}}, kHelpSeconds).output.find("--strip-paths") != std::string::npos;
+  return run_to_end({{sanitizer, option}}, kHelpSeconds).output;
 }
+
+/// From NVIDIA's release notes.
+struct KnownFlaw {
+  std::pair<int, int> mended_in;
+  std::optional<SanitizerTool> tool;
+  const char* text;
+};
+
+constexpr std::array kKnownFlaws{
+    KnownFlaw{{2026, 2}, SanitizerTool::memcheck, "does not check TMA loads"},
+    KnownFlaw{{2026, 3}, std::nullopt, "may give wrong Python lines, or crash as it reads them"},
+    KnownFlaw{{2026, 3}, SanitizerTool::initcheck, "may destroy the context as it reports"},
+    KnownFlaw{{2026, 4}, SanitizerTool::memcheck, "may take the zero fill of cp.async for a fault"},
+};
 
 }  // namespace
 
@@ -50,7 +66,29 @@ std::string find_sanitizer(const std::vector<fs::path>& package_folders) {
                         "pip install 'nvidia-cuda-sanitizer-api>=13.4.92'");
 }
 
-/// But for the last, these flags keep their form from CUDA 11 to 13.
+std::string flaws_of_version(const std::string& banner, SanitizerTool tool) {
+  const std::size_t start = banner.find("Version ");
+  const Words numbers =
+      split(banner.substr(start == std::string::npos ? banner.size() : start + std::strlen("Version ")), '.');
+  if (numbers.size() < 2 || !read_integer(numbers[0]) || !read_integer(numbers[1])) return "";
+  const std::pair version(static_cast<int>(read_integer(numbers[0]).value_or(0)),
+                          static_cast<int>(read_integer(numbers[1]).value_or(0)));
+  Words flaws;
+  for (const KnownFlaw& flaw : kKnownFlaws) {
+    if (version < flaw.mended_in && flaw.tool.value_or(tool) == tool) flaws.emplace_back(flaw.text);
+  }
+  return flaws.empty() ? ""
+                       : fmt::format("compute-sanitizer {}.{} {}; 2026.4 does not", version.first, version.second,
+                                     join(flaws, ", and "));
+}
+
+std::string flaws_of_sanitizer(const std::string& sanitizer, SanitizerTool tool) {
+  static std::map<std::string, std::string> banners;
+  if (!banners.contains(sanitizer)) banners[sanitizer] = answer_of(sanitizer, "--version");
+  return flaws_of_version(banners[sanitizer], tool);
+}
+
+/// But for the last two, these flags keep their form from CUDA 11 to 13.
 Words sanitizer_command(const std::string& sanitizer, SanitizerTool tool, SanitizerUse use,
                         const std::string& log_path) {
   Words command{sanitizer, "--tool", name_of(tool), "--log-file", log_path};
@@ -67,7 +105,11 @@ Words sanitizer_command(const std::string& sanitizer, SanitizerTool tool, Saniti
     add("--destroy-on-device-error", "kernel");
     add("--print-limit", std::to_string(kMostSanitizerReports));
   }
-  if (use == SanitizerUse::program && can_keep_paths(sanitizer)) add("--strip-paths", "no");
+  const std::string help = use == SanitizerUse::program ? answer_of(sanitizer, "--help") : "";
+  // Without these, a Python frame has only the last name of its file, and an eleventh process waits for ever.
+  for (const auto& [option, value] : {std::pair("--strip-paths", "no"), {"--max-connections", "256"}}) {
+    if (help.find(option) != std::string::npos) add(option, value);
+  }
   return command;
 }
 

@@ -15,6 +15,10 @@ namespace memprobe {
 /// It looks among NVIDIA's wheels in these folders of Python packages last. Throws CannotCheck.
 std::string find_sanitizer(const std::vector<fs::path>& package_folders);
 
+/// What that version cannot see or gets wrong, as a note; else nothing. The first takes what `--version` prints.
+std::string flaws_of_version(const std::string& banner, SanitizerTool tool);
+std::string flaws_of_sanitizer(const std::string& sanitizer, SanitizerTool tool);
+
 enum class SanitizerUse {
   batch,    ///< a worker, which the first fault breaks
   search,   ///< a worker that goes on after a fault

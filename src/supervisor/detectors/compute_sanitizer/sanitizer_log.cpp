@@ -128,7 +128,8 @@ class LogReader {
     log_.refused_device = log_.refused_device || says("Device not supported");
     return headline == "COMPUTE-SANITIZER" ||
            std::ranges::any_of(std::array{"Device not supported", "before first instrumented", "No attachable process",
-                                          "didn't terminate successfully", "Target application returned an error"},
+                                          "didn't terminate successfully", "Target application returned an error",
+                                          "clearing it before target process launch"},
                                says);
   }
 

@@ -96,6 +96,7 @@ void SanitizerTask::take(Observation seen) {
   all_went_well_ = went_well(seen);
   seen.detector = {{"compute-sanitizer:" + name_of(tool_), "device-errors", "input-hash"},
                    "compute-sanitizer " + name_of(tool_)};
+  seen.detector.flaws = flaws_of_sanitizer(spec_.tool.at(0), tool_);
   seen_[current_++] = std::move(seen);
   if (!all_went_well_) return close();
   if (current_ != batches_[0].end) return start_next_attempt();

@@ -29,34 +29,59 @@ Finding peak_finding(FindingKind kind, std::string message, const Peak& peak, We
       .holder = site.holder};
 }
 
+std::string limit_at(const Refusal& refusal, const Peak& peak) {
+  if (peak.gpu)
+    return fmt::format("cuda:{} had {} in tensors, and PyTorch had reserved up to {}", *peak.gpu,
+                       roughly_size(refusal.moment.live_bytes), roughly_size(peak.reserved_bytes));
+  return refusal.address_limit_bytes ? "ulimit -v allows " + roughly_size(*refusal.address_limit_bytes)
+                                     : "the job could have " + roughly_size(peak.limit_bytes);
+}
+
+void add_refusal(const ProgramReport& seen, const Refusal& refusal, const Peak& peak, Result& result) {
+  const std::string size = roughly_size(refusal.bytes);
+  if (seen.partial) return;
+  if (!failed_by_itself(seen) || refusal.was_overcome) {
+    const std::string line = users_line(refusal.place.python_stack);
+    result.notes.push_back(fmt::format("an allocation of {} was refused{}, and the program went on", size,
+                                       line.empty() ? "" : " at " + line));
+    return;
+  }
+  result.findings.push_back(
+      {.kind = FindingKind::out_of_memory,
+       .message = fmt::format("an allocation of {} was refused, where {}", size, limit_at(refusal, peak)),
+       .buffer = Buffer{peak.gpu ? "device-tensors" : "block", refusal.bytes},
+       .stack = refusal.stack,
+       .program = refusal.place});
+  if (refusal.place.pid != peak.processes[0].pid || 100 * refusal.moment.live_bytes < 99 * peak.live_bytes)
+    result.at_refusal = refusal.moment;
+}
+
 void add_out_of_memory(const ProgramReport& seen, const Peak& peak, Result& result) {
-  const bool failed = !seen.partial && failed_by_itself(seen);
-  if (failed && seen.killed_for_memory != 0) {
+  if (!seen.partial && failed_by_itself(seen) && seen.killed_for_memory != 0) {
     result.findings.push_back(peak_finding(FindingKind::out_of_memory,
                                            fmt::format("the kernel killed process {} for lack of memory, where the job "
                                                        "could have {}. At the peak, this line held the most",
                                                        seen.killed_for_memory, roughly_size(peak.limit_bytes)),
                                            peak, [](const PeakSite& site) { return site.bytes; }));
-  } else if (const std::optional<Refusal>& refusal = seen.refusal) {
-    const std::string size = roughly_size(refusal->bytes);
-    if (!failed || refusal->was_overcome) {
-      const std::string line = users_line(refusal->place.python_stack);
-      if (!seen.partial)
-        result.notes.push_back(fmt::format("an allocation of {} was refused{}, and the program went on", size,
-                                           line.empty() ? "" : " at " + line));
-      return;
-    }
-    const std::string limit = refusal->address_limit_bytes
-                                  ? "ulimit -v allows " + roughly_size(*refusal->address_limit_bytes)
-                                  : "the job could have " + roughly_size(peak.limit_bytes);
-    result.findings.push_back({.kind = FindingKind::out_of_memory,
-                               .message = fmt::format("an allocation of {} was refused, where {}", size, limit),
-                               .buffer = Buffer{"block", refusal->bytes},
-                               .stack = refusal->stack,
-                               .program = refusal->place});
-    if (refusal->place.pid != peak.processes[0].pid || 100 * refusal->moment.live_bytes < 99 * peak.live_bytes)
-      result.at_refusal = refusal->moment;
+  } else if (seen.refusal) {
+    add_refusal(seen, *seen.refusal, peak, result);
   }
+}
+
+void add_devices(const ProgramReport& seen, Result& result) {
+  for (const DevicePeak& device : seen.device_peaks) {
+    if (device.peak.live_bytes != 0) result.device_peaks.push_back(device.peak);
+    if (device.refusal) add_refusal(seen, *device.refusal, device.peak, result);
+  }
+  std::ranges::stable_sort(result.device_peaks, std::greater(), &Peak::live_bytes);
+  if (!result.device_peaks.empty())
+    result.metrics.update({{"device_peak_bytes", result.device_peaks[0].live_bytes},
+                           {"device_reserved_bytes", result.device_peaks[0].reserved_bytes}});
+  if (seen.pinned_bytes == 0) return;
+  result.metrics.update({{"pinned_bytes", seen.pinned_bytes}, {"pinned_rounding_bytes", seen.pinned_rounding_bytes}});
+  result.notes.push_back(fmt::format(
+      "pinned memory took up to {} of the host's. {} of that is PyTorch rounding each block up to a power of two",
+      roughly_size(seen.pinned_bytes), roughly_size(seen.pinned_rounding_bytes)));
 }
 
 void compare_with_baseline(const ProgramRequest& asked, Peak& peak, Result& result) {
@@ -92,9 +117,12 @@ void account_for_resident_size(Peak& peak, Result& result) {
 
 void add_peak_findings(const ProgramRequest& asked, const ProgramReport& seen, Result& result) {
   if (!seen.peak || seen.watched_processes == 0) return;
-  Peak& peak = result.peak.emplace(*seen.peak);
-  account_for_resident_size(peak, result);
-  add_out_of_memory(seen, peak, result);
+  Peak& on_host = result.peak.emplace(*seen.peak);
+  account_for_resident_size(on_host, result);
+  add_out_of_memory(seen, on_host, result);
+  add_devices(seen, result);
+  if (asked.options.on_gpu && result.device_peaks.empty()) return;
+  Peak& peak = asked.options.on_gpu ? result.device_peaks[0] : on_host;
   peak.budget_bytes = asked.budget_bytes;
   if (asked.budget_bytes && peak.live_bytes > *asked.budget_bytes) {
     result.findings.push_back(
@@ -107,8 +135,8 @@ void add_peak_findings(const ProgramRequest& asked, const ProgramReport& seen, R
   if (asked.baseline_peak) compare_with_baseline(asked, peak, result);
   if (asked.baseline_lacks_peak)
     result.notes.emplace_back("the baseline has no peak, so only its findings were compared");
-  if (seen.cached_device_tensors + seen.device_allocations != 0)
-    result.notes.emplace_back("the program used a GPU, and this peak is that of the host's memory alone");
+  if (!asked.options.on_gpu && !result.device_peaks.empty() && (asked.budget_bytes || asked.baseline_peak))
+    result.notes.emplace_back("the host's peak was judged; --device cuda judges the GPU's");
   if (seen.missed_activations)
     result.notes.emplace_back(
         "no graph was seen to save a tensor. If this LibTorch binds its own calls, its activations count as tensors");

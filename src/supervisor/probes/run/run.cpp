@@ -46,12 +46,12 @@ std::shared_ptr<const Peak> baseline_peak_for(const CaseLabel& label, const Prog
   }
   if (!settings.baseline_peaks.empty()) throw UsageError("the baseline has several peaks, and none is of this command");
   if (!settings.baselines.empty() && !options.leaks)
-    throw UsageError("the baseline has no peak; write one with run --peak --format json");
+    throw UsageError(std::string("the baseline has no peak") + (settings.gpu ? " on a GPU" : "") +
+                     "; write one with run --peak --format json");
   return nullptr;
 }
 
 void plan_peak(const RunOptions& options, const Settings& settings, CaseLabel& label, ProgramRequest& request) {
-  if (settings.gpu) throw UsageError("--peak counts the host's memory, so it cannot go with --device cuda");
   label.words.insert(label.words.begin(), "--peak");
   label.params["peak"] = true;
   request.budget_bytes = options.budget_bytes;
@@ -74,11 +74,12 @@ void refuse_beside_device(const RunOptions& options, const Settings& settings) {
     throw UsageError(
         options.guard_option + " is for host memory, which --device cuda does not watch; make two runs" +
         (options.guard.unset ? ". On a GPU, --sanitizer compute-sanitizer:initcheck finds unset memory" : ""));
-  if (options.every_seconds && !options.guard.leaks)
+  if (options.every_seconds && !options.guard.counts())
     throw UsageError("--every cannot go with compute-sanitizer, which vouches for a program only at its end");
   if (settings.records) throw UsageError("--record needs no --device: it writes down the calls on every device");
-  if (options.guard.leaks && settings.sanitizer != Sanitizer::automatic)
-    throw UsageError("--leaks runs the program on its own allocator, so it cannot go with --sanitizer; make two runs");
+  if (options.guard.counts() && settings.sanitizer != Sanitizer::automatic)
+    throw UsageError(counting_option(options.guard) +
+                     " runs the program on its own allocator, so it cannot go with --sanitizer; make two runs");
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "supervisor/report/html/html_page.h"
 #include "supervisor/report/html/peak_html.h"
 #include "supervisor/report/html/plot.h"
+#include "supervisor/report/peak_lines.h"
 #include "supervisor/report/tally.h"
 #include "supervisor/report/text.h"
 #include "supervisor/verdict/frames.h"
@@ -123,7 +124,7 @@ std::string format_html(const Report& report) {
   add_element(body, "h1", "memprobe: " + status, status);
   add_element(body, "p", format_summary(report));
   for (const Result& result : report.results) {
-    if (result.peak) add_peak_sections(body, result, *result.peak);
+    for (const Peak* peak : peaks_of(result)) add_peak_sections(body, result, *peak);
     const MemoryCurves& curves = result.curves;
     add_curve(body, "live", curves.process_name, curves.process, &MemoryPoint::live_bytes);
     add_curve(body, "resident", curves.process_name, curves.process, &MemoryPoint::resident_bytes);

@@ -146,7 +146,8 @@ void add_peak_sections(pugi::xml_node body, const Result& result, const Peak& pe
   add_flames(add_picture(body, "The peak by line, outermost first", kFlameRowHeight * root.depth()), root, 0, 0,
              kPictureWidth / static_cast<double>(std::max<std::int64_t>(peak.live_bytes, 1)));
   add_site_table(body, peak, peak.baseline_bytes ? "Changes against the baseline" : "What was live at the peak");
-  if (result.at_refusal) add_site_table(body, *result.at_refusal, describe_peak(*result.at_refusal, "At the refusal,"));
+  if (result.at_refusal && result.at_refusal->gpu == peak.gpu)
+    add_site_table(body, *result.at_refusal, describe_peak(*result.at_refusal, "At the refusal,"));
 }
 
 }  // namespace memprobe

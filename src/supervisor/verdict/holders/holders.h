@@ -58,6 +58,7 @@ struct Walk {
   bool is_for_peak = false;
   std::int64_t live_bytes = 0;
   std::map<std::uint32_t, SiteHoldings> sites;
+  std::uint8_t space = 0;
 };
 
 /// What the walks of one process found.

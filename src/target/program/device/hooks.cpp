@@ -26,32 +26,54 @@ void* symbol_of(const char* library, const char* name) {
 }
 
 template <typename... Arguments>
-int allocate_on_device(const char* name, const void* caller, Arguments... arguments) {
+int call_runtime(const char* name, const void* caller, Arguments... arguments) {
   constexpr int kNoDevice = 100;
-  const auto allocate = reinterpret_cast<int (*)(Arguments...)>(runtime_function(name, caller));
-  const int error = [&] {
-    const RecursionGuard guard;  // what the driver takes for itself is not the program's
-    return allocate == nullptr ? kNoDevice : allocate(arguments...);
-  }();
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(runtime_function(name, caller));
+  const RecursionGuard guard;  // what the driver takes for itself is not the program's
+  return function == nullptr ? kNoDevice : function(arguments...);
+}
+
+template <typename... Arguments>
+int allocate_on_device(const char* name, const void* caller, Arguments... arguments) {
+  const int error = call_runtime(name, caller, arguments...);
   if (error != 0 || program == nullptr) return error;
   ++program->device_allocations;
   on_device_allocation(caller);
   return 0;
 }
 
-/// `c10::Device`, whose type is in the low byte.
+/// `c10::Device`, whose type is in the low byte, and its index in the next.
 using TorchDevice = std::uint32_t;
 
+bool is_watched_gpu(TorchDevice device) {
+  constexpr TorchDevice kCuda = 1;
+  return program != nullptr && (device & 0xffU) == kCuda;
+}
+
+DeviceUse use_of(TorchDevice device, std::size_t reserved) {
+  return {static_cast<int>(device >> 8U & 0xffU), static_cast<std::int64_t>(reserved)};
+}
+
+template <typename... Arguments>
+void call_libtorch(void (*&real)(Arguments...), const char* name, const void* caller, Arguments... arguments) {
+  if (real == nullptr) real = reinterpret_cast<void (*)(Arguments...)>(symbol_of(library_path(caller), name));
+  if (real == nullptr) real = reinterpret_cast<void (*)(Arguments...)>(dlsym(RTLD_NEXT, name));
+  if (real != nullptr) real(arguments...);
+}
+
 using ReportUsage = void(void*, std::int64_t, std::size_t, std::size_t, TorchDevice);
+using ReportRefusal = void(std::int64_t, std::size_t, std::size_t, TorchDevice);
 
 void report_usage(ReportUsage*& real, const char* name, const void* caller, void* block, std::int64_t bytes,
                   std::size_t allocated, std::size_t reserved, TorchDevice device) {
-  constexpr TorchDevice kCuda = 1;
-  if (real == nullptr) real = reinterpret_cast<ReportUsage*>(symbol_of(library_path(caller), name));
-  if (real == nullptr) real = reinterpret_cast<ReportUsage*>(dlsym(RTLD_NEXT, name));
-  if (real != nullptr) real(block, bytes, allocated, reserved, device);
-  if (program == nullptr || (device & 0xffU) != kCuda || block == nullptr) return;
-  on_cached_device_tensor(block, bytes);
+  call_libtorch(real, name, caller, block, bytes, allocated, reserved, device);
+  if (is_watched_gpu(device) && block != nullptr) on_cached_device_tensor(block, bytes, use_of(device, reserved));
+}
+
+void report_refusal(ReportRefusal*& real, const char* name, const void* caller, std::int64_t bytes,
+                    std::size_t allocated, std::size_t reserved, TorchDevice device) {
+  call_libtorch(real, name, caller, bytes, allocated, reserved, device);
+  if (is_watched_gpu(device)) on_device_refusal(bytes, use_of(device, reserved));
 }
 
 }  // namespace
@@ -77,6 +99,17 @@ extern "C" int cudaMallocAsync(void** block, std::size_t size_bytes, void* strea
   return allocate_on_device(__func__, __builtin_return_address(0), block, size_bytes, stream);
 }
 
+extern "C" int cudaHostAlloc(void** block, std::size_t size_bytes, unsigned flags) {
+  const int error = call_runtime(__func__, __builtin_return_address(0), block, size_bytes, flags);
+  if (error == 0 && size_bytes != 0) on_pinned_block(*block, size_bytes);
+  return error;
+}
+
+extern "C" int cudaFreeHost(void* block) {
+  on_unpinned_block(block);
+  return call_runtime(__func__, __builtin_return_address(0), block);
+}
+
 /// `c10::reportMemoryUsageToProfiler`. Its totals are signed up to LibTorch 2.0.
 extern "C" void _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE(void* block, std::int64_t bytes,
                                                                       std::size_t allocated, std::size_t reserved,
@@ -90,6 +123,19 @@ extern "C" void _ZN3c1027reportMemoryUsageToProfilerEPvlllNS_6DeviceE(void* bloc
                                                                       TorchDevice device) {
   static constinit ReportUsage* real = nullptr;
   report_usage(real, __func__, __builtin_return_address(0), block, bytes, allocated, reserved, device);
+}
+
+/// `c10::reportOutOfMemoryToProfiler`, in the same two forms.
+extern "C" void _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE(std::int64_t bytes, std::size_t allocated,
+                                                                    std::size_t reserved, TorchDevice device) {
+  static constinit ReportRefusal* real = nullptr;
+  report_refusal(real, __func__, __builtin_return_address(0), bytes, allocated, reserved, device);
+}
+
+extern "C" void _ZN3c1027reportOutOfMemoryToProfilerElllNS_6DeviceE(std::int64_t bytes, std::size_t allocated,
+                                                                    std::size_t reserved, TorchDevice device) {
+  static constinit ReportRefusal* real = nullptr;
+  report_refusal(real, __func__, __builtin_return_address(0), bytes, allocated, reserved, device);
 }
 // NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)
 

@@ -1,7 +1,9 @@
 #pragma once
 
-// What the library in a program hears of its device memory. Each library that links hooks.cpp defines the last two.
+// What the library in a program hears of its device memory. Each library that links hooks.cpp defines all but the
+// first.
 
+#include <cstddef>
 #include <cstdint>
 
 namespace memprobe::guard {
@@ -12,7 +14,18 @@ void* runtime_function(const char* name, const void* caller);
 /// The CUDA runtime has given out a block, so its context is current.
 void on_device_allocation(const void* caller);
 
+struct DeviceUse {
+  int gpu;
+  std::int64_t reserved_bytes;  ///< that the caching allocator has taken of it
+};
+
 /// PyTorch's caching allocator has given out a block, or with a negative size has taken it back.
-void on_cached_device_tensor(const void* block, std::int64_t bytes);
+void on_cached_device_tensor(const void* block, std::int64_t bytes, DeviceUse use);
+/// It is about to raise `CUDA out of memory`.
+void on_device_refusal(std::int64_t bytes, DeviceUse use);
+
+/// The CUDA runtime has given out page-locked host memory, or is about to have it back.
+void on_pinned_block(const void* block, std::size_t bytes);
+void on_unpinned_block(const void* block);
 
 }  // namespace memprobe::guard

@@ -48,10 +48,15 @@ void on_device_allocation(const void* caller) {
 }
 
 /// Some versions of PyTorch keep a cache for scratch space whatever the variable says. That is not the program's doing.
-void on_cached_device_tensor(const void* /*block*/, std::int64_t bytes) {
+void on_cached_device_tensor(const void* /*block*/, std::int64_t bytes, DeviceUse /*use*/) {
   const char* value = std::getenv(kNoCachingVariable);
   if (bytes > 0 && (value == nullptr || std::strcmp(value, "1") != 0)) ++program->cached_device_tensors;
 }
+
+// Nothing is counted here.
+void on_device_refusal(std::int64_t /*bytes*/, DeviceUse /*use*/) {}
+void on_pinned_block(const void* /*block*/, std::size_t /*bytes*/) {}
+void on_unpinned_block(const void* /*block*/) {}
 
 /// Without its cache, LibTorch aborts at the first tensor that it frees after a device-side assert. Only memcheck's log
 /// would tell that from a crash.

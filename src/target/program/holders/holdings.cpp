@@ -199,8 +199,9 @@ std::uint32_t write_idle_variables(std::span<const IdleCandidate> candidates, Me
 bool begin_walk(const WalkRequest& request, WalkRecord& record) {
   const PatientLock lock(history_mutex());
   if (!lock) return false;
-  record.live_bytes = touched_live_bytes();
-  if (request.is_for_peak && finds_peak()) note_moment_of_walk();
+  record.space = request.space;
+  record.live_bytes = live_bytes_in(request.space);
+  if (request.is_for_peak && finds_peak()) note_moment_of_walk(request.space);
   return tallies.resize(static_cast<std::uint32_t>(counted_sites().size())) && copy_live_blocks(request.is_wanted);
 }
 

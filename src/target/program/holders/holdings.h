@@ -16,6 +16,7 @@ struct WalkRequest {
   std::int64_t least_unexplained_bytes;
   std::int64_t least_new_bytes;
   bool is_for_peak;  ///< it then looks for idle variables, which runs bytecode, and may let other threads have the GIL
+  Space space;       ///< of that peak
   bool has_spare_time;  ///< so that blocks of any library count as unexplained
 
   [[nodiscard]] bool is_enough_new(std::int64_t new_bytes, std::int64_t all_bytes) const {

@@ -30,17 +30,21 @@ constexpr std::int64_t kPartsOfLeastUnexplained = 20;
 
 enum class WalkState : std::uint8_t { none, under_way, finished };
 
-struct WalkHistory {
+struct WalkedPeak {
   std::int64_t highest_live_bytes;
-  std::int64_t live_bytes_at_all;           ///< at the last walk that went on to all objects
+  std::int64_t live_bytes_at_all;      ///< at the last walk that went on to all objects
+  std::uint32_t stack_of_large_block;  ///< that was being made at the last walk, or 0
+  bool left_much_unexplained;
+};
+
+struct WalkHistory {
+  std::array<WalkedPeak, kSpaces> peaks;
   std::int64_t nanoseconds_from_variables;  ///< of the last walk, and the next of the last that went on
   std::int64_t nanoseconds_for_the_rest;
   std::int64_t spent_nanoseconds;
   std::int64_t began_nanoseconds;
   std::int64_t nanoseconds_then;  ///< this and the next at the last walk for growth
   std::uint64_t progress_then;
-  std::uint32_t stack_of_large_block;  ///< that was being made at the last walk, or 0
-  bool left_much_unexplained;
   bool is_behind;  ///< a walk for growth is due, and has no time yet
 };
 
@@ -49,7 +53,7 @@ constinit std::atomic<bool> can_walk = false;
 constinit std::atomic<bool> walk_was_late = false;
 constinit std::atomic<WalkState> walk_state = WalkState::none;
 constinit std::atomic<std::uint32_t> walk_count = 0;
-constinit std::atomic<std::int64_t> least_bytes_for_walk = 0;
+constinit std::array<std::atomic<std::int64_t>, kSpaces> least_bytes_for_walks{};
 // Whoever has set `walk_state` to `under_way` owns these.
 constinit WalkHistory walk_history{};
 constinit WalkRequest walk_request{};
@@ -58,13 +62,14 @@ constinit Message walk_message;
 void walk_with_gil() {
   const WalkOutcome outcome = find_holdings(walk_request, walk_message);
   WalkHistory& history = walk_history;
+  WalkedPeak& peak = history.peaks[walk_request.space];
   history.spent_nanoseconds += now_nanoseconds(CLOCK_THREAD_CPUTIME_ID);
   history.nanoseconds_from_variables = outcome.nanoseconds_from_variables;
   if (outcome.nanoseconds_for_the_rest != 0) {
     history.nanoseconds_for_the_rest = outcome.nanoseconds_for_the_rest;
-    if (walk_request.is_for_peak) history.live_bytes_at_all = history.highest_live_bytes;
+    if (walk_request.is_for_peak) peak.live_bytes_at_all = peak.highest_live_bytes;
   }
-  if (walk_request.is_for_peak) history.left_much_unexplained = outcome.left_much_unexplained;
+  if (walk_request.is_for_peak) peak.left_much_unexplained = outcome.left_much_unexplained;
   if (!outcome.is_complete) {
     walk_message.clear();
     can_walk = false;
@@ -119,21 +124,20 @@ void wait_for_earlier_walk() {
 /// for what that walk could not explain.
 bool is_due_for_peak(std::int64_t live_bytes, const CountedSite& site) {
   const WalkHistory& history = walk_history;
-  const std::int64_t rise = live_bytes - history.highest_live_bytes;
-  const bool has_gone_on = history.stack_of_large_block != 0 && site.python_stack != history.stack_of_large_block &&
+  const WalkedPeak& peak = history.peaks[site.space];
+  const std::int64_t rise = live_bytes - peak.highest_live_bytes;
+  const bool has_gone_on = peak.stack_of_large_block != 0 && site.python_stack != peak.stack_of_large_block &&
                            site.block_bytes < live_bytes / kPartsOfLeastUnexplained;
   return rise >= rise_worth(history.nanoseconds_from_variables, live_bytes) ||
          (rise > live_bytes / kPartsOfLeastRise && has_time(kFirstCreditNanoseconds)) ||
-         (has_gone_on && has_time(kLargeCreditNanoseconds)) || (history.left_much_unexplained && has_time_for_all());
+         (has_gone_on && has_time(kLargeCreditNanoseconds)) || (peak.left_much_unexplained && has_time_for_all());
 }
 
-void plan_for_peak(const void* block, std::int64_t live_bytes, std::int64_t least_new_bytes) {
-  walk_request = {0,
-                  [](const LiveBlock& one) { return is_large_site(*one.site); },
-                  block,
-                  live_bytes / kPartsOfLeastUnexplained,
-                  least_new_bytes,
-                  true};
+void plan_for_peak(Space space, const void* block, std::int64_t live_bytes, std::int64_t least_new_bytes) {
+  const auto is_wanted = [](const LiveBlock& one) {
+    return one.site->space == walk_request.space && is_large_site(*one.site);
+  };
+  walk_request = {0, is_wanted, block, live_bytes / kPartsOfLeastUnexplained, least_new_bytes, true, space};
 }
 
 }  // namespace
@@ -146,31 +150,34 @@ void prepare_for_walks() {
 }
 
 void walk_if_peak_rose(const void* block, const CountedSite& site) {
-  if (!has_told_peak() || in_allocator) return;
+  if (!has_told_peak(site.space) || in_allocator) return;
   if (walk_state.load(std::memory_order_relaxed) == WalkState::finished) send_finished_walk();
-  const std::int64_t live_bytes = touched_live_bytes();
+  std::atomic<std::int64_t>& least_bytes_for_walk = least_bytes_for_walks[site.space];
+  const std::int64_t live_bytes = live_bytes_in(site.space);
   const std::int64_t least_rise = live_bytes / kPartsOfLeastRise;
-  if (live_bytes < least_bytes_for_walk || live_bytes + least_rise < program->peak_live.load().bytes()) return;
+  if (live_bytes < least_bytes_for_walk || live_bytes + least_rise < program->peak_live[site.space].load().bytes())
+    return;
   if (live_bytes > least_bytes_for_walk + 2 * least_rise) wait_for_earlier_walk();
   walk_if([&] {
     if (!is_due_for_peak(live_bytes, site)) return false;
-    WalkHistory& history = walk_history;
+    const WalkHistory& history = walk_history;
+    WalkedPeak& peak = walk_history.peaks[site.space];
     const std::int64_t much = live_bytes / kPartsOfLeastUnexplained;
-    history.highest_live_bytes = std::max(history.highest_live_bytes, live_bytes);
-    history.stack_of_large_block = site.block_bytes >= much ? site.python_stack : 0;
-    least_bytes_for_walk = history.highest_live_bytes - least_rise;
+    peak.highest_live_bytes = std::max(peak.highest_live_bytes, live_bytes);
+    peak.stack_of_large_block = site.block_bytes >= much ? site.python_stack : 0;
+    least_bytes_for_walk = peak.highest_live_bytes - least_rise;
     const bool rose_much =
-        live_bytes - history.live_bytes_at_all >= rise_worth(history.nanoseconds_for_the_rest, live_bytes);
+        live_bytes - peak.live_bytes_at_all >= rise_worth(history.nanoseconds_for_the_rest, live_bytes);
     const std::int64_t least_new_bytes = has_time(kUnexplainedCreditNanoseconds) ? much : INT64_MAX;
-    plan_for_peak(block, live_bytes, rose_much || has_time_for_all() ? 0 : least_new_bytes);
+    plan_for_peak(site.space, block, live_bytes, rose_much || has_time_for_all() ? 0 : least_new_bytes);
     return true;
   });
 }
 
-void walk_at_refusal() {
+void walk_at_refusal(Space space) {
   wait_for_earlier_walk();
-  walk_if([] {
-    plan_for_peak(nullptr, touched_live_bytes(), 0);
+  walk_if([&] {
+    plan_for_peak(space, nullptr, live_bytes_in(space), 0);
     return has_time(kLargeCreditNanoseconds);
   });
 }

@@ -15,7 +15,7 @@ void prepare_for_walks();
 
 /// For after a block that has a site, and that is no part of start-up.
 void walk_if_peak_rose(const void* block, const CountedSite& site);
-void walk_at_refusal();
+void walk_at_refusal(Space space);
 /// For the block at which it is time to look at the pages.
 void walk_if_sites_grew(const void* block);
 

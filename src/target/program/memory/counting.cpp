@@ -77,6 +77,7 @@ constinit AddressTable<std::size_t> own_tensors;
 /// throw.
 constinit thread_local std::size_t making_tensor = 0;
 constinit thread_local AddressRange last_tensor;
+constinit thread_local Space making_in = kHostSpace;
 
 std::atomic<std::uint16_t>& filter_cell(const void* block) {
   return sample_filter[address_of(block) * 0x9e3779b97f4a7c15 >> (64 - kSampleFilterBits)];
@@ -141,7 +142,7 @@ const CountedSite* take_sample(const void* block, std::uint64_t own_bytes, std::
                 kind,
                 kind == BlockKind::block ? Role::other : Role::tensors,
                 0,
-                peak_number()};
+                peak_number(making_in)};
   const Lock lock(history_mutex());
   sample.progress = progress_ever();
   sample.tag = tag;
@@ -153,7 +154,7 @@ const CountedSite* take_sample(const void* block, std::uint64_t own_bytes, std::
   if (finds_peak() && sample.site != nullptr) {
     count_in_role(sample.site, sample.role, sample.bytes, sample.blocks());
     note_allocating_stack(sample.site->python_stack);
-    if (kind == BlockKind::tensor) note_shape(sample.site, take_tensor_shape(), static_cast<std::int64_t>(own_bytes));
+    if (kind != BlockKind::block) note_shape(sample.site, take_tensor_shape(), static_cast<std::int64_t>(own_bytes));
   }
   ++filter_cell(block);
   sample_bytes = kSampleBytes << (samples.size() / kSamplesPerHalving);
@@ -177,8 +178,7 @@ void count_block(const void* block, std::size_t bytes, std::size_t wanted_bytes,
   change_live_bytes(static_cast<std::int64_t>(bytes));
   if (site != nullptr || kind == BlockKind::tensor) look_at_rise_of_test(block, kind == BlockKind::tensor);
   if (site != nullptr) publish_live_bytes();
-  if (site != nullptr && own_progress.activity != Activity::once) walk_if_peak_rose(block, *site);
-  if (site != nullptr) tell_peak_if_due(*site);
+  if (site != nullptr) look_at_peak(block, *site);
   if (in_allocator || !std::exchange(own_progress.should_look, false)) return;
   walk_if_sites_grew(block);
   const SavedErrno saved_errno;
@@ -192,7 +192,7 @@ void with_tensor_sample(const void* block, Work work) {
   if (block == nullptr || !may_be_sampled(block)) return;
   const RecursionGuard guard;
   const Lock lock(history_mutex());
-  if (Sample* sample = samples.find(address_of(block)); sample != nullptr && sample->kind == BlockKind::tensor)
+  if (Sample* sample = samples.find(address_of(block)); sample != nullptr && sample->kind != BlockKind::block)
     work(*sample);
 }
 
@@ -257,8 +257,8 @@ bool count_progress(BlockKind kind, std::uint64_t bytes) {
 
 CountedSite* current_counted_site(BlockKind kind, std::uint64_t bytes) {
   if (counts_tests()) return find_counted_site(kind, stacks_for_test(bytes));
-  return find_counted_site(kind,
-                           own_progress.activity == Activity::compiling ? SiteStacks::both_if_room : SiteStacks::both);
+  return find_counted_site(
+      kind, own_progress.activity == Activity::compiling ? SiteStacks::both_if_room : SiteStacks::both, making_in);
 }
 
 void count_allocated(void* block, const void* caller) {
@@ -284,32 +284,46 @@ void* allocate_counted_tensor(void* (*allocate)(std::size_t), std::size_t size_b
   making_tensor = size_bytes;
   void* block = allocate(size_bytes);
   making_tensor = 0;
-  if (block != nullptr) forget_refusal();
+  if (block != nullptr) forget_refusal(kHostSpace);
   if (block == nullptr || in_allocator || last_tensor.holds(address_of(block))) return block;
   libtorch_has_own_allocator = true;
-  {
-    const RecursionGuard guard;
-    const Lock lock(history_mutex());
-    if (!own_tensors.insert(address_of(block), size_bytes)) return block;
-  }
-  count_block(block, size_bytes, size_bytes, BlockKind::tensor);
+  count_foreign_tensor(block, size_bytes);
   return block;
 }
 
 void count_freed_tensor(void* block) {
   settle_roles();
-  if (!libtorch_has_own_allocator || in_allocator || block == nullptr) return;
+  if (libtorch_has_own_allocator) count_freed_foreign_tensor(block);
+}
+
+void count_foreign_tensor(const void* block, std::size_t bytes) {
+  {
+    const RecursionGuard guard;
+    const Lock lock(history_mutex());
+    if (!own_tensors.insert(address_of(block), bytes)) return;
+  }
+  count_block(block, bytes, bytes, BlockKind::tensor);
+}
+
+std::size_t count_freed_foreign_tensor(const void* block) {
+  if (in_allocator || block == nullptr) return 0;
   std::size_t bytes = 0;
   {
     const RecursionGuard guard;
     const Lock lock(history_mutex());
     const std::size_t* known = own_tensors.find(address_of(block));
-    if (known == nullptr) return;
+    if (known == nullptr) return 0;
     bytes = *known;
     own_tensors.erase(address_of(block));
   }
   count_freed_bytes(bytes);
   forget_if_sampled(block);
+  return bytes;
+}
+
+void look_at_peak(const void* block, const CountedSite& site) {
+  if (own_progress.activity != Activity::once) walk_if_peak_rose(block, site);
+  tell_peak_if_due(site);
 }
 
 std::optional<Role> role_of(const void* block) {
@@ -323,7 +337,7 @@ void give_role(const void* block, Role role) {
   if (role != Role::gradients) give_mapping_role(block, role);
   with_tensor_sample(block, [&](Sample& sample) {
     if (role >= sample.role) return;
-    if (role != Role::gradients && sample.peak_number < peak_number())
+    if (role != Role::gradients && sample.site != nullptr && sample.peak_number < peak_number(sample.site->space))
       change_role_at_peak(sample.site, sample.role, role, sample.bytes, sample.blocks());
     set_role(sample, role);
   });
@@ -354,11 +368,15 @@ void visit_sampled_blocks(void (*visit)(const LiveBlock&)) {
   });
 }
 
-void count_device_tensor(const void* block, std::int64_t bytes) {
-  change_device_bytes(bytes);
-  if (bytes >= 0) return void(maybe_sample(block, static_cast<std::uint64_t>(bytes), BlockKind::device_tensor));
+const CountedSite* count_device_tensor(Space space, const void* block, std::int64_t bytes) {
+  const ScopedValue on_device(making_in, space);
+  const CountedSite* site =
+      bytes < 0 ? nullptr : maybe_sample(block, static_cast<std::uint64_t>(bytes), BlockKind::device_tensor);
+  change_device_bytes(space, bytes);
+  if (bytes >= 0) return site;
   own_progress.uncounted = kAllocationsPerDeviceFree;
   forget_if_sampled(block);
+  return nullptr;
 }
 
 /// The first page of a small block stands for all of it.

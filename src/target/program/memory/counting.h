@@ -32,8 +32,15 @@ void give_role(const void* block, Role role);
 void count_saved(const void* block, int times);
 void count_used_by_backward(const void* block);
 
-/// A negative size is that of a block which was freed.
-void count_device_tensor(const void* block, std::int64_t bytes);
+/// A negative size is that of a block which was freed. Returns its site, or null.
+const CountedSite* count_device_tensor(Space space, const void* block, std::int64_t bytes);
+/// For a tensor that did not come from malloc, such as one that the driver has pinned. The second returns the size, or
+/// 0.
+void count_foreign_tensor(const void* block, std::size_t bytes);
+std::size_t count_freed_foreign_tensor(const void* block);
+
+/// For after a block that has a site: it may be time to look for holders, or to tell of the peak.
+void look_at_peak(const void* block, const CountedSite& site);
 
 /// Counts an allocation as progress, and says whether it may be given a site.
 bool count_progress(BlockKind kind, std::uint64_t bytes);

@@ -46,6 +46,7 @@ constinit std::atomic<std::int64_t> untouched_bytes = 0;
 constinit std::atomic<std::int64_t> least_live_bytes = 0;
 constinit std::atomic<std::int64_t> most_live_bytes = 0;
 constinit std::atomic<std::int64_t> device_bytes = 0;
+constinit std::array<std::atomic<std::int64_t>, kSpaces> bytes_by_device{};
 constinit std::atomic<std::int64_t> least_device_bytes = 0;
 constinit std::atomic<std::uint64_t> span_progress = kFirstSpanProgress;
 constinit std::atomic<std::uint64_t> libraries_loaded = 0;
@@ -61,14 +62,16 @@ constinit AddressTable<CountedSite*> counted_sites_by_hash;
 constinit std::array<CountedSite, kMaxCountedSites> all_counted_sites{};
 
 std::uint64_t hash_of(const CountedSite& site) {
-  return mix(mix(address_of(site.stack), site.python_stack), static_cast<std::uint64_t>(site.kind)) | 1U;
+  return mix(mix(address_of(site.stack), site.python_stack),
+             static_cast<std::uint64_t>(site.kind) * kSpaces + site.space) |
+         1U;
 }
 
 /// The last few places are kept for a site without stacks of each kind, which those share that find no room.
 CountedSite* intern_counted_site(CountedSite wanted) {
-  if (counted_sites_by_hash.size() >= kMaxCountedSites - kBlockKinds &&
+  if (counted_sites_by_hash.size() >= kMaxCountedSites - kBlockKinds - kSpaces &&
       counted_sites_by_hash.find(hash_of(wanted)) == nullptr)
-    wanted = {&kNoStack, 0, wanted.kind};
+    wanted = {&kNoStack, 0, wanted.kind, wanted.space};
   if (CountedSite* const* known = counted_sites_by_hash.find(hash_of(wanted))) return *known;
   CountedSite& site = all_counted_sites[counted_sites_by_hash.size()] = wanted;
   return counted_sites_by_hash.insert(hash_of(wanted), &site) ? &site : nullptr;
@@ -150,26 +153,34 @@ void send_site(const CountedSite& site, Connection& connection) {
 
 std::int64_t touched_live_bytes() { return live_bytes.load(std::memory_order_relaxed); }
 
+std::int64_t live_bytes_in(Space space) {
+  return space == kHostSpace ? touched_live_bytes() : bytes_by_device[space].load();
+}
+
 /// Two threads may race for an extreme, which then is off by one block.
 void change_live_bytes(std::int64_t bytes, std::int64_t untouched) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
   const std::int64_t touched = live_bytes.fetch_add(bytes, kRelaxed) + bytes;
-  note_live_bytes(touched);
+  note_live_bytes(kHostSpace, touched);
   if (untouched != 0) untouched_bytes += untouched;
   const std::int64_t now = touched + untouched_bytes.load(kRelaxed);
   if (now < least_live_bytes.load(kRelaxed)) least_live_bytes.store(now, kRelaxed);
   if (now > most_live_bytes.load(kRelaxed)) most_live_bytes.store(now, kRelaxed);
 }
 
-void change_device_bytes(std::int64_t bytes) {
+void change_device_bytes(Space space, std::int64_t bytes) {
+  note_live_bytes(space, bytes_by_device[space] += bytes);
   if (const std::int64_t now = device_bytes += bytes; now < least_device_bytes) least_device_bytes = now;
 }
 
-CountedSite* find_counted_site(BlockKind kind, SiteStacks stacks) {
+CountedSite* find_counted_site(BlockKind kind, SiteStacks stacks, Space space) {
   const bool compiling = stacks == SiteStacks::both_if_room;
   const bool wants_stacks = compiling ? compiler_sites < kMaxCompilerSites : stacks != SiteStacks::none;
-  const CountedSite wanted{wants_stacks ? &current_site(nullptr).stack : &kNoStack,
-                           wants_stacks && stacks != SiteStacks::native ? current_python_stack() : 0, kind};
+  CountedSite wanted{wants_stacks ? &current_site(nullptr).stack : &kNoStack,
+                     wants_stacks && stacks != SiteStacks::native ? current_python_stack() : 0, kind, space};
+  // A GPU's backward pass runs on a thread of its own, for which the main one waits.
+  if (wants_stacks && space != kHostSpace && wanted.python_stack == 0)
+    wanted.python_stack = python_stack_of(oldest_python_thread());
   {
     const Lock lock(history_lock);
     if (CountedSite* const* known = counted_sites_by_hash.find(hash_of(wanted))) return *known;

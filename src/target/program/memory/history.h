@@ -21,6 +21,7 @@ struct CountedSite {
   const RawStack* stack;
   std::uint32_t python_stack;
   BlockKind kind;
+  Space space;
   bool described;  ///< to the supervisor
   std::int64_t bytes;
   std::int64_t least_bytes;  ///< in this span
@@ -56,14 +57,15 @@ enum class SiteStacks : std::uint8_t {
 };
 
 std::int64_t touched_live_bytes();
+std::int64_t live_bytes_in(Space space);
 
 /// These two need no lock. `untouched` bytes count as growth, and not for the peak.
 void change_live_bytes(std::int64_t bytes, std::int64_t untouched = 0);
-void change_device_bytes(std::int64_t bytes);
+void change_device_bytes(Space space, std::int64_t bytes);
 
 /// Finds the site of the call that this thread is making. It takes the lock itself. Calls that there is no room for
 /// share one without stacks.
-CountedSite* find_counted_site(BlockKind kind, SiteStacks stacks);
+CountedSite* find_counted_site(BlockKind kind, SiteStacks stacks, Space space = kHostSpace);
 
 pthread_mutex_t& history_mutex();
 

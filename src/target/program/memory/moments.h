@@ -14,11 +14,11 @@ bool was_large_site(const CountedSite& site);
 /// For after a block of that site has been counted.
 void note_moment(const CountedSite& site, std::uint32_t python_stack);
 /// It is at the line of the latest block.
-void note_moment_of_walk();
+void note_moment_of_walk(Space space);
 
-std::uint32_t changed_moments();
-void send_changed_moments(Connection& connection);
-void mark_moments_as_sent();
+std::uint32_t changed_moments(Space space);
+void send_changed_moments(Space space, Connection& connection);
+void mark_moments_as_sent(Space space);
 void forget_moments_after_fork();
 
 }  // namespace memprobe::guard

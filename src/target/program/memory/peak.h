@@ -14,13 +14,14 @@ namespace memprobe::guard {
 inline constinit thread_local bool above_peak_is_ours = false;
 
 /// For each new level of this process's live bytes. It needs no lock.
-void note_live_bytes(std::int64_t bytes);
+void note_live_bytes(Space space, std::int64_t bytes);
+void note_reserved_bytes(Space space, std::int64_t bytes);
 
 /// For now and then, so that a report of the running job has the figure.
 void publish_live_bytes();
 
 /// It goes up with each new peak. A live block was part of the peak if this has gone up since it was counted.
-std::uint64_t peak_number();
+std::uint64_t peak_number(Space space);
 
 // For these five, the caller holds `history_mutex`, and counts a block before the live bytes rise by it. `site` may be
 // null.
@@ -36,11 +37,11 @@ void note_allocating_stack(std::uint32_t python_stack);
 void tell_peak_if_due(const CountedSite& site);
 
 /// The supervisor knows the process from then on.
-bool has_told_peak();
+bool has_told_peak(Space space);
 
-void note_refusal(std::size_t bytes);
+void note_refusal(std::size_t bytes, Space space = kHostSpace);
 /// For each tensor, as a program that makes one has got over a refusal.
-void forget_refusal();
+void forget_refusal(Space space);
 
 void note_peak_at_exit();
 void forget_peak_after_fork();

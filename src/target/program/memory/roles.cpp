@@ -8,6 +8,7 @@
 #include "target/guard/signals.h"
 #include "target/program/holders/torch_objects.h"
 #include "target/program/memory/counting.h"
+#include "target/program/memory/device_tensors.h"
 #include "target/program/memory/peak.h"
 #include "target/program/memory/time_share.h"
 #include "target/program/runtime/libraries.h"
@@ -29,6 +30,8 @@
 #define OLDER_EMPTY EMPTY_OF("NS1_8optionalINS1_12MemoryFormatEEE")
 #define EMPTY_STRIDED \
   "_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE"
+#define STRIDED_BYTES "_ZN2at6detail20computeStorageNbytesEN3c108ArrayRefIlEES3_mm"
+#define CONTIGUOUS_BYTES "_ZN2at6detail30computeStorageNbytesContiguousEN3c108ArrayRefIlEEmm"
 // NOLINTEND(cppcoreguidelines-macro-usage)
 
 namespace memprobe::guard {
@@ -50,11 +53,13 @@ namespace {
 
 /// LibTorch hands out the place of a gradient, and fills that a few allocations later.
 struct AwaitedGradient {
-  const TensorHandle* place;
-  int looks_left;
+  std::atomic<const TensorHandle*> place;
+  std::atomic<int> looks_left;
 };
 
 constinit thread_local AwaitedGradient awaited_gradient{};
+/// A GPU's backward pass has a thread of its own, which allocates nothing after its last gradient.
+constinit AwaitedGradient latest_gradient{};
 constinit thread_local TensorShape next_shape;
 constinit std::atomic<bool> saw_gradient = false;
 constinit std::atomic<bool> saw_activation = false;
@@ -97,12 +102,14 @@ bool is_called_from(std::string_view function, std::string_view file) {
 }
 
 void look_at_awaited_gradient() {
-  if (awaited_gradient.looks_left == 0) return;
-  const void* impl = nullptr;
-  faults([&] { impl = awaited_gradient.place->impl; });
-  const void* block = impl != nullptr ? block_of(impl) : nullptr;
-  awaited_gradient.looks_left = block != nullptr ? 0 : awaited_gradient.looks_left - 1;
-  give_role(block, Role::gradients);
+  for (AwaitedGradient* awaited : {&awaited_gradient, &latest_gradient}) {
+    if (awaited->looks_left <= 0) continue;
+    const void* impl = nullptr;
+    faults([&] { impl = awaited->place.load()->impl; });
+    const void* block = impl != nullptr ? block_of(impl) : nullptr;
+    awaited->looks_left = block != nullptr ? 0 : awaited->looks_left - 1;
+    give_role(block, Role::gradients);
+  }
 }
 
 /// An optimizer has state only once there are gradients, or soon will. State outlives the peak, so it can be named
@@ -139,7 +146,9 @@ template <typename Make>
 TensorHandle with_shape(Sizes sizes, std::int8_t scalar_type, Make make) {
   const ScopedValue forgets(next_shape.scalar_type, std::int8_t{-1});
   expect_tensor(sizes, scalar_type);
-  return make();
+  TensorHandle made = make();
+  finish_device_tensor();
+  return made;
 }
 
 }  // namespace
@@ -182,6 +191,8 @@ TensorHandle make_older_empty(Sizes sizes, void* allocator, std::uint64_t keys, 
                               std::uintptr_t format) asm(OLDER_EMPTY);
 TensorHandle make_strided(Sizes sizes, Sizes strides, void* allocator, std::uint64_t keys,
                           std::int8_t type) asm(EMPTY_STRIDED);
+std::size_t strided_bytes(Sizes sizes, Sizes strides, std::size_t item_bytes, std::size_t offset) asm(STRIDED_BYTES);
+std::size_t contiguous_bytes(Sizes sizes, std::size_t item_bytes, std::size_t offset) asm(CONTIGUOUS_BYTES);
 
 /// Each Parameter is made through this, a frozen one too.
 void set_requires_grad(void* impl, bool requires_grad) {
@@ -198,8 +209,11 @@ TensorHandle* mutable_grad(void* impl) {
   look_at_awaited_gradient();
   saw_gradient = true;
   // One that is small, or lies in a file, has no known role.
-  if (role_of(block_of(impl)).value_or(Role::parameters) == Role::parameters)
-    awaited_gradient = {place, kLooksAtAGradient};
+  if (role_of(block_of(impl)).value_or(Role::parameters) != Role::parameters) return place;
+  for (AwaitedGradient* awaited : {&awaited_gradient, &latest_gradient}) {
+    awaited->place = place;
+    awaited->looks_left = kLooksAtAGradient;
+  }
   return place;
 }
 
@@ -249,6 +263,14 @@ TensorHandle make_older_empty(Sizes sizes, void* allocator, std::uint64_t keys, 
 TensorHandle make_strided(Sizes sizes, Sizes strides, void* allocator, std::uint64_t keys, std::int8_t type) {
   return with_shape(sizes, type,
                     [&] { return real<make_strided>(EMPTY_STRIDED)(sizes, strides, allocator, keys, type); });
+}
+
+std::size_t strided_bytes(Sizes sizes, Sizes strides, std::size_t item_bytes, std::size_t offset) {
+  return next_storage_bytes = real<strided_bytes>(STRIDED_BYTES)(sizes, strides, item_bytes, offset);
+}
+
+std::size_t contiguous_bytes(Sizes sizes, std::size_t item_bytes, std::size_t offset) {
+  return next_storage_bytes = real<contiguous_bytes>(CONTIGUOUS_BYTES)(sizes, item_bytes, offset);
 }
 
 #pragma GCC visibility pop

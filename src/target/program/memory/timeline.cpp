@@ -7,31 +7,40 @@ namespace {
 
 constexpr double kFirstSlotSeconds = 0.001;
 
-constinit std::array<TimePoint, kMaxTimePoints + 1> points{};
-constinit std::size_t point_count = 0;
-constinit double slot_seconds = kFirstSlotSeconds;
+struct Timeline {
+  std::size_t count;
+  unsigned doublings;  ///< of its slots
+  std::array<TimePoint, kMaxTimePoints + 1> points;
 
-void thin_out_from(std::size_t first) {
-  point_count = first + thin_out(std::span(points).first(point_count).subspan(first), slot_seconds,
-                                 [](const TimePoint& one) { return one.bytes.total(); });
-}
+  void thin_out_from(std::size_t first) {
+    count = first + thin_out(std::span(points).first(count).subspan(first),
+                             kFirstSlotSeconds * static_cast<double>(std::uint64_t{1} << doublings),
+                             [](const TimePoint& one) { return one.bytes.total(); });
+  }
+};
+
+constinit std::array<Timeline, kSpaces> timelines{};
 
 }  // namespace
 
-void add_time_point(const TimePoint& point) {
-  points[point_count++] = point;
-  thin_out_from(point_count < 2 ? 0 : point_count - 2);
-  while (point_count > kMaxTimePoints) {
-    slot_seconds *= 2;
-    thin_out_from(0);
+void add_time_point(Space space, const TimePoint& point) {
+  Timeline& timeline = timelines[space];
+  timeline.points[timeline.count++] = point;
+  timeline.thin_out_from(timeline.count < 2 ? 0 : timeline.count - 2);
+  while (timeline.count > kMaxTimePoints) {
+    ++timeline.doublings;
+    timeline.thin_out_from(0);
   }
 }
 
-std::span<const TimePoint> time_points() { return std::span(points).first(point_count); }
+std::span<const TimePoint> time_points(Space space) {
+  return std::span(timelines[space].points).first(timelines[space].count);
+}
 
 void forget_time_points() {
-  point_count = 0;
-  slot_seconds = kFirstSlotSeconds;
+  for (Timeline& timeline : timelines) {
+    if (timeline.count != 0) timeline.count = timeline.doublings = 0;
+  }
 }
 
 }  // namespace memprobe::guard

@@ -9,8 +9,8 @@
 namespace memprobe::guard {
 
 /// Of two points that lie too close, the higher stays.
-void add_time_point(const TimePoint& point);
-std::span<const TimePoint> time_points();
+void add_time_point(Space space, const TimePoint& point);
+std::span<const TimePoint> time_points(Space space);
 void forget_time_points();
 
 }  // namespace memprobe::guard

@@ -119,8 +119,9 @@ void send_frames_of(const void* thread, Sink& sink) {
 
 }  // namespace
 
-std::uint32_t current_python_stack() {
-  const void* thread = python_thread();
+std::uint32_t current_python_stack() { return python_stack_of(python_thread()); }
+
+std::uint32_t python_stack_of(const void* thread) {
   const std::uint64_t key = python_stack_key(thread);
   if (key == 0) return 0;
   const Lock lock(stacks_mutex);

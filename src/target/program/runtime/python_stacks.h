@@ -20,6 +20,7 @@ struct PythonFrame {
 
 /// The number of this thread's Python stack. It is 0 if there is none, or no room for it.
 std::uint32_t current_python_stack();
+std::uint32_t python_stack_of(const void* thread);
 
 // These are signal-safe.
 
