@@ -9,7 +9,9 @@ namespace memprobe::guard {
 
 /// A hash table from a non-zero address to a trivial `Entry`. It lives in its own pages, since it serves malloc, and
 /// it is never destroyed, since blocks are freed until the process ends. The caller locks.
-template <typename Entry>
+/// Keys that are known to lie 2^`kGapBits` or more apart get cells side by side, so a heap that is filled in order
+/// misses the cache less.
+template <typename Entry, unsigned kGapBits = 0>
 class AddressTable {
  public:
   [[nodiscard]] std::size_t size() const { return size_; }
@@ -62,7 +64,9 @@ class AddressTable {
   };
 
   [[nodiscard]] std::size_t home_of(std::uintptr_t key) const {
-    return (key * 0x9e3779b97f4a7c15 >> 32U) & (capacity_ - 1);
+    constexpr unsigned kRunBits = kGapBits == 0 ? 0 : 3;
+    const std::uintptr_t place = key >> kGapBits;
+    return (((place >> kRunBits) * 0x9e3779b97f4a7c15 >> 32U) + place % (1U << kRunBits)) & (capacity_ - 1);
   }
 
   /// The cell that holds the key, or the empty one where it would go.

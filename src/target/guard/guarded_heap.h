@@ -106,7 +106,7 @@ class GuardedHeap {
   RunQuarantine per_run_{arena_};
   RollingQuarantine rolling_{arena_};
   Quarantine* quarantine_ = &per_run_;
-  AddressTable<PaddedBlock> padded_;
+  AddressTable<PaddedBlock, 7> padded_;  ///< each has 128 bytes of canaries
   /// How many padded blocks have each index. It spares the platform's own blocks the lock.
   std::array<std::atomic<std::uint32_t>, std::size_t{1} << kFilterBits> padded_filter_{};
   GuardRun run_;

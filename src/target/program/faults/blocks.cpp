@@ -2,6 +2,8 @@
 
 #include <sys/sysinfo.h>
 
+#include <utility>
+
 #include "target/guard/signals.h"
 #include "target/program/faults/overhead.h"
 #include "target/program/faults/reports.h"
@@ -15,7 +17,9 @@
 namespace memprobe::guard {
 namespace {
 
-constinit thread_local std::optional<FaultRecord>* pending_fault = nullptr;
+// A record on the stack would be cleared for each free.
+constinit thread_local bool keeps_fault = false;
+constinit thread_local std::optional<FaultRecord> pending_fault;
 constinit std::atomic<std::uint64_t> placed = 0;
 
 /// Long-lived blocks, such as a data set's tensors or a module's tables, must not use up the slots that later ones
@@ -53,6 +57,10 @@ void count(const Allocation& allocation, bool has_guard_pages) {
                                      ? (tensor ? program->guarded_tensors : program->guarded_blocks)
                                      : (tensor ? program->canary_only_tensors : program->canary_only_blocks);
   counter.fetch_add(1, std::memory_order_relaxed);
+}
+
+[[gnu::noinline]] void report_pending_fault() {
+  if (std::optional<FaultRecord> fault = std::exchange(pending_fault, std::nullopt)) report_fault(*fault);
 }
 
 /// Unwinding for each of an extension's blocks would cost too much. The calling instruction, the depth of the stack and
@@ -109,24 +117,23 @@ void* allocate_guarded(Allocation allocation, LibraryInfo* library) {
 bool release_guarded(void* block, Family family, const void* caller) {
   if (!program_heap.may_hold(block)) return false;
   const bool traced = program_heap.has_guard_pages(block) && !proving;
-  std::optional<FaultRecord> fault;
   bool released = false;
   {
     const RecursionGuard guard;
-    const ScopedValue catching(pending_fault, &fault);
+    const ScopedValue catching(keeps_fault, true);
     std::optional<GuardTimer> timer;
     if (traced) timer.emplace(caller != nullptr ? &library_of(caller) : nullptr);
     released = program_heap.release(block, family, caller,
                                     traced ? Trace{&current_site(nullptr), current_python_stack()} : Trace{});
   }
-  if (fault) report_fault(*fault);
+  if (pending_fault) report_pending_fault();
   return released;
 }
 
 void on_heap_fault(FaultKind kind, std::uintptr_t address, const BlockRecord& block) {
   FaultRecord record{.kind = kind, .has_address = true, .address = address, .block = block};
-  if (pending_fault == nullptr) return report_fault(record);
-  *pending_fault = record;
+  if (!keeps_fault) return report_fault(record);
+  pending_fault = record;
 }
 
 void check_live_blocks() {

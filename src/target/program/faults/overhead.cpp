@@ -9,6 +9,8 @@ namespace {
 constexpr std::int64_t kMostCreditNanoseconds = 64'000'000;
 /// Each such amount of credit doubles the chances of a busy site.
 constexpr std::int64_t kCreditPerDoubling = 2'000'000;
+/// The program pays again afterwards, in page faults and misses of its caches.
+constexpr std::int64_t kChargePerCost = 3;
 constexpr unsigned kBlocksBetweenLooks = 64;
 constexpr std::int64_t kNanosecondsBetweenNews = 10'000'000;
 
@@ -54,7 +56,7 @@ GuardTimer::GuardTimer(LibraryInfo* library) : library_(library), began_(now_nan
 GuardTimer::~GuardTimer() {
   const std::int64_t now = now_nanoseconds();
   const std::int64_t cost = std::max<std::int64_t>(now - std::max(began_, guarding_until.exchange(now)), 0);
-  credit_nanoseconds -= cost;
+  credit_nanoseconds -= kChargePerCost * cost;
   raise_to(program->guard_nanoseconds, guard_nanoseconds += cost);
   std::atomic<std::int64_t>& own = library_ != nullptr ? library_->guard_nanoseconds : tensor_nanoseconds;
   if (raise_to(program->dearest_nanoseconds, own += cost)) set_text(program->dearest_library, name_of(library_));
