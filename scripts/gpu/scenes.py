@@ -70,9 +70,11 @@ def hoarding() -> None:
 
 
 def with_peak() -> None:
-    training()
+    """It needs none of NVIDIA's libraries, so it runs on the doubles too."""
+    weight = torch.nn.Parameter(torch.empty(2**22, device="cuda"))
+    batch = torch.empty(3 * 2**20, pin_memory=True).cuda()
     spike = torch.empty(2**26, device="cuda")
-    del spike
+    del spike, batch, weight
 
 
 def out_of_memory() -> None:
