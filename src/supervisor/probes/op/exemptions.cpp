@@ -13,21 +13,31 @@ struct Exemption {
   const char* what;       ///< patterns for output numbers or for argument names
 };
 
-// docs/op.md gives the reason for each row.
 constexpr std::array kUnsetOutputs{
+    // They allocate and nothing more.
     Exemption{"empty empty_* new_empty* _empty_* _make_dep_token", "*"},
+    // Storage that they add is unset.
     Exemption{"resize resize_ resize_as resize_as_ _resize_output* set set_ sparse_resize*", "*"},
+    // They can show the gaps of a strided input.
     Exemption{"as_strided as_strided_ as_strided_copy _reshape_alias*", "*"},
+    // Of `log_alpha`, only the part within each sequence's lengths is written.
     Exemption{"_ctc_loss", "1"},
+    // Each is filled only in the modes whose backward pass reads it.
     Exemption{"_embedding_bag _embedding_bag_forward_only embedding_bag", "[123]"},
+    // The workspace is oneDNN's private scratch.
     Exemption{"mkldnn_rnn_layer", "3"},
+    // The output holds a C++ object, with padding.
     Exemption{"fbgemm_pack_*", "*"},
 };
 
 constexpr std::array kUnmarkedWrites{
+    // Training updates them.
     Exemption{"*batch_norm* instance_norm", "running_mean running_var"},
+    // It is oneDNN's private scratch.
     Exemption{"mkldnn_rnn_layer_backward", "workspace"},
+    // Older schemas do not mark it.
     Exemption{"rrelu_with_noise*", "noise"},
+    // It is an observer.
     Exemption{"fused_moving_avg_obs_fake_quant", "running_min running_max scale zero_point"},
 };
 

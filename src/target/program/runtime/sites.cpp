@@ -23,7 +23,7 @@ struct Shortcut {
   Site* site;
   std::array<std::uint32_t, kMaxFrames> offsets;  ///< from `frame`
 
-  /// Each frame that matches vouches for the memory of the next.
+  /// If one return address matches, the next frame is on the stack too, and is safe to read.
   [[nodiscard]] bool matches() const {
     for (std::size_t i = 0; i < site->stack.depth; ++i) {
       if (*reinterpret_cast<const std::uint64_t*>(frame + offsets[i]) != site->stack.frames[i] + 1) return false;
