@@ -148,6 +148,17 @@ def test_a_baseline_of_run_survives_an_edit_and_another_checkout(python, tmp_pat
     assert play("e", start + known + "sys.exit(4)", "--baseline ../known.json").returncode == 3
 
 
+def test_the_baselines_and_the_recorded_plan_of_the_second_release_still_hold(python, hunted):
+    saved = ROOT / "tests/data/saved"
+    job = result("run --baseline 0.2.0-run.json --", python, "0.2.0-job.py", cwd=saved)
+    assert (job["status"], [one["kind"] for one in job["expected_findings"]]) == ("pass", ["out-of-bounds-read"])
+    hunt = report("hunt hunted::twice --cases 60 --baseline 0.2.0-hunt.jsonl", *hunted, cwd=saved)
+    assert hunt["status"] == "pass" and all(one["expected_findings"] for one in hunt["results"])
+    calls = report("check 0.2.0-recorded.plan", cwd=saved)
+    assert calls["status"] == "pass"
+    assert [one["id"] for one in calls["results"]] == (saved / "0.2.0-recorded.ids").read_text().splitlines()
+
+
 def test_a_baseline_of_check_may_be_saved_in_any_usual_way(hunted, tmp_path):
     plan, known = tmp_path / "plan", tmp_path / "known"
     plan.write_text("op hunted::twice f32:2:expanded\nop hunted::firsts f32:2 i64:2=0,2 --sweep 40\n")

@@ -139,7 +139,7 @@ def test_a_gpus_peak_is_pytorchs_own_figure_and_is_judged_like_the_hosts(real_to
     (gradient,) = (site for site in peak["sites"] if site["role"] == "gradients")
     assert any(".backward(" in frame.get("source", "") for frame in gradient["python_stack"])
     assert (peak["sites"][0]["shape"], peak["sites"][1]["held_by"]) == ([100, 2**18], "step(): unused")
-    assert [(saving["kind"], round(saving["bytes"] / MIB)) for saving in peak["savings"]][0] == ("idle", 50)
+    assert (peak["savings"][0]["kind"], round(peak["savings"][0]["bytes"] / MIB)) == ("idle", 50)
     assert (one["metrics"]["pinned_bytes"], one["metrics"]["pinned_rounding_bytes"]) == (12 * MIB, 4 * MIB)
     assert "--device cuda judges" in " ".join(one["notes"])
     larger = play("larger_step", f"--peak --device cuda --budget 280MiB --baseline {saved}")
