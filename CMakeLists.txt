@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(memprobe VERSION 0.2.0 DESCRIPTION "Tells whether memory behaves on a machine and a PyTorch" LANGUAGES NONE)
+project(memprobe VERSION 0.3.0 DESCRIPTION "Tells whether memory behaves on a machine and a PyTorch" LANGUAGES NONE)
 
 include(CheckLanguage)
 check_language(CXX)
