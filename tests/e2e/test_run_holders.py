@@ -94,6 +94,11 @@ def test_a_variable_that_may_be_read_again_is_no_saving(objects, scene):
 
 
 @pytest.mark.quick
+def test_a_peak_that_is_barely_above_an_earlier_one_has_its_own_holders(objects):
+    assert holders_in(peak_of(*objects, "barely_higher_elsewhere")) == {"barely_higher_elsewhere(): second"}
+
+
+@pytest.mark.quick
 def test_the_walk_runs_collects_and_keeps_nothing(objects):
     finished = run("--json run --peak --", *objects, "untouched")
     peak = checked(finished.stdout, finished.returncode)["results"][0]["peak"]

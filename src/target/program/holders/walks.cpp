@@ -1,5 +1,6 @@
 #include "target/program/holders/walks.h"
 
+#include <bitset>
 #include <utility>
 
 #include "target/program/faults/blocks.h"
@@ -45,7 +46,8 @@ struct WalkHistory {
   std::int64_t began_nanoseconds;
   std::int64_t nanoseconds_then;  ///< this and the next at the last walk for growth
   std::uint64_t progress_then;
-  bool is_behind;  ///< a walk for growth is due, and has no time yet
+  std::bitset<kMaxCountedSites> walked_sites;  ///< for a peak
+  bool is_behind;                              ///< a walk for growth is due, and has no time yet
 };
 
 constinit std::atomic<bool> can_walk = false;
@@ -120,17 +122,40 @@ void wait_for_earlier_walk() {
   if (walk_task.is_running() && !walk_was_late && can_ask_python() && !walk_task.wait()) walk_was_late = true;
 }
 
-/// Beside a rise: the large block that was being made at the last walk has a holder by now, or there is time to look
-/// for what that walk could not explain.
+/// A later moment may be barely higher, and yet have other sites. Even one line's site changes as Python specialises
+/// its calls.
+std::int64_t unwalked_bytes(Space space) {
+  const Lock lock(history_mutex());
+  std::int64_t bytes = 0;
+  for (const std::uint32_t number : sites_that_were_large()) {
+    const CountedSite& site = counted_sites()[number];
+    if (!walk_history.walked_sites[number] && site.space == space && is_large_site(site)) bytes += site.bytes;
+  }
+  return bytes;
+}
+
+void mark_large_sites_as_walked(Space space) {
+  const Lock lock(history_mutex());
+  for (const std::uint32_t number : sites_that_were_large()) {
+    const CountedSite& site = counted_sites()[number];
+    if (site.space == space && is_large_site(site)) walk_history.walked_sites[number] = true;
+  }
+}
+
+/// Beside a rise: the large block that was being made at the last walk has a holder by now, much is at sites that no
+/// walk has seen, or there is time to look for what the last one could not explain.
 bool is_due_for_peak(std::int64_t live_bytes, const CountedSite& site) {
   const WalkHistory& history = walk_history;
   const WalkedPeak& peak = history.peaks[site.space];
   const std::int64_t rise = live_bytes - peak.highest_live_bytes;
-  const bool has_gone_on = peak.stack_of_large_block != 0 && site.python_stack != peak.stack_of_large_block &&
-                           site.block_bytes < live_bytes / kPartsOfLeastUnexplained;
+  const std::int64_t much = live_bytes / kPartsOfLeastUnexplained;
+  const bool has_gone_on =
+      peak.stack_of_large_block != 0 && site.python_stack != peak.stack_of_large_block && site.block_bytes < much;
+  const bool has_other_sites = rise > 0 && unwalked_bytes(site.space) >= much;
   return rise >= rise_worth(history.nanoseconds_from_variables, live_bytes) ||
          (rise > live_bytes / kPartsOfLeastRise && has_time(kFirstCreditNanoseconds)) ||
-         (has_gone_on && has_time(kLargeCreditNanoseconds)) || (peak.left_much_unexplained && has_time_for_all());
+         ((has_gone_on || has_other_sites) && has_time(kLargeCreditNanoseconds)) ||
+         (peak.left_much_unexplained && has_time_for_all());
 }
 
 void plan_for_peak(Space space, const void* block, std::int64_t live_bytes, std::int64_t least_new_bytes) {
@@ -169,6 +194,7 @@ void walk_if_peak_rose(const void* block, const CountedSite& site) {
     const bool rose_much =
         live_bytes - peak.live_bytes_at_all >= rise_worth(history.nanoseconds_for_the_rest, live_bytes);
     const std::int64_t least_new_bytes = has_time(kUnexplainedCreditNanoseconds) ? much : INT64_MAX;
+    mark_large_sites_as_walked(site.space);
     plan_for_peak(site.space, block, live_bytes, rose_much || has_time_for_all() ? 0 : least_new_bytes);
     return true;
   });

@@ -66,7 +66,7 @@ void note_if_higher(Space space, std::uint64_t key) {
   if (moment == nullptr || level <= moment->record.live_bytes + level / kPartsOfNewHigh) return;
   *moment = {moment->key, {moment->record.place, walks_begun(), 0, level}, latest_python_stack, true};
   auto& levels = moments->levels[moment->record.place];
-  for (const std::uint32_t number : std::span(large_sites).first(large_site_count)) {
+  for (const std::uint32_t number : sites_that_were_large()) {
     const CountedSite& site = counted_sites()[number];
     if (site.space == space && is_large_site(site) && moment->record.sites < levels.size())
       levels[moment->record.sites++] = {number, static_cast<std::uint32_t>(site.bytes / 1024)};
@@ -82,6 +82,8 @@ bool is_large_site(const CountedSite& site) {
 bool was_large_site(const CountedSite& site) { return is_listed_as_large[number_of(site)]; }
 
 /// One line may make small batches and large ones, and keep other things meanwhile.
+std::span<const std::uint32_t> sites_that_were_large() { return std::span(large_sites).first(large_site_count); }
+
 void note_moment(const CountedSite& site, std::uint32_t python_stack) {
   if (!was_large_site(site) && is_large_site(site))
     is_listed_as_large[large_sites[large_site_count++] = number_of(site)] = true;

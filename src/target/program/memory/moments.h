@@ -10,6 +10,7 @@ namespace memprobe::guard {
 /// Whether a site holds enough to matter to a saving; and whether it ever did.
 bool is_large_site(const CountedSite& site);
 bool was_large_site(const CountedSite& site);
+std::span<const std::uint32_t> sites_that_were_large();
 
 /// For after a block of that site has been counted.
 void note_moment(const CountedSite& site, std::uint32_t python_stack);
