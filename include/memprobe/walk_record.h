@@ -23,12 +23,22 @@ enum class HoldingKind : std::uint8_t {
   native,  ///< no Python object leads to it
 };
 
+/// A bool that may be read from any byte.
+class SentBool {
+ public:
+  SentBool(bool value = false) : byte_(value ? 1 : 0) {}
+  operator bool() const { return byte_ != 0; }
+
+ private:
+  std::uint8_t byte_;
+};
+
 struct WalkRecord {
   ProgramMessage type = ProgramMessage::walk;
-  std::uint32_t number = 0;     ///< from 1 on
-  bool is_for_peak = false;     ///< else it is about growth, and leaves out the blocks that are young
-  Space space = kHostSpace;     ///< whose peak called for it
-  std::int64_t live_bytes = 0;  ///< there
+  std::uint32_t number = 0;      ///< from 1 on
+  SentBool is_for_peak = false;  ///< else it is about growth, and leaves out the blocks that are young
+  Space space = kHostSpace;      ///< whose peak called for it
+  std::int64_t live_bytes = 0;   ///< there
   std::uint32_t holdings = 0;
   std::uint32_t idle_variables = 0;
 };
@@ -39,7 +49,7 @@ struct HoldingRecord {
   std::uint32_t site = 0;
   HoldingKind kind = HoldingKind::plain;
   Role role = Role::other;
-  bool is_settled = false;  ///< the walk accounted for the whole site
+  SentBool is_settled = false;  ///< the walk accounted for the whole site
   std::uint8_t paths = 0;
   std::uint32_t variable = 0;  ///< the user's only one that leads to them, if that holds much; else 0
   std::int64_t site_bytes = 0;
@@ -58,8 +68,8 @@ enum class StepKind : std::uint8_t {
 /// Its text follows.
 struct StepRecord {
   StepKind kind = StepKind::name;
-  bool is_librarys = false;   ///< for the name of a module
-  std::uint32_t entries = 0;  ///< of an item's container, where that is known
+  SentBool is_librarys = false;  ///< for the name of a module
+  std::uint32_t entries = 0;     ///< of an item's container, where that is known
 };
 
 /// Four texts follow: the variable's name, its file and function, and the lines at which it is of no more use. The

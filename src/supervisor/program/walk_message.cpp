@@ -48,7 +48,7 @@ std::optional<Walk> read_walk(std::string_view message) {
   if (!read_record(message, record)) return std::nullopt;
   std::vector<std::pair<HoldingRecord, Holding>> holdings;
   for (HoldingRecord held; holdings.size() < record.holdings;) {
-    if (!read_record(message, held) || held.kind > HoldingKind::native) return std::nullopt;
+    if (!read_record(message, held) || held.kind > HoldingKind::native || held.role > Role::other) return std::nullopt;
     Holding holding{held.kind, held.bytes, held.used_bytes, held.blocks, std::vector<HolderPath>(held.paths),
                     {},        held.role};
     if (!std::ranges::all_of(holding.paths, [&](HolderPath& path) { return read_path(message, path); }))
