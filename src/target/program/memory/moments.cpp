@@ -81,9 +81,9 @@ bool is_large_site(const CountedSite& site) {
 
 bool was_large_site(const CountedSite& site) { return is_listed_as_large[number_of(site)]; }
 
-/// One line may make small batches and large ones, and keep other things meanwhile.
 std::span<const std::uint32_t> sites_that_were_large() { return std::span(large_sites).first(large_site_count); }
 
+/// One line may make small batches and large ones, and keep other things meanwhile.
 void note_moment(const CountedSite& site, std::uint32_t python_stack) {
   if (!was_large_site(site) && is_large_site(site))
     is_listed_as_large[large_sites[large_site_count++] = number_of(site)] = true;
