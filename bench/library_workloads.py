@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import io
 import sys
-import time
-from typing import Any, Callable
+from typing import Any
 
 import numpy as np
 import torch
+from workloads import Step, time_steps
 
-Step = Callable[[], object]
 RANDOM = np.random.default_rng(0)
 
 
@@ -63,12 +62,7 @@ def pandas_csv() -> Step:
 def main() -> None:
     name, steps = sys.argv[1:]
     torch.ones(1)
-    step = globals()[name]()
-    step()
-    started = time.perf_counter()
-    for _ in range(int(steps)):
-        step()
-    print(time.perf_counter() - started)
+    print(time_steps(globals()[name](), int(steps)))
 
 
 if __name__ == "__main__":

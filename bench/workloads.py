@@ -49,15 +49,19 @@ def tiny_mlp() -> Step:
     return training(nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4)), torch.rand(8, 16), 4)
 
 
+def time_steps(step: Step, steps: int) -> float:
+    """After one to warm up."""
+    step()
+    started = time.perf_counter()
+    for _ in range(steps):
+        step()
+    return time.perf_counter() - started
+
+
 def main() -> None:
     name, steps, threads = sys.argv[1:]
     torch.set_num_threads(int(threads))
-    step = globals()[name]()
-    step()
-    started = time.perf_counter()
-    for _ in range(int(steps)):
-        step()
-    print(time.perf_counter() - started)
+    print(time_steps(globals()[name](), int(steps)))
 
 
 if __name__ == "__main__":
