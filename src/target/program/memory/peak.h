@@ -17,7 +17,7 @@ inline constinit thread_local bool above_peak_is_ours = false;
 void note_live_bytes(Space space, std::int64_t bytes);
 void note_reserved_bytes(Space space, std::int64_t bytes);
 
-/// For now and then, so that a report of the running job has the figure.
+/// Called at intervals, so that a report of the running job has the figure.
 void publish_live_bytes();
 
 /// It goes up with each new peak. A live block was part of the peak if this has gone up since it was counted.
