@@ -2,21 +2,21 @@
 
 cmake_minimum_required(VERSION 3.22)
 
-# Each list runs from the bottom up. The target and the supervisor both stand on the shared layers, and not on each other.
+# Each list runs from the bottom up. The code in the process under test and the supervisor both stand on the shared layers, and not on each other.
 set(shared memprobe common/base common/tensor common/protocol)
-set(target kernels guard program adapter worker python planted)
+set(in_process kernels guard program adapter worker python planted)
 set(supervisor verdict process libtorch explore program detectors probes engine fleet report cli witness)
-list(TRANSFORM target PREPEND target/)
+list(TRANSFORM in_process PREPEND in_process/)
 list(TRANSFORM supervisor PREPEND supervisor/)
 
-set(layer_pattern "memprobe|(common|target|supervisor)/[a-z_]+")
+set(layer_pattern "memprobe|(common|in_process|supervisor)/[a-z_]+")
 file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/src/*.h ${ROOT}/src/*.cpp ${ROOT}/include/*.h)
 foreach(file ${files})
   string(REGEX MATCH "^(src|include)/(${layer_pattern})/" found ${file})
   set(layer "${CMAKE_MATCH_2}")
   set(allowed ${shared} ${supervisor})
-  if(layer IN_LIST target)
-    set(allowed ${shared} ${target})
+  if(layer IN_LIST in_process)
+    set(allowed ${shared} ${in_process})
   endif()
   list(FIND allowed "${layer}" position)
   if(position LESS 0)

@@ -12,7 +12,7 @@ else()
   target_compile_options(memprobe_fuzz_targets PRIVATE -O0)
 endif()
 
-memprobe_sources(sources common target supervisor)
+memprobe_sources(sources common in_process supervisor)
 add_executable(memprobe_tests ${sources} fuzz/corpus_test.cpp)
 set_target_properties(memprobe_tests PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(memprobe_tests PRIVATE
@@ -20,13 +20,13 @@ target_link_libraries(memprobe_tests PRIVATE
 if(MEMPROBE_SANITIZE)
   # The library that serves malloc cannot be instrumented, but this copy of its heap can.
   get_target_property(heap_sources memprobe_guard_heap SOURCES)
-  list(TRANSFORM heap_sources PREPEND ${PROJECT_SOURCE_DIR}/src/target/guard/)
+  list(TRANSFORM heap_sources PREPEND ${PROJECT_SOURCE_DIR}/src/in_process/guard/)
   target_sources(memprobe_tests PRIVATE ${heap_sources})
   set_source_files_properties(${heap_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 else()
   target_link_libraries(memprobe_tests PRIVATE memprobe_guard_heap)
 endif()
-foreach(call mmap mremap mprotect madvise munlock)  # for target/guard/failing_calls.cpp
+foreach(call mmap mremap mprotect madvise munlock)  # for in_process/guard/failing_calls.cpp
   target_link_options(memprobe_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
 target_compile_options(memprobe_tests PRIVATE -O0)

@@ -99,7 +99,7 @@ def test_the_planted_kernels_load_on_a_cuda_12_driver_and_each_tool_finds_its_fa
 def test_nvidias_assembler_takes_the_kernels(name):
     if not shutil.which("ptxas"):
         pytest.skip("needs the CUDA Toolkit")
-    source = ROOT / f"src/target/kernels/{name}_kernels.ptx"
+    source = ROOT / f"src/in_process/kernels/{name}_kernels.ptx"
     assert subprocess.run(["ptxas", "-arch=sm_90", "-Werror", source, "-o", os.devnull]).returncode == 0
 
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "memprobe/request.h"
+#include "in_process/worker/context.h"
+
+namespace memprobe {
+
+/// Runs the request's program and its plain form, and adds to the evidence where their results differ by more than
+/// rounding.
+void compare_with_plain(const Context& context, const OperatorRequest& request, OperatorEvidence& evidence);
+
+}  // namespace memprobe
