@@ -2,14 +2,16 @@
 
 cmake_minimum_required(VERSION 3.22)
 
-# Each list runs from the bottom up. The code in the process under test and the supervisor both stand on the shared layers, and not on each other.
-set(shared memprobe common/base common/tensor common/protocol)
-set(in_process kernels guard program adapter worker python planted)
-set(supervisor verdict process libtorch explore program detectors probes engine fleet report cli witness)
+# Each list runs from the bottom up. The two sides both stand on the shared layers, and not on each other.
+set(shared memprobe common/base common/layouts common/tensor common/protocol)
+set(program runtime python device faults counting hooks)
+list(TRANSFORM program PREPEND program/)
+set(in_process kernels guard ${program} adapter worker python planted)
+set(supervisor heap verdict process libtorch explore program detectors probes engine fleet report cli witness)
 list(TRANSFORM in_process PREPEND in_process/)
 list(TRANSFORM supervisor PREPEND supervisor/)
 
-set(layer_pattern "memprobe|(common|in_process|supervisor)/[a-z_]+")
+set(layer_pattern "memprobe|(common|in_process/program|in_process|supervisor)/[a-z_]+")
 file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/src/*.h ${ROOT}/src/*.cpp ${ROOT}/include/*.h)
 foreach(file ${files})
   string(REGEX MATCH "^(src|include)/(${layer_pattern})/" found ${file})

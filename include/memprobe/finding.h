@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "memprobe/growth_rule.h"
 #include "memprobe/holder.h"
 
 namespace memprobe {
@@ -92,8 +93,9 @@ struct Finding {
   std::string advice;         ///< the end of the message, where other findings may share it
   std::uint64_t count = 1;    ///< how many cases of a sweep showed it, or how often a program did
   std::optional<ProgramPlace> program;
-  std::optional<Holder> holder;  ///< of a program's leak, or of a peak's site
-  std::string reproduce;         ///< of a program's finding: an `op` command that shows it too
+  std::optional<Holder> holder;       ///< of a program's leak, or of a peak's site
+  std::optional<GrowthBasis> growth;  ///< of a program's leak or fragmentation
+  std::string reproduce;              ///< of a program's finding: an `op` command that shows it too
 };
 
 }  // namespace memprobe

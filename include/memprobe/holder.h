@@ -1,10 +1,39 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
-
-#include "memprobe/walk_record.h"
+#include <vector>
 
 namespace memprobe {
+
+/// All paths to a block have this in common. Where several fit, the first counts.
+enum class HoldingKind : std::uint8_t {
+  cycle,
+  traceback,
+  graph,
+  view,
+  plain,
+  native,  ///< no Python object leads to it
+};
+
+enum class StepKind : std::uint8_t {
+  name,       ///< a variable
+  nameless,   ///< an object of that type, which no variable leads to
+  attribute,  ///< without the dot
+  item,       ///< without the brackets
+};
+
+/// Stands for a key or an attribute that is not known, or that may be a user's data.
+inline constexpr const char* kAnyKey = "*";
+
+struct PathStep {
+  StepKind kind = StepKind::name;
+  std::string text;
+  std::uint32_t entries = 0;      ///< of an item's container, where that is known
+  bool is_library_owned = false;  ///< for the name of a module
+};
+
+using HolderPath = std::vector<PathStep>;
 
 /// What keeps memory alive.
 struct Holder {

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "memprobe/program.h"
+#include "memprobe/counts.h"
 
 namespace memprobe {
 
@@ -15,12 +15,10 @@ inline constexpr std::uint64_t kProgressPerTensor = 16;
 /// Less progress than this tells nothing.
 inline constexpr std::uint64_t kLeastProgress = 4096;
 
-/// A rise in less than the last quarter of a run is a leak once it has lasted this long.
-inline constexpr double kLeastRecentSeconds = 10;
-
 /// A run is cut into spans of equal progress. When it has this many, each two become one.
 inline constexpr std::size_t kMaxMemorySpans = 128;
 inline constexpr std::uint64_t kFirstSpanProgress = 64;
+inline constexpr std::size_t kSpansPerCheckpoint = 8;
 
 /// Stacks are taken for one in about this many allocated bytes.
 inline constexpr std::uint64_t kSampleBytes = 8192;
@@ -59,25 +57,20 @@ struct MemorySpan {
 };
 
 struct SpanRecord {
-  ProgramMessage type = ProgramMessage::span;
-  bool first = false;
-  bool replaces_history = false;  ///< what the process sent before this first span was start-up
-  bool forked = false;
-  bool has_python = false;
-  bool new_libraries = false;  ///< the process then waits for an answer, so that its memory map can be read
+  SentBool first = false;  ///< what the process sent before, if anything, was start-up
   std::uint32_t changes = 0;
+  std::uint64_t progress_ever = 0;  ///< at its end; unlike that of the history, it survives a new start
   MemorySpan span;
-  FixedText<32> rank{};
 };
 
 struct SiteChange {
   std::uint32_t site = 0;
-  bool is_new = false;     ///< a SiteRecord follows
   std::int64_t bytes = 0;  ///< by how much the least that the site held differs from that of the last span
 };
 
-/// Its Python stack follows.
+/// It comes before any other part that names the site. Its Python stack follows.
 struct SiteRecord {
+  std::uint32_t site = 0;
   BlockKind kind = BlockKind::block;
   RawStack stack;
   std::int64_t block_bytes = 0;  ///< the size of one of its blocks

@@ -24,34 +24,30 @@ struct RefusalRecord {
   std::uint64_t bytes = 0;  ///< 0 for none
   std::int64_t live_bytes = 0;
   double seconds = 0;
+  std::uint32_t site = 0;  ///< its own
   std::uint32_t sites = 0;
-  std::uint32_t walks = 0;  ///< that had begun by then
+  std::uint32_t pauses = 0;  ///< so far, and its own
 };
 
 /// After it come its points, the Python stack of the peak, and its PeakSiteRecords and MomentRecords. A refusal then
-/// has a SiteRecord for its own place, and PeakSiteRecords of what is live at that moment.
+/// has PeakSiteRecords of what is live at that moment.
 struct PeakRecord {
-  ProgramMessage type = ProgramMessage::peak;
   Space space = kHostSpace;
-  bool first = false;
-  bool forked = false;
-  bool ended = false;
-  bool new_libraries = false;  ///< the process then waits for an answer, so that its memory map can be read
-  bool saw_gradients = false;
-  bool saw_activations = false;
+  SentBool ended = false;
+  SentBool saw_gradients = false;
+  SentBool saw_activations = false;
+  SentBool refusal_stands = false;  ///< an allocation failed, and no tensor was made since
   std::uint32_t points = 0;
   std::uint32_t sites = 0;    ///< those that changed; only a process that has the job's highest peak sends any
   std::uint32_t moments = 0;  ///< the same
-  std::uint32_t walks = 0;    ///< that had begun by the peak
+  std::uint32_t pauses = 0;   ///< that had begun by the peak
   std::int64_t live_bytes = 0;
   double seconds = 0;  ///< on the monotonic clock
   std::int64_t highest_resident_bytes = 0;
   std::int64_t anonymous_bytes = 0;  ///< it has had at least this much without files
   std::int64_t static_bytes = 0;     ///< resident now, outside malloc and all counted mappings
   std::int64_t reserved_bytes = 0;   ///< the most that PyTorch's allocator has taken of a GPU
-  bool refusal_stands = false;       ///< an allocation failed, and no tensor was made since
   RefusalRecord refusal;
-  FixedText<32> rank{};
 };
 
 /// What became of the graphs that saved a site's tensors. Where they differ, the later in this list counts.
@@ -60,7 +56,6 @@ enum class GraphFate : std::uint8_t { unknown, dropped, ran };
 /// What a site held at the peak.
 struct PeakSiteRecord {
   std::uint32_t site = 0;
-  bool is_new = false;  ///< a SiteRecord follows
   RoleBytes bytes{};
   RoleBytes blocks{};
   TensorShape shape;  ///< of its largest tensor
@@ -70,15 +65,10 @@ struct PeakSiteRecord {
 /// A high moment other than the peak, which would be the peak if that were lower. Its Python stack follows, and then a
 /// SiteLevel for each large site.
 struct MomentRecord {
-  std::uint32_t place = 0;  ///< it replaces the one that had that
-  std::uint32_t walks = 0;  ///< that had begun by then
+  std::uint32_t place = 0;   ///< it replaces the one that had that
+  std::uint32_t pauses = 0;  ///< that had begun by then
   std::uint32_t sites = 0;
   std::int64_t live_bytes = 0;
-};
-
-struct SiteLevel {
-  std::uint32_t site = 0;
-  std::uint32_t kibibytes = 0;
 };
 
 }  // namespace memprobe

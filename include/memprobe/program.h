@@ -10,6 +10,7 @@
 #include <string>
 
 #include "memprobe/fault.h"
+#include "memprobe/python_place.h"
 #include "memprobe/sanitizer_tool.h"
 
 namespace memprobe {
@@ -132,15 +133,14 @@ struct ProgramState {
   FixedText<4096> privileged_program{};  ///< the first
   std::atomic<bool> complained_of_alignment = false;  ///< on stderr
   Count lost_calls = 0;                               ///< that `--record` could not write down
-  Count unheard_processes = 0;                        ///< those that could not send their last span of `--leaks`
+  Count unheard_processes = 0;                        ///< those that have counts which they could not send
+  Count sent_batches = 0;                             ///< of counts
+  Count skipped_counts = 0;                           ///< for want of a lock
   Count device_allocations = 0;                       ///< from the CUDA runtime
   Count cached_device_tensors = 0;                    ///< from PyTorch's caching allocator
   Count device_asserts = 0;                           ///< calls of the CUDA runtime that ended with a failed one
   Count pinned_bytes = 0;                             ///< the most of any process
   Count pinned_rounding_bytes = 0;                    ///< the part of that which no tensor asked for
-  Count late_walks = 0;                               ///< that were due, and have given no holders yet
-  Count stopped_walks = 0;                            ///< that met too many objects, or had no memory for them
-  Count impossible_walks = 0;                         ///< in a Python whose objects the library cannot read
   Count failed_proofs = 0;
   FixedText<256> proof_failure{};                            ///< the first
   FixedText<4096> torch_library{};                           ///< the path of the first watched process's libc10.so
@@ -148,6 +148,8 @@ struct ProgramState {
   std::array<std::atomic<ProcessBytes>, kSpaces> peak_live;  ///< the highest of any process
   std::atomic<ProcessBytes> peak_resident;                   ///< of the last process that had that record as it ended
   std::array<std::atomic<ProcessBytes>, 256> live_now;       ///< by pid, as of each process's last block with a site
+  Count heartbeat = 0;                                       ///< the supervisor raises it for as long as it runs
+  Count stalled_at = 0;  ///< one more than the heartbeat at which a process last gave up waiting
   ShortageRecord shortage;
   std::array<TestRunner, 256> test_runners;
 
@@ -165,8 +167,8 @@ enum class ProcessRequest : int {
 };
 
 /// Each message has a connection of its own, and starts with the sender's pid and one of these. The supervisor answers
-/// with one byte, and to `join` with a descriptor of the ProgramState as well.
-enum class ProgramMessage : std::uint32_t { fault, span, join, peak, walk, inquiry, test };
+/// a fault with one byte, and `join` with a descriptor of the ProgramState as well.
+enum class ProgramMessage : std::uint32_t { fault, counts, join, inquiry };
 
 /// From `memprobe report`. The answer is the report, a zero byte, and a byte with the exit code.
 struct InquiryRecord {
@@ -192,14 +194,11 @@ using DeepStack = RawStackOf<256>;
 /// Of a deeper Python stack, the innermost frames are kept.
 inline constexpr std::size_t kMaxPythonFrames = 256;
 
-/// A Python stack is sent as one of these for each frame, innermost first, each followed by its two names and,
-/// in a notebook's cell, the text of its line.
+/// A Python stack is sent as one of these for each frame, innermost first, each followed by its two names.
 struct PythonFrameRecord {
   std::int32_t line = 0;
-  std::uint32_t cell = 0;
   std::uint16_t file_bytes = 0;
   std::uint16_t function_bytes = 0;
-  std::uint32_t source_bytes = 0;
 };
 /// The line of the record that ends it.
 inline constexpr std::int32_t kEndOfPythonStack = -1;
@@ -216,6 +215,7 @@ struct ProgramFaultRecord {
   FixedText<256> operator_name{};
   FixedText<1024> test{};
   FixedText<32> rank{};
+  PythonPlace python;
 };
 
 /// Turns PyTorch's caching allocator off.

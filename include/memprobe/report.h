@@ -62,11 +62,12 @@ struct Result {
   std::size_t torch_position = 0;  ///< which of several --torch it ran on
   Json params = Json::object();
   Json metrics = Json::object();
-  std::string summary;             ///< the metrics in a few words, for people
-  MemoryCurves curves;             ///< of `run --leaks`
-  std::optional<Peak> peak;        ///< of `run --peak`
-  std::vector<Peak> device_peaks;  ///< the highest first
-  std::optional<Peak> at_refusal;  ///< what was live at a fatal one, where that was not the peak
+  std::string summary;                        ///< the metrics in a few words, for people
+  MemoryCurves curves;                        ///< of `run --leaks`
+  std::optional<GrowthBasis> unclear_growth;  ///< by which such a run was too short
+  std::optional<Peak> peak;                   ///< of `run --peak`
+  std::vector<Peak> device_peaks;             ///< the highest first
+  std::optional<Peak> at_refusal;             ///< what was live at a fatal one, where that was not the peak
   std::vector<std::string> detectors;
   std::string detector_summary;  ///< for people
   std::vector<Finding> findings;

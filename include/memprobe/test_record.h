@@ -22,7 +22,6 @@ inline constexpr std::int64_t kNoTestLimit = -1;
 
 /// Its TestSiteRecords follow.
 struct TestRecord {
-  ProgramMessage type = ProgramMessage::test;
   TestQuestion question = TestQuestion::faults;
   std::uint32_t sites = 0;  ///< none unless the bytes are above the limit
   std::int64_t bytes = 0;
@@ -30,7 +29,6 @@ struct TestRecord {
   FixedText<1024> text{};  ///< the test's id, or the size
 };
 
-/// A SiteRecord follows.
 struct TestSiteRecord {
   std::uint32_t site = 0;
   std::int64_t bytes = 0;

@@ -1,3 +1,4 @@
+memprobe_sources(sources heap)
 memprobe_sources(sources verdict process libtorch program detectors)
 memprobe_sources(sources explore probes engine)
 memprobe_sources(sources fleet report cli)

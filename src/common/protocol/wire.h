@@ -1,7 +1,6 @@
 #pragma once
 
-// The bytes that cross between supervisor and worker. Both ends come from one build, so values go as they lie in
-// memory, with no version. A tree of JSON values in between took a fifth of a sweep's time.
+// The bytes that cross between supervisor and worker.
 
 #include <string>
 #include <string_view>

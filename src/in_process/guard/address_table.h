@@ -17,6 +17,10 @@ class AddressTable {
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] std::size_t footprint_bytes() const { return capacity_ * sizeof(Cell); }
 
+  /// For a reader in another process. Each cell is a key and its entry.
+  [[nodiscard]] const void* cells() const { return cells_; }
+  [[nodiscard]] std::size_t capacity() const { return capacity_; }
+
   Entry* find(std::uintptr_t key) {
     if (size_ == 0) return nullptr;
     Cell& cell = cells_[position_of(key)];

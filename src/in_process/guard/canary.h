@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "memprobe/guard.h"
 #include "in_process/guard/platform.h"
+#include "memprobe/guard.h"
 
 namespace memprobe::guard {
 

@@ -4,8 +4,8 @@
 // supervisor has read the process's memory map. A fault on a guard page is then stepped over, so that the call can
 // finish and show which output the block became; any other fault ends the process.
 
-#include "memprobe/guard.h"
 #include "in_process/guard/signals.h"
+#include "memprobe/guard.h"
 
 namespace memprobe {
 

@@ -4,10 +4,10 @@
 #include <atomic>
 #include <optional>
 
-#include "memprobe/guard.h"
 #include "in_process/guard/address_table.h"
 #include "in_process/guard/rolling_quarantine.h"
 #include "in_process/guard/run_quarantine.h"
+#include "memprobe/guard.h"
 
 namespace memprobe::guard {
 

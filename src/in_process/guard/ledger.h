@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "memprobe/guard.h"
 #include "in_process/guard/address_table.h"
+#include "memprobe/guard.h"
 
 namespace memprobe::guard {
 

@@ -120,6 +120,7 @@ void advise(std::uintptr_t address, std::size_t size_bytes, int advice) {
 std::size_t system_page_bytes() { return static_cast<std::size_t>(getpagesize()); }
 
 bool read_small_file(const char* path, std::span<char> into) {
+  const NoCancellation uninterrupted;
   const int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) return false;
   const ssize_t count = TEMP_FAILURE_RETRY(read(file, into.data(), into.size() - 1));

@@ -75,6 +75,19 @@ constexpr std::uintptr_t align_up(std::uintptr_t value, std::size_t alignment) {
 inline std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 inline unsigned char* bytes_at(std::uintptr_t address) { return reinterpret_cast<unsigned char*>(address); }
 
+/// Until the end of the scope, no call of this thread's is a cancellation point. malloc is none, so nothing that it
+/// calls may be.
+class NoCancellation {
+ public:
+  NoCancellation() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &earlier_); }
+  NoCancellation(const NoCancellation&) = delete;
+  NoCancellation& operator=(const NoCancellation&) = delete;
+  ~NoCancellation() { pthread_setcancelstate(earlier_, nullptr); }
+
+ private:
+  int earlier_ = PTHREAD_CANCEL_ENABLE;
+};
+
 class Lock {
  public:
   explicit Lock(pthread_mutex_t& mutex) : mutex_(mutex) { pthread_mutex_lock(&mutex_); }

@@ -5,11 +5,11 @@
 #include <cstring>
 
 #include "common/base/cxx_runtime.h"
-#include "memprobe/guard.h"
 #include "in_process/guard/fault_handler.h"
 #include "in_process/guard/guarded_heap.h"
 #include "in_process/guard/ledger.h"
 #include "in_process/guard/proof.h"
+#include "memprobe/guard.h"
 
 namespace memprobe::guard {
 namespace {

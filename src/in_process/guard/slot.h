@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "memprobe/guard.h"
 #include "in_process/guard/address_space.h"
 #include "in_process/guard/canary.h"
+#include "memprobe/guard.h"
 
 namespace memprobe::guard {
 

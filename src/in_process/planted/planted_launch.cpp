@@ -1,7 +1,7 @@
 // Launches the kernels of planted_kernels.ptx for the selftest's operator.
 
-#include "planted_kernels.h"
 #include "in_process/kernels/launch.h"
+#include "planted_kernels.h"
 
 /// Returns the driver's error code, or 0.
 extern "C" [[gnu::visibility("default")]] int memprobe_launch_planted(const char* name, const float* input,

@@ -1,16 +1,14 @@
 # The library that starts itself in each process of the user's command.
-memprobe_sources(sources runtime faults memory pytest)
-memprobe_sources(sources holders)
-file(GLOB entry_points CONFIGURE_DEPENDS *.cpp)
-set_source_files_properties(${entry_points} PROPERTIES UNITY_GROUP runtime)
-add_library(memprobe-guard-run MODULE ../guard/entry_points.cpp device/hooks.cpp ${entry_points} ${sources})
+memprobe_sources(sources runtime python faults)
+memprobe_sources(sources counting hooks)
+add_library(memprobe-guard-run MODULE ../guard/entry_points.cpp device/hooks.cpp ${sources})
 set_target_properties(memprobe-guard-run PROPERTIES UNITY_BUILD_MODE GROUP)
 target_link_libraries(memprobe-guard-run PRIVATE memprobe_guard_heap memprobe_fault_handler)
 target_link_options(memprobe-guard-run PRIVATE LINKER:--wrap=_Unwind_Find_FDE,--wrap=dl_iterate_phdr)  # see unwinder.cpp
 memprobe_preloaded(memprobe-guard-run)
 
 # These two go with compute-sanitizer, in place of the guard heap.
-add_library(memprobe-device-run MODULE device/hooks.cpp device/under_sanitizer.cpp runtime/exec.cpp
+add_library(memprobe-device-run MODULE device/hooks.cpp device/under_sanitizer.cpp runtime/environment.cpp runtime/exec.cpp
   runtime/privileges.cpp)
 target_link_libraries(memprobe-device-run PRIVATE memprobe_kernels)
 memprobe_preloaded(memprobe-device-run)

@@ -1,10 +1,15 @@
-"""Tells from a function's bytecode where one of its variables will not be read again.
+"""Tells from a copy of a function's bytecode where one of its variables will not be read again.
 
-It imports only what `dis` has, so that the program's modules stay the same.
+memprobe runs it with the job's interpreter, in a process of its own. It reads its questions as JSON from descriptor 4,
+and writes a line for each to descriptor 3.
 """
 
+from __future__ import annotations
+
 import dis
+import json
 from types import CodeType
+from typing import Any
 
 # Code that names one of these may read any variable.
 READS_ANY = {"locals", "globals", "vars", "eval", "exec", "breakpoint", "f_locals"}
@@ -18,12 +23,43 @@ ENDS_BLOCK = (
     "JUMP_ABSOLUTE",
 )
 
-known: "dict[tuple[str, int, bytes, str], tuple[dict[int, int], set[int], set[int]]]" = {}
+
+def as_compiled(bytecode: bytes) -> bytes | None:
+    """From 3.11 on, the interpreter specialises instructions in place, and keeps caches after them.
+
+    None if a debugger or the JIT has replaced one, which cannot be undone from here.
+    """
+    tables: Any = dis
+    if not hasattr(tables, "_deoptop"):
+        return bytecode
+    caches, plain = tables._inline_cache_entries, bytearray()
+    while len(plain) < len(bytecode):
+        opcode, argument = bytecode[len(plain) : len(plain) + 2]
+        name = tables._all_opname[tables._deoptop(opcode)].removeprefix("INSTRUMENTED_")
+        if name not in dis.opmap or name == "ENTER_EXECUTOR":
+            return None
+        entries = caches.get(name, 0) if isinstance(caches, dict) else caches[dis.opmap[name]]
+        plain += bytes([dis.opmap[name], argument]) + bytes(2 * entries)
+    return bytes(plain)
 
 
-def is_named_within(code: CodeType, name: str) -> bool:
-    inner = [one for one in code.co_consts if type(one) is CodeType]
-    return any({name, *READS_ANY} & set(one.co_names) or is_named_within(one, name) for one in inner)
+def rebuilt(copy: dict[str, Any], bytecode: bytes) -> CodeType:
+    """It is only ever disassembled."""
+    empty = compile("", "", "exec")
+    fields = {
+        "co_code": bytecode,
+        "co_firstlineno": copy["first_line"],
+        "co_consts": (None,) * copy["constants"],
+        "co_names": tuple(copy["names"]),
+        "co_varnames": tuple(copy["variables"]),
+        "co_nlocals": len(copy["variables"]),
+        "co_linetable" if hasattr(empty, "co_linetable") else "co_lnotab": bytes(copy["line_table"]),
+        "co_exceptiontable": bytes(copy["exception_table"]),
+    }
+    # Before 3.11, instructions name cells in a list of their own.
+    if not hasattr(empty, "co_exceptiontable"):
+        fields["co_freevars"] = tuple(f".{number}" for number in range(1024))
+    return empty.replace(**{name: value for name, value in fields.items() if hasattr(empty, name)})
 
 
 def first_access(instruction: dis.Instruction, name: str) -> str:
@@ -36,7 +72,7 @@ def first_access(instruction: dis.Instruction, name: str) -> str:
     return next((verb for verb, one in zip(verbs, names) if one == name), "")
 
 
-def predecessors_in(code: CodeType, instructions: "list[dis.Instruction]") -> "dict[int, list[int]]":
+def predecessors_in(code: CodeType, instructions: list[dis.Instruction]) -> dict[int, list[int]]:
     before: dict[int, list[int]] = {one.offset: [] for one in instructions}
     handlers = [(one.start, one.end, one.target) for one in getattr(dis.Bytecode(code), "exception_entries", ())]
     for one, following in zip(instructions, [*instructions[1:], None]):
@@ -51,7 +87,7 @@ def predecessors_in(code: CodeType, instructions: "list[dis.Instruction]") -> "d
     return before
 
 
-def analyse(code: CodeType, name: str) -> "tuple[dict[int, int], set[int], set[int]]":
+def analyse(code: CodeType, name: str) -> tuple[dict[int, int], set[int], set[int]]:
     """The line of each instruction at which the value is of no use, all lines that are so, and those that name it."""
     instructions = list(dis.get_instructions(code))
     access = {one.offset: first_access(one, name) for one in instructions}
@@ -74,22 +110,24 @@ def analyse(code: CodeType, name: str) -> "tuple[dict[int, int], set[int], set[i
     return unneeded, set(lines.values()) - busy - {0}, named
 
 
-def idle_lines(code: CodeType, name: str, offset: int, module: "dict[str, object]") -> str:
-    """If the variable is of no use on the line of that instruction: the line that last named it, and all such lines."""
-    if code.co_name == "<module>":
-        # Other modules may read it, or a notebook's later cells.
-        is_script = module.get("__name__") == "__main__" and module.get("__file__", "<string>") == code.co_filename
-        if not is_script or is_named_within(code, name):
-            return ""
-    if READS_ANY & set(code.co_names) or name in code.co_cellvars + code.co_freevars:
+def idle_lines(copy: dict[str, Any]) -> str:
+    """If the variable is of no use on the running line: the line that last named it, and all such lines."""
+    name, offset, bytecode = copy["name"], copy["offset"], as_compiled(bytes(copy["bytecode"]))
+    is_read_within = copy["is_module"] and {name, *READS_ANY} & set(copy["inner_names"])
+    if bytecode is None or is_read_within or READS_ANY & set(copy["names"]):
         return ""
-    key = code.co_filename, code.co_firstlineno, code.co_code, name
-    if key not in known:
-        known[key] = analyse(code, name)
-    unneeded, idle, named = known[key]
+    code = rebuilt(copy, bytecode)
+    unneeded, idle, named = analyse(code, name)
     line = unneeded[max((one for one in unneeded if one <= offset), default=0)]
     if line not in idle:
         return ""
     # Without an earlier line, the value is from the last turn of a loop, or an argument.
     last = max((one for one in named if one < line), default=max(named, default=code.co_firstlineno))
     return " ".join(map(str, [last, *sorted(idle)]))
+
+
+if __name__ == "__main__":
+    with open(4, "rb") as questions, open(3, "w", buffering=1) as answers:
+        questions.seek(0)
+        for question in json.load(questions):
+            print(idle_lines(question), file=answers)

@@ -1,4 +1,4 @@
-"""Runs in each Python process under `memprobe run`, before the program does. It imports only built-in modules."""
+"""Runs before the program in each Python process whose blocks `memprobe run` guards. It imports only built-in modules."""
 
 import sys
 from _io import open  # a test may have replaced the built-in one by the time of `load`
@@ -11,8 +11,6 @@ if TYPE_CHECKING:
 
 # Each is told of the thread that a fault has stopped within an operator.
 fault_listeners: "list[Callable[[int], None]]" = []
-# The globals of the scripts that memprobe asks again and again.
-loaded: "dict[str, dict[str, Any]]" = {}
 
 
 def start(unset: int, record_file: bytes) -> None:
@@ -29,21 +27,6 @@ def load(name: str) -> "dict[str, Any]":
     with open(script, "rb") as source:
         exec(compile(source.read(), script, "exec"), scope)
     return scope
-
-
-def load_once(name: str) -> "dict[str, Any]":
-    if name not in loaded:
-        loaded[name] = load(name)
-    return loaded[name]
-
-
-def note_optimizer_state(search: int) -> str:
-    load_once("optimizers")["note_state"](search)
-    return ""
-
-
-def idle_lines(*arguments: object) -> str:
-    return load_once("liveness")["idle_lines"](*arguments) if "dis" in sys.modules else ""
 
 
 def running_operator(thread: int) -> str:

@@ -2,10 +2,10 @@
 
 #include <functional>
 
-#include "memprobe/evidence.h"
 #include "in_process/worker/cuda/gpu.h"
 #include "in_process/worker/heaps/heap.h"
 #include "in_process/worker/libtorch.h"
+#include "memprobe/evidence.h"
 
 namespace memprobe {
 

@@ -3,10 +3,10 @@
 #include <set>
 #include <string>
 
+#include "in_process/worker/heaps/heap.h"
 #include "memprobe/adapter.h"
 #include "memprobe/evidence.h"
 #include "memprobe/request.h"
-#include "in_process/worker/heaps/heap.h"
 
 namespace memprobe {
 

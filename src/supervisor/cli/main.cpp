@@ -17,8 +17,8 @@
 #include "supervisor/engine/session.h"
 #include "supervisor/fleet/baseline.h"
 #include "supervisor/libtorch/library_cache.h"
-#include "supervisor/process/foreground.h"
 #include "supervisor/process/interrupt.h"
+#include "supervisor/process/keeper.h"
 #include "supervisor/program/running_jobs.h"
 #include "supervisor/report/comparison_formats.h"
 #include "supervisor/report/operator_list.h"
@@ -147,6 +147,7 @@ int execute(Invocation& invocation) {
   if (invocation.action == Action::prepare) return prepare(invocation.settings);
   if (invocation.action == Action::compare) return compare(invocation);
   if (invocation.action == Action::report) return ask_for_report(invocation);
+  if (invocation.runs_program()) split_off_supervisor();
   read_given_calls(invocation);
   Destination destination(invocation);
   std::optional<OutputFile> repro;

@@ -6,6 +6,7 @@
 #include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -67,12 +68,19 @@ std::vector<char*> c_strings(Words& words) {
   _exit(127);
 }
 
+/// The C library's own calls would change every thread, which a child of vfork must not try.
+bool become(uid_t user, gid_t group) {
+  return syscall(SYS_setgroups, 0, nullptr) == 0 && syscall(SYS_setresgid, group, group, group) == 0 &&
+         syscall(SYS_setresuid, user, user, user) == 0;
+}
+
 /// posix_spawn cannot tie a child's life to ours, and fork would copy every page table first.
 [[gnu::noinline]] pid_t spawn(const Command& command, const char* program, char* const* arguments,
                               char* const* environment, std::vector<int>& sources) {
   // NOLINTBEGIN(clang-analyzer-*): the child makes only system calls before exec
   const pid_t pid = vfork();
   if (pid == 0 && command.fixed_addresses) personality(ADDR_NO_RANDOMIZE);
+  if (pid == 0 && command.user && !become(command.user->first, command.user->second)) _exit(127);
   if (pid == 0) exec_child(program, arguments, environment, sources);
   // NOLINTEND(clang-analyzer-*)
   return pid;
@@ -191,7 +199,7 @@ std::string Process::take_output() {
 Finished run_to_end(Command command, double timeout_seconds) {
   const UniqueFd answer(memfd_create("answer", MFD_CLOEXEC));
   if (!answer) throw CannotCheck(with_errno("cannot make a file in memory", errno));
-  command.descriptors = {answer.get()};
+  command.descriptors.insert(command.descriptors.begin(), answer.get());
   Process process(command);
   const auto status = process.wait_exit(seconds_from_now(timeout_seconds));
   return {status == 0, status, read_file("/proc/self/fd/" + std::to_string(answer.get())).value_or(""),

@@ -47,6 +47,7 @@ struct Command {
   bool output_to_stderr = false;                   ///< otherwise the end of its output is kept
   double grace_seconds = 0;                        ///< between SIGTERM and SIGKILL, for one that tidies up
   bool fixed_addresses = false;                    ///< old ASan runtimes cannot cope with the widest random layouts
+  std::optional<std::pair<uid_t, gid_t>> user;     ///< to run as, for root
   bool has_stdin = true;                           ///< in the foreground, where it would otherwise share memprobe's
 };
 
@@ -90,7 +91,7 @@ class Process {
 struct Finished {
   bool succeeded = false;
   std::optional<int> wait_status;  ///< none when it passed the timeout
-  std::string answer;              ///< what it wrote to descriptor 3
+  std::string answer;              ///< what it wrote to descriptor 3; the command's own follow that
   std::string output;
 };
 

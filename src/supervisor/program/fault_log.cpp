@@ -49,7 +49,11 @@ bool FaultLog::take(const ProgramFaultRecord& sent, std::string_view python_stac
   if (sent.standing == Standing::upheld || sent.standing == Standing::withdrawn) return settle(sent, pid);
   const MemoryMap map(pid);
   const fs::path folder = working_folder_of(pid);
-  const auto next_stack = [&] { return with_source(read_python_stack(python_stacks).value_or(Stack()), folder); };
+  const auto next_stack = [&] {
+    Stack stack = read_python_stack(python_stacks).value_or(Stack());
+    cells_.fill_in(stack, pid, sent.python);
+    return with_source(std::move(stack), folder);
+  };
   ProgramFault taken{.fault = named_fault(sent.record, map, symbolizer_),
                      .place = {.python_stack = next_stack(),
                                .python_allocated_at = next_stack(),

@@ -8,6 +8,7 @@
 #include "common/base/files.h"
 #include "common/base/numbers.h"
 #include "memprobe/program.h"
+#include "supervisor/process/foreground.h"
 #include "supervisor/process/installation.h"
 
 namespace memprobe {
@@ -53,7 +54,9 @@ Kinship kinship_of(pid_t pid) {
   for (int tries = 0; tries < kTries && pid > 0; ++tries) {
     for (auto parent = keyed_number(process_file(pid, "status"), "PPid"); parent;
          parent = keyed_number(process_file(static_cast<pid_t>(*parent), "status"), "PPid")) {
-      if (static_cast<pid_t>(*parent) == getpid()) return Kinship::descendant;
+      if (static_cast<pid_t>(*parent) == root_of_job())
+        return pid == getpid() ? Kinship::stranger : Kinship::descendant;
+      if (static_cast<pid_t>(*parent) == getpid()) return Kinship::stranger;  // a reader
       if (*parent <= 1) return Kinship::stranger;
     }
   }

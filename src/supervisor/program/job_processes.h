@@ -21,7 +21,7 @@ std::string name_of_process(pid_t pid, bool forked, const std::string& rank, pid
 
 enum class Kinship { descendant, stranger, unknown };
 
-/// Of a process to this one. It is unknown when the process has gone, or /proc does not show it.
+/// Of a process to the root of the job. It is unknown when the process has gone, or /proc does not show it.
 Kinship kinship_of(pid_t pid);
 
 /// Looks from outside for processes of the job that have loaded LibTorch without the preloaded library, as one does

@@ -11,31 +11,31 @@
 namespace memprobe {
 namespace {
 
-/// Anyone can connect. A process that sent its last words and has gone is known only by its user.
-bool is_of_the_job(const ucred& sender) {
-  const Kinship kinship = kinship_of(sender.pid);
-  return kinship == Kinship::descendant || (kinship == Kinship::unknown && sender.uid == geteuid());
-}
-
 /// Older versions of gVisor answer a question about the peer with the asker's own pid.
 bool is_known(const ucred& sender) { return sender.pid != getpid(); }
 
 bool may_inquire(const ucred& sender) { return sender.uid == 0 || sender.uid == geteuid(); }
 
-/// An asker that does not read must not hold up the job.
-void send_answer(int socket, std::string_view answer) {
-  constexpr timeval kPatience{.tv_sec = 2};
-  if (setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &kPatience, sizeof kPatience) == 0)
-    send(socket, answer.data(), answer.size(), MSG_NOSIGNAL);
-}
-
 }  // namespace
 
-ProgramListener::ProgramListener(const std::string& socket_name, int state_file, Handler handler, Answerer answerer)
-    : listener_(listen_at(socket_name)),
-      state_file_(state_file),
-      handler_(std::move(handler)),
-      answerer_(std::move(answerer)) {}
+/// An asker that does not read must not hold up the job. A reader may have inherited the socket, so closing is no end.
+void Reply::send(std::string_view answer) {
+  constexpr timeval kPatience{.tv_sec = 2};
+  if (setsockopt(socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &kPatience, sizeof kPatience) == 0)
+    ::send(socket_.get(), answer.data(), answer.size(), MSG_NOSIGNAL);
+  shutdown(socket_.get(), SHUT_RDWR);
+}
+
+ProgramListener::ProgramListener(const std::string& socket_name, int state_file, Handler handler)
+    : listener_(listen_at(socket_name)), state_file_(state_file), handler_(std::move(handler)) {}
+
+/// Anyone can connect. A process that sent its last words and has gone is known only by its user, or from before.
+bool ProgramListener::is_of_the_job(const ucred& sender) {
+  const Kinship kinship = kinship_of(sender.pid);
+  if (sender.uid == geteuid()) return kinship != Kinship::stranger;
+  if (kinship == Kinship::descendant) with_other_user_.emplace(sender.pid, sender.uid);
+  return kinship != Kinship::stranger && with_other_user_.contains({sender.pid, sender.uid});
+}
 
 Wakeup ProgramListener::wakeup() const {
   Wakeup wakeup{{listener_.get()}};
@@ -43,7 +43,7 @@ Wakeup ProgramListener::wakeup() const {
   return wakeup;
 }
 
-void ProgramListener::advance() {
+bool ProgramListener::advance() {
   constexpr int kMostAtOnce = 64;  // so that busy processes cannot hold off a timeout
   for (int i = 0; i < kMostAtOnce && is_readable(listener_.get()); ++i) {
     auto [socket, sender] = accept_any(listener_);
@@ -51,6 +51,7 @@ void ProgramListener::advance() {
     if (is_member || (socket && may_inquire(sender))) connections_.push_back({std::move(socket), sender, is_member});
   }
   connections_.remove_if([this](Connection& connection) { return read_from(connection); });
+  return is_readable(listener_.get());
 }
 
 bool ProgramListener::read_from(Connection& connection) {
@@ -67,13 +68,10 @@ bool ProgramListener::read_from(Connection& connection) {
   if (std::string_view start = message; !read_record(start, type)) return true;
   const pid_t pid = is_known(connection.sender) ? connection.sender.pid : claimed.pid;
   if (!(type == ProgramMessage::inquiry ? may_inquire(connection.sender) : connection.is_member)) return true;
-  if (type == ProgramMessage::inquiry || type == ProgramMessage::test) {
-    send_answer(fd, answerer_(type, message, pid));
-  } else if (type == ProgramMessage::join) {
+  if (type == ProgramMessage::join) {
     DescriptorMessage<1>::send(fd, {state_file_});
   } else {
-    handler_(type, message, pid);
-    send(fd, "", 1, MSG_NOSIGNAL);
+    handler_(type, message, pid, Reply(std::move(connection.socket)));
   }
   return true;
 }

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <list>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -13,21 +14,30 @@
 
 namespace memprobe {
 
+/// The connection of a process that may be waiting for an answer. Dropping it sends none.
+class Reply {
+ public:
+  Reply() = default;
+  explicit Reply(UniqueFd socket) : socket_(std::move(socket)) {}
+
+  void send(std::string_view answer);
+
+ private:
+  UniqueFd socket_;
+};
+
 /// Takes messages from all processes of a program and from no other, in the order in which each sent them. It also
-/// answers its own user and root.
+/// takes inquiries from its own user and root.
 class ProgramListener {
  public:
-  /// A process that waits for an answer gets it when this returns.
-  using Handler = std::function<void(ProgramMessage type, std::string_view message, pid_t sender)>;
-  /// For an inquiry, and for a question about a test.
-  using Answerer = std::function<std::string(ProgramMessage type, std::string_view message, pid_t sender)>;
+  using Handler = std::function<void(ProgramMessage type, std::string_view message, pid_t sender, Reply reply)>;
 
   /// `state_file` is for the processes that ask to join. Throws CannotCheck.
-  ProgramListener(const std::string& socket_name, int state_file, Handler handler, Answerer answerer);
+  ProgramListener(const std::string& socket_name, int state_file, Handler handler);
 
   [[nodiscard]] Wakeup wakeup() const;
-  /// Takes in what has arrived, without waiting.
-  void advance();
+  /// Takes in some of what has arrived, without waiting. Says whether there is more.
+  bool advance();
 
  private:
   struct Connection {
@@ -39,12 +49,13 @@ class ProgramListener {
 
   /// Says whether the connection is finished with.
   bool read_from(Connection& connection);
+  bool is_of_the_job(const ucred& sender);
 
   UniqueFd listener_;
   int state_file_;
   Handler handler_;
-  Answerer answerer_;
   std::list<Connection> connections_;
+  std::set<std::pair<pid_t, uid_t>> with_other_user_;  ///< processes of the job that have changed their user
 };
 
 /// Copies the next record out of a message, and says whether there was one.

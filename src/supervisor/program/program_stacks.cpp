@@ -63,23 +63,14 @@ std::optional<Stack> read_python_stack(std::string_view& message) {
   for (PythonFrameRecord frame; read_record(message, frame);) {
     if (frame.line == kEndOfPythonStack) return stack;
     const std::size_t name_bytes = std::size_t{frame.file_bytes} + frame.function_bytes;
-    if (frame.line < 0 || message.size() < name_bytes + frame.source_bytes) break;
-    const std::string_view source = message.substr(name_bytes, frame.source_bytes);
+    if (frame.line < 0 || message.size() < name_bytes) break;
     stack.push_back({.function = std::string(message.substr(frame.file_bytes, frame.function_bytes)),
                      .module = "python",
                      .file = std::string(message.substr(0, frame.file_bytes)),
-                     .line = frame.line,
-                     .source = std::string(trim(source)),
-                     .cell = frame.cell});
-    message.remove_prefix(name_bytes + frame.source_bytes);
+                     .line = frame.line});
+    message.remove_prefix(name_bytes);
   }
   return std::nullopt;
-}
-
-std::optional<SentSite> read_site(std::string_view& message, PythonStacks& python_stacks) {
-  SiteRecord record;
-  const std::optional<Stack> stack = read_record(message, record) ? read_python_stack(message) : std::nullopt;
-  return stack ? std::optional(SentSite{record, python_stacks.number_of(*stack)}) : std::nullopt;
 }
 
 std::uint32_t PythonStacks::number_of(const Stack& stack) {

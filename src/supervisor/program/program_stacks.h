@@ -40,14 +40,6 @@ class PythonStacks {
   std::map<std::string, std::uint32_t> cells_;
 };
 
-struct SentSite {
-  SiteRecord record;
-  std::uint32_t python_stack = 0;
-};
-
-/// Takes the next SiteRecord and its Python stack out of a message, unless they are cut off.
-std::optional<SentSite> read_site(std::string_view& message, PythonStacks& python_stacks);
-
 /// Adds the text of the user's own lines, and leaves out memprobe's frames.
 Stack with_source(Stack stack, const fs::path& folder);
 

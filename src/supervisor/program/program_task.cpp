@@ -9,15 +9,12 @@
 #include "common/base/numbers.h"
 #include "supervisor/process/foreground.h"
 #include "supervisor/process/machine.h"
+#include "supervisor/program/counts/counts_log.h"
 #include "supervisor/program/fault_log.h"
 #include "supervisor/program/job_meter.h"
 #include "supervisor/program/job_processes.h"
-#include "supervisor/program/memory_log.h"
-#include "supervisor/program/peak_log.h"
 #include "supervisor/program/program_listener.h"
 #include "supervisor/program/shared_state.h"
-#include "supervisor/program/test_log.h"
-#include "supervisor/program/walk_message.h"
 
 namespace memprobe {
 namespace {
@@ -31,6 +28,8 @@ constexpr double kRetrySeconds = 0.2;
 constexpr double kNewsGapPerCost = 10;
 /// The job waits meanwhile, as does whoever asked.
 constexpr double kSecondsForJudging = 3;
+/// Only the asker waits for these.
+constexpr double kSecondsForLooks = 90;
 /// How long processes may outlive the command: any, in case one is about to load LibTorch, and watched ones. A
 /// DataLoader worker takes five seconds to notice that its parent has gone.
 constexpr double kLingerSeconds = 2;
@@ -48,19 +47,16 @@ class ProgramTask final : public Task {
  public:
   ProgramTask(const ProgramRequest& request, Symbolizer& symbolizer, News news)
       : state_(request.options, "libmemprobe-guard-run.so"),
-        faults_(symbolizer),
-        memory_(request.options.tolerance_bytes, symbolizer),
-        tests_(symbolizer),
+        faults_(symbolizer, cells_),
+        counts_(state_.settings().options, symbolizer, cells_,
+                [this](const TestPart& asked, CountedProcess& process) { return answer_plugin(asked, process); }),
         news_(std::move(news)),
-        listener_(
-            state_.settings().socket_name.data(), state_.state_file(),
-            [this](ProgramMessage type, std::string_view message, pid_t pid) { take(type, message, pid); },
-            [this](ProgramMessage type, std::string_view message, pid_t pid) {
-              return type == ProgramMessage::test ? answer_plugin(message, pid) + '\0' : answer(message);
-            }),
-        every_seconds_(request.every_seconds) {
-    peaks_.reserve(kSpaces);
-    for (Space space = 0; space < kSpaces; ++space) peaks_.emplace_back(symbolizer, space);
+        listener_(state_.settings().socket_name.data(), state_.state_file(),
+                  [this](ProgramMessage type, std::string_view message, pid_t pid, Reply reply) {
+                    take(type, message, pid, std::move(reply));
+                  }),
+        every_seconds_(request.every_seconds),
+        saves_news_(request.saves_news) {
     const std::string users = environment_variable("LD_PRELOAD");
     Command command{
         .arguments = request.command,
@@ -69,13 +65,15 @@ class ProgramTask final : public Task {
         .output_to_stderr = request.stdout_to_stderr,
         .has_stdin = request.has_stdin};
     if (!request.visible_gpu.empty()) command.environment["CUDA_VISIBLE_DEVICES"] = request.visible_gpu;
-    report_.pid = request.own_script ? script_.emplace(command).pid() : foreground_.emplace(command).pid();
+    report_.pid =
+        request.own_script ? script_.emplace(command).pid() : foreground_.emplace(command, state_.folder()).pid();
     if (every_seconds_) news_due_ = seconds_from_now(*every_seconds_);
     if (request.timeout_seconds) deadline_ = seconds_from_now(*request.timeout_seconds);
   }
 
   [[nodiscard]] Wakeup wakeup() const override {
     Wakeup wakeup = listener_.wakeup();
+    wakeup.add(counts_.search.readers().wakeup());
     wakeup.add({{foreground_ ? foreground_->signal_fd() : script_->output_fd()},
                 seconds_from_now(script_ || ended_at_ ? kPollSeconds : 1)});
     wakeup.deadline = std::min({wakeup.deadline, deadline_, foreground_ ? census_.due() : deadline_, news_due_});
@@ -84,13 +82,16 @@ class ProgramTask final : public Task {
   }
 
   std::optional<std::vector<Observation>> advance() override {
+    state_.beat();
     listener_.advance();
-    if (Clock::now() >= news_due_) tell_news();
+    counts_.search.readers().advance();
+    answer_askers();
+    if (Clock::now() >= news_due_) tell_news(every_seconds_ ? take_all_sent() : 0);
     if (foreground_) census_.take_if_due();  // beside a script, the other descendants are workers
     if (meters_job() && Clock::now() >= meter_.due())
-      meter_.measure(census_.members(), memory_.inherited_bytes(), state_->peak_live[kHostSpace].load().pid());
+      meter_.measure(census_.members(), counts_.growth.inherited_bytes(), state_->peak_live[kHostSpace].load().pid());
     if (state_.settings().options.peak && Clock::now() >= next_look_for_kills_) {
-      peaks_[kHostSpace].watch_for_kills();
+      counts_.peaks[kHostSpace].watch_for_kills();
       next_look_for_kills_ = seconds_from_now(1);
     }
     if (script_) script_->read_output();
@@ -107,21 +108,26 @@ class ProgramTask final : public Task {
  private:
   [[nodiscard]] bool meters_job() const { return foreground_ && state_.settings().options.counts(); }
 
+  void take(ProgramMessage type, std::string_view message, pid_t pid, Reply reply) {
+    if (InquiryRecord asked; type == ProgramMessage::inquiry && foreground_ && read_record(message, asked)) {
+      askers_.push_back({asked.format, std::move(reply)});
+    } else if (type == ProgramMessage::counts) {
+      if (counts_.take(message, pid, std::move(reply)) && saves_news_) news_due_ = std::min(news_due_, next_peak_news_);
+    } else if (type == ProgramMessage::fault) {
+      take_fault(message, pid);
+      reply.send({"", 1});
+    }
+  }
+
+  /// Takes in all that has been sent so far, and returns how many batches of counts did not arrive.
+  std::uint64_t take_all_sent() {
+    const std::uint64_t sent = state_->sent_batches;
+    while (listener_.advance() && counts_.batches() < sent) state_.beat();
+    return sent - std::min(sent, counts_.batches());
+  }
+
   /// A process waits for this, so its finding is out before anything else can happen to it.
-  void take(ProgramMessage type, std::string_view message, pid_t pid) {
-    if (type == ProgramMessage::span) return memory_.take(message, pid);
-    if (type == ProgramMessage::walk) {
-      const Walk walk = read_walk(message).value_or(Walk());
-      if (state_.settings().options.counts_tests) return tests_.take(walk, pid);
-      return walk.is_for_peak ? peaks_[walk.space % kSpaces].take(walk, pid) : memory_.take(walk, pid);
-    }
-    if (type == ProgramMessage::peak) {
-      PeakRecord record;
-      if (std::string_view start = message; read_record(start, record))
-        peaks_[record.space % kSpaces].take(message, pid);
-      news_due_ = std::min(news_due_, next_peak_news_);
-      return;
-    }
+  void take_fault(std::string_view message, pid_t pid) {
     const auto fault = std::make_unique<ProgramFaultRecord>();
     if (!read_record(message, *fault) || !faults_.take(*fault, message, pid) || fault->record.kind == FaultKind::stuck)
       return;
@@ -147,49 +153,60 @@ class ProgramTask final : public Task {
   }
 
   void add_peaks_to(ProgramReport& report) {
-    peaks_[kHostSpace].add_to(report);
-    for (Space space = 1; space < kSpaces; ++space) peaks_[space].add_device_to(report, state_->peak_live[space]);
+    counts_.peaks[kHostSpace].add_to(report);
+    for (Space space = 1; space < kSpaces; ++space)
+      counts_.peaks[space].add_device_to(report, state_->peak_live[space]);
   }
 
-  void tell_so_far(Inquiry* inquiry) {
+  void tell_so_far(Inquiry* inquiry, std::uint64_t lost_batches) {
     ProgramReport so_far{.partial = true,
                          .asks_verdict = inquiry != nullptr || every_seconds_,
                          .inquiry = inquiry,
                          .pid = report_.pid,
-                         .faults = settled_faults()};
-    tests_.add_to(so_far);
+                         .faults = settled_faults(),
+                         .lost_batches = lost_batches};
+    counts_.tests.add_to(so_far);
+    counts_.search.add_to(so_far);
     state_.add_to(so_far);
     so_far.job = meter_.most();
     add_peaks_to(so_far);
     if (so_far.asks_verdict) {
-      memory_.add_to(so_far, seconds_from_now(kSecondsForJudging));
+      counts_.growth.add_to(so_far, seconds_from_now(kSecondsForJudging));
       so_far.unwatched = census_.unwatched();
       if (meters_job()) so_far.present = present_memory();
     }
     news_({.program = std::move(so_far)});
   }
 
-  void tell_news() {
+  void tell_news(std::uint64_t lost_batches = 0) {
     const Clock::time_point began = Clock::now();
-    tell_so_far(nullptr);
+    tell_so_far(nullptr, lost_batches);
     next_peak_news_ = seconds_from_now(std::max(kPollSeconds, kNewsGapPerCost * seconds_since(began)));
     news_due_ = every_seconds_
                     ? seconds_from_now(std::max(*every_seconds_ - seconds_since(began), seconds_since(began)))
                     : Clock::time_point::max();
   }
 
-  std::string answer(std::string_view message) {
-    InquiryRecord asked;
-    if (!foreground_ || !read_record(message, asked)) return "";
-    Inquiry inquiry{asked.format};
-    tell_so_far(&inquiry);
-    return inquiry.answer;
+  /// Each asker gets the holders of a look that began after it had asked.
+  void answer_askers() {
+    for (Asker& asker : askers_) {
+      if (asker.deadline) continue;
+      asker.deadline = seconds_from_now(kSecondsForLooks);
+      take_all_sent();
+      counts_.look_now();
+    }
+    while (!askers_.empty() && askers_.front().deadline &&
+           (!counts_.search.is_looking_now() || Clock::now() > askers_.front().deadline)) {
+      Inquiry inquiry{askers_.front().format};
+      tell_so_far(&inquiry, take_all_sent());
+      askers_.front().reply.send(inquiry.answer);
+      askers_.pop_front();
+    }
   }
 
-  std::string answer_plugin(std::string_view message, pid_t pid) {
-    TestRecord asked;
-    if (!read_record(message, asked)) return "";
-    if (asked.question == TestQuestion::summary) return join(tests_.summary(), "\n");
+  std::string answer_plugin(const TestPart& part, CountedProcess& process) {
+    const TestRecord& asked = part.record;
+    if (asked.question == TestQuestion::summary) return join(counts_.tests.summary(), "\n");
     if (asked.question == TestQuestion::size) return bytes_or_refusal(text_in(asked.text));
     Inquiry inquiry;
     ProgramReport of_test{.partial = true, .inquiry = &inquiry, .pid = report_.pid};
@@ -197,7 +214,7 @@ class ProgramTask final : public Task {
       of_test.faults = settled_faults();
       std::erase_if(of_test.faults,
                     [&](const ProgramFault& one) { return one.place.tests != Words{text_in(asked.text)}; });
-    } else if (std::optional<TestMemory> test = tests_.take(asked, message, pid)) {
+    } else if (std::optional<TestMemory> test = counts_.tests.take(part, process)) {
       of_test.tests.push_back(std::move(*test));
     }
     if (!of_test.faults.empty() || !of_test.tests.empty()) news_({.program = std::move(of_test)});
@@ -205,7 +222,7 @@ class ProgramTask final : public Task {
   }
 
   [[nodiscard]] std::vector<pid_t> processes() const {
-    std::vector<pid_t> all = descendants_of(foreground_ ? getpid() : report_.pid);
+    std::vector<pid_t> all = descendants_of(foreground_ ? root_of_job() : report_.pid);
     if (script_) all.push_back(report_.pid);
     return all;
   }
@@ -235,36 +252,42 @@ class ProgramTask final : public Task {
   }
 
   bool waits_for_others() {
-    if (siginfo_t any{}; waitid(P_ALL, 0, &any, WEXITED | WNOHANG | WNOWAIT) != 0) {
-      report_.running_processes = 0;
-      return false;
-    }
-    const std::vector<pid_t> alive = processes();
+    std::vector<pid_t> alive = processes();
+    if (alive.empty()) alive = processes();  // one may have forked and ended as the list was made
     for (const pid_t pid : report_.timed_out ? alive : std::vector<pid_t>()) kill(pid, SIGKILL);
     report_.running_processes = watched_among(alive).size();
     const bool patient = report_.running_processes != 0 && foreground_->signal_from_outside() == 0;
-    return seconds_since(*ended_at_) < (patient ? kWatchedLingerSeconds : kLingerSeconds);
+    return !alive.empty() && seconds_since(*ended_at_) < (patient ? kWatchedLingerSeconds : kLingerSeconds);
   }
 
   Observation observation(int wait_status) {
-    listener_.advance();
+    report_.lost_batches = take_all_sent();
+    for (Readers& readers = counts_.search.readers(); !readers.is_idle(); readers.advance()) wait_for(readers.wakeup());
+    counts_.search.add_to(report_);
     report_.wait_status = wait_status;
-    memory_.add_to(report_);
+    counts_.growth.add_to(report_);
     report_.job = meter_.most();
     report_.signal_from_outside = foreground_ ? foreground_->signal_from_outside() : 0;
     report_.faults = faults_.faults();
     report_.unwatched = census_.unwatched();
     state_.add_to(report_);
     add_peaks_to(report_);
-    tests_.add_to(report_);
+    counts_.tests.add_to(report_);
     return {.process = {.output_tail = script_ ? script_->take_output() : ""}, .program = std::move(report_)};
   }
 
+  /// A `memprobe report` that waits.
+  struct Asker {
+    std::uint32_t format;
+    Reply reply;
+    std::optional<Clock::time_point> deadline;  ///< once its looks have begun
+  };
+
   SharedState state_;
+  NotebookCells cells_;
   FaultLog faults_;
-  MemoryLog memory_;
-  std::vector<PeakLog> peaks_;  ///< by space
-  TestLog tests_;
+  CountsLog counts_;
+  std::list<Asker> askers_;
   Census census_;
   JobMeter meter_;
   News news_;
@@ -273,6 +296,7 @@ class ProgramTask final : public Task {
   Clock::time_point next_look_for_kills_;
   ProgramListener listener_;
   std::optional<double> every_seconds_;
+  bool saves_news_;
   // It has one of these two.
   std::optional<ForegroundProcess> foreground_;
   std::optional<Process> script_;

@@ -17,7 +17,7 @@ namespace memprobe {
 namespace {
 
 constexpr const char* kHowToStart = "start it as: memprobe run --leaks -- COMMAND...";
-constexpr int kSecondsForReport = 30;
+constexpr int kSecondsForReport = 120;
 
 struct RunningJob {
   std::string socket_name;
@@ -26,7 +26,10 @@ struct RunningJob {
 
 using RunningJobs = std::map<pid_t, RunningJob>;
 
-/// A socket's name may be anyone's choice, and its pid that of another namespace, so the kernel is asked who listens.
+pid_t parent_of(pid_t pid) { return static_cast<pid_t>(keyed_number(process_file(pid, "status"), "PPid").value_or(0)); }
+
+/// By the pid of the keeper, which is the parent of the supervisor. A socket's name may be anyone's choice, and its pid
+/// that of another namespace, so the kernel is asked who listens.
 RunningJobs running_jobs() {
   RunningJobs jobs;
   for (const std::string& line : split(read_file("/proc/net/unix").value_or(""), '\n')) {
@@ -37,14 +40,14 @@ RunningJobs running_jobs() {
     ucred peer{};
     socklen_t size = sizeof peer;
     if (socket && getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid != 0)
-      jobs[peer.pid] = {name, peer.uid};
+      jobs[parent_of(peer.pid)] = {name, peer.uid};
   }
   return jobs;
 }
 
-/// memprobe adopts a job's orphans, so it is an ancestor of each of its processes.
-std::optional<pid_t> supervisor_of(pid_t pid, const RunningJobs& jobs) {
-  for (; pid > 0; pid = static_cast<pid_t>(keyed_number(process_file(pid, "status"), "PPid").value_or(0))) {
+/// The keeper adopts a job's orphans, so it is an ancestor of each of its processes.
+std::optional<pid_t> keeper_of(pid_t pid, const RunningJobs& jobs) {
+  for (; pid > 0; pid = parent_of(pid)) {
     if (jobs.contains(pid)) return pid;
   }
   return std::nullopt;
@@ -69,7 +72,7 @@ pid_t only_job_among(RunningJobs jobs) {
 
 JobAnswer ask_running_job(std::optional<pid_t> pid, std::uint32_t format) {
   const RunningJobs jobs = running_jobs();
-  const std::optional<pid_t> own = supervisor_of(pid.value_or(getpid()), jobs);
+  const std::optional<pid_t> own = keeper_of(pid.value_or(getpid()), jobs);
   if (pid && process_file(*pid, "status").empty()) throw CannotCheck(fmt::format("there is no process {}", *pid));
   if (pid && !own)
     throw CannotCheck(

@@ -10,6 +10,7 @@
 
 #include "common/base/errors.h"
 #include "supervisor/libtorch/torch_install.h"
+#include "supervisor/process/keeper.h"
 #include "supervisor/program/program_stacks.h"
 
 namespace memprobe {
@@ -61,7 +62,8 @@ SharedState::SharedState(const ProgramOptions& options, const char* library)
   state_ = new (pages_.bytes().data()) ProgramState{};
   store_text(settings_.variable, fmt::format("{}={}", kProgramVariable, path()));
   store_text(settings_.state_file, state_path);
-  store_text(settings_.socket_name, fmt::format("{}{}-{:x}", kSocketPrefix, getpid(), std::random_device()()));
+  store_text(settings_.socket_name, fmt::format("{}{}-{:x}", keeper() != nullptr ? kSocketPrefix : "memprobe-script-",
+                                                getpid(), std::random_device()()));
   store_text(settings_.preload, preloadable(helper_path(library)));
   store_text(settings_.python_folder, shared_path("python"));
   if (options.records) {
@@ -120,9 +122,7 @@ void SharedState::add_to(ProgramReport& report) const {
   report.seconds = seconds_since(started_);
   report.unredirected_processes = state_->unredirected_processes;
   report.unreadable_pythons = state_->unreadable_pythons;
-  report.late_walks = state_->late_walks;
-  report.stopped_walks = state_->stopped_walks;
-  report.impossible_walks = state_->impossible_walks;
+  report.skipped_counts = state_->skipped_counts;
   report.privileged_programs = state_->privileged_programs;
   report.privileged_program = text_in(state_->privileged_program);
   report.complained_of_alignment = state_->complained_of_alignment;

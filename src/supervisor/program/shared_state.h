@@ -21,6 +21,8 @@ class SharedState {
   SharedState(const ProgramOptions& options, const char* library);
 
   const ProgramState* operator->() const { return state_; }
+  /// Tells the processes that wait that the supervisor is alive.
+  void beat() { ++state_->heartbeat; }
   [[nodiscard]] const fs::path& folder() const { return folder_.path(); }
   [[nodiscard]] const ProgramSettings& settings() const { return settings_; }
   /// The value of `kProgramVariable`.

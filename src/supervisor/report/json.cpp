@@ -36,6 +36,15 @@ void add_place(const ProgramPlace& place, Json& entry) {
   if (!place.rank.empty()) entry["rank"] = place.rank;
 }
 
+double rounded_seconds(double seconds) { return std::round(seconds * 1e4) / 1e4; }
+
+void add_growth(const std::optional<GrowthBasis>& basis, Json& entry) {
+  if (!basis) return;
+  entry["growth"] = {{"rule", kGrowthRuleNames.at(static_cast<std::size_t>(basis->rule))},
+                     {"from_seconds", rounded_seconds(basis->from_seconds)},
+                     {"to_seconds", rounded_seconds(basis->to_seconds)}};
+}
+
 void add_holder(const std::optional<Holder>& holder, Json& entry) {
   constexpr std::array kWays{"cycle", "traceback", "graph", "view", "reference", "native"};
   if (!holder) return;
@@ -62,6 +71,7 @@ Json json_of(const std::vector<Finding>& findings) {
     if (!finding.freed_at.empty()) entry["free_stack"] = json_of(finding.freed_at);
     if (finding.program) add_place(*finding.program, entry);
     add_holder(finding.holder, entry);
+    add_growth(finding.growth, entry);
     if (!finding.reproduce.empty()) entry["reproduce"] = finding.reproduce;
   }
   return all;
@@ -124,13 +134,14 @@ Json json_of(const Result& result) {
   entry["params"] = result.params;
   entry["metrics"] = result.metrics;
   for (const MemoryPoint& point : result.curves.process) {
-    entry["memory_curve"].push_back({{"seconds", std::round(point.seconds * 1e4) / 1e4},
+    entry["memory_curve"].push_back({{"seconds", rounded_seconds(point.seconds)},
                                      {"live_bytes", point.live_bytes},
                                      {"resident_bytes", point.resident_bytes}});
   }
+  add_growth(result.unclear_growth, entry);
   if (!result.curves.process.empty()) entry["memory_curve_pid"] = result.curves.pid;
   for (const JobPoint& point : result.curves.job) {
-    entry["job_curve"].push_back({{"seconds", std::round(point.seconds * 1e4) / 1e4},
+    entry["job_curve"].push_back({{"seconds", rounded_seconds(point.seconds)},
                                   {"bytes", point.bytes},
                                   {"shared_bytes", point.shared_bytes},
                                   {"descriptors", point.descriptors}});

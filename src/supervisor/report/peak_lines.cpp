@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "common/base/numbers.h"
+#include "common/base/python_files.h"
 #include "supervisor/report/finding_lines.h"
 #include "supervisor/verdict/frames.h"
 
@@ -36,11 +37,9 @@ std::string librarys_place(const PeakSite& site) {
                      frame->file.empty() ? frame->module : fmt::format("{}:{}", from_here(frame->file), frame->line));
   }
   const Frame& frame = site.python_stack[0];
-  const std::size_t packages = frame.file.rfind("-packages/");
   if (is_users_python_frame(frame)) return "";
-  return fmt::format("{}:{}",
-                     packages == std::string::npos ? frame.file : frame.file.substr(frame.file.find('/', packages) + 1),
-                     frame.line);
+  const std::string_view in_package = path_among_packages(frame.file);
+  return fmt::format("{}:{}", in_package.empty() ? frame.file : in_package, frame.line);
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ struct ProgramRequest {
   std::string visible_gpu;  ///< the one that `--device cuda:N` leaves the program, as CUDA_VISIBLE_DEVICES names it
   bool has_stdin = true;
   std::optional<double> every_seconds;
+  bool saves_news = false;  ///< its report is written to a file as its peak rises
   // Of `--peak`.
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> peak_tolerance_bytes;

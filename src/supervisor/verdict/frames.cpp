@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "common/base/known_libraries.h"
-#include "common/base/users_files.h"
+#include "common/base/python_files.h"
 
 namespace memprobe {
 namespace {

@@ -12,9 +12,9 @@
 #include "memprobe/finding.h"
 #include "memprobe/program.h"
 #include "memprobe/report.h"
-#include "supervisor/verdict/bounded_caches.h"
+#include "supervisor/verdict/growth/bounded_caches.h"
+#include "supervisor/verdict/growth/memory_trend.h"
 #include "supervisor/verdict/holders/holders.h"
-#include "supervisor/verdict/memory_trend.h"
 
 namespace memprobe {
 
@@ -179,6 +179,12 @@ struct PresentMemory {
   std::uint64_t limit_bytes = 0;
 };
 
+/// Why a look at a process's objects failed.
+struct WhyNoHolders {
+  std::string reason;
+  std::string remedy;
+};
+
 /// What the guard heap saw in all processes of a program.
 struct ProgramReport {
   bool partial = false;       ///< the program has not ended
@@ -216,9 +222,9 @@ struct ProgramReport {
   std::uint64_t refused_blocks = 0;
   std::uint64_t unredirected_processes = 0;
   std::uint64_t unreadable_pythons = 0;
-  std::uint64_t late_walks = 0;
-  std::uint64_t stopped_walks = 0;
-  std::uint64_t impossible_walks = 0;
+  std::uint64_t skipped_counts = 0;
+  std::uint64_t lost_batches = 0;  ///< that were sent, and did not arrive
+  std::optional<WhyNoHolders> why_no_holders;
   std::uint64_t privileged_programs = 0;
   std::string privileged_program;
   Words unwatched;  ///< processes that loaded LibTorch without the preloaded library

@@ -13,8 +13,8 @@
 #include <thread>
 
 #include "failing_calls.h"
-#include "readable.h"
 #include "in_process/guard/guarded_heap.h"
+#include "readable.h"
 
 namespace memprobe::guard {
 namespace {

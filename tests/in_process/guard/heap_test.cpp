@@ -5,9 +5,9 @@
 #include <map>
 #include <span>
 
-#include "readable.h"
 #include "in_process/guard/guarded_heap.h"
 #include "in_process/guard/ledger.h"
+#include "readable.h"
 
 namespace memprobe::guard {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <deque>
 
-#include "readable.h"
 #include "in_process/guard/guarded_heap.h"
+#include "readable.h"
 
 namespace memprobe::guard {
 namespace {

@@ -1,10 +1,10 @@
-#include "supervisor/verdict/bounded_caches.h"
+#include "supervisor/verdict/growth/bounded_caches.h"
 
 #include <gtest/gtest.h>
 
 #include <functional>
 
-#include "supervisor/verdict/memory_trend.h"
+#include "supervisor/verdict/growth/memory_trend.h"
 
 namespace memprobe {
 namespace {

@@ -1,4 +1,4 @@
-#include "supervisor/verdict/memory_trend.h"
+#include "supervisor/verdict/growth/memory_trend.h"
 
 #include <gtest/gtest.h>
 

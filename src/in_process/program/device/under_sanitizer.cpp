@@ -6,6 +6,7 @@
 
 #include "in_process/kernels/launch.h"
 #include "in_process/program/device/hooks.h"
+#include "in_process/program/runtime/environment.h"
 #include "in_process/program/runtime/next.h"
 #include "in_process/program/runtime/process.h"
 #include "in_process/program/runtime/state_file.h"
@@ -49,8 +50,7 @@ void on_device_allocation(const void* caller) {
 
 /// Some versions of PyTorch keep a cache for scratch space whatever the variable says. That is not the program's doing.
 void on_cached_device_tensor(const void* /*block*/, std::int64_t bytes, DeviceUse /*use*/) {
-  const char* value = std::getenv(kNoCachingVariable);
-  if (bytes > 0 && (value == nullptr || std::strcmp(value, "1") != 0)) ++program->cached_device_tensors;
+  if (bytes > 0 && !torch_caching_is_off()) ++program->cached_device_tensors;
 }
 
 // Nothing is counted here.

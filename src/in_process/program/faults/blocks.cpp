@@ -7,11 +7,11 @@
 #include "in_process/guard/signals.h"
 #include "in_process/program/faults/overhead.h"
 #include "in_process/program/faults/reports.h"
+#include "in_process/program/python/frames.h"
+#include "in_process/program/python/interpreter.h"
+#include "in_process/program/python/stacks.h"
 #include "in_process/program/runtime/address_limit.h"
 #include "in_process/program/runtime/process.h"
-#include "in_process/program/runtime/python.h"
-#include "in_process/program/runtime/python_frames.h"
-#include "in_process/program/runtime/python_stacks.h"
 #include "in_process/program/runtime/sites.h"
 
 namespace memprobe::guard {

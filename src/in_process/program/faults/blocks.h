@@ -8,9 +8,6 @@
 
 namespace memprobe::guard {
 
-/// While set, all of this thread's blocks get guard pages and this placement, and are not counted.
-inline constinit thread_local std::optional<Placement> proving;
-
 /// `library` is the caller's, and null for a tensor. Returns null when there is no memory.
 void* allocate_guarded(Allocation allocation, LibraryInfo* library);
 /// False when the block is not the guard heap's.

@@ -5,11 +5,11 @@
 
 #include "in_process/guard/signals.h"
 #include "in_process/program/faults/reports.h"
+#include "in_process/program/faults/threads.h"
 #include "in_process/program/runtime/libraries.h"
 #include "in_process/program/runtime/next.h"
 #include "in_process/program/runtime/process.h"
 #include "in_process/program/runtime/signal_mask.h"
-#include "in_process/program/runtime/threads.h"
 
 namespace memprobe::guard {
 namespace {

@@ -20,18 +20,21 @@ struct alignas(std::uint64_t) KindCount {
   std::uint32_t blocks;
 };
 
-constinit std::array<std::atomic<KindCount>, std::size_t{1} << 19U> kind_counts{};
-constinit std::atomic<std::int64_t> guard_nanoseconds = 0;
-constinit std::atomic<std::int64_t> tensor_nanoseconds = 0;
-constinit std::atomic<std::int64_t> guarding_until = 0;
-constinit std::atomic<std::int64_t> credit_nanoseconds = 0;
-constinit std::atomic<std::int64_t> credited_until = 0;
+/// Threads may race for these, and lose a little.
+constinit struct {
+  std::array<std::atomic<KindCount>, std::size_t{1} << 19U> kind_counts;
+  std::atomic<std::int64_t> guard_nanoseconds;
+  std::atomic<std::int64_t> tensor_nanoseconds;
+  std::atomic<std::int64_t> guarding_until;
+  std::atomic<std::int64_t> credit_nanoseconds;
+  std::atomic<std::int64_t> credited_until;
+} costs{};
 constinit thread_local std::uint64_t own_draws = 0;
 
 void earn_credit(std::int64_t now) {
-  const auto passed = static_cast<double>(std::max<std::int64_t>(now - credited_until.exchange(now), 0));
+  const auto passed = static_cast<double>(std::max<std::int64_t>(now - costs.credited_until.exchange(now), 0));
   const auto earned = static_cast<std::int64_t>(passed * settings->options.overhead_percent / 100);
-  credit_nanoseconds += std::min(earned, kMostCreditNanoseconds - credit_nanoseconds);
+  costs.credit_nanoseconds += std::min(earned, kMostCreditNanoseconds - costs.credit_nanoseconds);
 }
 
 /// Says whether the value was raised.
@@ -55,27 +58,27 @@ GuardTimer::GuardTimer(LibraryInfo* library) : library_(library), began_(now_nan
 /// Threads take turns at the heap, so time in which several are there counts once.
 GuardTimer::~GuardTimer() {
   const std::int64_t now = now_nanoseconds();
-  const std::int64_t cost = std::max<std::int64_t>(now - std::max(began_, guarding_until.exchange(now)), 0);
-  credit_nanoseconds -= kChargePerCost * cost;
-  raise_to(program->guard_nanoseconds, guard_nanoseconds += cost);
-  std::atomic<std::int64_t>& own = library_ != nullptr ? library_->guard_nanoseconds : tensor_nanoseconds;
+  const std::int64_t cost = std::max<std::int64_t>(now - std::max(began_, costs.guarding_until.exchange(now)), 0);
+  costs.credit_nanoseconds -= kChargePerCost * cost;
+  raise_to(program->guard_nanoseconds, costs.guard_nanoseconds += cost);
+  std::atomic<std::int64_t>& own = library_ != nullptr ? library_->guard_nanoseconds : costs.tensor_nanoseconds;
   if (raise_to(program->dearest_nanoseconds, own += cost)) set_text(program->dearest_library, name_of(library_));
 }
 
 bool can_afford_guard_pages(std::uint64_t kind) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
   if (own_draws++ % kBlocksBetweenLooks == 0) earn_credit(now_nanoseconds());
-  std::atomic<KindCount>& cell = kind_counts[kind % kind_counts.size()];
+  std::atomic<KindCount>& cell = costs.kind_counts[kind % costs.kind_counts.size()];
   const auto tag = static_cast<std::uint32_t>(kind >> 32U);
   const KindCount known = cell.load(kRelaxed);
   const std::uint32_t earlier = known.tag == tag ? known.blocks : 0;
   cell.store({tag, std::min(earlier, UINT32_MAX - 1) + 1}, kRelaxed);
-  const std::int64_t credit = credit_nanoseconds.load(kRelaxed);
+  const std::int64_t credit = costs.credit_nanoseconds.load(kRelaxed);
   if (earlier == 0 || credit <= 0) return earlier == 0;
   const std::uint64_t draw = mix(mix(mix(settings->options.seed, kind), own_draws), 1) % earlier;
   return draw >> static_cast<unsigned>(std::min(credit, kMostCreditNanoseconds) / kCreditPerDoubling) == 0;
 }
 
-void forget_guard_time_after_fork() { guard_nanoseconds = 0; }
+void forget_guard_time_after_fork() { costs.guard_nanoseconds = 0; }
 
 }  // namespace memprobe::guard

@@ -8,10 +8,10 @@
 
 #include <cstring>
 
+#include "in_process/program/python/interpreter.h"
+#include "in_process/program/python/stacks.h"
 #include "in_process/program/runtime/next.h"
 #include "in_process/program/runtime/process.h"
-#include "in_process/program/runtime/python.h"
-#include "in_process/program/runtime/python_stacks.h"
 
 namespace memprobe::guard {
 namespace {
@@ -23,7 +23,16 @@ void note_shortage(Resource resource, std::uint64_t limit) {
   ShortageRecord& record = program->shortage;
   if (record.taken.exchange(true)) return;
   const RecursionGuard guard;
-  write_python_stack(python_thread(), record.python_stack);
+  struct {
+    std::span<char> room;
+
+    void send(const void* bytes, std::size_t size) {
+      size = std::min(size, room.size());
+      std::copy_n(static_cast<const char*>(bytes), size, room.begin());
+      room = room.subspan(size);
+    }
+  } sink{record.python_stack};
+  send_frames_of(python_thread(), sink);
   record.limit = limit;
   record.resource = resource;
 }

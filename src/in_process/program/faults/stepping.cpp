@@ -21,8 +21,10 @@ struct Steps {
 };
 
 constinit thread_local Steps own_steps{};
-constinit std::atomic<std::int64_t> steps_left = 0;
-constinit std::atomic<std::int64_t> last_step_at = 0;
+constinit struct {
+  std::atomic<std::int64_t> left;
+  std::atomic<std::int64_t> last_step_at;
+} step_budget{};
 
 /// Says whether that changed it.
 bool set_trap_flag([[maybe_unused]] ucontext_t& context, [[maybe_unused]] bool on) {
@@ -38,9 +40,9 @@ bool set_trap_flag([[maybe_unused]] ucontext_t& context, [[maybe_unused]] bool o
 
 /// Only the time between steps earns more, however long a step takes. Threads may race here, and lose a few.
 bool take_step_from_budget() {
-  const std::int64_t earned = (now_nanoseconds() - last_step_at) / kNanosecondsPerStep;
-  const std::int64_t left = std::min(steps_left + earned, kMostStepsAtOnce);
-  steps_left = std::max<std::int64_t>(left - 1, 0);
+  const std::int64_t earned = (now_nanoseconds() - step_budget.last_step_at) / kNanosecondsPerStep;
+  const std::int64_t left = std::min(step_budget.left + earned, kMostStepsAtOnce);
+  step_budget.left = std::max<std::int64_t>(left - 1, 0);
   return left > 0;
 }
 
@@ -63,7 +65,7 @@ bool step_over(FaultRecord& record, ucontext_t& context) {
   report_fault(record, {.signals = 1});
   // Another thread may have closed the page during the report.
   if (record.last || !open_page_for(record)) return false;
-  last_step_at = now_nanoseconds();
+  step_budget.last_step_at = now_nanoseconds();
   own_steps.left_pages_open = true;
   if (!in_allocator && may_step && set_trap_flag(context, true) && own_steps.under_way++ == 0)
     own_steps.trap_was_blocked = sigismember(&context.uc_sigmask, SIGTRAP) == 1;
@@ -76,13 +78,13 @@ bool end_step(const siginfo_t& details, ucontext_t& context) {
     return false;
   if (--own_steps.under_way == 0 && own_steps.trap_was_blocked) sigaddset(&context.uc_sigmask, SIGTRAP);
   close_pages();
-  last_step_at = now_nanoseconds();
+  step_budget.last_step_at = now_nanoseconds();
   return true;
 }
 
 void close_pages_left_open() {
   const SavedErrno saved_errno;
-  if (own_steps.left_pages_open || now_nanoseconds() - last_step_at > kGraceNanoseconds) close_pages();
+  if (own_steps.left_pages_open || now_nanoseconds() - step_budget.last_step_at > kGraceNanoseconds) close_pages();
 }
 
 }  // namespace memprobe::guard

@@ -6,9 +6,9 @@
 #include <cerrno>
 
 #include "in_process/guard/address_table.h"
+#include "in_process/program/python/stacks.h"
 #include "in_process/program/runtime/next.h"
 #include "in_process/program/runtime/process.h"
-#include "in_process/program/runtime/python_stacks.h"
 #include "in_process/program/runtime/sites.h"
 
 namespace memprobe::guard {
@@ -28,12 +28,17 @@ struct ClosedRange {
   [[nodiscard]] bool overlaps(AddressRange range) const { return range.begin < end && begin < range.end; }
 };
 
-pthread_mutex_t ranges_mutex = PTHREAD_MUTEX_INITIALIZER;
+/// They are written under the lock, and read without it.
 constinit std::array<ClosedRange, kMostRanges> closed_ranges{};
-constinit std::size_t ranges_added = 0;
-constinit std::size_t closed_bytes = 0;
-/// The interpreter maps and unmaps these for its own objects and frames, at times for each call of a function.
-constinit AddressTable<bool> interpreter_arenas;
+
+struct RangeBooks {
+  std::size_t ranges_added;
+  std::size_t closed_bytes;
+  /// The interpreter maps and unmaps these for its own objects and frames, at times for each call of a function.
+  AddressTable<bool> interpreter_arenas;
+};
+
+constinit Guarded<RangeBooks> range_books;
 
 /// A call that bypasses this library may have mapped something over the range, or a part of it. Asked to grow a range
 /// in place, the kernel gives EFAULT unless that lies in one mapping; given a path, it does so if it cannot read that.
@@ -45,19 +50,20 @@ void unmap_if_still_ours(AddressRange range) {
   if (grew || errno != EFAULT) unmap_pages(pages, grew ? grown : range.size());
 }
 
-/// The caller holds the lock.
-void give_up(ClosedRange& closed) {
+void give_up(RangeBooks& books, ClosedRange& closed) {
   const AddressRange range{closed.begin, closed.end.exchange(0)};
   if (range.end == 0) return;
-  closed_bytes -= range.size();
+  books.closed_bytes -= range.size();
   unmap_if_still_ours(range);
 }
 
 bool forget_interpreter_arena(AddressRange range) {
-  const Lock lock(ranges_mutex);
-  if (interpreter_arenas.find(range.begin) == nullptr) return false;
-  interpreter_arenas.erase(range.begin);
-  return true;
+  bool was_one = false;
+  range_books.with([&](RangeBooks& books) {
+    was_one = books.interpreter_arenas.find(range.begin) != nullptr;
+    if (was_one) books.interpreter_arenas.erase(range.begin);
+  });
+  return was_one;
 }
 
 }  // namespace
@@ -68,8 +74,7 @@ void note_mapping(AddressRange range, int flags, const LibraryInfo& caller) {
   if (caller.role != LibraryRole::interpreter || flags != (MAP_PRIVATE | MAP_ANONYMOUS) || range.begin == 0) return;
   const SavedErrno saved_errno;
   const RecursionGuard guard;
-  const Lock lock(ranges_mutex);
-  interpreter_arenas.insert(range.begin, true);
+  range_books.with([&](RangeBooks& books) { books.interpreter_arenas.insert(range.begin, true); });
 }
 
 void keep_closed(AddressRange range) {
@@ -82,16 +87,18 @@ void keep_closed(AddressRange range) {
   if (range.size() > most_bytes || !AddressSpace::fill_hole(range)) return;
   const Site& site = current_site(nullptr);
   const std::uint32_t python_stack = current_python_stack();
-  const Lock lock(ranges_mutex);
-  ClosedRange& added = closed_ranges[ranges_added++ % kMostRanges];
-  give_up(added);
-  for (std::size_t oldest = ranges_added; closed_bytes + range.size() > most_bytes; ++oldest)
-    give_up(closed_ranges[oldest % kMostRanges]);
-  closed_bytes += range.size();
-  added.site = &site;
-  added.python_stack = python_stack;
-  added.begin = range.begin;
-  added.end = range.end;
+  const bool is_kept = range_books.with([&](RangeBooks& books) {
+    ClosedRange& added = closed_ranges[books.ranges_added++ % kMostRanges];
+    give_up(books, added);
+    for (std::size_t oldest = books.ranges_added; books.closed_bytes + range.size() > most_bytes; ++oldest)
+      give_up(books, closed_ranges[oldest % kMostRanges]);
+    books.closed_bytes += range.size();
+    added.site = &site;
+    added.python_stack = python_stack;
+    added.begin = range.begin;
+    added.end = range.end;
+  });
+  if (!is_kept) unmap_if_still_ours(range);
 }
 
 bool give_back(AddressRange range) {
@@ -99,11 +106,11 @@ bool give_back(AddressRange range) {
   if (!closes_unmapped_ranges() || std::ranges::none_of(closed_ranges, overlaps)) return false;
   const SavedErrno saved_errno;
   const RecursionGuard guard;
-  const Lock lock(ranges_mutex);
-  for (ClosedRange& closed : closed_ranges) {
-    if (overlaps(closed)) give_up(closed);
-  }
-  return true;
+  return range_books.with([&](RangeBooks& books) {
+    for (ClosedRange& closed : closed_ranges) {
+      if (overlaps(closed)) give_up(books, closed);
+    }
+  });
 }
 
 bool find_unmapped(std::uintptr_t address, BlockRecord& record) {
@@ -121,6 +128,6 @@ bool find_unmapped(std::uintptr_t address, BlockRecord& record) {
   return true;
 }
 
-pthread_mutex_t& unmapped_mutex() { return ranges_mutex; }
+BoundedMutex& unmapped_mutex() { return range_books.mutex(); }
 
 }  // namespace memprobe::guard

@@ -6,6 +6,7 @@
 #include <pthread.h>
 
 #include "in_process/guard/address_space.h"
+#include "in_process/program/runtime/guarded.h"
 #include "in_process/program/runtime/libraries.h"
 
 namespace memprobe::guard {
@@ -26,6 +27,6 @@ inline bool give_back_all() { return give_back({0, UINTPTR_MAX}); }
 /// The closed range that holds the address. Signal-safe.
 bool find_unmapped(std::uintptr_t address, BlockRecord& record);
 
-pthread_mutex_t& unmapped_mutex();
+BoundedMutex& unmapped_mutex();
 
 }  // namespace memprobe::guard

@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <span>
 
+#include "in_process/guard/platform.h"
 #include "memprobe/program.h"
 
 namespace memprobe::guard {
 
-/// Carries one message to the supervisor. A program may close any descriptor, so none is kept between messages.
+/// Carries one message to the supervisor. A program may close any descriptor, so none is kept between messages. Every
+/// wait ends once the supervisor has shown no sign of life for a while, and no process waits again until it has.
 /// Signal-safe.
 class Connection {
  public:
@@ -19,23 +21,24 @@ class Connection {
   void send(const void* bytes, std::size_t size);
   /// Ends the message, and says whether all of it went out.
   bool finish();
-  /// The same, but it waits until the supervisor has dealt with the message.
-  bool finish_and_wait();
-  /// The same, for an answer that is a text and a zero byte. A long one is cut short.
-  bool finish_and_receive(std::span<char> into);
+  /// Waits for more of the answer, and returns its length: 0 at its end, and negative if none came.
+  ssize_t receive(std::span<char> into);
   /// The same, for an answer that holds a descriptor. It is -1 on failure.
-  int finish_and_receive_file();
+  int receive_file();
 
  private:
-  void flush();
+  void write_out(std::string_view bytes);
+  /// Without events, it only lets a moment pass. False when it is no use to go on.
+  bool wait_for(short events);
 
+  NoCancellation uninterrupted_;
   int socket_;
   bool whole_ = false;
-  std::array<char, 2048> unsent_{};
+  std::uint64_t heartbeat_ = 0;
+  std::int64_t silent_nanoseconds_ = 0;
+  std::int64_t waited_nanoseconds_ = 0;
+  std::array<char, 1024> unsent_{};
   std::size_t unsent_bytes_ = 0;
 };
-
-/// What a launcher called this process, or nothing.
-void read_rank(FixedText<32>& rank);
 
 }  // namespace memprobe::guard

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "common/base/python_files.h"
 #include "in_process/program/runtime/next.h"
 #include "in_process/program/runtime/process.h"
 
@@ -17,15 +18,17 @@ constexpr unsigned kIndexBits = 12;
 constexpr std::size_t kMaxLibraries = std::size_t{1} << kIndexBits;
 constexpr unsigned kPageBits = 12;
 
-/// The first is for code in no library, and for any that there is no room for. The loader's lock keeps writers apart.
-constinit std::array<LibraryInfo, kMaxLibraries> libraries{};
-constinit std::atomic<std::size_t> library_count = 1;
-constinit std::atomic<std::uint64_t> table_changes = 0;
+/// The loader's lock keeps writers apart, and readers need none.
+constinit struct {
+  std::array<LibraryInfo, kMaxLibraries> entries;  ///< the first is for code in no library, or in one without room
+  std::atomic<std::size_t> listed;                 ///< after that one
+  std::atomic<std::uint64_t> changes;
+  std::uint64_t loads;  ///< the loader's count, at the last change
+  /// Each holds the number of a page of code, and below that the index of its library.
+  std::array<std::atomic<std::uint64_t>, 8192> by_page;
+} libraries{};
 
-/// Each holds the number of a page of code, and below that the index of its library.
-constinit std::array<std::atomic<std::uint64_t>, 8192> by_page{};
-
-std::span<LibraryInfo> listed_libraries() { return std::span(libraries).first(library_count).subspan(1); }
+std::span<LibraryInfo> listed_libraries() { return std::span(libraries.entries).subspan(1, libraries.listed); }
 
 std::string_view file_name(std::string_view path) {
   path.remove_prefix(path.rfind('/') + 1);
@@ -34,15 +37,14 @@ std::string_view file_name(std::string_view path) {
 
 KnownLibrary recognise(const ElfImage& image, std::string_view path) {
   const std::string_view name = file_name(path);
-  if (image.extent().holds(address_of(&library_count))) return {name, LibraryRole::memprobe, Owner::runtime};
+  if (image.extent().holds(address_of(&libraries))) return {name, LibraryRole::memprobe, Owner::runtime};
   if (image.defines("Py_IsInitialized")) return {name, LibraryRole::interpreter, Owner::runtime};
   KnownLibrary known = known_library(name);
   if (!name.empty() && image.defines("_ZN3c109alloc_cpuEm")) known.role = LibraryRole::c10;
   path.remove_suffix(name.size());
   if (path.ends_with("/lib-dynload/")) known.owner = Owner::runtime;
   // These include the libraries that PyTorch opens by itself.
-  if (path.find("-packages/nvidia/") != std::string_view::npos && known.owner == Owner::extension)
-    known.owner = Owner::libtorch;
+  if (package_of(path) == "nvidia" && known.owner == Owner::extension) known.owner = Owner::libtorch;
   return known;
 }
 
@@ -65,9 +67,9 @@ void list_library(const dl_phdr_info& loaded) {
   const std::uint64_t path_hash = hash_text(0, loaded.dlpi_name);
   const auto found = std::ranges::find(listed_libraries(), path_hash, &LibraryInfo::path_hash);
   const bool is_new = found == listed_libraries().end();
-  if (is_new && library_count == kMaxLibraries) return;
-  LibraryInfo& library = is_new ? libraries[library_count] : *found;
-  library.last_listed = table_changes;
+  if (is_new && libraries.listed + 1 == kMaxLibraries) return;
+  LibraryInfo& library = is_new ? libraries.entries[libraries.listed + 1] : *found;
+  library.last_listed = libraries.changes;
   if (library.presence == Presence::loaded && library.image.base() == loaded.dlpi_addr) return;
   library.presence = Presence::gone;
   library.image = ElfImage(loaded);
@@ -78,12 +80,12 @@ void list_library(const dl_phdr_info& loaded) {
   library.role = known.role;
   library.owner = known.owner;
   library.presence = Presence::loaded;
-  if (is_new) ++library_count;
+  if (is_new) ++libraries.listed;
 }
 
 void list_libraries() {
-  ++table_changes;
-  libraries[0].owner = Owner::extension;
+  ++libraries.changes;
+  libraries.entries[0].owner = Owner::extension;
   const std::size_t known = listed_libraries().size();
   __real_dl_iterate_phdr(
       [](dl_phdr_info* loaded, std::size_t, void*) {
@@ -92,12 +94,12 @@ void list_libraries() {
       },
       nullptr);
   for (LibraryInfo& library : listed_libraries()) {
-    if (library.last_listed != table_changes) library.presence = Presence::gone;
+    if (library.last_listed != libraries.changes) library.presence = Presence::gone;
   }
   for (const LibraryInfo& library : listed_libraries().subspan(known)) {
     if (library.owner != Owner::extension) claim_needed_libraries(library);
   }
-  for (auto& cell : by_page) cell.store(0, std::memory_order_relaxed);
+  for (auto& cell : libraries.by_page) cell.store(0, std::memory_order_relaxed);
 }
 
 }  // namespace
@@ -106,8 +108,7 @@ void list_libraries() {
 void refresh_libraries() {
   __real_dl_iterate_phdr(
       [](dl_phdr_info* first, std::size_t, void*) {
-        static constinit std::uint64_t loads = 0;
-        if (std::exchange(loads, first->dlpi_adds) != first->dlpi_adds) list_libraries();
+        if (std::exchange(libraries.loads, first->dlpi_adds) != first->dlpi_adds) list_libraries();
         return 1;
       },
       nullptr);
@@ -115,15 +116,15 @@ void refresh_libraries() {
 
 LibraryInfo& library_of(const void* address) {
   const std::uint64_t page = address_of(address) >> kPageBits;
-  std::atomic<std::uint64_t>& cell = by_page[mix(0, page) % by_page.size()];
+  std::atomic<std::uint64_t>& cell = libraries.by_page[mix(0, page) % libraries.by_page.size()];
   if (const std::uint64_t known = cell.load(std::memory_order_acquire); known >> kIndexBits == page)
-    return libraries[known % kMaxLibraries];
-  std::size_t index = library_count - 1;
-  while (index != 0 &&
-         (libraries[index].presence == Presence::gone || !libraries[index].image.extent().holds(address_of(address))))
+    return libraries.entries[known % kMaxLibraries];
+  std::size_t index = libraries.listed;
+  while (index != 0 && (libraries.entries[index].presence == Presence::gone ||
+                        !libraries.entries[index].image.extent().holds(address_of(address))))
     --index;
   cell.store(page << kIndexBits | index, std::memory_order_release);
-  return libraries[index];
+  return libraries.entries[index];
 }
 
 std::span<const LibraryInfo> known_libraries() { return listed_libraries(); }
@@ -135,7 +136,7 @@ const LibraryInfo* library_with(LibraryRole role) {
   return found == listed_libraries().end() ? nullptr : &*found;
 }
 
-std::uint64_t library_changes() { return table_changes; }
+std::uint64_t library_changes() { return libraries.changes; }
 
 /// Each library calls this with an address of its own, as it is unloaded or the process exits.
 extern "C" [[gnu::visibility("default")]] void __cxa_finalize(void* library) {

@@ -60,6 +60,9 @@ struct NextFunctions {
   decltype(&::posix_spawnp) posix_spawnp = NextSymbol{"posix_spawnp"};
   decltype(&::system) system = NextSymbol{"system"};
   decltype(&::popen) popen = NextSymbol{"popen"};
+  decltype(&::setenv) setenv = NextSymbol{"setenv"};
+  decltype(&::unsetenv) unsetenv = NextSymbol{"unsetenv"};
+  decltype(&::putenv) putenv = NextSymbol{"putenv"};
 
   decltype(&::mmap) mmap = NextSymbol{"mmap"};
   decltype(&::munmap) munmap = NextSymbol{"munmap"};

@@ -9,8 +9,8 @@
 #include <initializer_list>
 #include <string_view>
 
-#include "memprobe/program.h"
 #include "in_process/guard/guarded_heap.h"
+#include "memprobe/program.h"
 
 namespace memprobe::guard {
 
@@ -36,6 +36,9 @@ inline constinit thread_local bool in_allocator = false;
 /// The address that this thread is giving back to the platform's allocator, or 0.
 inline constinit thread_local std::uintptr_t being_freed = 0;
 
+/// While set, all of this thread's blocks are the proof's. They get guard pages and this placement, or else a site.
+inline constinit thread_local std::optional<Placement> proving;
+
 /// Gives a variable a value until the end of the scope.
 template <typename T>
 class ScopedValue {
@@ -59,6 +62,13 @@ struct SavedErrno : ScopedValue<int> {
   SavedErrno() : ScopedValue(errno, errno) {}
 };
 
+/// For all that a hook does beyond counting: the program sees none of it.
+struct OwnWork {
+  SavedErrno saved_errno;
+  RecursionGuard guard;
+  NoCancellation uninterrupted;
+};
+
 /// Removes the text up to the first of these separators, and that too, and returns what came before it.
 inline std::string_view take_until(std::string_view& text, std::string_view separators) {
   const std::string_view part(text.data(), std::min(text.find_first_of(separators), text.size()));
@@ -78,6 +88,15 @@ Value field(std::uintptr_t object, std::ptrdiff_t offset) {
   return value;
 }
 
+/// For the readers in common/layouts.
+struct OwnMemory {
+  template <typename Value>
+  [[nodiscard]] Value read(std::uintptr_t address) const {
+    return field<Value>(address, 0);
+  }
+};
+inline constexpr OwnMemory kOwnMemory;
+
 /// Appends as much as fits.
 template <std::size_t kBytes>
 void append_text(FixedText<kBytes>& text, std::string_view more) {
@@ -91,10 +110,12 @@ void set_text(FixedText<kBytes>& text, const char* value) {
   if (value != nullptr) append_text(text, value);
 }
 
+inline constexpr std::int64_t kNanosecondsPerSecond = 1'000'000'000;
+
 inline std::int64_t now_nanoseconds(clockid_t clock = CLOCK_MONOTONIC) {
   timespec now{};
   clock_gettime(clock, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+  return now.tv_sec * kNanosecondsPerSecond + now.tv_nsec;
 }
 
 constexpr std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {

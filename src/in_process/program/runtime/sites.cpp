@@ -37,10 +37,13 @@ struct ShortcutSet {
   std::size_t added;
 };
 
-pthread_mutex_t table_mutex = PTHREAD_MUTEX_INITIALIZER;
-constinit AddressTable<Site*> sites_by_hash;
-constinit std::array<Site, kMaxSites> sites{};
-constinit std::array<ShortcutSet, kShortcutSets> shortcut_sets{};
+struct SiteTable {
+  AddressTable<Site*> by_hash;
+  std::array<Site, kMaxSites> sites;
+  std::array<ShortcutSet, kShortcutSets> shortcut_sets;
+};
+
+constinit Guarded<SiteTable> site_table;
 /// Stands for all stacks that there is no room for.
 constinit Site unknown_site{};
 
@@ -77,51 +80,54 @@ _Unwind_Reason_Code take_frame(_Unwind_Context* context, void* argument) {
   return walk.stack.depth < kMaxFrames ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-Site* intern(const RawStack& stack, LibraryInfo* library, std::uint32_t python_stack = 0) {
+Site* intern(SiteTable& table, const RawStack& stack, LibraryInfo* library, std::uint32_t python_stack = 0) {
   std::uint64_t hash = python_stack;
   for (const std::uint64_t address : stack.frames) hash = mix(hash, address);
   hash |= 1U;
-  if (Site* const* known = sites_by_hash.find(hash)) return *known;
-  if (library != nullptr && (library->site_count == kMaxSitesOfLibrary || sites_by_hash.size() == kMaxSites))
+  if (Site* const* known = table.by_hash.find(hash)) return *known;
+  if (library != nullptr && (library->site_count == kMaxSitesOfLibrary || table.by_hash.size() == kMaxSites))
     return &library->other_sites;
-  if (sites_by_hash.size() == kMaxSites) return nullptr;
-  Site& site = sites[sites_by_hash.size()];
+  if (table.by_hash.size() == kMaxSites) return nullptr;
+  Site& site = table.sites[table.by_hash.size()];
   site.stack = stack;
   if (library != nullptr) {
     site.library_blocks = &library->live_blocks;
     ++library->site_count;
   }
-  return sites_by_hash.insert(hash, &site) ? &site : nullptr;
+  return table.by_hash.insert(hash, &site) ? &site : nullptr;
 }
 
 }  // namespace
 
 [[gnu::noinline]] Site& current_site(LibraryInfo* library) {
   const std::uintptr_t frame = address_of(__builtin_frame_address(0));
-  ShortcutSet& set = shortcut_sets[mix(0, frame) % kShortcutSets];
-  {
-    const Lock lock(table_mutex);
-    for (const Shortcut& shortcut : set.shortcuts) {
-      if (shortcut.frame == frame && shortcut.matches()) return *shortcut.site;
-    }
-  }
+  const std::size_t set = mix(0, frame) % kShortcutSets;
+  Site* site = nullptr;
+  site_table.with([&](const SiteTable& table) {
+    const auto& shortcuts = table.shortcut_sets[set].shortcuts;
+    const auto* known =
+        std::ranges::find_if(shortcuts, [&](const Shortcut& one) { return one.frame == frame && one.matches(); });
+    if (known != shortcuts.end()) site = known->site;
+  });
+  if (site != nullptr) return *site;
   Walk walk{frame};
   _Unwind_Backtrace(take_frame, &walk);
-  const Lock lock(table_mutex);
-  walk.shortcut.frame = frame;
-  walk.shortcut.site = intern(walk.stack, library);
-  if (walk.shortcut.site == nullptr) return unknown_site;
-  if (walk.has_shortcut && walk.shortcut.site->stack.depth != 0)
-    set.shortcuts[set.added++ % kShortcutsPerSet] = walk.shortcut;
-  return *walk.shortcut.site;
+  site_table.with([&](SiteTable& table) {
+    walk.shortcut.frame = frame;
+    site = walk.shortcut.site = intern(table, walk.stack, library);
+    ShortcutSet& own = table.shortcut_sets[set];
+    if (site != nullptr && walk.has_shortcut && site->stack.depth != 0)
+      own.shortcuts[own.added++ % kShortcutsPerSet] = walk.shortcut;
+  });
+  return site != nullptr ? *site : unknown_site;
 }
 
 Site& site_from_python(const Site& site, std::uint32_t python_stack) {
-  const Lock lock(table_mutex);
-  Site* own = intern(site.stack, nullptr, python_stack);
+  Site* own = nullptr;
+  site_table.with([&](SiteTable& table) { own = intern(table, site.stack, nullptr, python_stack); });
   return own != nullptr ? *own : unknown_site;
 }
 
-pthread_mutex_t& sites_mutex() { return table_mutex; }
+BoundedMutex& sites_mutex() { return site_table.mutex(); }
 
 }  // namespace memprobe::guard

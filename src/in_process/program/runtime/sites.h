@@ -1,5 +1,6 @@
 #pragma once
 
+#include "in_process/program/runtime/guarded.h"
 #include "in_process/program/runtime/libraries.h"
 
 namespace memprobe::guard {
@@ -10,6 +11,6 @@ Site& current_site(LibraryInfo* library);
 /// A site of its own for the calls that come to `site` from one Python stack.
 Site& site_from_python(const Site& site, std::uint32_t python_stack);
 
-pthread_mutex_t& sites_mutex();
+BoundedMutex& sites_mutex();
 
 }  // namespace memprobe::guard

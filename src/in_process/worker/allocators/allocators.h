@@ -1,8 +1,8 @@
 #pragma once
 
 #include "common/base/files.h"
-#include "memprobe/request.h"
 #include "in_process/worker/context.h"
+#include "memprobe/request.h"
 
 namespace memprobe {
 

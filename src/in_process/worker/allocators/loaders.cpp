@@ -8,8 +8,8 @@
 
 #include "common/base/errors.h"
 #include "common/base/random.h"
-#include "memprobe/loader.h"
 #include "in_process/worker/allocators/allocators.h"
+#include "memprobe/loader.h"
 
 namespace memprobe {
 namespace {

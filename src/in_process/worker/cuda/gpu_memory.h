@@ -2,8 +2,8 @@
 
 // `align` and `pin` on a GPU.
 
-#include "memprobe/request.h"
 #include "in_process/worker/context.h"
+#include "memprobe/request.h"
 
 namespace memprobe {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "memprobe/request.h"
 #include "in_process/worker/context.h"
+#include "memprobe/request.h"
 
 namespace memprobe {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "memprobe/request.h"
 #include "in_process/worker/context.h"
+#include "memprobe/request.h"
 
 namespace memprobe {
 

@@ -37,7 +37,9 @@ std::vector<fs::path> package_folders_for(const std::string& program) {
 class SanitizedProgram final : public Task {
  public:
   SanitizedProgram(const ProgramRequest& request, News news)
-      : state_(request.options, "libmemprobe-device-run.so"), tool_(command_for(request)), news_(std::move(news)) {
+      : state_(request.options, "libmemprobe-device-run.so"),
+        tool_(command_for(request), state_.folder()),
+        news_(std::move(news)) {
     if (request.timeout_seconds) deadline_ = seconds_from_now(*request.timeout_seconds);
   }
 
@@ -54,7 +56,7 @@ class SanitizedProgram final : public Task {
       look_for_news();
       return std::nullopt;
     }
-    for (const pid_t pid : descendants_of(getpid())) kill(pid, SIGKILL);  // they cannot go on without the tool
+    for (const pid_t pid : descendants_of(root_of_job())) kill(pid, SIGKILL);  // they cannot go on without the tool
     return std::vector{observation(*tool_status)};
   }
 
@@ -84,7 +86,7 @@ class SanitizedProgram final : public Task {
   void end_processes() {
     const pid_t launcher = state_->launcher_pid;
     const bool spares_tool = !std::exchange(ending_, true) && launcher != 0;
-    const std::vector<pid_t> alive = descendants_of(spares_tool ? launcher : getpid());
+    const std::vector<pid_t> alive = descendants_of(spares_tool ? launcher : root_of_job());
     report_.timed_out = report_.timed_out || !noticed_end_;
     if (spares_tool && !report_.timed_out) report_.running_processes = alive.size();
     for (const pid_t pid : alive) kill(pid, SIGKILL);

@@ -43,18 +43,19 @@ std::string name_growth_sites(const std::vector<GrowthSite>& groups) {
   return names.empty() ? "" : ": " + first_few(names, kMaxNamedInNote);
 }
 
-Finding finding_at(FindingKind kind, const GrowthSite& group, const ProcessMemory& process) {
+Finding finding_at(FindingKind kind, const GrowthSite& group, const ProcessMemory& process, const Rise& rise) {
   return {.kind = kind,
           .buffer = Buffer{buffer_name(group)},
           .stack = group.site.stack,
-          .program = ProgramPlace{.python_stack = group.site.python_stack, .pid = process.pid, .rank = process.rank}};
+          .program = ProgramPlace{.python_stack = group.site.python_stack, .pid = process.pid, .rank = process.rank},
+          .growth = rise.basis};
 }
 
 std::vector<Finding> leak_findings(const ProcessMemory& process, std::vector<GrowthSite> groups, const Rise& rise) {
   if (groups.empty()) groups.push_back({.held = process.on_gpu ? Held::device_tensors : Held::blocks, .share = 1});
   std::vector<Finding> findings;
   for (const GrowthSite& group : groups) {
-    Finding& finding = findings.emplace_back(finding_at(FindingKind::leak, group, process));
+    Finding& finding = findings.emplace_back(finding_at(FindingKind::leak, group, process, rise));
     const Rise own{static_cast<std::int64_t>(group.share * static_cast<double>(rise.bytes)), rise.seconds, rise.steps};
     finding.buffer->size_bytes = own.bytes;
     finding.holder = group.holder;
@@ -73,7 +74,8 @@ std::optional<Rise> rise_in_pool(const ProcessMemory& process) {
 
 Finding fragmentation_finding(const ProcessMemory& process, const Rise& resident) {
   const std::vector<GrowthSite> groups = growth_sites_among(process.growing);
-  Finding finding = finding_at(FindingKind::fragmentation, groups.empty() ? GrowthSite{} : groups[0], process);
+  Finding finding =
+      finding_at(FindingKind::fragmentation, groups.empty() ? GrowthSite{} : groups[0], process, resident);
   finding.buffer.reset();
   finding.message = fmt::format(
       "resident memory grew by {} more than live memory did, so the allocator cannot use freed memory again. {}"
@@ -85,7 +87,7 @@ Finding fragmentation_finding(const ProcessMemory& process, const Rise& resident
 }
 
 Finding unaccounted_finding(const ProcessMemory& process, const Rise& rise) {
-  Finding finding = finding_at(FindingKind::leak, {}, process);
+  Finding finding = finding_at(FindingKind::leak, {}, process, rise);
   finding.buffer->size_bytes = rise.bytes;
   finding.message = fmt::format(
       "resident memory outside malloc and all mappings that memprobe saw being made grew by {}. A native library may "
@@ -226,13 +228,16 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
   if (fastest.steps > 0)
     result.metrics["leaked_bytes_per_step"] = std::llround(static_cast<double>(fastest.bytes) / fastest.steps);
   if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
+  for (const ProcessMemory& process : processes)
+    result.unclear_growth = result.unclear_growth ? result.unclear_growth : process.trend.unclear;
   if (obstacle_in_memory(processes)) return;
   result.summary = fastest.bytes < kLeastNotedRiseBytes ? "no steady growth" : "growth within the tolerance";
   if (fills_cache) result.summary += ", beside a bounded cache";
 }
 
 std::optional<Trouble> obstacle_in_memory(const std::vector<ProcessMemory>& processes) {
-  const auto unclear = std::ranges::find_if(processes, [](const ProcessMemory& one) { return one.trend.unclear; });
+  const auto unclear =
+      std::ranges::find_if(processes, [](const ProcessMemory& one) { return one.trend.unclear.has_value(); });
   if (unclear != processes.end()) {
     return Trouble{
         Obstacle::too_short,

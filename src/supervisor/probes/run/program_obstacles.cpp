@@ -107,10 +107,18 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
                                                           "file descriptor left, or has changed its network",
                                                           counted(seen.undelivered_faults, "fault"))};
   if (seen.unheard_processes != 0 && !(seen.shortage && failed_by_itself(seen)))
-    return Trouble{Obstacle::detector_failed, counted(seen.unheard_processes, "process", "processes") +
-                                                  " could not report its memory to the end, as happens when one has no "
-                                                  "file descriptor left, or has changed its network"};
+    return Trouble{Obstacle::detector_failed,
+                   counted(seen.unheard_processes, "process", "processes") +
+                       " could not report its memory to the end, as happens when one has no "
+                       "file descriptor left or has changed its network, or memprobe was stopped"};
   if (auto interrupted = interruption(seen)) return interrupted;
+  if (seen.lost_batches != 0)
+    return Trouble{Obstacle::detector_failed,
+                   counted(seen.lost_batches, "message") + " of the program's counts did not arrive"};
+  if (seen.skipped_counts != 0 && asked.options.counts())
+    return Trouble{
+        Obstacle::detector_failed,
+        "some blocks went uncounted, as a thread of the program kept memprobe's lock or had no memory for a message"};
   if (!seen.unwatched.empty()) return Trouble{Obstacle::not_watched, describe_unwatched(seen)};
   if (seen.watched_processes == 0 && seen.partial)
     return Trouble{Obstacle::not_watched, "none of the program's processes has loaded LibTorch yet"};

@@ -189,6 +189,7 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   }
   ProgramRequest request{options.command, guard, settings.timeout_seconds, settings.data_on_stdout};
   request.every_seconds = options.every_seconds;
+  request.saves_news = settings.rewrites_output;
   request.options.tolerance_bytes = options.tolerance_bytes.value_or(request.options.tolerance_bytes);
   if (settings.gpu && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
   if (guard.under_sanitizer()) label.params = {{"command", options.command}, {"tool", name_of(guard.tool)}};

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "common/base/names.h"
+#include "common/base/python_files.h"
 #include "supervisor/probes/run/job_findings.h"
 #include "supervisor/probes/run/memory_findings.h"
 #include "supervisor/probes/run/peak_findings.h"
@@ -92,10 +93,9 @@ std::string unwatched_side(Side side) {
 /// A package is better known than the file of its native code.
 std::string name_of_library(const std::string& path) {
   const std::string file = path.substr(path.rfind('/') + 1);
-  const std::size_t packages = path.rfind("-packages/");
-  if (packages == std::string::npos) return file.empty() ? "generated code" : file;
-  const std::string within = path.substr(path.find('/', packages) + 1);
-  return within == file ? file : fmt::format("{} ({})", within.substr(0, within.find_first_of("/.")), file);
+  if (file.empty()) return "generated code";
+  return package_of(path).empty() || path_among_packages(path) == file ? file
+                                                                       : fmt::format("{} ({})", package_of(path), file);
 }
 
 void describe_overhead(const ProgramOptions& options, const ProgramReport& seen, Result& result) {
@@ -183,20 +183,15 @@ void add_program_notes(const ProgramReport& seen, Words& notes) {
                     " outlived the command, and a later fault there goes unseen");
 }
 
-void add_note_on_walks(const ProgramReport& seen, Result& result) {
-  const auto lacks_holder = [](const Finding& one) { return one.kind == FindingKind::leak && !one.holder; };
-  if (!seen.has_verdict() || (!result.peak && std::ranges::none_of(result.findings, lacks_holder))) return;
-  const std::string missing = result.peak ? "holders and savings" : "holders";
-  if (seen.impossible_walks != 0)
-    result.notes.push_back(
-        "memprobe cannot read the objects of this Python, as of any that is free-threaded, so it names no " + missing);
-  else if (seen.stopped_walks != 0)
-    result.notes.push_back(
-        fmt::format("the search for {} stopped, as a process had over {} million objects or no memory for it", missing,
-                    kMostWalkedObjects / 1'000'000));
-  else if (seen.late_walks != 0)
-    result.notes.push_back(
-        fmt::format("the last search for {} could not run in time, so they may be missing or out of date", missing));
+void add_note_on_holders(const ProgramReport& seen, Result& result) {
+  const auto lacks_holder = [](const Finding& one) {
+    return (one.kind == FindingKind::leak || one.kind == FindingKind::over_budget) && !one.holder;
+  };
+  const std::optional<WhyNoHolders>& why = seen.why_no_holders;
+  if (!why || !seen.has_verdict() || (!result.peak && std::ranges::none_of(result.findings, lacks_holder))) return;
+  result.notes.push_back(fmt::format("{}, so {} may be missing{}{}", why->reason,
+                                     result.peak ? "holders, savings and the role of an optimizer's state" : "holders",
+                                     why->remedy.empty() ? "" : ". ", why->remedy));
 }
 
 /// As it is unless a finding stands.
@@ -254,7 +249,7 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   add_job_findings(seen, result);
   add_peak_findings(asked, seen, result);
   add_test_findings(seen, result);
-  add_note_on_walks(seen, result);
+  add_note_on_holders(seen, result);
   if (asked.options.peak && asked.options.leaks && seen.has_verdict()) {
     if (const auto too_short = obstacle_in_memory(seen.memory)) result.notes.push_back(too_short->reason);
   }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/base/numbers.h"
+#include "common/base/python_files.h"
 #include "supervisor/probes/run/growth_sites.h"
 #include "supervisor/verdict/frames.h"
 
@@ -14,14 +15,13 @@ namespace {
 /// Whether installed code made it and holds it in its globals. For a tensor or an array, that must be one package, and
 /// not PyTorch, which makes every tensor.
 bool is_cache_of_library(const SiteShare& site, const HolderPath& path) {
-  if (path.empty() || !path[0].is_librarys) return false;
+  if (path.empty() || !path[0].is_library_owned) return false;
   if (site.kind == BlockKind::mapping) return true;  // an arena's line is whichever filled the last one
   if (site.python_stack.empty() || is_users_python_frame(site.python_stack[0])) return false;
   if (site.kind != BlockKind::tensor && std::ranges::none_of(site.stack, is_numpy_frame)) return true;
   const std::string package = path[0].text.substr(0, path[0].text.find('.'));
-  return package != "torch" && std::ranges::any_of(site.python_stack, [&](const Frame& frame) {
-           return matches_any(fmt::format("*/{0}/* */{0}.py", package), frame.file);
-         });
+  return package != "torch" &&
+         std::ranges::any_of(site.python_stack, [&](const Frame& frame) { return package_of(frame.file) == package; });
 }
 
 /// Whether a block has the size of a dict's table, with its indexes of four bytes and entries for two thirds of those.

@@ -56,7 +56,7 @@ std::string typed_step(const PathStep& step, bool is_first, bool is_in_module) {
   if (step.kind == StepKind::nameless) return (is_first ? "<" : ".<") + step.text + ">";
   if (step.kind == StepKind::attribute) return "." + step.text;
   const std::string key(unquoted(step.text));
-  if (!is_in_module || key.empty() || key == "*") return "[" + step.text + "]";
+  if (!is_in_module || key.empty() || key == kAnyKey) return "[" + step.text + "]";
   return std::isdigit(static_cast<unsigned char>(key[0])) != 0 ? "[" + key + "]" : "." + key;
 }
 
@@ -94,9 +94,9 @@ Holder take_heaviest(WeightedPaths& all) {
     const bool is_one = !is_any_of_many && bytes_along(same_key) >= kShareOfNamedKey * bytes_along(paths);
     if (is_one) paths = same_key;
     PathStep& step = steps.emplace_back(step_of(paths[0]));
-    if (!is_one) step.text = "*";
+    if (!is_one) step.text = kAnyKey;
     const bool is_container =
-        step.kind == StepKind::item && step.text == "*" && (step.entries > holder.entries || holder.entries == 0);
+        step.kind == StepKind::item && step.text == kAnyKey && (step.entries > holder.entries || holder.entries == 0);
     if (is_container) holder.entries = std::max(step.entries, 1U);
     if (is_container || (holder.entries == 0 && step.text != "grad_fn")) {
       container_steps = is_container ? depth : depth + 1;
@@ -119,7 +119,7 @@ Holder take_heaviest(WeightedPaths& all) {
 
 bool is_alike(const SiteHoldings& one, const SiteHoldings& other) {
   const auto amounts = [](const Holding& held) {
-    return std::tuple(held.kind, held.bytes, held.idle ? held.idle->name : "",
+    return std::tuple(held.kind, held.bytes, held.variable,
                       held.paths.empty() || held.paths[0].empty() ? "" : held.paths[0][0].text);
   };
   return one.bytes == other.bytes && one.is_settled == other.is_settled &&
@@ -146,11 +146,11 @@ Holdings SiteHoldings::scaled_to(std::int64_t site_bytes) const {
 }
 
 /// Only a site's last few findings can be those of a report, so the others keep just the start of one path.
-void HoldingHistory::add(const Walk& walk) {
+void HoldingHistory::add(std::uint32_t pause, const HoldingsBySite& sites) {
   constexpr std::size_t kKeptWhole = 3;
-  for (const auto& [site, found] : walk.sites) {
+  for (const auto& [site, found] : sites) {
     auto& history = by_site_[site];
-    if (history.empty() || !is_alike(history.back().second, found)) history.emplace_back(walk.number, SiteHoldings());
+    if (history.empty() || !is_alike(history.back().second, found)) history.emplace_back(pause, SiteHoldings());
     history.back().second = found;
     if (history.size() <= kKeptWhole) continue;
     for (Holding& old : history[history.size() - kKeptWhole - 1].second.holdings) {
@@ -159,14 +159,27 @@ void HoldingHistory::add(const Walk& walk) {
   }
 }
 
-const SiteHoldings* HoldingHistory::of(std::uint32_t site, std::uint32_t walks) const {
+const SiteHoldings* HoldingHistory::of(std::uint32_t site, std::uint32_t pauses) const {
   const auto history = by_site_.find(site);
   if (history == by_site_.end()) return nullptr;
   const SiteHoldings* best = nullptr;
   for (const auto& [number, found] : history->second) {
-    if (found.is_settled && (number <= walks || best == nullptr)) best = &found;
+    if (found.is_settled && (number <= pauses || best == nullptr)) best = &found;
   }
   return best != nullptr ? best : &history->second.back().second;
+}
+
+bool HoldingHistory::has_settled(std::uint32_t site) const { return of(site) != nullptr && of(site)->is_settled; }
+
+std::set<std::uint32_t> HoldingHistory::variables() const {
+  std::set<std::uint32_t> numbers;
+  for (const auto& [site, history] : by_site_) {
+    for (const auto& [pause, found] : history) {
+      for (const Holding& holding : found.holdings) numbers.insert(holding.variable);
+    }
+  }
+  numbers.erase(0);
+  return numbers;
 }
 
 std::optional<Holder> holder_of(const Holdings& holdings) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Makes one holder out of the paths that a process found to a sample of its blocks.
+// Makes one holder out of the paths that were found to a sample of its blocks.
 
 #include <map>
 #include <optional>
@@ -9,17 +9,9 @@
 #include <vector>
 
 #include "memprobe/holder.h"
+#include "memprobe/role.h"
 
 namespace memprobe {
-
-struct PathStep {
-  StepKind kind = StepKind::name;
-  std::string text;
-  std::uint32_t entries = 0;
-  bool is_librarys = false;  ///< for the name of a module
-};
-
-using HolderPath = std::vector<PathStep>;
 
 /// One that is not read again before it is rebound or goes out of scope.
 struct IdleVariable {
@@ -36,8 +28,8 @@ struct Holding {
   std::int64_t used_bytes = 0;
   std::int64_t blocks = 0;
   std::vector<HolderPath> paths;
-  std::optional<IdleVariable> idle;
   Role role = Role::other;
+  std::uint32_t variable = 0;  ///< the number of the user's only one that leads to them, if that holds much; else 0
 };
 
 using Holdings = std::vector<Holding>;
@@ -53,22 +45,22 @@ struct SiteHoldings {
   [[nodiscard]] Holdings scaled_to(std::int64_t site_bytes) const;
 };
 
-struct Walk {
-  std::uint32_t number = 0;
-  bool is_for_peak = false;
-  std::int64_t live_bytes = 0;
-  std::map<std::uint32_t, SiteHoldings> sites;
-  std::uint8_t space = 0;
-};
+using HoldingsBySite = std::map<std::uint32_t, SiteHoldings>;
 
-/// What the walks of one process found.
+/// What the looks at one process found.
 class HoldingHistory {
  public:
-  void add(const Walk& walk);
+  /// `pause` is the number of the pause that the look was made at, or of the next.
+  void add(std::uint32_t pause, const HoldingsBySite& sites);
 
-  /// For a moment by which that many walks had begun: the last of them that settled the site, else the first later one,
+  /// For a moment by which that many pauses had begun: the last look that settled the site, else the first later one,
   /// else the latest that saw it. Null if none did.
-  [[nodiscard]] const SiteHoldings* of(std::uint32_t site, std::uint32_t walks = UINT32_MAX) const;
+  [[nodiscard]] const SiteHoldings* of(std::uint32_t site, std::uint32_t pauses = UINT32_MAX) const;
+  [[nodiscard]] bool has_settled(std::uint32_t site) const;
+
+  /// For a forked process, whose later sites are not its parent's.
+  void keep_sites_below(std::uint32_t count) { by_site_.erase(by_site_.lower_bound(count), by_site_.end()); }
+  [[nodiscard]] std::set<std::uint32_t> variables() const;
 
  private:
   std::map<std::uint32_t, std::vector<std::pair<std::uint32_t, SiteHoldings>>> by_site_;

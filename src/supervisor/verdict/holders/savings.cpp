@@ -20,24 +20,11 @@ struct Candidate {
   Stack python_stack;
 };
 
-std::int64_t bytes_at(const SiteLevel& level) { return std::int64_t{level.kibibytes} * 1024; }
-
 bool is_same_line(const Frame& one, const Frame& other) { return one.line == other.line && one.file == other.file; }
 
 /// The innermost frame that is on one of the lines, or the end.
 Stack::const_iterator find_line(const Stack& stack, const Stack& lines) {
   return std::ranges::find_first_of(stack, lines, is_same_line);
-}
-
-std::optional<Change> change_for(const Holding& holding) {
-  const std::string root = holding.paths.empty() || holding.paths[0].empty() ? "" : holding.paths[0][0].text;
-  switch (holding.kind) {
-    case HoldingKind::cycle: return Change(SavingKind::cycle, "");
-    case HoldingKind::traceback: return Change(SavingKind::traceback, root);
-    case HoldingKind::graph: return Change(SavingKind::no_grad, "");
-    case HoldingKind::view: return Change(SavingKind::view, root);
-    default: return holding.idle ? std::optional(Change(SavingKind::idle, root)) : std::nullopt;
-  }
 }
 
 struct GraphSite {
@@ -93,11 +80,11 @@ class SavingsJudge {
   std::vector<Saving> savings() {
     std::map<Change, Candidate> candidates;
     for (const SiteLevel& level : evidence_.peak.sites) {
-      const SiteHoldings* known = history_.of(level.site, evidence_.peak.walks);
+      const SiteHoldings* known = history_.of(level.site, evidence_.peak.pauses);
       for (const Holding& holding : known != nullptr ? known->holdings : Holdings()) {
         const std::optional<Change> change = change_for(holding);
         if (!change || (change->first == SavingKind::no_grad && !never_ran(level.site))) continue;
-        candidates[*change].bytes_by_site[level.site] = freed_of(*known, bytes_at(level), *change);
+        candidates[*change].bytes_by_site[level.site] = freed_of(*known, level.bytes(), *change);
         candidates[*change].holdings.push_back(holding);
       }
     }
@@ -108,8 +95,9 @@ class SavingsJudge {
       if (!is_worth_it(bytes)) continue;
       for (const Candidate& one :
            change.first == SavingKind::no_grad ? by_place_to_wrap(all) : std::vector{located(all)}) {
+        const IdleVariable* idle = idle_variable_of(one.holdings[0]);
         const Saving saving{change.first, saving_of(change, one), one.python_stack, holder_of(one.holdings),
-                            one.holdings[0].idle.value_or(IdleVariable()).name};
+                            idle != nullptr ? idle->name : ""};
         if (is_worth_it(saving.bytes)) found.push_back(saving);
       }
     }
@@ -118,6 +106,23 @@ class SavingsJudge {
   }
 
  private:
+  [[nodiscard]] const IdleVariable* idle_variable_of(const Holding& holding) const {
+    const auto found = evidence_.idle_variables.find(holding.variable);
+    return found != evidence_.idle_variables.end() ? &found->second : nullptr;
+  }
+
+  [[nodiscard]] std::optional<Change> change_for(const Holding& holding) const {
+    const std::string root = holding.paths.empty() || holding.paths[0].empty() ? "" : holding.paths[0][0].text;
+    switch (holding.kind) {
+      case HoldingKind::cycle: return Change(SavingKind::cycle, "");
+      case HoldingKind::traceback: return Change(SavingKind::traceback, root);
+      case HoldingKind::graph: return Change(SavingKind::no_grad, "");
+      case HoldingKind::view: return Change(SavingKind::view, root);
+      default:
+        return idle_variable_of(holding) != nullptr ? std::optional(Change(SavingKind::idle, root)) : std::nullopt;
+    }
+  }
+
   [[nodiscard]] bool is_worth_it(std::int64_t bytes) const {
     return kPartsOfLeastSaving * bytes >= evidence_.peak.live_bytes;
   }
@@ -138,7 +143,7 @@ class SavingsJudge {
   const Stack& stack_of(std::uint32_t site) { return stack_numbered(facts_of(site).python_stack); }
 
   /// What a site has gained since the walk is taken to be held in the same way, except by a variable.
-  static std::int64_t freed_of(const SiteHoldings& known, std::int64_t site_bytes, const Change& change) {
+  [[nodiscard]] std::int64_t freed_of(const SiteHoldings& known, std::int64_t site_bytes, const Change& change) const {
     std::int64_t held = 0;
     std::int64_t used = 0;
     for (const Holding& holding : known.holdings) {
@@ -151,7 +156,7 @@ class SavingsJudge {
   }
 
   Candidate located(Candidate candidate) {
-    if (const std::optional<IdleVariable>& idle = candidate.holdings[0].idle) {
+    if (const IdleVariable* idle = idle_variable_of(candidate.holdings[0])) {
       for (const int line : idle->lines) candidate.lines.push_back({idle->function, "python", idle->file, line});
       candidate.python_stack = {{idle->function, "python", idle->file, idle->last_line}};
     } else {
@@ -206,13 +211,13 @@ class SavingsJudge {
     std::int64_t bytes = 0;
     for (const SiteLevel& level : moment.sites) {
       if (change.first == SavingKind::no_grad && !is_under_lines(stack_of(level.site))) continue;
-      const SiteHoldings* known = history_.of(level.site, moment.walks);
+      const SiteHoldings* known = history_.of(level.site, moment.pauses);
       if (known == nullptr && !candidate.lines.empty()) {
         const auto [twin, is_new] = twins_.try_emplace(level.site);
         if (is_new) twin->second = twin_of(level.site, candidate);
-        if (twin->second) known = history_.of(*twin->second, evidence_.peak.walks);
+        if (twin->second) known = history_.of(*twin->second, evidence_.peak.pauses);
       }
-      if (known != nullptr) bytes += freed_of(*known, bytes_at(level), change);
+      if (known != nullptr) bytes += freed_of(*known, level.bytes(), change);
     }
     return bytes;
   }

@@ -12,7 +12,7 @@ namespace memprobe {
 
 struct HighMoment {
   std::int64_t live_bytes = 0;
-  std::uint32_t walks = 0;
+  std::uint32_t pauses = 0;
   std::uint32_t python_stack = 0;
   std::vector<SiteLevel> sites;
 };
@@ -27,8 +27,9 @@ struct PeakEvidence {
   std::vector<HighMoment> other_moments;
   std::map<std::uint32_t, SiteFacts> sites;
   std::function<Stack(std::uint32_t)> python_stack_of;
-  std::int64_t floor_bytes = 0;  ///< the peak of a process that no such change would touch
-  bool ended_well = false;       ///< so no backward pass is yet to come
+  std::map<std::uint32_t, IdleVariable> idle_variables;  ///< by their numbers
+  std::int64_t floor_bytes = 0;                          ///< the peak of a process that no such change would touch
+  bool ended_well = false;                               ///< so no backward pass is yet to come
 };
 
 /// The largest first. One of under 5% of the peak is left out.

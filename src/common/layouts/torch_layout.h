@@ -1,0 +1,71 @@
+#pragma once
+
+// Where LibTorch keeps the fields of its tensors and graphs, in bytes, from 1.13 on. Its version cannot be read from
+// its objects, so each object is asked which form it has. tests/e2e/test_layouts.py checks these against the headers.
+
+#include <array>
+#include <cstdint>
+
+namespace memprobe::torch_layout {
+
+/// A TensorImpl and a StorageImpl start with their vtable and two counts, of 4 bytes each or, in older versions, 8.
+inline constexpr int kUseCount = 8;
+inline constexpr int kAfterNarrowCounts = 16;
+inline constexpr int kAfterWideCounts = 24;
+/// From 2.10 on, this bit of the counts says that a Python object exists. LibTorch holds that while it has other users.
+inline constexpr std::uint64_t kHasPythonObject = std::uint64_t{1} << 63U;
+
+struct Tensor {
+  int storage;
+  int autograd_meta;
+  int python_object;
+  int numel;
+  int data_type;
+};
+
+inline constexpr std::array<Tensor, 3> kTensors{{
+    {.storage = 24, .autograd_meta = 32, .python_object = 64, .numel = 168, .data_type = 176},
+    {.storage = 16, .autograd_meta = 24, .python_object = 56, .numel = 160, .data_type = 168},
+    {.storage = 16, .autograd_meta = 24, .python_object = 48, .numel = 152, .data_type = 160},
+}};
+
+/// A StorageImpl's Python object lies in this range.
+inline constexpr int kStoragePythonObjectFrom = 56;
+inline constexpr int kStoragePythonObjectTo = 104;
+
+/// An AutogradMeta starts with a name, whose size depends on the C++ ABI. `grad_fn_` and `grad_accumulator_` follow
+/// `grad_`, and in a view's meta its base comes later.
+inline constexpr int kMetaName = 8;
+inline constexpr int kShortStringData = 16;
+inline constexpr int kGradAfterOldString = 16;
+inline constexpr int kGradAfterNewString = 40;
+inline constexpr int kGradFnAfterGrad = 8;
+inline constexpr int kAccumulatorAfterGradTo = 32;
+inline constexpr int kViewBaseAfterGradTo = 256;
+
+/// `next_edges_` is a Node's first vector, and lies in this range. Its Python object follows that.
+inline constexpr int kNodeEdgesFrom = 32;
+inline constexpr int kNodeEdgesTo = 128;
+inline constexpr int kVectorBytes = 24;
+/// Before 2.13 a node was held by a shared_ptr, and started with a weak one to itself.
+inline constexpr int kSharedEdgeBytes = 24;
+inline constexpr int kIntrusiveEdgeBytes = 16;
+/// `sizeof(Node)` is at least this. The fields of each kind of node come after it.
+inline constexpr int kLeastNodeBytes = 384;
+/// A SavedVariable starts with its tensor, and then a shared_ptr that is empty outside forward-mode autograd.
+inline constexpr int kSavedForwardGrad = 8;
+
+/// The place of a TensorImpl's storage, or of a StorageImpl's data. A wide weak count is small, and never 0.
+template <typename Memory>
+std::uint64_t first_field_of(Memory& memory, std::uint64_t object) {
+  const auto word = memory.template read<std::uint64_t>(object + kAfterNarrowCounts);
+  return object + (word != 0 && word < UINT16_MAX ? kAfterWideCounts : kAfterNarrowCounts);
+}
+
+/// The storage of a TensorImpl, or the data of a StorageImpl; 0 if it has none.
+template <typename Memory>
+std::uint64_t content_of(Memory& memory, std::uint64_t object) {
+  return object == 0 ? 0 : memory.template read<std::uint64_t>(first_field_of(memory, object));
+}
+
+}  // namespace memprobe::torch_layout

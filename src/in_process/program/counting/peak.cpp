@@ -1,0 +1,182 @@
+#include "in_process/program/counting/peak.h"
+
+#include "in_process/program/counting/moments.h"
+#include "in_process/program/counting/outbox.h"
+#include "in_process/program/counting/pauses.h"
+#include "in_process/program/counting/resident.h"
+#include "in_process/program/counting/sites.h"
+#include "in_process/program/python/stacks.h"
+
+namespace memprobe::guard {
+namespace {
+
+/// After a kill, the sites lack at most this much of the peak, or a hundredth of it.
+constexpr std::int64_t kMostUnsentBytes = 1 << 20;
+
+SiteAtPeak& saved_site(Counts& counts, std::uint32_t site) {
+  SiteAtPeak& own = counts.sites_at_peak[site];
+  const std::uint64_t number = levels.spaces[counts.all_sites[site].space].peak_number.load(kRelaxed);
+  if (std::exchange(own.saved_for, number) != number) own.saved = own.now;
+  return own;
+}
+
+/// Writes the site's figures at the peak, unless the supervisor has them or needs none.
+void write_if_changed(Counts& counts, std::uint32_t site, Message& changes) {
+  SiteAtPeak& own = counts.sites_at_peak[site];
+  const CountedSite& counted = counts.all_sites[site];
+  const RoleCounts& held = own.saved_for == levels.spaces[counted.space].peak_number ? own.saved : own.now;
+  if (own.sent_hash == 0 && held.bytes.total() == 0 && !counted.was_large) return;
+  std::uint64_t hash = mix(1, static_cast<std::uint64_t>(own.graph_fate));
+  for (const std::int64_t bytes : held.bytes) hash = mix(hash, static_cast<std::uint64_t>(bytes));
+  if (std::exchange(own.sent_hash, hash | 1U) == (hash | 1U)) return;
+  describe_site(counts, site);
+  changes.add(PeakSiteRecord{site, held.bytes, held.blocks, own.shape, own.graph_fate});
+}
+
+void write_if_live(Counts& counts, std::uint32_t site, Message& live) {
+  const SiteAtPeak& own = counts.sites_at_peak[site];
+  if (own.now.bytes.total() == 0) return;
+  describe_site(counts, site);
+  live.add(PeakSiteRecord{site, own.now.bytes, own.now.blocks, own.shape});
+}
+
+std::uint32_t records_in(const Message& sites) {
+  return static_cast<std::uint32_t>(sites.bytes().size() / sizeof(PeakSiteRecord));
+}
+
+void write_peak(Counts& counts, Space space, bool ended, std::uint32_t refused_at = kNoSite) {
+  const SpaceLevels& level = levels.spaces[space];
+  PeakOfSpace& peak = counts.own.peaks[space];
+  const std::int64_t now = now_nanoseconds();
+  const bool is_highest = program->peak_live[space].load().pid() == own_pid;
+  Message changes;
+  Message live;
+  for (std::uint32_t site = 0; site < counts.sites().size() && (is_highest || refused_at != kNoSite); ++site) {
+    if (counts.all_sites[site].space != space) continue;
+    if (is_highest) write_if_changed(counts, site, changes);
+    if (refused_at != kNoSite) write_if_live(counts, site, live);
+  }
+  const ResidentStatus resident = resident_status();
+  const std::span<const TimePoint> points = time_points(counts, space);
+  PeakRecord record{.space = space,
+                    .ended = ended,
+                    .saw_gradients = levels.saw_gradient.load(),
+                    .saw_activations = levels.saw_activation.load(),
+                    .refusal_stands = level.refused_bytes != 0,
+                    .points = static_cast<std::uint32_t>(points.size()),
+                    .sites = records_in(changes),
+                    .moments = is_highest ? changed_moments(counts, space) : 0,
+                    .pauses = peak.pauses,
+                    .live_bytes = level.peak_bytes,
+                    .seconds = static_cast<double>(level.peak_moment.nanoseconds) / 1e9,
+                    .highest_resident_bytes = resident.highest_bytes,
+                    .anonymous_bytes = resident.anonymous_bytes,
+                    .static_bytes = unaccounted_bytes(),
+                    .reserved_bytes = level.reserved_bytes};
+  if (refused_at != kNoSite) {
+    describe_site(counts, refused_at);
+    record.refusal = {level.refused_bytes, live_bytes_in(space), static_cast<double>(now) / 1e9,
+                      refused_at,          records_in(live),     counts.pauses + 1};
+  }
+  Message& outbox = counts.own.outbox;
+  outbox.add(CountsPart::peak, record);
+  outbox.send(points.data(), points.size_bytes());
+  send_python_stack(level.peak_moment.python_stack.load(), outbox);
+  outbox.send(changes.bytes().data(), changes.bytes().size());
+  if (is_highest) write_changed_moments(counts, space);
+  outbox.send(live.bytes().data(), live.bytes().size());
+  program->skipped_counts += changes.is_cut() || live.is_cut() ? 1 : 0;
+  changes.release();
+  live.release();
+  const std::int64_t first = peak.last_sent.first_nanoseconds;
+  peak.last_sent = {record.live_bytes, 0, now, first != 0 ? first : now};
+}
+
+}  // namespace
+
+void count_in_role(Counts& counts, std::uint32_t site, Role role, std::int64_t bytes, std::int64_t blocks) {
+  if (!finds_peak()) return;
+  RoleCounts& now = saved_site(counts, site).now;
+  now.bytes.of(role) += bytes;
+  now.blocks.of(role) += blocks;
+  counts.role_bytes[counts.all_sites[site].space].of(role) += bytes;
+}
+
+void change_role_at_peak(Counts& counts, const LiveBlock& block, Role role, std::int64_t bytes, std::int64_t blocks) {
+  RoleCounts& saved = saved_site(counts, block.site).saved;
+  if (saved.bytes.of(block.role) < bytes) return;  // it had yet another role then
+  for (const auto& [one, sign] : {std::pair(block.role, -1), {role, 1}}) {
+    saved.bytes.of(one) += sign * bytes;
+    saved.blocks.of(one) += sign * blocks;
+  }
+  counts.own.peaks[block.space].last_sent.moved_bytes += bytes;
+}
+
+void note_shape(Counts& counts, const LiveBlock& tensor) {
+  const TensorShape shape = std::exchange(this_thread.next_shape, {}).value_or(TensorShape());
+  SiteAtPeak& own = counts.sites_at_peak[tensor.site];
+  if (std::cmp_less(tensor.size, own.shape_bytes)) return;
+  own.shape = shape;
+  own.shape_bytes = static_cast<std::int64_t>(tensor.size);
+}
+
+void note_graph_fate(Counts& counts, std::uint32_t site, GraphFate fate) {
+  if (finds_peak()) counts.sites_at_peak[site].graph_fate = std::max(counts.sites_at_peak[site].graph_fate, fate);
+}
+
+/// The curve is worth sending too, ever more rarely.
+bool note_block_for_peak(Counts& counts, std::uint32_t site) {
+  constexpr std::int64_t kPartsOfTimeSoFar = 32;
+  const Space space = counts.all_sites[site].space;
+  const std::int64_t now = levels.latest_moment.nanoseconds;
+  const std::int64_t peak_bytes = levels.spaces[space].peak_bytes;
+  PeakOfSpace& peak = counts.own.peaks[space];
+  add_time_point(counts, space, now);
+  note_moment(counts, counts.all_sites[site]);
+  if (live_bytes_in(space) >= peak_bytes - peak_bytes / 100) peak.pauses = counts.pauses;
+  const LastSentPeak& sent = peak.last_sent;
+  return peak_bytes - sent.peak_bytes + sent.moved_bytes >= std::max(kMostUnsentBytes, sent.peak_bytes / 100) ||
+         now - sent.nanoseconds >= std::max(kNanosecondsPerSecond, (now - sent.first_nanoseconds) / kPartsOfTimeSoFar);
+}
+
+void write_peak(Counts& counts, Space space) { write_peak(counts, space, false); }
+
+void write_last_peak(Counts& counts, Space space) {
+  add_time_point(counts, space, now_nanoseconds());
+  write_peak(counts, space, true);
+}
+
+void forget_peak_after_fork(Counts& counts) {
+  for (PeakOfSpace& peak : counts.own.peaks) release_history(peak);
+  for (SpaceLevels& space : levels.spaces) space.peak_bytes = 0, space.refused_bytes = 0;
+  if (!finds_peak()) return;
+  levels.latest_moment.nanoseconds = now_nanoseconds();
+  for (SiteAtPeak& site : std::span(counts.sites_at_peak).first(counts.sites().size())) {
+    if (site.sent_hash != 0) site.sent_hash = 0;  // a write would copy its page
+  }
+}
+
+/// The failures that follow the first, as the error is being reported, say less.
+void note_refusal(std::size_t bytes, Space space) {
+  if (!finds_peak() || in_allocator || !under_test) return;
+  const OwnWork own_work;
+  std::atomic<std::size_t>& refused_bytes = levels.spaces[space].refused_bytes;
+  const std::size_t earlier = refused_bytes;
+  if (bytes < earlier) return;
+  refused_bytes = bytes;
+  const SiteKey key =
+      current_site_key(space == kHostSpace ? BlockKind::block : BlockKind::device_tensor, SiteStacks::both, space);
+  with_counts([&](Counts& counts) { write_peak(counts, space, false, number_of_site(counts, key)); });
+  send_outbox();
+  if (earlier == 0) space == kHostSpace ? pause_for(PauseReason::refusal) : void(this_thread.refused_in = space);
+}
+
+void forget_refusal(Space space) {
+  if (levels.spaces[space].refused_bytes.load(kRelaxed) == 0 || in_allocator) return;
+  const OwnWork own_work;
+  levels.spaces[space].refused_bytes = 0;
+  with_counts([&](Counts& counts) { write_peak(counts, space, false); });
+  send_outbox();
+}
+
+}  // namespace memprobe::guard

@@ -1,0 +1,267 @@
+#pragma once
+
+// All that the library knows while it counts. `Levels` change with every block, and are atomic. `Counts` are reached
+// only through `with_counts`, so a function that takes them runs under their lock.
+
+#include "in_process/guard/address_space.h"
+#include "in_process/guard/address_table.h"
+#include "in_process/program/counting/message.h"
+#include "in_process/program/counting/time_share.h"
+#include "in_process/program/runtime/guarded.h"
+#include "in_process/program/runtime/process.h"
+#include "memprobe/live_block.h"
+#include "memprobe/peak_record.h"
+
+namespace memprobe::guard {
+
+inline constexpr std::size_t kMaxCountedSites = 65'536;
+inline constexpr unsigned kSampleFilterBits = 18;
+inline constexpr auto kRelaxed = std::memory_order_relaxed;
+
+/// Where a stack shows several, the last counts.
+enum class Activity : std::uint8_t {
+  working,
+  in_constructor,  ///< work that repeats below an `__init__`, as under `unittest.main()`
+  loading,         ///< building a model or a data set, or reading weights: no progress, though it may leak
+  compiling,       ///< the same, with thousands of different stacks
+  once,            ///< importing an installed package, or exiting
+};
+
+/// One native stack under one Python stack.
+struct SiteKey {
+  const RawStack* stack;
+  std::uint32_t python_stack;
+  BlockKind kind;
+  Space space;
+};
+
+struct CountedSite : SiteKey {
+  bool is_described;  ///< to the supervisor
+  bool was_large;
+  bool makes_state;  ///< of an optimizer
+  std::int64_t bytes;
+  std::int64_t least_bytes;  ///< in this span
+  std::int64_t sent_bytes;
+  std::int64_t block_bytes;   ///< the size of its latest block
+  std::int64_t listed_bytes;  ///< for one of pytest's tests
+};
+
+struct RoleCounts {
+  RoleBytes bytes;
+  RoleBytes blocks;
+};
+
+/// A new peak comes with nearly every allocation of a growing program, so nothing is copied then. A site saves what it
+/// held when it first changes after that.
+struct SiteAtPeak {
+  RoleCounts now;
+  RoleCounts saved;
+  std::uint64_t saved_for;  ///< the number of a peak
+  std::uint64_t sent_hash;  ///< 0 until the supervisor has had its figures
+  TensorShape shape;
+  std::int64_t shape_bytes;
+  GraphFate graph_fate;
+};
+
+struct Sample : LiveBlock {
+  std::uint64_t peak_number;  ///< as it was made
+
+  [[nodiscard]] std::int64_t blocks() const {
+    return bytes / std::max<std::int64_t>(static_cast<std::int64_t>(size), 1);
+  }
+};
+
+/// How much of a mapping is live.
+enum class MappingSize : std::uint8_t {
+  arena,  ///< all: Python fills it as soon as it has made it
+  piece,  ///< all for growth, which it then shows at once; and what was touched for the peak
+  pool,   ///< what was touched
+};
+
+/// It is a cell of a BlockTable.
+struct Mapped {
+  std::uint64_t is_used;
+  LiveBlock block;  ///< its bytes are those that count for growth
+  MappingSize form;
+  bool is_private;
+  std::int64_t touched;
+  std::int64_t touched_there;  ///< by the process that made it
+
+  [[nodiscard]] AddressRange pages() const { return {block.address, block.address + block.size}; }
+};
+
+/// A tensor that did not come from malloc.
+struct ForeignTensor {
+  std::size_t bytes;
+  std::size_t rounding_bytes;  ///< of a pinned one, that no tensor asked for
+};
+
+/// The run since start-up, as spans of equal progress.
+struct History {
+  std::uint64_t progress;
+  std::uint64_t constructor_progress;
+  std::uint64_t next_look_at_pages;
+  unsigned restarts;
+  unsigned merges;      ///< of each two spans into one
+  std::uint64_t ticks;  ///< in this span, as are the next three
+  double work_since_sum;
+  std::int64_t allocated_bytes;
+  std::int64_t allocated_device_bytes;
+  std::int64_t resident_bytes;  ///< as last read
+  std::size_t spans;
+  std::size_t step_tensors;
+};
+
+/// How a process stood when it was last asked whether it only waits for work.
+struct Idleness {
+  std::int64_t nanoseconds;
+  std::int64_t busy_nanoseconds;
+  std::int64_t tensors;
+  std::int64_t bytes;  ///< live when it was last at work
+  bool was_idle;
+};
+
+struct LastSentPeak {
+  std::int64_t peak_bytes;
+  std::int64_t moved_bytes;  ///< to other roles since
+  std::int64_t nanoseconds;
+  std::int64_t first_nanoseconds;
+};
+
+/// The curve and the high moments of one space, in moments.cpp.
+struct SpaceHistory;
+
+struct PeakOfSpace {
+  LastSentPeak last_sent;
+  std::uint32_t pauses;   ///< that had begun by the peak
+  SpaceHistory* history;  ///< mapped when it is first needed
+};
+
+/// When a thread at the peak next waits for the supervisor.
+struct PeakPauses {
+  std::int64_t highest_bytes;
+  std::uint32_t returns_to_skip;
+  std::uint32_t stack_of_new_block;  ///< of the last one, if the supervisor wants the next line; else 0
+  bool has_fallen;
+};
+
+struct TestCounts {
+  std::int64_t kept_bytes;
+  // Above the start of the call.
+  std::int64_t own_bytes;
+  std::int64_t library_bytes;
+  std::int64_t highest_own_bytes;
+  std::int64_t highest_bytes;
+  std::int64_t listed_bytes;
+  std::int64_t paused_bytes;
+  bool wants_second_pause;  ///< the block that was being made at the last one had no holder yet
+};
+
+struct Counts {
+  AddressTable<std::uint32_t> sites_by_hash;
+  std::array<CountedSite, kMaxCountedSites> all_sites;
+  std::array<SiteAtPeak, kMaxCountedSites> sites_at_peak;
+  std::array<std::uint32_t, kMaxCountedSites> large_sites;  ///< all that ever were
+  std::size_t large_site_count;
+
+  AddressTable<Sample> samples;
+  AddressTable<ForeignTensor> foreign_tensors;
+  std::array<Mapped, 65'536> all_mappings;  ///< in the order of their addresses
+  BlockTables tables;                       ///< where the supervisor finds those and the samples
+  std::array<RoleBytes, kSpaces> role_bytes;
+  ForeignTensor pinned;  ///< in all
+
+  AddressTable<unsigned> times_seen;            ///< of stacks below an `__init__`
+  AddressTable<Activity> working_constructors;  ///< by the stack that ends in the `__init__`
+  AddressTable<std::uint64_t> work_first_seen;
+  std::uint64_t earlier_progress;  ///< before the history began anew
+  History history;
+  Idleness idleness;
+  TestCounts test;
+
+  std::uint32_t pauses;
+  std::array<PeakPauses, kSpaces> peak_pauses;
+  TimeShare<10> time_for_mappings;
+  TimeShare<250> time_for_copies;
+  std::int64_t faults_at_recount;
+
+  /// A forked process begins these anew.
+  struct Own {
+    std::array<PeakOfSpace, kSpaces> peaks;
+    Message outbox;
+  } own;
+
+  std::span<CountedSite> sites() { return std::span(all_sites).first(sites_by_hash.size()); }
+  std::span<Mapped> mappings() { return std::span(all_mappings).first(tables.mappings.count); }
+  [[nodiscard]] std::uint64_t progress_ever() const { return earlier_progress + history.progress; }
+};
+
+/// By the latest block that got a site.
+struct Moment {
+  std::atomic<std::uint32_t> python_stack;
+  std::atomic<std::int64_t> nanoseconds;
+};
+
+struct SpaceLevels {
+  std::atomic<std::int64_t> live_bytes;  ///< on the host, as far as they were touched
+  std::atomic<std::int64_t> peak_bytes;
+  std::atomic<std::uint64_t> peak_number;  ///< a live block was part of the peak if this has risen since it was made
+  Moment peak_moment;
+  std::atomic<std::int64_t> reserved_bytes;
+  std::atomic<std::size_t> refused_bytes;
+};
+
+/// Two threads may race for an extreme, which then is off by one block.
+struct Levels {
+  std::atomic<bool> has_begun;  ///< until then, the process makes no progress and takes no stacks
+  /// Tensors come from elsewhere than malloc, as they do from LibTorch's mimalloc on Arm.
+  std::atomic<bool> libtorch_has_own_allocator;
+  std::atomic<bool> is_at_checkpoint;
+  std::atomic<bool> saw_gradient;
+  std::atomic<bool> saw_activation;
+  std::atomic<unsigned> sample_doublings;  ///< of the bytes between two samples
+  std::atomic<std::size_t> compiler_sites;
+  std::uint16_t fork_depth;  ///< how many forks lie between the start of the program and this process
+  std::atomic<std::int64_t> untouched_bytes;
+  std::atomic<std::int64_t> device_bytes;
+  // In this span.
+  std::atomic<std::int64_t> least_live_bytes;
+  std::atomic<std::int64_t> most_live_bytes;
+  std::atomic<std::int64_t> least_device_bytes;
+  Moment latest_moment;
+  std::array<SpaceLevels, kSpaces> spaces;
+  /// How many samples have each index. It spares nearly every free the lock.
+  std::array<std::atomic<std::uint16_t>, std::size_t{1} << kSampleFilterBits> sample_filter;
+};
+
+struct ThreadCounts {
+  std::uint64_t random;
+  std::int64_t until_tick;
+  std::uint64_t skipped_in_start_up;  ///< allocations between two looks at its stack; 0 at work
+  unsigned uncounted;                 ///< of the next allocations
+  bool has_ended_span;                ///< and must send it, once the block that malloc has just made is known
+  bool should_look_at_pages;
+  Activity activity;
+  std::uint32_t python_stack;   ///< at the last tick
+  std::uint64_t ticks_in_call;  ///< since that changed
+  /// The size that was asked for, if its next block is a tensor. Counting that clears it, as LibTorch may throw.
+  std::size_t making_tensor;
+  AddressRange last_tensor;
+  std::optional<TensorShape> next_shape;
+  std::optional<Space> refused_in;  ///< under a lock of that device's allocator, where it could not wait
+};
+
+inline constinit Guarded<Counts> guarded_counts;
+inline constinit Levels levels{};
+inline constinit thread_local ThreadCounts this_thread{};
+
+/// Work that does not get the lock is counted, and the run is then no pass.
+template <typename Work>
+void with_counts(Work work) {
+  const RecursionGuard guard;
+  if (!guarded_counts.with(work)) ++program->skipped_counts;
+}
+
+inline std::int64_t live_bytes_in(Space space) { return levels.spaces[space].live_bytes.load(kRelaxed); }
+
+}  // namespace memprobe::guard

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <string>
+
+#include "supervisor/heap/memory_image.h"
+
+namespace memprobe::heap {
+
+/// Keeps a bounded copy of an image's pages. What cannot be read is zero.
+class CachedMemory {
+ public:
+  static constexpr std::size_t kPageBytes = 4096;
+  static constexpr std::size_t kPages = 8192;
+
+  explicit CachedMemory(const MemoryImage& image);
+
+  template <typename Value = std::uint64_t>
+  Value read(Address address) {
+    Value value;
+    const std::size_t within = address % kPageBytes;
+    if (tags_[slot_of(address)] == tag_of(address) && within + sizeof value <= kPageBytes) {
+      std::memcpy(&value, &bytes_[slot_of(address) * kPageBytes + within], sizeof value);
+    } else {
+      copy(address, std::as_writable_bytes(std::span(&value, 1)));
+    }
+    return value;
+  }
+
+  void copy(Address address, std::span<std::byte> into);
+  /// Up to a zero byte.
+  std::string text_at(Address address, std::size_t most_bytes);
+  /// Whether its first and its last page can be read.
+  bool is_readable(Extent extent);
+
+  /// The next read of that page, or of any, gives what is there now.
+  void forget(Address address) { tags_[slot_of(address)] = 0; }
+  void forget_all();
+
+  [[nodiscard]] const MemoryImage& image() const { return image_; }
+
+ private:
+  static constexpr std::uint64_t kUnreadable = 2;
+
+  static std::size_t slot_of(Address address) { return address / kPageBytes % kPages; }
+  static std::uint64_t tag_of(Address address) { return address / kPageBytes * kPageBytes + 1; }
+  /// Says whether the page could be read.
+  bool load(Address address);
+  bool load_pages(Address first, std::size_t count);
+
+  const MemoryImage& image_;
+  std::vector<std::uint64_t> tags_;
+  std::unique_ptr<std::byte[]> bytes_;  ///< untouched until they are needed
+};
+
+}  // namespace memprobe::heap

@@ -1,0 +1,103 @@
+#pragma once
+
+// A breadth-first walk from a program's variables. For each object it keeps the best path, and what all paths to it
+// have in common.
+
+#include <deque>
+
+#include "supervisor/heap/blocks.h"
+#include "supervisor/heap/heap_objects.h"
+
+namespace memprobe::heap {
+
+/// Paths of an earlier tier are preferred, however long they are.
+enum class Tier : std::uint8_t {
+  users,
+  roundabout,  ///< through a graph, an optimizer or an exception
+  library_frames,
+  bulk,  ///< into a very large container, which would hold up the rest
+  libraries,
+  unreached,
+};
+
+// Bits for what a path goes through.
+inline constexpr std::uint8_t kThroughGraph = 1;
+inline constexpr std::uint8_t kThroughException = 2;
+/// It starts at the value of an unfinished expression, or at an object that changed as it was read.
+inline constexpr std::uint8_t kThroughUnknown = 4;
+/// No path leads to garbage, so this has all bits.
+inline constexpr std::uint8_t kNoPath = UINT8_MAX;
+
+inline constexpr std::uint32_t kNoObject = 0;
+/// For `owner`: no path has been seen, as to garbage.
+inline constexpr std::uint32_t kAnyOwner = UINT32_MAX;
+
+struct WalkedObject {
+  Address address = 0;                 ///< of a variable: its number
+  std::uint32_t parent = kNoObject;    ///< for garbage, an object that refers to it
+  std::uint32_t owner = kNoObject;     ///< the user's variable at which all paths start, where that is so
+  std::int32_t unseen_references = 0;  ///< once it is expanded
+  ObjectKind kind = ObjectKind::none;
+  Tier tier = Tier::users;
+  std::uint8_t through = 0;  ///< what all paths go through
+  bool is_namespace : 1 = false;
+  bool is_expanded : 1 = false;
+  bool is_queued : 1 = false;
+  bool has_weak_parent : 1 = false;
+  bool is_used : 1 = false;  ///< other than as the base of a view
+  bool is_temporary : 1 = false;
+};
+
+/// Called now and then with the number of objects so far. The walk stops when it returns false.
+using Pace = std::function<bool(std::size_t objects)>;
+
+class ObjectGraph {
+ public:
+  ObjectGraph(HeapObjects heap, BlockClaims& claims, Pace pace);
+
+  void add_variable(std::uint32_t number, Tier tier, const Reference& value);
+  /// A module's dict, or a frame that is running. False if it is known. Of the user's, each entry must be a variable.
+  bool add_namespace(Address address, ObjectKind kind, Tier tier);
+  /// An object that no path may lead to. It is a root only if it has references that the walk does not see.
+  void add_unreached(Address address, ObjectKind kind);
+  /// The same, for one that may be on a frame's stack of values.
+  void add_temporary(Address address, ObjectKind kind);
+
+  /// Follows the paths of that tier and those before it.
+  void walk_up_to(Tier tier);
+  /// Follows the user's paths by that many references more.
+  void walk_some_steps(int steps);
+  /// An object with more references than were seen has a holder that is not known. This draws the consequences. Unless
+  /// the walk `saw_all`, objects without a path stay as they are.
+  void allow_for_unseen_references(bool saw_all);
+  /// Reads what seems to be garbage again. True garbage cannot change.
+  void confirm_garbage();
+
+  /// The first stands for none.
+  [[nodiscard]] const std::deque<WalkedObject>& objects() const { return objects_; }
+  [[nodiscard]] bool was_stopped() const { return was_stopped_; }
+
+ private:
+  std::uint32_t& cell_of(Address address);
+  std::uint32_t find_or_add(Address address, ObjectKind kind);
+  void count_work();
+  [[nodiscard]] Tier least_tier_of(const Reference& reference, const WalkedObject& parent) const;
+  void take_path(std::uint32_t number, std::uint8_t through, std::uint32_t owner);
+  void follow(const Reference& reference);
+  void expand(std::uint32_t number);
+  void expand_changed();
+
+  HeapObjects heap_;
+  BlockClaims& claims_;
+  Pace pace_;
+  std::deque<WalkedObject> objects_{1};
+  std::vector<std::uint32_t> numbers_by_address_;  ///< a hash table
+  std::deque<std::uint32_t> changed_;              ///< were expanded before another path to them was found
+  Visitor follower_;
+  std::uint32_t referrer_ = kNoObject;
+  bool is_first_expansion_ = false;
+  std::uint64_t work_ = 0;
+  bool was_stopped_ = false;
+};
+
+}  // namespace memprobe::heap

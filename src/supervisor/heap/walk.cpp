@@ -1,0 +1,108 @@
+#include "supervisor/heap/walk.h"
+
+#include <algorithm>
+#include <set>
+
+namespace memprobe::heap {
+namespace {
+
+/// A larger pool is a reserve, which is mostly untouched.
+constexpr std::uint64_t kMostArenaBytes = 1 << 20;
+
+std::optional<HoldingKind> kind_by_paths(std::uint8_t through, bool is_view, bool saw_all) {
+  if (through == kNoPath) return saw_all ? std::optional(HoldingKind::cycle) : std::nullopt;
+  if ((through & kThroughUnknown) != 0) return std::nullopt;
+  if ((through & kThroughException) != 0) return HoldingKind::traceback;
+  if ((through & kThroughGraph) != 0) return HoldingKind::graph;
+  return is_view ? HoldingKind::view : HoldingKind::plain;
+}
+
+}  // namespace
+
+HeapWalk::HeapWalk(const MemoryImage& image, WalkInput input, Pace pace)
+    : input_(std::move(input)),
+      memory_(image),
+      python_(memory_, input_.python),
+      torch_(python_, [this](Address data) { return !input_.never_saved.contains(data); }),
+      claims_(std::move(input_.blocks)),
+      graph_({python_, torch_}, claims_, std::move(pace)),
+      variables_(python_, graph_),
+      paths_({python_, torch_}, graph_, variables_) {}
+
+/// Under PYTHONMALLOC=malloc there are no pools, and objects are looked for around those that are known.
+std::vector<Extent> HeapWalk::places_of_objects() {
+  constexpr std::uint64_t kPieceBytes = 65'536;
+  std::vector<Extent> places;
+  if (std::ranges::any_of(input_.pools, [&](Extent pool) { return pool.holds(python_.place.modules); })) {
+    for (const Extent pool : input_.pools)
+      std::ranges::copy(pool.size <= kMostArenaBytes ? std::vector{pool} : memory_.image().touched_parts(pool),
+                        std::back_inserter(places));
+    return places;
+  }
+  std::set<Address> pieces;
+  for (const WalkedObject& object : graph_.objects()) {
+    if (is_pythons(object.kind)) pieces.insert(object.address / kPieceBytes * kPieceBytes);
+  }
+  for (const Address piece : pieces) {
+    if (places.empty() || places.back().end() != piece) places.push_back({piece, 0});
+    places.back().size += kPieceBytes;
+  }
+  return places;
+}
+
+void HeapWalk::walk_the_rest() {
+  walked_the_rest_ = true;
+  for (const Extent place : places_of_objects()) {
+    if (!was_stopped())
+      visit_tracked_objects(python_, place,
+                            [&](Address object, ObjectKind kind) { graph_.add_unreached(object, kind); });
+  }
+  graph_.walk_up_to(Tier::unreached);
+}
+
+void HeapWalk::finish() {
+  graph_.allow_for_unseen_references(saw_all());
+  if (saw_all()) graph_.confirm_garbage();
+}
+
+std::vector<HeldBlock> HeapWalk::held_blocks() const {
+  const std::vector<Block>& blocks = claims_.blocks();
+  std::vector<HeldBlock> held(blocks.size());
+  std::vector<std::uint8_t> through(blocks.size(), kNoPath);
+  for (std::uint32_t i = 0; i < held.size(); ++i) held[i] = {.block = i, .owner = kAnyOwner};
+  const auto is_sure = [](std::uint8_t bits) { return (bits & kThroughUnknown) == 0; };
+  for (const Claim& claim : claims_.claims()) {
+    const WalkedObject& object = graph_.objects()[claim.object];
+    if (blocks[claim.block].is_pool) {
+      held.push_back({claim.block, claim.bytes, claim.bytes, claim.object, object.owner,
+                      kind_by_paths(object.through, false, saw_all())});
+      continue;
+    }
+    HeldBlock& one = held[claim.block];
+    if (one.holder == kNoObject || (!is_sure(through[claim.block]) && is_sure(object.through)))
+      one.holder = claim.object;
+    through[claim.block] &= object.through;
+    if (object.owner != kAnyOwner && object.owner != one.owner)
+      one.owner = one.owner == kAnyOwner ? object.owner : kNoObject;
+    one.used_bytes += claim.is_data == 0 || object.is_used ? claim.bytes : 0;
+    one.kind = kind_by_paths(through[claim.block], 2 * one.used_bytes <= blocks[claim.block].extent.size, saw_all());
+  }
+  for (HeldBlock& one : held) one.owner = one.owner == kAnyOwner || was_stopped() ? kNoObject : one.owner;
+  return held;
+}
+
+std::optional<OwnVariable> HeapWalk::own_variable(std::uint32_t owner) {
+  const ProgramVariable& variable = variables_.numbered(graph_.objects()[owner].address);
+  if (variable.code == 0 || variable.is_shared) return std::nullopt;
+  return OwnVariable{python_.text_of(variable.name), variable.offset, copy_code(python_, variable.code)};
+}
+
+OptimizerTensors HeapWalk::tensors_of_optimizers() {
+  OptimizerTensors tensors;
+  for (const WalkedObject& object : graph_.objects()) {
+    if (object.kind == ObjectKind::optimizer) add_tensors_of_optimizer({python_, torch_}, object.address, tensors);
+  }
+  return tensors;
+}
+
+}  // namespace memprobe::heap

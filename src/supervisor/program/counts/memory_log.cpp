@@ -1,0 +1,205 @@
+#include "supervisor/program/counts/memory_log.h"
+
+#include <algorithm>
+#include <csignal>
+#include <fstream>
+#include <tuple>
+#include <utility>
+
+#include "supervisor/process/process_watch.h"
+#include "supervisor/program/job_processes.h"
+#include "supervisor/program/program_listener.h"
+#include "supervisor/verdict/frames.h"
+#include "supervisor/verdict/growth/saved_history.h"
+
+namespace memprobe {
+namespace {
+
+/// A job starts new DataLoader workers in each epoch, and they are all alike.
+constexpr std::size_t kMaxEndedProcesses = 32;
+/// Naming a site means reading LibTorch's symbols, which takes a while.
+constexpr std::int64_t kLeastNamedCacheBytes = 1 << 20;
+constexpr std::int64_t kLeastNamedRiseBytes = 64 << 10;
+
+Words cache_settings_of(pid_t pid) {
+  Words environment = split(process_file(pid, "environ"), '\0');
+  std::erase_if(environment, [](const std::string& entry) { return !is_cache_setting(entry); });
+  return environment;
+}
+
+bool used_gpu(const MemoryHistory& history) {
+  return std::ranges::any_of(
+      history.spans, [](const MemorySpan& span) { return span.least_device_bytes + span.allocated_device_bytes != 0; });
+}
+
+bool is_worth_naming(const MemoryTrend& trend, std::int64_t tolerance_bytes) {
+  return trend.fragmented || trend.live.value_or(Rise{}).bytes > std::min(kLeastNamedRiseBytes, tolerance_bytes);
+}
+
+bool mentions_bounded_cache(const ProcessMemory& memory) {
+  return std::ranges::any_of(std::array{&memory.growing, &memory.climbing, &memory.cached}, [](const auto* sites) {
+    return std::ranges::any_of(*sites, [](const SiteShare& site) { return fills_bounded_cache(site.stack); });
+  });
+}
+
+}  // namespace
+
+void MemoryLog::take(const SpanPart& part, const ProcessPointer& process) {
+  const pid_t pid = process->pid;
+  MemorySpan span = part.record.span;
+  if (part.record.first) {
+    if (running(*process) != nullptr) running_.erase(pid);
+    std::erase_if(running_, [&](const auto& entry) {
+      const bool ended = entry.first == pid || (kill(entry.first, 0) != 0 && errno == ESRCH);
+      if (ended) conclude(entry.first, entry.second, ended_);
+      return ended;
+    });
+    running_.emplace(pid,
+                     Running{process, {}, process->latest.forked ? span.resident_bytes : 0, cache_settings_of(pid)});
+    process->looked_at_growth.clear();
+  }
+  if (running(*process) == nullptr) return;
+  Running& own = running_.at(pid);
+  for (const SiteChange& change : part.changes) {
+    const auto [entry, is_new] = own.history.sites.try_emplace(change.site);
+    if (is_new) {
+      const SentSite site = process->site(change.site);
+      entry->second = {site.record.kind, site.record.stack, site.python_stack, site.record.block_bytes};
+    }
+    entry->second.latest_bytes += change.bytes;
+  }
+  span.seconds -= started_seconds_;
+  own.history.add(span);
+  own.progress_ever = part.record.progress_ever;
+}
+
+const MemoryLog::Running* MemoryLog::running(const CountedProcess& process) const {
+  const auto found = running_.find(process.pid);
+  return found != running_.end() && found->second.counted.get() == &process ? &found->second : nullptr;
+}
+
+SiteBytes MemoryLog::sites_growing_so_far(const CountedProcess& process) const {
+  const Running* own = running(process);
+  return own != nullptr ? memprobe::sites_growing_so_far(own->history) : SiteBytes();
+}
+
+SiteBytes MemoryLog::sites_to_be_named(const CountedProcess& process) const {
+  SiteBytes sites;
+  const Running* own = running(process);
+  for (const bool on_gpu : {false, true}) {
+    if (own == nullptr || (on_gpu && !used_gpu(own->history))) break;
+    MemoryTrend trend = trend_of(own->history.part(on_gpu), tolerance_bytes_);
+    if (is_worth_naming(trend, tolerance_bytes_)) sites.merge(trend.growing);
+    sites.merge(trend.climbing);
+  }
+  return sites;
+}
+
+/// Such a block is as old as the shortest rise that a rule takes.
+std::uint64_t MemoryLog::progress_of_old_blocks(const CountedProcess& process) const {
+  const Running* own = running(process);
+  return own == nullptr
+             ? 0
+             : own->progress_ever - std::min(own->progress_ever, kSpansPerCheckpoint * own->history.span_progress);
+}
+
+/// For the tests of the judge.
+void MemoryLog::save_history(const Running& process) const {
+  const std::string folder = environment_variable("MEMPROBE_SAVE_HISTORIES");
+  if (folder.empty()) return;
+  SavedHistory saved{process.history};
+  for (const auto& [id, site] : process.history.sites) {
+    const Stack stack = with_source(python_stacks_.stack_of(site.python_stack), process.counted->folder);
+    if (const auto own = std::ranges::find_if(stack, is_users_python_frame); own != stack.end())
+      saved.lines[id] = trim(own->source);
+  }
+  std::ofstream(fs::path(folder) / (std::to_string(process.counted->pid) + ".json")) << format_history(saved);
+}
+
+std::map<pid_t, std::int64_t> MemoryLog::inherited_bytes() const {
+  std::map<pid_t, std::int64_t> bytes;
+  for (const auto& [pid, process] : running_) {
+    if (process.inherited_bytes != 0) bytes[pid] = process.inherited_bytes;
+  }
+  return bytes;
+}
+
+void MemoryLog::add_to(ProgramReport& report, Clock::time_point deadline) {
+  Conclusions all = ended_;
+  for (const auto& [pid, process] : running_)
+    Clock::now() < deadline ? conclude(pid, process, all) : void(++report.unjudged_processes);
+  report.memory = std::move(all.processes);
+  report.copiers = std::move(all.copiers);
+}
+
+void MemoryLog::conclude(pid_t pid, const Running& process, Conclusions& into) {
+  save_history(process);
+  const SiteBytes copied = steady_copying(process.history, tolerance_bytes_);
+  if (!copied.empty() && into.copiers.size() < kMaxEndedProcesses)
+    into.copiers.push_back({pid, process.counted->rank(), total_of(copied), named(copied, process)});
+  conclude_part(pid, process, false, into.processes);
+  if (used_gpu(process.history)) conclude_part(pid, process, true, into.processes);
+}
+
+void MemoryLog::conclude_part(pid_t pid, const Running& process, bool on_gpu, std::vector<ProcessMemory>& into) {
+  MemoryHistory history = process.history.part(on_gpu);
+  ProcessMemory memory{pid, process.counted->rank(), history.spans.size() * history.span_progress,
+                       trend_of(history, tolerance_bytes_)};
+  memory.on_gpu = on_gpu;
+  memory.forked = process.inherited_bytes != 0;
+  for (const MemorySpan& span : history.spans)
+    memory.curve.push_back({span.seconds, span.least_live_bytes, span.resident_bytes});
+  name_sites(process, memory);
+  if (mentions_bounded_cache(memory)) leave_out_bounded_caches(process, history, memory);
+
+  const auto weight = [&](const ProcessMemory& one) {
+    const std::int64_t bytes = one.trend.live.value_or(Rise{}).bytes;
+    return std::tuple(one.trend.fragmented || one.trend.unaccounted, bytes > tolerance_bytes_ ? bytes : 0,
+                      one.trend.unclear.has_value(), !one.filling.empty(), one.trend.long_enough, one.progress);
+  };
+  const auto place = std::ranges::find_if(into, [&](const ProcessMemory& one) { return weight(one) < weight(memory); });
+  into.insert(place, std::move(memory));
+  if (into.size() > kMaxEndedProcesses) into.pop_back();
+}
+
+void MemoryLog::name_sites(const Running& process, ProcessMemory& memory) {
+  const MemoryTrend& trend = memory.trend;
+  memory.growing = named(is_worth_naming(trend, tolerance_bytes_) ? trend.growing : SiteBytes(), process);
+  memory.climbing = named(trend.climbing, process);
+  memory.filling = named(trend.filling, process);
+  memory.cached = named(total_of(trend.cached) >= kLeastNamedCacheBytes ? trend.cached : SiteBytes(), process);
+}
+
+void MemoryLog::leave_out_bounded_caches(const Running& process, MemoryHistory& history, ProcessMemory& memory) {
+  std::map<std::uint32_t, Stack> stacks;
+  for (const auto& [id, site] : history.sites) {
+    if (site.kind == BlockKind::block || site.kind == BlockKind::mapping)
+      stacks[id] = symbolizer_.name(site.stack.taken(), *process.counted->map);
+  }
+  memory.bounded_caches = take_out_bounded_caches(history, stacks, process.cache_settings);
+  if (memory.bounded_caches.empty()) return;
+  // Resident memory still holds the caches, so what was said of it stands.
+  const MemoryTrend whole = std::exchange(memory.trend, trend_of(history, tolerance_bytes_));
+  std::tie(memory.trend.resident, memory.trend.fragmented, memory.trend.filling, memory.trend.unaccounted) =
+      std::tie(whole.resident, whole.fragmented, whole.filling, whole.unaccounted);
+  name_sites(process, memory);
+}
+
+std::vector<SiteShare> MemoryLog::named(const SiteBytes& shares, const Running& process) {
+  std::vector<SiteShare> sites;
+  std::map<std::uint32_t, Stack> python_stacks;
+  for (const auto& [id, bytes] : shares) {
+    const SiteHistory& site = process.history.sites.at(id);
+    const auto [python, is_new] = python_stacks.try_emplace(site.python_stack);
+    if (is_new) python->second = with_source(python_stacks_.stack_of(site.python_stack), process.counted->folder);
+    Stack stack = named_fault({.stack = site.stack}, *process.counted->map, symbolizer_).stack;
+    cut_at_interpreter(stack);
+    sites.push_back({bytes, site.kind, std::move(stack), python->second, site.block_bytes});
+    if (const SiteHoldings* known = process.counted->growth.holdings.of(id))
+      sites.back().holdings = known->scaled_to(bytes);
+    if (!process.counted->has_python()) sites.back().holdings = {{HoldingKind::native, bytes}};
+  }
+  return sites;
+}
+
+}  // namespace memprobe

@@ -1,0 +1,232 @@
+#include "supervisor/verdict/growth/memory_trend.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace memprobe {
+namespace {
+
+/// A smaller rise of live bytes is lost in the ups and downs of an interpreter's own tables.
+constexpr std::int64_t kLeastRiseBytes = 8 << 10;
+/// A rise is looked for from each such part of the run on, and must last for this many of them.
+constexpr std::size_t kPartsOfRun = 16;
+constexpr std::size_t kLeastPartsOfRise = 4;
+/// A shorter one is a leak once it has lasted this long. Each such stretch is a quarter shorter than the one before.
+constexpr double kLeastRecentSeconds = 10;
+constexpr std::size_t kLeastRecentSpans = 8;
+/// Several things that each happen once can add up to an even slope, so growing sites must explain this share of a
+/// rise. And the total must show this share of what a site that doubles holds.
+constexpr double kLeastExplainedShare = 0.25;
+/// A healthy allocator takes up to about this much while it settles.
+constexpr std::int64_t kLeastFragmentationBytes = 32 << 20;
+/// The gaps between the blocks of a large leak go away with that leak, so fragmentation is this many times any leak.
+constexpr double kLeastFragmentationPerLeak = 4;
+/// One cause explains a rise of resident memory if it has this share of it.
+constexpr double kShareOfCause = 0.5;
+
+struct RuledStretch {
+  Stretch stretch;
+  GrowthRule rule;
+};
+
+/// The longest first.
+std::vector<RuledStretch> candidates_in(const Course& course) {
+  const std::size_t count = course.size();
+  const std::size_t least_size = count * kLeastPartsOfRise / kPartsOfRun;
+  std::vector<RuledStretch> all;
+  for (const std::size_t end : {count, count - kSpansOfExit, course.end_of_main_work()}) {
+    for (std::size_t parts = 0; end >= count * parts / kPartsOfRun + least_size; ++parts)
+      all.push_back({{count * parts / kPartsOfRun, end}, GrowthRule::steady_rise});
+  }
+  // A long job's recent past counts by itself, as long as its usual work goes on.
+  if (course.end_of_main_work() != count) return all;
+  for (std::size_t size = least_size; size >= kLeastRecentSpans; size = Stretch{0, size}.last_window().begin) {
+    const RuledStretch recent{{count - size, count}, GrowthRule::recent_rise};
+    if (course.rise_over(recent.stretch, 0, recent.rule).seconds >= kLeastRecentSeconds &&
+        course.progress_of(size) >= kLeastProgress)
+      all.push_back(recent);
+  }
+  return all;
+}
+
+/// Each function applies one rule, and writes what it finds into the trend.
+class TrendFinder {
+ public:
+  TrendFinder(const MemoryHistory& history, std::int64_t tolerance_bytes)
+      : course_(history), tolerance_bytes_(tolerance_bytes) {}
+
+  [[nodiscard]] MemoryTrend find() const {
+    MemoryTrend trend{.long_enough = course_.is_long_enough()};
+    if (!trend.long_enough) return trend;
+    const auto has_leak = [&] { return trend.live && trend.live->bytes > tolerance_bytes_; };
+    for (const RuledStretch& candidate : candidates_in(course_)) {
+      if (!has_leak()) look_at_live_bytes(candidate, trend);
+      if (!trend.fragmented && !trend.unaccounted && trend.filling.empty())
+        look_at_resident_bytes(candidate.stretch, trend);
+    }
+    if (!has_leak()) look_for_doubling(trend);
+    for (const std::size_t end : {course_.size(), course_.size() - kSpansOfExit}) {
+      if (trend.climbing.empty() && end <= course_.end_of_main_work()) look_for_late_climb(end, trend);
+    }
+    if (has_leak()) {
+      trend.unclear.reset();
+      trend.climbing.clear();
+    }
+    trend.cached = cached_beside(trend);
+    return trend;
+  }
+
+ private:
+  void look_at_live_bytes(RuledStretch candidate, MemoryTrend& trend) const {
+    const Stretch stretch = candidate.stretch;
+    const bool is_new_work = course_.is_new_work_in(stretch);
+    const std::int64_t bytes = steady_rise(is_new_work ? course_.kept : course_.gradual, stretch);
+    if (bytes < kLeastRiseBytes || (trend.live && bytes <= tolerance_bytes_) || course_.was_loading(stretch, bytes))
+      return;
+    if (is_new_work) {
+      if (trend.unclear || bytes <= tolerance_bytes_ || stretch.end != course_.size()) return;
+      trend.unclear = course_.rise_over(stretch, bytes, GrowthRule::rise_in_new_work).basis;
+      trend.climbing = course_.sites_growing_in(stretch);
+      return;
+    }
+    SiteBytes growing = course_.sites_growing_in(stretch);
+    if (bytes > kWellSampledBytes && total_of(growing) < scaled(bytes, kLeastExplainedShare)) return;
+    const Stretch own = after_faster_start(course_.gradual, stretch);
+    SiteBytes own_growing = course_.sites_growing_in(own);
+    trend.live = course_.rise_over(own, steady_rise(course_.gradual, own), candidate.rule);
+    trend.growing = std::move(own_growing.empty() ? growing : own_growing);
+  }
+
+  void look_for_doubling(MemoryTrend& trend) const {
+    const Stretch run{0, course_.size()};
+    const std::int64_t in_all =
+        least_in(course_.live, run.last_window().last_window()) - least_in(course_.live, run.window(1));
+    for (const auto& [id, site] : course_.history.sites) {
+      const std::int64_t bytes = doubling_rise(site.least_bytes, run);
+      if (is_unfilled(site.kind) || bytes < std::max(kWellSampledBytes, trend.live.value_or(Rise{}).bytes) ||
+          in_all < scaled(bytes, kLeastExplainedShare) || course_.was_loading(run, bytes))
+        continue;
+      trend.live = course_.rise_over(run, bytes, GrowthRule::doubling);
+      trend.growing = {{id, bytes}};
+    }
+  }
+
+  void look_for_late_climb(std::size_t end, MemoryTrend& trend) const {
+    SiteBytes climbing;
+    for (const SiteGroup& group : course_.groups) {
+      if (const std::int64_t bytes = late_climb(group.least_bytes, end))
+        course_.share_out(group, bytes, {0, 1}, {end - 1, end}, climbing);
+    }
+    // Bytes may only have passed from one site to another.
+    const Stretch late = Stretch{0, end}.later_half();
+    const std::int64_t in_all = course_.kept[end - 1] - least_in(course_.kept, late);
+    if (std::min(total_of(climbing), in_all) <= tolerance_bytes_) return;
+    trend.unclear = course_.rise_over(late, in_all, GrowthRule::late_climb).basis;
+    trend.climbing = std::move(climbing);
+  }
+
+  [[nodiscard]] SiteBytes sites_filled_in(Stretch stretch) const {
+    SiteBytes filled;
+    for (const auto& [id, site] : course_.history.sites) {
+      if (!is_unfilled(site.kind)) continue;
+      Levels levels = site.least_bytes;
+      std::ranges::transform(levels, levels.begin(), std::negate());
+      if (const std::int64_t bytes = steady_rise(levels, stretch)) filled[id] = bytes;
+    }
+    return filled;
+  }
+
+  /// A block's pages become resident when they are first written, so a rise within live bytes proves nothing.
+  [[nodiscard]] bool is_far_beyond_live_bytes(Stretch stretch, std::int64_t bytes) const {
+    std::int64_t most_live = 0;
+    for (std::size_t i = stretch.begin; i < stretch.end; ++i)
+      most_live = std::max(most_live, course_.history.spans[i].most_live_bytes);
+    return bytes > scaled(most_live, kShareOfCause) &&
+           course_.resident[stretch.end - 1] - most_live > scaled(bytes, kShareOfCause);
+  }
+
+  void look_at_resident_bytes(Stretch stretch, MemoryTrend& trend) const {
+    const std::int64_t live_rise = std::max<std::int64_t>(Increases(course_.live, stretch).rise(), 0);
+    const std::int64_t bytes = steady_rise(course_.resident, stretch) - live_rise;
+    if (bytes <= std::max({kLeastFragmentationBytes, tolerance_bytes_, live_rise})) return;
+    if (const std::int64_t outside = steady_rise(course_.unaccounted, stretch);
+        outside > scaled(bytes, kShareOfCause) && !course_.is_new_work_in(stretch)) {
+      trend.unaccounted = course_.rise_over(stretch, std::min(outside, bytes), GrowthRule::outside_malloc);
+      trend.resident.reset();
+      return;
+    }
+    SiteBytes filling = sites_filled_in(stretch);
+    if (total_of(filling) > scaled(bytes, kShareOfCause)) trend.filling = std::move(filling);
+    if (trend.filling.empty() && bytes <= trend.resident.value_or(Rise{}).bytes) return;
+    trend.resident = course_.rise_over(
+        stretch, bytes, trend.filling.empty() ? GrowthRule::resident_beyond_live : GrowthRule::filling_pool);
+    trend.fragmented = trend.filling.empty() && bytes > scaled(live_rise, kLeastFragmentationPerLeak) &&
+                       is_far_beyond_live_bytes(stretch, bytes);
+  }
+
+  [[nodiscard]] SiteBytes cached_beside(const MemoryTrend& trend) const {
+    SiteBytes cached;
+    const Stretch last = Stretch{0, course_.size() - kSpansOfExit}.last_window().last_window();
+    const auto grows = [&](std::uint32_t site) {
+      return trend.growing.contains(site) || trend.climbing.contains(site);
+    };
+    for (const SiteGroup& group : course_.groups) {
+      if (const std::int64_t bytes =
+              std::ranges::any_of(group.sites, grows) ? 0 : cached_bytes(group.least_bytes, last))
+        course_.share_out(group, bytes, {0, 1}, last, cached);
+    }
+    return cached;
+  }
+
+  Course course_;
+  std::int64_t tolerance_bytes_;
+};
+
+}  // namespace
+
+MemoryTrend trend_of(const MemoryHistory& history, std::int64_t tolerance_bytes) {
+  return TrendFinder(history, tolerance_bytes).find();
+}
+
+/// It goes by the whole run, by its later half, and so on down to the shortest stretch that a rule takes.
+SiteBytes sites_growing_so_far(const MemoryHistory& whole) {
+  // A process waits for this, and most of its sites have not risen in the later half.
+  MemoryHistory history{whole.spans, whole.span_progress};
+  for (const auto& [id, site] : whole.sites) {
+    if (site.least_bytes.back() > least_in(site.least_bytes, Stretch{0, whole.spans.size()}.later_half()))
+      history.sites.emplace(id, site);
+  }
+  const Course course(history);
+  const Stretch run{0, course.size()};
+  SiteBytes growing;
+  for (Stretch stretch = run; stretch.size() >= kLeastRecentSpans; stretch = stretch.later_half()) {
+    if (course.is_new_work_in(stretch)) continue;
+    for (const auto& [site, bytes] : course.sites_growing_in(stretch)) growing[site] = std::max(growing[site], bytes);
+  }
+  for (const auto& [id, site] : history.sites) {
+    const std::int64_t bytes =
+        site.kind < BlockKind::copied && run.size() >= kPartsOfRun ? doubling_rise(site.least_bytes, run) : 0;
+    if (bytes >= kWellSampledBytes) growing[id] = bytes;
+  }
+  return growing;
+}
+
+SiteBytes steady_copying(const MemoryHistory& history, std::int64_t tolerance_bytes) {
+  /// A healthy process copies up to about this much as it first runs its code, and fills the holes in its heap.
+  constexpr std::int64_t kLeastCopiedBytes = 32 << 20;
+  constexpr std::size_t kLoneSteps = 3;
+  SiteBytes copied;
+  Levels steps(history.spans.size());
+  for (const auto& [id, site] : history.sites) {
+    if (site.kind != BlockKind::copied || site.least_bytes.empty()) continue;
+    if (const std::int64_t most = std::ranges::max(site.least_bytes); most > 0) copied[id] = most;
+    for (std::size_t i = 1; i < steps.size(); ++i)
+      steps[i] += std::max<std::int64_t>(site.least_bytes[i] - site.least_bytes[i - 1], 0);
+  }
+  std::ranges::sort(steps);
+  steps.resize(steps.size() - std::min(steps.size(), kLoneSteps));
+  const std::int64_t gradual = std::min(std::accumulate(steps.begin(), steps.end(), std::int64_t{0}), total_of(copied));
+  return gradual > std::max(kLeastCopiedBytes, tolerance_bytes) ? copied : SiteBytes();
+}
+
+}  // namespace memprobe
