@@ -39,6 +39,17 @@ def options_for_run(given: Any) -> list[str]:
         raise pytest.UsageError(f"--memprobe-options: {error}") from None
 
 
+def with_files_attached(words: list[str]) -> list[str]:
+    """pytest chooses its root folder before it knows our options, and takes a lone word that is a file for a test."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in ("--memprobe-output", "--memprobe-baseline"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
 def start_again_if_unwatched(mode: str, config: pytest.Config) -> None:
     options = options_for_run(config.known_args_namespace)
     if "MEMPROBE_RUN" in os.environ:
@@ -53,4 +64,7 @@ def start_again_if_unwatched(mode: str, config: pytest.Config) -> None:
     command = [sys.executable, *map(os.fsdecode, Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1])]
     memprobe = find_memprobe()
     sys.stdout.flush()
-    os.execve(memprobe, [memprobe, "run", "--pytest", mode, *options, "--", *command], {**os.environ, STARTED: mode})
+    environment = {**os.environ, STARTED: mode}
+    if "PYTEST_ADDOPTS" in environment:
+        environment["PYTEST_ADDOPTS"] = shlex.join(with_files_attached(shlex.split(environment["PYTEST_ADDOPTS"])))
+    os.execve(memprobe, [memprobe, "run", "--pytest", mode, *options, "--", *with_files_attached(command)], environment)

@@ -26,6 +26,16 @@ def fail(report: pytest.TestReport, findings: list[str]) -> None:
     vars(report).pop("wasxfail", None)
 
 
+def with_last_teardown(item: pytest.Item, teardown: pytest.TestReport) -> list[pytest.TestReport]:
+    """Under -x, pytest ends all fixtures with the test that failed. It could not, as it heard of the failure late."""
+    session: Any = item.session
+    if not session.shouldfail and not session.shouldstop:
+        return [teardown]
+    call = pytest.CallInfo.from_call(lambda: session._setupstate.teardown_exact(None), "teardown", KeyboardInterrupt)
+    last = pytest.TestReport.from_item_and_call(item, call)
+    return [report for report in (teardown, last) if report.failed] or [teardown]
+
+
 class Watcher:
     def __init__(self, library: Library) -> None:
         self.library = library
@@ -57,9 +67,12 @@ class Watcher:
                 return True
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         self.holds_reports = True
-        for report in runner.runtestprotocol(item, log=False, nextitem=nextitem):
-            item.ihook.pytest_runtest_logreport(report=report)
+        *reports, teardown = runner.runtestprotocol(item, log=False, nextitem=nextitem)
         self.holds_reports = False
+        for report in reports:
+            item.ihook.pytest_runtest_logreport(report=report)
+        for report in with_last_teardown(item, teardown):
+            item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
         return True
 

@@ -14,9 +14,7 @@ print(json.dumps({"root": os.path.dirname(torch.__file__), "version": torch.__ve
                   "abi": int(torch._C._GLIBCXX_USE_CXX11_ABI), "python_headers": sysconfig.get_path("include")}))
 """
 
-# The tests keep every core busy, so their programs should not spin or collect in vain.
-QUICK_START = str(ROOT / "tests/fixtures/quick_start")
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), QUICK_START]))
+# The tests keep every core busy, so their programs should not spin.
 os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_THREAD_TIMEOUT="4")
 
 

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "byte_image.h"
 #include "common/base/errors.h"
 #include "common/base/files.h"
 #include "common/base/function_names.h"
@@ -20,10 +21,11 @@
 #include "supervisor/detectors/compute_sanitizer/sanitizer_log.h"
 #include "supervisor/detectors/valgrind/valgrind_log.h"
 #include "supervisor/fleet/comparison.h"
+#include "supervisor/program/counts/counts_message.h"
 #include "supervisor/program/program_stacks.h"
-#include "supervisor/program/walk_message.h"
 #include "supervisor/report/comparison_formats.h"
 #include "supervisor/verdict/diagnose.h"
+#include "supervisor/verdict/secrets.h"
 
 namespace memprobe::fuzz {
 namespace {
@@ -140,11 +142,13 @@ void valgrind_log(const std::string& text) {
     require(!diagnose(Fault{record}, {}).message.empty(), "a fault has no message");
 }
 
-void walk(const std::string& message) {
-  HoldingHistory history;
-  const Walk read = read_walk(message).value_or(Walk());
-  history.add(read);
-  for (const auto& [site, found] : read.sites) holder_of(history.of(site)->holdings);
+void heap(const std::string& bytes) {
+  for (const auto& [site, found] : ByteImage(bytes).look().sites) holder_of(found.holdings);
+}
+
+void secrets(const std::string& bytes) {
+  const Words command = words_of(bytes);
+  require(without_secrets(command).size() == command.size(), "a word is missing");
 }
 
 }  // namespace
@@ -163,7 +167,9 @@ const std::map<std::string, std::function<void(const std::string&)>>& targets() 
       {"reports", reports},
       {"function-name", [](Bytes text) { shorten_function(text, text.size() % 2 == 0); }},
       {"python-stack", [](std::string_view message) { read_python_stack(message); }},
-      {"walk", walk},
+      {"counts", [](Bytes message) { read_counts(message); }},
+      {"heap", heap},
+      {"secrets", secrets},
       {"sanitizer-log", [](Bytes text) { parse_sanitizer_log(text, {}); }},
       {"valgrind-log", valgrind_log},
   };

@@ -1,6 +1,7 @@
 #include "supervisor/fleet/baseline.h"
 
 #include <fmt/format.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 
@@ -10,6 +11,7 @@
 #include "common/base/plan_text.h"
 #include "supervisor/fleet/report_stream.h"
 #include "supervisor/fleet/sources.h"
+#include "supervisor/probes/run/run.h"
 #include "supervisor/verdict/fingerprint.h"
 #include "supervisor/verdict/frames.h"
 
@@ -29,6 +31,13 @@ std::string key_of_holder(const Finding& finding) {
   const std::string line = users_line(finding.program->python_stack);
   return fmt::format("held by {} in {}", finding.holder->path,
                      fs::path(line.substr(0, line.rfind(':'))).filename().string());
+}
+
+/// Where a path has `[*]`, a saved one may show the key.
+bool is_same_holder(const std::string& saved_key, const std::string& key) {
+  std::string pattern;
+  for (const char one : key) pattern += {'\\', one};
+  return fnmatch(replaced(pattern, R"(\[\*\])", R"(\[*\])").c_str(), saved_key.c_str(), 0) == 0;
 }
 
 Finding as_named_by_0_2_0(Finding finding) {
@@ -122,11 +131,13 @@ void Baseline::add(std::string_view bytes) {
 }
 
 void Baseline::add_result(const Json& result) {
+  const std::string id =
+      id_without_secrets(result.value("id", ""), result.value("/params/command"_json_pointer, Words()));
   std::map<std::string, int> counts;
   for (const char* field : {"findings", "expected_findings"}) {
     for (const Json& finding : result.value(field, Json::array())) {
       const Finding saved = saved_finding(finding);
-      ++counts[key_of(result.at("id"), saved)];
+      ++counts[key_of(id, saved)];
       if (!key_of_holder(saved).empty()) ++counts[key_of_holder(saved)];
     }
   }
@@ -134,7 +145,7 @@ void Baseline::add_result(const Json& result) {
   for (const auto& [field, peaks] : {std::pair("peak", &peaks_), {"device_peak", &device_peaks_}}) {
     if (!result.contains(field)) continue;
     auto peak = std::make_shared<const Peak>(saved_peak(result.at(field)));
-    std::shared_ptr<const Peak>& highest = (*peaks)[result.at("id")];
+    std::shared_ptr<const Peak>& highest = (*peaks)[id];
     if (!highest || peak->live_bytes > highest->live_bytes) highest = std::move(peak);
   }
 }
@@ -148,6 +159,10 @@ void Baseline::excuse(Result& result) const {
     if (known == known_.end()) known = known_.find(key_of(result.id, as_named_by_0_2_0(finding)));
     if (known == known_.end()) known = known_.find(key_of(result.id, as_cut_by_0_2_0(finding)));
     if (known == known_.end()) known = known_.find(key_of_holder(finding));
+    if (known == known_.end())
+      known = std::ranges::find_if(known_, [&, key = key_of_holder(finding)](const auto& one) {
+        return is_same_holder(one.first, key) && used[one.first] < one.second;
+      });
     const bool held = known != known_.end() && !is_about_peak(finding) && ++used[known->first] <= known->second;
     (held ? result.expected_findings : fresh).push_back(std::move(finding));
   }

@@ -10,6 +10,7 @@
 #include "memprobe/program.h"
 #include "supervisor/process/foreground.h"
 #include "supervisor/process/installation.h"
+#include "supervisor/verdict/secrets.h"
 
 namespace memprobe {
 namespace {
@@ -78,6 +79,12 @@ void Census::take_if_due() {
   due_ = seconds_from_now(std::clamp(gap_seconds, kShortestCensusGapSeconds, kLongestCensusGapSeconds));
 }
 
+Words shown_command_of(pid_t pid) {
+  Words command = split(process_file(pid, "cmdline"), '\0');
+  std::erase(command, "");
+  return without_secrets(command);
+}
+
 std::vector<pid_t> Census::members() const {
   std::vector<pid_t> members;
   for (const auto& [pid, known] : known_) {
@@ -95,8 +102,7 @@ void Census::examine(pid_t pid, Known& known) {
   if (has("/libmemprobe-guard-run.so") && !has(kUnwatchedMark)) {
     if (has("/memprobe-state\n")) known.settled_image = image;
   } else if (runs_libtorch(map)) {
-    const std::string command = replaced(process_file(pid, "cmdline"), std::string(1, '\0'), " ");
-    unwatched_.push_back(fmt::format("process {} ({})", pid, abbreviate(std::string(trim(command)), 200)));
+    unwatched_.push_back(fmt::format("process {} ({})", pid, abbreviate(join(shown_command_of(pid), " "), 200)));
     known.settled_image = image;
   }
 }

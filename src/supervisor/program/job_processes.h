@@ -12,6 +12,8 @@ namespace memprobe {
 
 /// One of /proc/PID, or nothing.
 std::string process_file(pid_t pid, const char* name);
+/// Without its secrets.
+Words shown_command_of(pid_t pid);
 
 /// Where its code and its stack start. A fork keeps that, and an exec changes it.
 std::string layout_of(pid_t pid);

@@ -61,9 +61,7 @@ pid_t only_job_among(RunningJobs jobs) {
   if (jobs.size() == 1) return jobs.begin()->first;
   std::string list = "several jobs are running, so give the pid of one:";
   for (const auto& [pid, job] : jobs) {
-    Words command = split(process_file(pid, "cmdline"), '\0');
-    std::erase(command, "");
-    list += fmt::format("\n  {}  {}", pid, abbreviate(shell_command(command), 150));
+    list += fmt::format("\n  {}  {}", pid, abbreviate(shell_command(shown_command_of(pid)), 150));
   }
   throw UsageError(list);
 }

@@ -1,9 +1,5 @@
 #include <gmock/gmock.h>
 
-#include <fstream>
-#include <sstream>
-
-#include "supervisor/program/walk_message.h"
 #include "supervisor/verdict/holders/savings.h"
 
 namespace memprobe {
@@ -45,22 +41,12 @@ TEST(Holders, NativeCodeIsTheHolderOnlyOfMostAndNeverByAGuess) {
   EXPECT_FALSE(holder_of({holding(0, {}, HoldingKind::native)}));
 }
 
-TEST(Holders, AWalkIsReadWholeOrNotAtAll) {
-  std::ostringstream file;
-  file << std::ifstream(MEMPROBE_FUZZ_CORPUS "/walk/two-paths", std::ios::binary).rdbuf();
-  const std::string message = file.str();
-  const Holdings holdings = read_walk(message).value_or(Walk()).sites.at(7).holdings;
-  EXPECT_EQ(holder_among(holdings).path, "model[*]");
-  EXPECT_THAT(holdings[0].idle.value_or(IdleVariable()).lines, testing::ElementsAre(4, 5));
-  for (std::size_t size = 0; size < message.size(); ++size) EXPECT_FALSE(read_walk(message.substr(0, size)));
-}
-
 /// At a peak of 1000 MiB on line 1, site 0 has 400 MiB. A stack's number is its line.
 class Savings : public testing::Test {
  protected:
   std::int64_t saved_mebibytes(const Holding& held) {
     HoldingHistory history;
-    history.add({.number = 1, .sites = {{0, {400 * kOneMebibyte, true, {held}}}}});
+    history.add(1, {{0, {400 * kOneMebibyte, true, {held}}}});
     const std::vector<Saving> savings = savings_in(evidence, history);
     return savings.empty() ? 0 : savings[0].bytes / kOneMebibyte;
   }
@@ -93,7 +79,8 @@ TEST_F(Savings, ViewsKeepWhatTheyUse) {
 
 TEST_F(Savings, AVariableIsNotFreedAtAMomentThatNeedsIt) {
   Holding variable = holding(400, {{{StepKind::name, "logits"}}});
-  variable.idle = {"logits", "train.py", "main", 0, {1, 2}};
+  variable.variable = 1;
+  evidence.idle_variables[1] = {"logits", "train.py", "main", 0, {1, 2}};
   evidence.other_moments = {moment(950, 2, 400), moment(800, 3, 400)};
   EXPECT_EQ(saved_mebibytes(variable), 200);
 }

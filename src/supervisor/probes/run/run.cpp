@@ -6,6 +6,7 @@
 #include "common/base/names.h"
 #include "common/base/numbers.h"
 #include "supervisor/process/installation.h"
+#include "supervisor/verdict/secrets.h"
 
 namespace memprobe {
 namespace {
@@ -41,8 +42,9 @@ std::string counting_option(const ProgramOptions& options) {
 /// The same command's, or else the only one.
 std::shared_ptr<const Peak> baseline_peak_for(const CaseLabel& label, const ProgramOptions& options,
                                               const Settings& settings) {
+  const std::string end_of_id = case_id("", label, "").substr(1);
   for (const auto& [id, peak] : settings.baseline_peaks) {
-    if (id.ends_with("/" + label.name) || settings.baseline_peaks.size() == 1) return peak;
+    if (id.ends_with(end_of_id) || settings.baseline_peaks.size() == 1) return peak;
   }
   if (!settings.baseline_peaks.empty()) throw UsageError("the baseline has several peaks, and none is of this command");
   if (!settings.baselines.empty() && !options.leaks)
@@ -162,6 +164,16 @@ Subcommand run_command(RunOptions& options) {
       .take_command = take_command};
 }
 
+std::string id_without_secrets(const std::string& id, const Words& command) {
+  const Words shown = without_secrets(command);
+  const Words parts = split(id, '/');
+  if (shown == command || parts.size() < 3) return id;
+  const std::string mode = parts[2].substr(0, parts[2].find(',') + 1);
+  const std::string name =
+      (matches_any("peak, leaks, tests,", mode) ? mode : "") + shell_command(without_folders(shown));
+  return case_id(parts[0], {.name = name}, parts[1]);
+}
+
 std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/, const Settings& settings) {
   if (options.every_seconds && !settings.rewrites_output)
     throw UsageError("--every needs --output with a regular file, which it rewrites");
@@ -175,10 +187,11 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   if (guard.on_gpu) refuse_beside_device(options, settings);
   const std::string scope = scope_names().at(static_cast<std::size_t>(guard.scope));
   const std::string side = side_names().at(static_cast<std::size_t>(guard.side));
-  CaseLabel label{.title = shell_command(options.command),
-                  .command = options.command,
-                  .params = {{"command", options.command}, {"guard", scope}, {"side", side}, {"unset", guard.unset}}};
-  label.name = shell_command(without_folders(options.command));
+  const Words shown = without_secrets(options.command);
+  CaseLabel label{.title = shell_command(shown),
+                  .command = shown,
+                  .params = {{"command", shown}, {"guard", scope}, {"side", side}, {"unset", guard.unset}}};
+  label.name = shell_command(without_folders(shown));
   if (guard.scope != GuardScope::extensions) label.words.insert(label.words.end(), {"--guard", scope});
   if (guard.side != Side::end) label.words.insert(label.words.end(), {"--side", side});
   if (guard.side == Side::random) label.words.insert(label.words.end(), {"--seed", std::to_string(guard.seed)});
@@ -192,10 +205,10 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   request.saves_news = settings.rewrites_output;
   request.options.tolerance_bytes = options.tolerance_bytes.value_or(request.options.tolerance_bytes);
   if (settings.gpu && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
-  if (guard.under_sanitizer()) label.params = {{"command", options.command}, {"tool", name_of(guard.tool)}};
+  if (guard.under_sanitizer()) label.params = {{"command", shown}, {"tool", name_of(guard.tool)}};
   if (guard.counts()) {
     label.name = (guard.peak ? "peak," : (guard.leaks ? "leaks," : "tests,")) + label.name;
-    label.params = {{"command", options.command}};
+    label.params = {{"command", shown}};
   }
   if (options.for_pytest) {
     label.params["pytest"] = pytest_modes().at(guard.counts_tests ? 1 : 0);

@@ -18,6 +18,9 @@ struct RunOptions {
 
 Subcommand run_command(RunOptions& options);
 
+/// The id that a saved result has today. Reports of 0.3.0 and before show a command's secrets.
+std::string id_without_secrets(const std::string& id, const Words& command);
+
 /// One case: the user's command.
 std::vector<Case> plan_run(const RunOptions& options, const Catalog& catalog, const Settings& settings);
 
