@@ -108,6 +108,22 @@ def wait_until(condition):
         time.sleep(0.005)
 
 
+def children_of(pid):
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def supervisor_of(pid):
+    """Under `run`, the process that was started leaves the supervising to its first child."""
+    return children_of(pid)[0]
+
+
+def is_running(pid):
+    try:
+        return "State:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return False
+
+
 def limited(which, most):
     """The options of `run` that set a resource limit."""
     return {"preexec_fn": lambda: resource.setrlimit(which, (most, most))}

@@ -20,6 +20,14 @@ def table():
     linecache.cache["generated"] = 0, None, [f"line {number}" for number in range(50_000)], "generated"
     return numpy.ones(5 * 2**20, "u1")
 """
+STOPS = """import pytest
+@pytest.fixture(scope="session")
+def database():
+    yield
+    raise OSError("cannot close")
+def test_first(database): assert False
+def test_second(database): pass
+"""
 
 
 @pytest.fixture(scope="module")
@@ -153,3 +161,22 @@ def test_without_the_plugin_a_finding_has_the_command_for_its_test(suite, tmp_pa
     assert finding["test_command"] == expected
     (again,) = report_from_shell(f"cd {tmp_path} && {expected}")["results"][0]["findings"]
     assert again["tests"] == ["faults.py::test_thread[1]"]
+
+
+@pytest.mark.parametrize("mode", ["--memprobe", "--memprobe-memory"])
+def test_under_x_a_wide_fixture_that_fails_to_end_hides_no_failure(suite, tmp_path, mode):
+    (tmp_path / "test_stops.py").write_text(STOPS)
+    alone, watched = (suite(f"-x -q test_stops.py {options}") for options in ("", mode))
+    assert "1 failed, 1 error" in alone.stdout and "1 failed, 1 error" in watched.stdout
+    assert (watched.returncode, "Traceback" in watched.stderr) == (1, False)
+
+
+@pytest.mark.parametrize("is_in_environment", [False, True])
+def test_an_output_file_that_exists_is_not_taken_for_a_test(suite, tmp_path, monkeypatch, is_in_environment):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner/pytest.ini").write_text("[pytest]\npython_functions = check_*\n")
+    (tmp_path / "inner/test_inner.py").write_text("def check_one(): pass\n")
+    (tmp_path / "earlier.json").write_text("{}")
+    options = "--memprobe-output earlier.json"
+    monkeypatch.setenv("PYTEST_ADDOPTS", options * is_in_environment)
+    assert list(suite(f"--memprobe inner {options * (not is_in_environment)}").cases) == ["check_one"]

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 from guests import SOURCES, build_guests
-from support import BINARY, BUILD, ROOT, checked, limited, outcome, result, run, wait_until
+from support import BINARY, BUILD, ROOT, checked, limited, outcome, result, run, supervisor_of, wait_until
 
 pytestmark = pytest.mark.quick
 
@@ -169,7 +169,8 @@ def start(command):
 
 def test_a_stranger_is_not_listened_to(start):
     job = start("kernels waits")
-    (name,) = {word for word in Path("/proc/net/unix").read_text().split() if f"@memprobe-run-{job.pid}-" in word}
+    prefix = f"@memprobe-run-{supervisor_of(job.pid)}-"
+    (name,) = {word for word in Path("/proc/net/unix").read_text().split() if prefix in word}
     join = os.getpid().to_bytes(4, sys.byteorder) + (2).to_bytes(4, sys.byteorder)
     with socket.socket(socket.AF_UNIX) as stranger:
         stranger.connect(name.replace("@", "\0"))

@@ -18,11 +18,7 @@ def guests(tmp_path_factory):
     return build_guests(tmp_path_factory.mktemp("guests"), [])
 
 
-# A free-threaded Python's objects cannot be read.
-PYTHONS = os.environ.get("MEMPROBE_TEST_PYTHONS", sys.executable).split(":")
-
-
-@pytest.fixture(params=[one for one in PYTHONS if not one.endswith("t/bin/python")])
+@pytest.fixture(params=os.environ.get("MEMPROBE_TEST_PYTHONS", sys.executable).split(":"))
 def objects(request, guests):
     return [request.param, OBJECTS, guests]
 
@@ -58,7 +54,7 @@ def test_each_way_to_hold_an_object_has_its_path(objects):
         "ways(): generator.gi_frame.f_locals['waiting']",
         "ways(): error.__traceback__.tb_next.tb_frame.f_locals['batch']",
         "Shared.by_class[0]",
-        "cached.<dict>[1]",
+        "cached.<dict>[*]",
         "collections.of_a_library",
         "in_thread(): of_thread",
         "<Box>.links['self']",
@@ -107,10 +103,9 @@ def test_the_walk_runs_collects_and_keeps_nothing(objects):
 
 
 @pytest.mark.quick
-def test_a_killed_job_keeps_its_holders_and_a_walk_that_gets_no_gil_is_a_note(objects):
-    assert "killed(): kept" in holders_in(peak_of(*objects, "killed"))
-    one = result("run --peak --", *objects, "gil_is_kept")
-    assert (one["status"], "could not run in time" in "".join(one["notes"])) == ("pass", True)
+@pytest.mark.parametrize("scene", ["killed", "gil_is_kept"])
+def test_a_job_has_holders_though_it_is_killed_or_never_lets_go_of_the_gil(objects, scene):
+    assert f"{scene}(): kept" in holders_in(peak_of(*objects, scene))
 
 
 def test_each_holder_of_a_leak_is_one_finding_with_its_kind(python):
