@@ -114,9 +114,10 @@ conda_env() {
   echo "$*" >"$prefix/.complete"
 }
 
-# conda_torch TORCH_VERSION TORCHVISION_VERSION installs conda-forge's CPU builds as $cache/conda-torch-TORCH_VERSION.
+# conda_torch TORCH_VERSION installs conda-forge's CPU builds of it and its torchvision as $cache/conda-torch-TORCH_VERSION.
 conda_torch() {
-  conda_env "conda-torch-$1" "pytorch=$1=cpu*" "torchvision=$2=cpu*"
+  local -A beside=([1.13.1]="0.14.1 3.10" [2.1.2]="0.16.1 3.12" [2.6.0]="0.21.0 3.13" [2.13.0]="0.28.0 3.12")
+  conda_env "conda-torch-$1" "pytorch=$1=cpu*" "torchvision=${beside[$1]% *}=cpu*" "python=${beside[$1]#* }"
 }
 
 # Exports MEMPROBE_TORCH: the user's, else what python3 imports, else the pinned wheels.

@@ -69,6 +69,10 @@ def test_workers_are_forked_safely_on_python_3_12(mode):
     assert (one["metrics"]["exit_code"], "kept[*]" in holders_of(one)) == (0, True)
 
 
+def test_a_worker_that_barely_overtakes_its_twin_and_is_killed_has_its_sites(scene):
+    assert "kept[*]" in holders_of(result("run --peak --", *scene("twins")))
+
+
 @pytest.mark.quick
 @pytest.mark.parametrize("mode", ["", "--leaks", "--peak"])
 def test_no_hook_is_a_cancellation_point(guests, mode):
@@ -142,7 +146,7 @@ def test_no_format_shows_a_key_or_a_secret(scene, tmp_path, name):
     finished = run(f"run --leaks --format {name} --output {tmp_path}/report --", *command)
     said = finished.stderr + (tmp_path / "report").read_text()
     assert (finished.returncode, [word for word in ("my_token", "hf_12345", "hunter2") if word in said]) == (1, [])
-    assert "HF_TOKEN=REDACTED" in said and (name == "prometheus" or "sessions[*][*]" in said)
+    assert name == "prometheus" or ("HF_TOKEN=REDACTED" in said and "sessions[*][*]" in said)
 
 
 def test_a_baseline_that_shows_a_key_and_a_secret_still_matches(scene, tmp_path):

@@ -2,9 +2,9 @@
 
 #include <sys/mman.h>
 
+#include "in_process/program/counting/growth/progress.h"
 #include "in_process/program/counting/levels.h"
 #include "in_process/program/counting/pauses.h"
-#include "in_process/program/counting/progress.h"
 #include "in_process/program/counting/resident.h"
 #include "in_process/program/counting/test_memory.h"
 

@@ -4,11 +4,11 @@
 
 #include "in_process/program/counting/levels.h"
 #include "in_process/program/counting/mapped_bytes.h"
-#include "in_process/program/counting/moments.h"
 #include "in_process/program/counting/outbox.h"
-#include "in_process/program/counting/peak.h"
+#include "in_process/program/counting/peak/moments.h"
+#include "in_process/program/counting/peak/peak.h"
+#include "in_process/program/counting/peak/roles.h"
 #include "in_process/program/counting/resident.h"
-#include "in_process/program/counting/roles.h"
 #include "in_process/program/counting/test_memory.h"
 #include "in_process/program/python/interpreter.h"
 #include "in_process/program/runtime/libraries.h"
@@ -105,8 +105,8 @@ void pause_for(PauseReason reason, const NewBlock& block) {
   ThreadCounts& own = this_thread;
   if (block.site != kNoSite) publish_live_bytes();
   if (block.site != kNoSite && finds_peak()) follow_peak(block);
-  if (block.site != kNoSite && counts_tests() && may_wait_at(block) &&
-      should_pause_for_test(block.kind == BlockKind::tensor))
+  const bool is_tensor = block.kind == BlockKind::tensor;
+  if (counts_tests() && (block.site != kNoSite || is_tensor) && may_wait_at(block) && should_pause_for_test(is_tensor))
     pause_for(PauseReason::test_rise, block);
   if (own.refused_in && block.caller != nullptr && may_wait_at(block))
     pause_for(PauseReason::refusal, {.space = *std::exchange(own.refused_in, {})});

@@ -24,7 +24,7 @@ void send_and_pause(const NewBlock& block);
 inline void after_new_block(const NewBlock& block) {
   const ThreadCounts& own = this_thread;
   if (block.site != kNoSite || own.has_ended_span || own.should_look_at_pages || own.refused_in ||
-      levels.is_at_checkpoint.load(kRelaxed))
+      levels.is_at_checkpoint.load(kRelaxed) || levels.wants_next_tensor.load(kRelaxed))
     send_and_pause(block);
 }
 

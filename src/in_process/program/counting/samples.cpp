@@ -1,9 +1,9 @@
 #include "in_process/program/counting/samples.h"
 
-#include "in_process/program/counting/activity.h"
+#include "in_process/program/counting/growth/activity.h"
 #include "in_process/program/counting/levels.h"
 #include "in_process/program/counting/mapped_bytes.h"
-#include "in_process/program/counting/peak.h"
+#include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/counting/test_memory.h"
 #include "in_process/program/python/interpreter.h"
 #include "in_process/program/runtime/libraries.h"

@@ -6,8 +6,8 @@
 #include <bit>
 
 #include "in_process/guard/proof.h"
+#include "in_process/program/counting/growth/progress.h"
 #include "in_process/program/counting/pauses.h"
-#include "in_process/program/counting/progress.h"
 
 namespace memprobe::guard {
 

@@ -1,6 +1,6 @@
 #include "in_process/program/counting/sites.h"
 
-#include "in_process/program/counting/peak.h"
+#include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/counting/test_memory.h"
 #include "in_process/program/python/interpreter.h"
 #include "in_process/program/python/stacks.h"

@@ -154,7 +154,6 @@ struct TestCounts {
   std::int64_t highest_bytes;
   std::int64_t listed_bytes;
   std::int64_t paused_bytes;
-  bool wants_second_pause;  ///< the block that was being made at the last one had no holder yet
 };
 
 struct Counts {
@@ -217,6 +216,8 @@ struct Levels {
   /// Tensors come from elsewhere than malloc, as they do from LibTorch's mimalloc on Arm.
   std::atomic<bool> libtorch_has_own_allocator;
   std::atomic<bool> is_at_checkpoint;
+  /// For a test above its budget. The block that was being made at its last pause had no holder yet.
+  std::atomic<bool> wants_next_tensor;
   std::atomic<bool> saw_gradient;
   std::atomic<bool> saw_activation;
   std::atomic<unsigned> sample_doublings;  ///< of the bytes between two samples

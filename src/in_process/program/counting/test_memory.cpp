@@ -107,8 +107,8 @@ bool should_pause_for_test(bool is_tensor) {
     const bool has_risen = test.own_bytes > std::max(test.paused_bytes + test.paused_bytes / kPartsOfPausedRise,
                                                      running_test.budget_bytes / 2);
     if (has_risen) test.paused_bytes = test.own_bytes;
-    should_pause = has_risen || (is_tensor && test.wants_second_pause);
-    if (should_pause) test.wants_second_pause = has_risen;
+    should_pause = has_risen || (is_tensor && levels.wants_next_tensor);
+    if (should_pause) levels.wants_next_tensor = has_risen;
   });
   return should_pause;
 }
@@ -126,7 +126,7 @@ void begin_test(std::int64_t budget_bytes, std::int64_t retained_bytes) {
 }
 
 TestPhase enter_test_phase(TestPhase phase) {
-  running_test.is_over_budget = false;
+  running_test.is_over_budget = levels.wants_next_tensor = false;
   return running_test.phase.exchange(phase);
 }
 

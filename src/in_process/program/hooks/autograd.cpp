@@ -5,7 +5,7 @@
 
 #include "common/layouts/torch_layout.h"
 #include "in_process/guard/signals.h"
-#include "in_process/program/counting/roles.h"
+#include "in_process/program/counting/peak/roles.h"
 #include "in_process/program/hooks/device_tensors.h"
 #include "in_process/program/python/interpreter.h"
 #include "in_process/program/python/stacks.h"

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "in_process/program/counting/peak.h"
+#include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/counting/samples.h"
 #include "in_process/program/device/hooks.h"
 #include "in_process/program/hooks/autograd.h"

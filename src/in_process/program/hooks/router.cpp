@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "in_process/guard/router.h"
-#include "in_process/program/counting/peak.h"
+#include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/counting/samples.h"
 #include "in_process/program/faults/blocks.h"
 #include "in_process/program/faults/stepping.h"

@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "in_process/guard/proof.h"
+#include "in_process/program/counting/growth/spans.h"
 #include "in_process/program/counting/outbox.h"
 #include "in_process/program/counting/pauses.h"
-#include "in_process/program/counting/peak.h"
-#include "in_process/program/counting/spans.h"
+#include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/faults/blocks.h"
 #include "in_process/program/faults/crashes.h"
 #include "in_process/program/faults/handlers.h"

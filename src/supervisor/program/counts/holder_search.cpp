@@ -134,7 +134,7 @@ LookRequest HolderSearch::request_for_growth(const CountedProcess& process, cons
 }
 
 void HolderSearch::look_at_checkpoint(const ProcessPointer& process, const Pause& pause, const SharedAnswer& answer) {
-  if (readers_.is_reading(process->pid) || !process->has_python()) return;
+  if (!process->has_python()) return;
   const SiteBytes growing = growth_.sites_growing_so_far(*process);
   if (!should_look(process->looked_at_growth, growing, options_.tolerance_bytes)) return;
   for (const auto& [site, bytes] : growing) process->looked_at_growth[site] = bytes;

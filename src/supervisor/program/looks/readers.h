@@ -24,7 +24,6 @@ class Readers {
 
   [[nodiscard]] Wakeup wakeup() const;
   void advance();
-  [[nodiscard]] bool is_reading(pid_t pid) const;
   [[nodiscard]] bool is_idle() const { return running_.empty() && waiting_.empty(); }
 
  private:
@@ -35,6 +34,7 @@ class Readers {
     double silent_seconds = 0;
   };
 
+  [[nodiscard]] bool is_reading(pid_t pid) const;
   void start_those_due();
   void start(Order order);
   /// Says whether it has ended.

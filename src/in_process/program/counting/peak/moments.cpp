@@ -1,4 +1,4 @@
-#include "in_process/program/counting/moments.h"
+#include "in_process/program/counting/peak/moments.h"
 
 #include <bit>
 

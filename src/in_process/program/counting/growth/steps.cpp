@@ -1,4 +1,4 @@
-#include "in_process/program/counting/steps.h"
+#include "in_process/program/counting/growth/steps.h"
 
 #include "in_process/program/python/frames.h"
 #include "in_process/program/python/interpreter.h"

@@ -1,7 +1,7 @@
-#include "in_process/program/counting/roles.h"
+#include "in_process/program/counting/peak/roles.h"
 
 #include "in_process/program/counting/mapped_bytes.h"
-#include "in_process/program/counting/peak.h"
+#include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/counting/samples.h"
 
 namespace memprobe::guard {

@@ -1,4 +1,4 @@
-#include "in_process/program/counting/copied_pages.h"
+#include "in_process/program/counting/growth/copied_pages.h"
 
 #include <fcntl.h>
 #include <unistd.h>

@@ -1,8 +1,8 @@
-#include "in_process/program/counting/progress.h"
+#include "in_process/program/counting/growth/progress.h"
 
-#include "in_process/program/counting/activity.h"
-#include "in_process/program/counting/spans.h"
-#include "in_process/program/counting/steps.h"
+#include "in_process/program/counting/growth/activity.h"
+#include "in_process/program/counting/growth/spans.h"
+#include "in_process/program/counting/growth/steps.h"
 #include "in_process/program/counting/test_memory.h"
 #include "in_process/program/python/interpreter.h"
 #include "in_process/program/python/stacks.h"

@@ -1,8 +1,8 @@
-#include "in_process/program/counting/peak.h"
+#include "in_process/program/counting/peak/peak.h"
 
-#include "in_process/program/counting/moments.h"
 #include "in_process/program/counting/outbox.h"
 #include "in_process/program/counting/pauses.h"
+#include "in_process/program/counting/peak/moments.h"
 #include "in_process/program/counting/resident.h"
 #include "in_process/program/counting/sites.h"
 #include "in_process/program/python/stacks.h"
@@ -10,8 +10,8 @@
 namespace memprobe::guard {
 namespace {
 
-/// After a kill, the sites lack at most this much of the peak, or a hundredth of it.
-constexpr std::int64_t kMostUnsentBytes = 1 << 20;
+/// After a kill, the sites lack at most this much of the peak.
+std::int64_t most_unsent_bytes(std::int64_t peak_bytes) { return std::max<std::int64_t>(1 << 20, peak_bytes / 100); }
 
 SiteAtPeak& saved_site(Counts& counts, std::uint32_t site) {
   SiteAtPeak& own = counts.sites_at_peak[site];
@@ -48,7 +48,9 @@ void write_peak(Counts& counts, Space space, bool ended, std::uint32_t refused_a
   const SpaceLevels& level = levels.spaces[space];
   PeakOfSpace& peak = counts.own.peaks[space];
   const std::int64_t now = now_nanoseconds();
-  const bool is_highest = program->peak_live[space].load().pid() == own_pid;
+  // It may overtake the job's highest process, and be killed before it writes again.
+  const bool is_highest =
+      level.peak_bytes + most_unsent_bytes(level.peak_bytes) >= program->peak_live[space].load().bytes();
   Message changes;
   Message live;
   for (std::uint32_t site = 0; site < counts.sites().size() && (is_highest || refused_at != kNoSite); ++site) {
@@ -135,7 +137,7 @@ bool note_block_for_peak(Counts& counts, std::uint32_t site) {
   note_moment(counts, counts.all_sites[site]);
   if (live_bytes_in(space) >= peak_bytes - peak_bytes / 100) peak.pauses = counts.pauses;
   const LastSentPeak& sent = peak.last_sent;
-  return peak_bytes - sent.peak_bytes + sent.moved_bytes >= std::max(kMostUnsentBytes, sent.peak_bytes / 100) ||
+  return peak_bytes - sent.peak_bytes + sent.moved_bytes >= most_unsent_bytes(sent.peak_bytes) ||
          now - sent.nanoseconds >= std::max(kNanosecondsPerSecond, (now - sent.first_nanoseconds) / kPartsOfTimeSoFar);
 }
 

@@ -1,10 +1,10 @@
-#include "in_process/program/counting/spans.h"
+#include "in_process/program/counting/growth/spans.h"
 
-#include "in_process/program/counting/copied_pages.h"
+#include "in_process/program/counting/growth/copied_pages.h"
+#include "in_process/program/counting/growth/steps.h"
 #include "in_process/program/counting/mapped_bytes.h"
 #include "in_process/program/counting/resident.h"
 #include "in_process/program/counting/sites.h"
-#include "in_process/program/counting/steps.h"
 
 namespace memprobe::guard {
 namespace {

@@ -1,4 +1,4 @@
-#include "in_process/program/counting/activity.h"
+#include "in_process/program/counting/growth/activity.h"
 
 #include "common/base/python_files.h"
 #include "in_process/program/python/stacks.h"
