@@ -70,7 +70,7 @@ def test_workers_are_forked_safely_on_python_3_12(mode):
 
 
 def test_a_worker_that_barely_overtakes_its_twin_and_is_killed_has_its_sites(scene):
-    assert "kept[*]" in holders_of(result("run --peak --", *scene("twins")))
+    assert "kept[0]" in holders_of(result("run --peak --", *scene("twins")))
 
 
 @pytest.mark.quick

@@ -63,7 +63,7 @@ def test_a_job_prints_what_it_does_alone(printed_alone, watch, job, mode):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
-def test_a_worker_that_has_changed_its_user_is_read_or_the_note_says_how_to_allow_that(watch):
+def test_a_worker_that_has_changed_its_user_is_read(watch):
     command = *COMMANDS["served"], "leaks", "--user=nobody", "--group=nogroup"
     _, one = watch("--leaks", *command)
     assert {finding["held_by"] for finding in one["findings"]} == {"served.KEPT[*]"}

@@ -25,6 +25,7 @@ def application(leaks=False):
             KEPT.append(outputs)
         return f"{outputs.sum():.1f}"
 
+    app.test_client().get("/0")  # it imports what a worker of another user may be unable to read
     return app
 
 

@@ -7,6 +7,8 @@ namespace {
 
 /// Less than this share of what is looked at can give no saving and no finding of its own.
 constexpr double kLeastUnexplainedShare = 0.05;
+/// The sites of a leak may explain as little of it as this.
+constexpr double kLeastShareOfSites = 0.25;
 constexpr double kLeastShareOfIdleVariable = 0.02;
 constexpr std::int64_t kLeastUnexplainedBytesOfTest = 64 << 10;
 
@@ -126,10 +128,11 @@ void HolderSearch::look_at_rest_of_peak(const ProcessPointer& process, Space spa
   order(process, own, process->pauses + 1, plan, answer);
 }
 
-LookRequest HolderSearch::request_for_growth(const CountedProcess& process, const SiteBytes& growing) const {
+/// Only a finding is worth a walk over all objects. Each of a job's many workers grows a little.
+LookRequest HolderSearch::request_for_growth(const CountedProcess& process, const SiteBytes& growing, bool may_be_finding) const {
   LookRequest request = request_for_sites(growing);
   request.made_by = growth_.progress_of_old_blocks(process);
-  request.least_unexplained_bytes = scaled(total_of(growing), kLeastUnexplainedShare);
+  request.least_unexplained_bytes = may_be_finding ? scaled(total_of(growing), kLeastUnexplainedShare) : INT64_MAX;
   return request;
 }
 
@@ -138,7 +141,7 @@ void HolderSearch::look_at_checkpoint(const ProcessPointer& process, const Pause
   const SiteBytes growing = growth_.sites_growing_so_far(*process);
   if (!should_look(process->looked_at_growth, growing, options_.tolerance_bytes)) return;
   for (const auto& [site, bytes] : growing) process->looked_at_growth[site] = bytes;
-  LookRequest request = request_for_growth(*process, growing);
+  LookRequest request = request_for_growth(*process, growing, total_of(growing) > options_.tolerance_bytes);
   request.new_block = pause.record.new_block;
   order(
       process, process->growth, pause.record.number, [request] { return request; }, answer);
@@ -152,7 +155,7 @@ void HolderSearch::look_at_growth_so_far(const ProcessPointer& process, const Sh
     std::erase_if(sites,
                   [&](const auto& entry) { return is_exit && process->growth.holdings.has_settled(entry.first); });
     if (total_of(sites) <= scaled(all_bytes, kLeastUnexplainedShare)) return std::nullopt;
-    return request_for_growth(*process, sites);
+    return request_for_growth(*process, sites, all_bytes > scaled(options_.tolerance_bytes, kLeastShareOfSites));
   };
   order(process, process->growth, process->pauses + 1, plan, answer);
 }

@@ -40,7 +40,7 @@ LookCause should_look(const PeakLooks& earlier, const Pause& pause, std::uint64_
   if (now.reason == PauseReason::high_again && (is_higher || has_new_sites(earlier, pause)))
     return LookCause::return_to_peak;
   if (spent_objects + earlier.objects >= kOptionalObjects) return LookCause::none;
-  if (now.reason == PauseReason::next_line) return LookCause::finished_block;
+  if (earlier.missed_new_block) return LookCause::finished_block;
   return has_new_sites(earlier, pause) ? LookCause::new_sites : LookCause::none;
 }
 
@@ -48,6 +48,7 @@ void note_look(PeakLooks& looks, const Pause& pause, LookCause cause) {
   if (cause == LookCause::refusal) return void(++looks.refusals);
   looks.highest_bytes = std::max(looks.highest_bytes, pause.record.live_bytes);
   for (const SiteLevel& level : pause.large_sites) looks.seen_sites.insert(level.site);
+  looks.missed_new_block = pause.record.new_block_bytes >= scaled(pause.record.live_bytes, kLeastShareOfSaving);
   if (cause == LookCause::rise) looks.returns = 0;
   if (cause == LookCause::return_to_peak) ++looks.returns;
 }
@@ -60,7 +61,7 @@ PauseAnswer answer_to(const PeakLooks& looks, const Pause& pause, LookCause caus
   const PauseRecord& now = pause.record;
   const bool is_at_rest = now.reason == PauseReason::high_again && cause == LookCause::none;
   return {std::max((1U << std::min(looks.returns, kMostDoublings)) - 1, is_at_rest ? kReturnsSkippedAtRest : 0),
-          cause != LookCause::none && now.new_block_bytes >= scaled(now.live_bytes, kLeastShareOfSaving)};
+          cause != LookCause::none && looks.missed_new_block};
 }
 
 bool should_look(const SiteBytes& looked_at, const SiteBytes& growing, std::int64_t tolerance_bytes) {

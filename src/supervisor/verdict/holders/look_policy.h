@@ -22,6 +22,7 @@ struct PeakLooks {
   std::set<std::uint32_t> seen_sites;
   std::uint32_t returns = 0;  ///< to the peak that got a look, since it last rose by enough for one
   std::uint32_t refusals = 0;
+  bool missed_new_block = false;  ///< a large one was being made at the last, and so had no holder yet
 };
 
 enum class LookCause : std::uint8_t {
