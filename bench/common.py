@@ -43,6 +43,15 @@ def compile_against_torch(source: Path, output: Path, *flags: str) -> str:
     return str(output)
 
 
+def children_of(pid: int) -> list[int]:
+    """The first child of `memprobe run` is its supervisor."""
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def status_kib(pid: int, field: str) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0])
+
+
 def print_row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 

@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from common import BINARY, print_header, print_row
+from common import BINARY, children_of, print_header, print_row
 
 MOST_ERROR = 0.1
 MOST_SHARE_OF_A_CORE = 0.02
@@ -50,7 +50,7 @@ def measure(processes: int) -> bool:
         assert job.stderr is not None
         kernels_bytes = int(job.stderr.readline())
         time.sleep(SECONDS)
-        share = cpu_seconds(job.pid) / (time.perf_counter() - started)
+        share = cpu_seconds(children_of(job.pid)[0]) / (time.perf_counter() - started)
         ratio: float = json.loads(job.communicate()[0])["results"][0]["metrics"]["peak_job_bytes"] / kernels_bytes
     met = abs(ratio - 1) <= MOST_ERROR and share < MOST_SHARE_OF_A_CORE
     print_row(processes, f"{kernels_bytes >> 20} MiB", f"{ratio:.2f}x", f"{share:.1%}" + " MISSED" * (not met))

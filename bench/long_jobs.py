@@ -14,11 +14,11 @@ import time
 import urllib.request
 from pathlib import Path
 
-from common import BINARY, ROOT, print_header, print_row, run
+from common import BINARY, ROOT, children_of, print_header, print_row, run, status_kib
 
 TURNS = 3
 SECONDS_OF_LOAD = 12
-MOST_LATENCY = 1.2
+MOST_LATENCY = 1.1
 MOST_GROWTH = 1.1
 WORKERS = """
 import os, sys, torch
@@ -107,9 +107,8 @@ def measure_workers(folder: str) -> bool:
             print(workers, file=job.stdin, flush=True)
             job.stdout.readline()
             run("report", str(job.pid))
-            status = Path(f"/proc/{job.pid}/status").read_text()
             files = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
-            sizes.append((int(status.split("RssAnon:")[1].split()[0]) / 1024, files / 1024))
+            sizes.append((status_kib(children_of(job.pid)[0], "RssAnon") / 1024, files / 1024))
     (mib, kib), (later_mib, later_kib) = sizes
     met = max(later_mib / mib, later_kib / kib) <= MOST_GROWTH
     cells = f"{mib:.1f} MiB, {kib:.0f} KiB", f"{later_mib / mib:.2f}x, {later_kib / kib:.2f}x"

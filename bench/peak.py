@@ -18,11 +18,11 @@ MIB = 2**20
 PEAK = [BINARY, "run", "--peak", "--"]
 WORKLOADS = str(ROOT / "bench/workloads.py")
 
-# It prints its own highest resident size and its parent's, in KiB.
+# It prints its own highest resident size and that of its parent's first child, the supervisor, in KiB.
 WITH_SIZES = """import os, runpy, sys
 sys.argv = sys.argv[1:]
 runpy.run_path(sys.argv[0], run_name="__main__")
-for pid in "self", os.getppid():
+for pid in "self", open("/proc/{0}/task/{0}/children".format(os.getppid())).read().split()[0]:
     print(next(line.split()[1] for line in open(f"/proc/{pid}/status") if "VmHWM" in line))"""
 
 # Its peak is the brief tensor at the end, with a whole graph, gradients and state alive.
