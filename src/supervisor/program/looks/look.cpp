@@ -169,14 +169,16 @@ class Look {
 };
 
 /// A path that changed as it was read leaves its blocks to native code, so that claim must be made twice.
+/// For a few bytes it is not made at all.
 void confirm_native_holders(const heap::MemoryImage& image, LookRequest request, const heap::Pace& keep_going,
                             LookResult& first) {
   std::erase_if(first.unexplained, [&](const auto& entry) { return !first.sites.contains(entry.first); });
-  std::set<std::uint32_t> doubted;
+  SiteBytes doubted;
   for (const auto& [site, bytes] : first.unexplained) {
-    if (2 * native_bytes_in(first.sites.at(site)) > first.sites.at(site).bytes) doubted.insert(site);
+    if (2 * native_bytes_in(first.sites.at(site)) > first.sites.at(site).bytes) doubted[site] = bytes;
   }
-  if (doubted.empty()) return;
+  for (const auto& [site, bytes] : doubted) first.sites.erase(site);
+  if (doubted.empty() || total_of(doubted) < request.least_unexplained_bytes) return;
   request.is_wanted = [&, is_wanted = request.is_wanted](const LiveBlock& block) {
     return doubted.contains(block.site) && is_wanted(block);
   };
@@ -185,7 +187,7 @@ void confirm_native_holders(const heap::MemoryImage& image, LookRequest request,
   request.least_variable_bytes = INT64_MAX;
   request.wants_roles = false;
   LookResult second = Look(image, request, {nullptr, keep_going}).run();
-  for (const std::uint32_t site : doubted) first.sites[site] = second.sites[site];
+  for (const auto& [site, bytes] : doubted) first.sites[site] = second.sites[site];
 }
 
 }  // namespace
