@@ -13,6 +13,7 @@
 namespace memprobe::guard {
 namespace {
 
+constexpr std::int64_t kLeastRiseBytes = 2 << 20;
 /// Asking about this much takes some milliseconds, even where nothing was touched.
 constexpr std::size_t kMostBytesAskedAbout = std::size_t{64} << 30U;
 
@@ -27,6 +28,8 @@ constinit struct {
   TimeShare<250> time_for_looks;
   std::int64_t faults_then;
   std::int64_t resident_bytes_then;
+  std::int64_t unfilled_bytes_then;
+  unsigned rises_without_news;
 } paging{};
 
 std::int64_t ask_kernel(AddressRange pages) {
@@ -85,6 +88,23 @@ std::int64_t touched_private_bytes(Counts& counts) {
   return bytes;
 }
 
+/// This holds up a server's request for milliseconds. So while it finds no news, most rises are passed over.
+void account_for(std::int64_t resident_bytes) {
+  constexpr unsigned kRisesPerQuietLook = 8;
+  const unsigned quiet = paging.rises_without_news++;
+  if (quiet > kRisesPerQuietLook && quiet % kRisesPerQuietLook != 0 && !finds_peak()) return;
+  const std::int64_t heap_bytes = levels.libtorch_has_own_allocator ? 0 : malloc_heap_bytes();
+  const std::int64_t earlier = paging.unaccounted_bytes;
+  with_counts([&](Counts& counts) {
+    const std::int64_t unfilled_bytes = count_unfilled_samples(counts);
+    if (heap_bytes != 0)
+      paging.unaccounted_bytes = resident_bytes - heap_bytes + unfilled_bytes - touched_private_bytes(counts);
+    const std::int64_t filled_bytes = std::exchange(paging.unfilled_bytes_then, unfilled_bytes) - unfilled_bytes;
+    if (std::max(paging.unaccounted_bytes - earlier, filled_bytes) >= kLeastRiseBytes / 2)
+      paging.rises_without_news = 0;
+  });
+}
+
 }  // namespace
 
 std::int64_t own_resident_bytes() {
@@ -125,20 +145,14 @@ std::int64_t page_faults() {
 std::int64_t unaccounted_bytes() { return paging.unaccounted_bytes; }
 
 void look_at_pages() {
-  constexpr std::int64_t kLeastRiseBytes = 2 << 20;
   if (paging.look_under_way_in.exchange(own_pid) == own_pid) return;
   paging.time_for_looks.run_if_due([] {
     if (const std::int64_t faults = page_faults(); std::exchange(paging.faults_then, faults) == faults) return;
     const std::int64_t resident_bytes = own_resident_bytes();
     const bool has_grown = resident_bytes >= paging.resident_bytes_then + kLeastRiseBytes;
-    const std::int64_t heap_bytes = has_grown && !levels.libtorch_has_own_allocator ? malloc_heap_bytes() : 0;
     if (has_grown || 2 * resident_bytes < paging.resident_bytes_then) paging.resident_bytes_then = resident_bytes;
-    with_counts([&](Counts& counts) {
-      recount_mappings(counts, has_grown ? MappingSize::piece : MappingSize::pool);
-      const std::int64_t unfilled_bytes = has_grown ? count_unfilled_samples(counts) : 0;
-      if (heap_bytes != 0)
-        paging.unaccounted_bytes = resident_bytes - heap_bytes + unfilled_bytes - touched_private_bytes(counts);
-    });
+    with_counts([&](Counts& counts) { recount_mappings(counts, has_grown ? MappingSize::piece : MappingSize::pool); });
+    if (has_grown) account_for(resident_bytes);
   });
   paging.look_under_way_in = 0;
 }
