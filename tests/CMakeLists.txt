@@ -30,7 +30,8 @@ foreach(call mmap mremap mprotect madvise munlock)  # for in_process/guard/faili
   target_link_options(memprobe_tests PRIVATE LINKER:--wrap=${call})
 endforeach()
 target_compile_options(memprobe_tests PRIVATE -O0)
-target_compile_definitions(memprobe_tests PRIVATE MEMPROBE_FUZZ_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus")
+target_compile_definitions(memprobe_tests PRIVATE MEMPROBE_FUZZ_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus"
+  MEMPROBE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 include(GoogleTest)
 gtest_discover_tests(memprobe_tests DISCOVERY_MODE PRE_TEST
   PROPERTIES TIMEOUT 300 ENVIRONMENT "RC_PARAMS=seed=1 max_success=500")

@@ -126,7 +126,7 @@ def test_side_start_traps_the_write_before_a_tensor_where_it_happens(play):
 
 
 def test_protection_does_not_fade_in_a_long_run_or_in_a_crowd(play):
-    assert play("clean long_run")["notes"] == []
+    assert play("clean long_run")["metrics"]["canary_only_blocks"] == 0
     one = play("planted crowd long_run over_read stale_view")
     assert [finding["kind"] for finding in one["findings"]] == ["out-of-bounds-read", "use-after-free"]
     assert 75_000 < one["metrics"]["canary_only_blocks"] < 100_000

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -147,6 +148,16 @@ def test_no_format_shows_a_key_or_a_secret(scene, tmp_path, name):
     said = finished.stderr + (tmp_path / "report").read_text()
     assert (finished.returncode, [word for word in ("my_token", "hf_12345", "hunter2") if word in said]) == (1, [])
     assert name == "prometheus" or ("HF_TOKEN=REDACTED" in said and "sessions[*][*]" in said)
+
+
+def test_a_project_in_a_folder_named_torch_is_the_users_code(scene, tmp_path):
+    (tmp_path / "torch/nn").mkdir(parents=True)
+    python, script, *arguments = scene("leaks")
+    copy = shutil.copy(script, tmp_path / "torch/nn")
+    usual, moved = (result("run --leaks --", python, path, *arguments)["findings"] for path in (script, copy))
+    assert [(one["held_by"], one["python_stack"][0]["source"]) for one in moved] == [
+        ("kept[*]", usual[0]["python_stack"][0]["source"])
+    ]
 
 
 def test_a_baseline_that_shows_a_key_and_a_secret_still_matches(scene, tmp_path):

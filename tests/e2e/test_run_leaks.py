@@ -1,4 +1,7 @@
-"""`memprobe run --leaks` on the scenes of tests/fixtures/programs/growth.py."""
+"""`memprobe run --leaks` on the scenes of tests/fixtures/programs/growth.py.
+
+Scenes that only try the rules of the judge are recorded in tests/data/histories, for the unit tests.
+"""
 
 import re
 import resource
@@ -13,27 +16,20 @@ MIB = 2**20
 # The scene, its marked line, words of its first finding, and the bytes that it keeps.
 LEAKS = [
     ("graph", "graph", ".detach()", None),
-    ("freed_at_the_end", "tensors", "tensors grew", 8 * MIB),
-    ("after_loading", "tensors", "tensors grew", 8 * MIB),
     ("after_compiling", "tensors", "tensors grew", 8 * MIB),
-    ("before_evaluating", "before_evaluating", "tensors grew", 4.5 * MIB),
-    ("each_epoch", "each_epoch", "tensors grew", 10 * MIB),
     ("python_objects", "python_objects", "Python objects grew", None),
     ("library_blocks", "library", "blocks of take_block grew", 20_000 * 200),
     ("library_pages", "library", "mappings of take_pages grew", 500 * 65_536),
-    ("library_vector", "library", "blocks of log_entry grew", None),
     ("in_workers", "in_workers", "tensors grew", 8 * MIB),
     ("in_spawned_workers", "in_workers", "tensors grew", 8 * MIB),
     ("shared_batches", "shared_batches", "tensors grew", 12.5 * MIB),
-    ("leak_under_epochs", "leak_under_epochs", "blocks of take_block grew", 24_000 * 200),
     ("below_a_constructor", "two_lines", "tensors grew", 8 * MIB),
     ("trains_below_a_constructor", "tensors", "tensors grew", 8 * MIB),
     ("graph_with_tensors", "graph_with_tensors", "an autograd graph grew", 400 * 88 * 1024),
     ("killed", "tensors", "tensors grew", 8 * MIB),
 ]
-HEALTHY = ["steady", "library_clean", "gathered_in_each_epoch", "one_time_steps", "replay_buffer"]
-HEALTHY += ["final_evaluation", "steady_below_a_constructor", "after_a_long_constructor"]
-HEALTHY += ["names_in_an_array", "collected_in_workers"]
+HEALTHY = ["library_clean", "replay_buffer", "steady_below_a_constructor", "after_a_long_constructor"]
+HEALTHY += ["names_in_an_array", "collected_in_workers", "resnet"]
 
 
 @pytest.fixture
@@ -59,6 +55,7 @@ def test_a_leak_names_its_line_and_its_size(play, scene, marker, words, kept_byt
     assert (first["kind"], line_of(first)) == ("leak", marked(marker))
     assert words in first["message"] and first["stack"]
     assert one["metrics"]["leaked_bytes_per_second"] > 0
+    assert first["growth"]["rule"] == "steady-rise" and first["growth"]["from_seconds"] < first["growth"]["to_seconds"]
     if kept_bytes:
         assert one["metrics"]["leaked_bytes"] == pytest.approx(kept_bytes, rel=0.25)
 
@@ -83,25 +80,20 @@ def test_growth_within_the_tolerance_is_a_note_that_names_it(play):
     assert (finding["stack"][0]["file"], finding["stack"][0]["line"]) == (str(HOARD), marked("block line", HOARD))
 
 
-@pytest.mark.parametrize("scene", [*HEALTHY, "resnet", "transformer"])
+@pytest.mark.parametrize("scene", HEALTHY)
 def test_healthy_programs_pass(play, scene):
     one = play(scene)
     assert (outcome(one), one["metrics"]["leaked_bytes"] < MIB / 4) == ("pass", True)
-    assert scene != "gathered_in_each_epoch" or one["metrics"]["cached_bytes"] < MIB
 
 
-@pytest.mark.parametrize(
-    "scene, mebibytes",
-    [("bounded_cache", 12), ("cache_of_random_keys", 24), ("long_loading", 158), ("loading_and_a_late_step", 158)],
-)
-def test_growth_that_levels_off_is_a_cache(play, scene, mebibytes):
-    one = play(scene)
+def test_growth_that_levels_off_is_a_cache(play):
+    one = play("bounded_cache")
     assert (outcome(one), "levelled off" in one["notes"][-1], "from growth.py:" in one["notes"][-1]) == (
         "pass",
         True,
         True,
     )
-    assert one["metrics"]["cached_bytes"] == pytest.approx(mebibytes * MIB, rel=0.2)
+    assert one["metrics"]["cached_bytes"] == pytest.approx(12 * MIB, rel=0.2)
 
 
 def test_a_cache_of_onednn_that_is_still_filling_is_a_note_with_its_entries_and_its_setting(play):
@@ -138,10 +130,10 @@ def test_start_up_alone_is_too_short_to_tell(play, scene):
     assert (one["status"], one["obstacle"]) == ("error", "too-short")
 
 
-@pytest.mark.parametrize("scene", ["late_climb", "a_few_steps"])
-def test_a_run_that_ends_while_it_grows_is_too_short_and_names_the_line(play, scene):
-    one = play(scene)
-    assert (one["obstacle"], f"tensors from growth.py:{marked(scene)}" in one["reason"]) == ("too-short", True)
+def test_a_run_that_ends_while_it_grows_is_too_short_and_names_the_line(play):
+    one = play("late_climb")
+    assert (one["obstacle"], f"tensors from growth.py:{marked('late_climb')}" in one["reason"]) == ("too-short", True)
+    assert one["growth"]["rule"] == "late-climb"
 
 
 def test_a_baseline_that_lists_each_operator_excuses_the_one_finding_for_their_graph(play):
@@ -178,7 +170,7 @@ print(next(line for line in open("/proc/self/smaps_rollup") if "Pss_Anon" in lin
 
 def test_a_timeout_ends_a_job_and_judges_what_was_seen(build_operators):
     program = build_operators(ROOT / "tests/fixtures/programs/endless_program.cpp", shared=False)
-    leaking, clean = (result("run --leaks --timeout 8 --", program, how) for how in ("keep", "drop"))
+    leaking, clean = (result("run --leaks --timeout 4 --", program, how) for how in ("keep", "drop"))
     assert (outcome(leaking), outcome(clean)) == ("leak", "pass")
     assert leaking["findings"][0]["held_by"] == "native code"
     assert "--timeout ended the program" in clean["notes"][0]

@@ -79,10 +79,11 @@ class HeapModel {
                            .zeroed = below(2) == 0,
                            .tensor = below(2) == 0,
                            .placement = at_end ? Placement::against_next_page : Placement::against_previous_page};
-    // In a small arena a large block takes the room of several.
+    // In a small arena a large block takes the room of several, and another thread may take all of it meanwhile.
     const bool within_budget =
         scenario_.fails_one_in == 0 && heap_.spare_slots() >= scenario_.threads &&
-        (!scenario_.small_arena || (size + asked.alignment_bytes <= 65'536 && large_blocks == 0));
+        (!scenario_.small_arena ||
+         (scenario_.threads == 1 && size + asked.alignment_bytes <= 65'536 && large_blocks == 0));
     large_blocks += size > 32'768 || asked.alignment_bytes > 4096 ? 1 : 0;
     auto* bytes = static_cast<unsigned char*>(heap_.allocate(asked, below(4) == 0 ? "argument" : nullptr));
     require(bytes != nullptr && heap_.size_of(bytes) == size, "a block has its size");
