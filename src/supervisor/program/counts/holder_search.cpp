@@ -129,7 +129,8 @@ void HolderSearch::look_at_rest_of_peak(const ProcessPointer& process, Space spa
 }
 
 /// Only a finding is worth a walk over all objects. Each of a job's many workers grows a little.
-LookRequest HolderSearch::request_for_growth(const CountedProcess& process, const SiteBytes& growing, bool may_be_finding) const {
+LookRequest HolderSearch::request_for_growth(const CountedProcess& process, const SiteBytes& growing,
+                                             bool may_be_finding) const {
   LookRequest request = request_for_sites(growing);
   request.made_by = growth_.progress_of_old_blocks(process);
   request.least_unexplained_bytes = may_be_finding ? scaled(total_of(growing), kLeastUnexplainedShare) : INT64_MAX;

@@ -39,7 +39,8 @@ class HolderSearch {
   void look_at_checkpoint(const ProcessPointer& process, const Pause& pause, const SharedAnswer& answer);
   void look_at_growth_so_far(const ProcessPointer& process, const SharedAnswer& answer);
   void look_at_test(const ProcessPointer& process, const Pause& pause, const SharedAnswer& answer);
-  [[nodiscard]] LookRequest request_for_growth(const CountedProcess& process, const SiteBytes& growing, bool may_be_finding) const;
+  [[nodiscard]] LookRequest request_for_growth(const CountedProcess& process, const SiteBytes& growing,
+                                               bool may_be_finding) const;
 
   const ProgramOptions& options_;
   MemoryLog& growth_;
