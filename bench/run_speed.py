@@ -33,7 +33,9 @@ class Cost(NamedTuple):
     peak_mib: float
 
 
-def workload(title: str, name: str, steps: int, threads: int, most_times: tuple[float, ...] = (1.15, 1.05, 1.05)) -> Work:
+def workload(
+    title: str, name: str, steps: int, threads: int, most_times: tuple[float, ...] = (1.15, 1.05, 1.05)
+) -> Work:
     arguments = [str(ROOT / "bench/workloads.py"), name, str(steps), str(threads)]
     return Work(f"{title}, {steps:,} steps, {threads} thread{'s' * (threads > 1)}", arguments, *most_times)
 

@@ -32,7 +32,8 @@ def guests(tmp_path_factory):
 
 @pytest.fixture
 def scene(guests):
-    return lambda name, python=sys.executable: [python, UNHARMED, name, guests / "libc10.so.1.13", guests / "libplugin.so"]
+    libraries = guests / "libc10.so.1.13", guests / "libplugin.so"
+    return lambda name, python=sys.executable: [python, UNHARMED, name, *libraries]
 
 
 @pytest.fixture

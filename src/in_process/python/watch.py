@@ -1,4 +1,4 @@
-"""Runs before the program in each Python process whose blocks `memprobe run` guards. It imports only built-in modules."""
+"""Runs first in each Python process whose blocks `memprobe run` guards. It imports only built-in modules."""
 
 import sys
 from _io import open  # a test may have replaced the built-in one by the time of `load`
