@@ -18,9 +18,10 @@
 namespace memprobe {
 
 template <typename T, template <typename...> class Template>
-constexpr bool kIs = false;
+inline constexpr bool kIs = false;
 template <template <typename...> class Template, typename... Arguments>
-constexpr bool kIs<Template<Arguments...>, Template> = true;
+inline constexpr bool kIs<Template<Arguments...>, Template> =
+    true;  // NOLINT(misc-definitions-in-headers): it is inline
 
 template <typename T>
 constexpr bool kIsPlain = std::is_arithmetic_v<T> || std::is_enum_v<T>;

@@ -27,7 +27,7 @@ ForegroundProcess::ForegroundProcess(const Command& command, const std::string& 
 
 int ForegroundProcess::signal_fd() const { return keeper()->news.get(); }
 
-std::optional<int> ForegroundProcess::exit_status() {
+std::optional<int> ForegroundProcess::exit_status() const {
   eventfd_t changes = 0;
   eventfd_read(signal_fd(), &changes);
   const int status = keeper()->state->wait_status;

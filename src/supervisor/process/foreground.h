@@ -20,7 +20,7 @@ class ForegroundProcess {
   /// Readable when `exit_status` may have changed.
   [[nodiscard]] int signal_fd() const;
   /// The wait status, or none while the program runs.
-  std::optional<int> exit_status();
+  [[nodiscard]] std::optional<int> exit_status() const;
   /// Where the command is only a tool that starts the program.
   void pass_signals_to(pid_t program);
   /// The last signal that memprobe was sent, or 0.

@@ -115,7 +115,7 @@ class ProgramTask final : public Task {
       if (counts_.take(message, pid, std::move(reply)) && saves_news_) news_due_ = std::min(news_due_, next_peak_news_);
     } else if (type == ProgramMessage::fault) {
       take_fault(message, pid);
-      reply.send({"", 1});
+      reply.send(std::string(1, '\0'));
     }
   }
 

@@ -22,11 +22,11 @@ std::uint64_t bytes_of_element(std::uint16_t scalar_type) {
 
 /// By the Itanium C++ ABI, `type_info` is at `vtable[-1]`. It has a vtable of its own, its name, and then its bases.
 TorchObjects::Class TorchObjects::class_with_vtable(Address vtable) {
-  constexpr int kMostBases = 16;
+  constexpr int kMostCxxBases = 16;
   constexpr std::size_t kMostNameBytes = 64;
   const auto name_in = [&](Address type_info) { return python_.memory.text_at(field(type_info, 8), kMostNameBytes); };
   Address type = field(vtable, -8);
-  for (int count = 0; count < kMostBases && may_be_pointer(type) && may_be_pointer(field(type)); ++count) {
+  for (int count = 0; count < kMostCxxBases && may_be_pointer(type) && may_be_pointer(field(type)); ++count) {
     const std::string form = name_in(field(field(type), -8));
     if (!form.starts_with("N10__cxxabiv1")) break;
     const std::string name = name_in(type);

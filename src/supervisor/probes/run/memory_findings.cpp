@@ -181,6 +181,12 @@ void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes
   }
 }
 
+const ProcessMemory* first_unclear(const std::vector<ProcessMemory>& processes) {
+  const auto found =
+      std::ranges::find_if(processes, [](const ProcessMemory& one) { return one.trend.unclear.has_value(); });
+  return found != processes.end() ? &*found : nullptr;
+}
+
 }  // namespace
 
 void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes, Result& result) {
@@ -228,17 +234,14 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
   if (fastest.steps > 0)
     result.metrics["leaked_bytes_per_step"] = std::llround(static_cast<double>(fastest.bytes) / fastest.steps);
   if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
-  for (const ProcessMemory& process : processes)
-    result.unclear_growth = result.unclear_growth ? result.unclear_growth : process.trend.unclear;
+  if (const ProcessMemory* unclear = first_unclear(processes)) result.unclear_growth = unclear->trend.unclear;
   if (obstacle_in_memory(processes)) return;
   result.summary = fastest.bytes < kLeastNotedRiseBytes ? "no steady growth" : "growth within the tolerance";
   if (fills_cache) result.summary += ", beside a bounded cache";
 }
 
 std::optional<Trouble> obstacle_in_memory(const std::vector<ProcessMemory>& processes) {
-  const auto unclear =
-      std::ranges::find_if(processes, [](const ProcessMemory& one) { return one.trend.unclear.has_value(); });
-  if (unclear != processes.end()) {
+  if (const ProcessMemory* unclear = first_unclear(processes)) {
     return Trouble{
         Obstacle::too_short,
         fmt::format("the run was too short to tell: memory was still growing at its end, and had not done so "

@@ -168,10 +168,10 @@ void HolderSearch::look_at_test(const ProcessPointer& process, const Pause& paus
     return tag.test == record.test &&
            (record.reason == PauseReason::test_rise ? tag.phase == TestPhase::call : tag.share == TestShare::own);
   };
-  const LookRequest request{.is_wanted = is_wanted,
-                            .new_block = record.new_block,
-                            .least_unexplained_bytes = kLeastUnexplainedBytesOfTest,
-                            .is_of_a_moment = record.reason == PauseReason::test_rise};
+  LookRequest request{.is_wanted = is_wanted,
+                      .new_block = record.new_block,
+                      .least_unexplained_bytes = kLeastUnexplainedBytesOfTest,
+                      .is_of_a_moment = record.reason == PauseReason::test_rise};
   order(
       process, process->test, record.number, [request] { return request; }, answer);
   // The question that follows needs the result.

@@ -26,7 +26,9 @@ class IdleVariables {
     uid_t user = 0;
     gid_t group = 0;
 
-    auto operator<=>(const Interpreter&) const = default;
+    bool operator<(const Interpreter& other) const {
+      return std::tie(program, user, group) < std::tie(other.program, other.user, other.group);
+    }
   };
 
   struct Entry {

@@ -50,7 +50,8 @@ std::vector<LiveBlock> read_live_blocks(const heap::MemoryImage& image, std::uin
       break;
   }
   std::ranges::sort(blocks, {}, &LiveBlock::address);
-  blocks.erase(std::ranges::unique(blocks, {}, &LiveBlock::address).begin(), blocks.end());
+  const auto is_same = [](const LiveBlock& one, const LiveBlock& other) { return one.address == other.address; };
+  blocks.erase(std::unique(blocks.begin(), blocks.end(), is_same), blocks.end());
   return blocks;
 }
 

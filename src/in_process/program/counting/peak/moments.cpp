@@ -122,7 +122,8 @@ std::uint32_t changed_moments(Counts& counts, Space space) {
 
 void write_changed_moments(Counts& counts, Space space) {
   SpaceHistory* history = counts.own.peaks[space].history;
-  for (HighMoment& moment : history != nullptr ? history->moments() : std::span<HighMoment>()) {
+  if (history == nullptr) return;
+  for (HighMoment& moment : history->moments()) {
     if (!std::exchange(moment.has_changed, false)) continue;
     counts.own.outbox.add(moment.record);
     send_python_stack(moment.python_stack, counts.own.outbox);
