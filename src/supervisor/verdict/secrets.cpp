@@ -86,7 +86,13 @@ Span password_after(std::string_view text, Span scheme) {
   if (!text.substr(scheme.end).starts_with("://")) return {};
   const std::size_t start = scheme.end + 3;
   const std::string_view rest = text.substr(start);
-  const std::string_view user = rest.substr(0, rest.substr(0, rest.find_first_of("/ \t\n")).rfind('@') + 1);
+  // A password may have a slash, and a port is followed by one.
+  const std::string_view host = rest.substr(0, rest.find_first_of("/ \t\n"));
+  const std::size_t port = host.find(':');
+  const bool is_cut = host.find_first_of("@[") == kNowhere && port != kNowhere &&
+                      (port + 1 == host.size() || host.find_first_not_of("0123456789", port + 1) != kNowhere);
+  const std::string_view user =
+      rest.substr(0, is_cut ? rest.substr(0, rest.find_first_of(" \t\n")).find('@') + 1 : host.rfind('@') + 1);
   if (user.empty()) return {};
   const std::size_t colon = user.find(':');
   if (colon == kNowhere && !text.substr(scheme.start, scheme.end - scheme.start).starts_with("http")) return {};

@@ -38,6 +38,7 @@ TEST(Secrets, OneInsideAWordIsMaskedAndTheRestIsKept) {
 
 TEST(Secrets, ThePasswordOfAUrlIsMasked) {
   expect_masked({"--db=postgresql://ada:#@db:5432/runs"}, "p@ss:w");
+  expect_masked({"s3://AKIA123:#@bucket/x"}, "wJalr/K7MDENG");
   expect_masked({"redis://:#@cache", "https://#@example.org/repo.git"});
   expect_masked({"https://example.org/a.bin?X-Amz-Signature=#&part=2"});
 }
