@@ -47,6 +47,7 @@ _memprobe() {
     run:--side) words='end start random both' files=0 ;;
     run:--overhead) words='' files=0 ;;
     run:--budget) words='' files=0 ;;
+    run:--job-budget) words='' files=0 ;;
     run:--every) words='' files=0 ;;
     run:--pytest) words='faults memory' files=0 ;;
     run:--tolerance) words='' files=0 ;;
@@ -86,7 +87,7 @@ _memprobe() {
     roialign:*) words+=' --shape --rois --box --output-size --dtype --layout --box-layout --spatial-scale --sampling-ratio --aligned --backward' files=0 ;;
     pin:*) words+=' --size --batch --pin-fn' files=0 ;;
     op:*) words+=' --backward --equivalent' files=1 ;;
-    run:*) words+=' --guard --side --overhead --unset --leaks --peak --budget --every --pytest --tolerance --record --baseline' files=1 ;;
+    run:*) words+=' --guard --side --overhead --unset --leaks --peak --budget --job-budget --every --pytest --tolerance --record --baseline' files=1 ;;
     hunt:*) words+=' --cases --minutes --shard --from --baseline' files=1 ;;
     selftest:*) words+=' --quick' files=0 ;;
     check:*) words+=' --level --require --list --only --baseline' files=1 ;;

@@ -78,6 +78,7 @@ complete -c memprobe -n '__fish_seen_subcommand_from run' -l unset -d 'Also find
 complete -c memprobe -n '__fish_seen_subcommand_from run' -l leaks -d 'In place of guarding blocks, tell whether memory grows, and why: a leak, a cache or fragmentation'
 complete -c memprobe -n '__fish_seen_subcommand_from run' -l peak -d 'In place of guarding blocks, tell what was live at the highest moment, by line and by role'
 complete -c memprobe -n '__fish_seen_subcommand_from run' -l budget -x -d 'With --peak, fail if a process has more live bytes than this, imports included'
+complete -c memprobe -n '__fish_seen_subcommand_from run' -l job-budget -x -d 'With --peak, fail if all processes together take more than this, as a container counts it'
 complete -c memprobe -n '__fish_seen_subcommand_from run' -l every -x -d 'Rewrite --output with the verdict so far at this interval, while the program runs'
 complete -c memprobe -n '__fish_seen_subcommand_from run' -l pytest -x -a 'faults memory' -d 'What the pytest plugin starts itself with, faults or memory: the tests tell their findings, and pytest\'s exit code is kept'
 complete -c memprobe -n '__fish_seen_subcommand_from run' -l tolerance -x -d 'With --leaks, the steady growth to accept in a process over the whole run (default 2MiB); with --peak alone, the rise over the --baseline (default 5%)'

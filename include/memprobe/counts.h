@@ -11,7 +11,7 @@
 
 namespace memprobe {
 
-enum class CountsPart : std::uint32_t { site, span, peak, pause, test };
+enum class CountsPart : std::uint32_t { site, span, peak, pause, test, gains };
 
 /// A bool that may be read from any byte.
 class SentBool {
@@ -77,6 +77,7 @@ struct PauseAnswer {
 /// For a tensor that an optimizer holds.
 struct RoleRecord {
   std::uint64_t block = 0;
+  std::uint64_t bytes = 0;
   Role role = Role::optimizer;
 };
 

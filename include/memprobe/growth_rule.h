@@ -13,14 +13,21 @@ enum class GrowthRule : std::uint8_t {
   filling_pool,
   outside_malloc,
   resident_beyond_live,
-  // These two only say that a run was too short.
+  late_work,
+  piling_processes,
+  growing_helper,
+  piling_segments,
+  // These only say that a run was too short.
   rise_in_new_work,
   late_climb,
+  one_call,
+  replaced_blocks,
 };
 
-inline constexpr std::array kGrowthRuleNames{"steady-rise",      "recent-rise",    "doubling",
-                                             "filling-pool",     "outside-malloc", "resident-beyond-live",
-                                             "rise-in-new-work", "late-climb"};
+inline constexpr std::array kGrowthRuleNames{
+    "steady-rise",          "recent-rise", "doubling",         "filling-pool",   "outside-malloc",
+    "resident-beyond-live", "late-work",   "piling-processes", "growing-helper", "piling-segments",
+    "rise-in-new-work",     "late-climb",  "one-call",         "replaced-blocks"};
 
 /// The rule that decided, and the part of the run that it went by, in seconds since the start.
 struct GrowthBasis {

@@ -29,8 +29,9 @@ inline constexpr const char* kAnyKey = "*";
 struct PathStep {
   StepKind kind = StepKind::name;
   std::string text;
-  std::uint32_t entries = 0;      ///< of an item's container, where that is known
-  bool is_library_owned = false;  ///< for the name of a module
+  std::uint32_t entries = 0;        ///< of an item's container, where that is known
+  bool is_library_owned = false;    ///< for the name of a module
+  bool is_of_library_call = false;  ///< for a local variable of a library's function
 };
 
 using HolderPath = std::vector<PathStep>;
@@ -38,11 +39,12 @@ using HolderPath = std::vector<PathStep>;
 /// What keeps memory alive.
 struct Holder {
   HoldingKind kind = HoldingKind::plain;
-  std::string path;           ///< as a person would type it, with `[*]` for many entries
-  std::string container;      ///< the start of that, by which two holders are the same; empty for native code
-  std::uint32_t entries = 0;  ///< that it had when it was last looked at, where that is known
-  double used_share = 1;      ///< of the storage of views
-  std::string other_path;     ///< of a second one that holds much
+  std::string path;                 ///< as a person would type it, with `[*]` for many entries
+  std::string container;            ///< the start of that, by which two holders are the same; empty for native code
+  std::uint32_t entries = 0;        ///< that it had when it was last looked at, where that is known
+  double used_share = 1;            ///< of the storage of views
+  std::string other_path;           ///< of a second one that holds much
+  bool is_of_library_call = false;  ///< the path starts at a local variable of a library's function
 };
 
 }  // namespace memprobe

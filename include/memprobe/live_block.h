@@ -33,6 +33,7 @@ enum class Maker : std::uint8_t {
   objects,      ///< Python or NumPy, so an object leads to it
   python_pool,  ///< Python keeps objects in it
   backward_pass,
+  pinned,  ///< for copies to a GPU; PyTorch keeps it when its tensor has gone
 };
 
 struct LiveBlock {

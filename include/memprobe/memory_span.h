@@ -54,6 +54,7 @@ struct MemorySpan {
   std::int64_t unaccounted_bytes = 0;  ///< resident outside malloc's heap and all counted mappings, plus any constant
   std::int64_t tensors_so_far = 0;
   std::int64_t tensors_per_step = 0;  ///< 0 where no sequence of them repeats
+  std::int64_t gradients_so_far = 0;  ///< it rises while the process trains
 };
 
 struct SpanRecord {
@@ -66,6 +67,11 @@ struct SpanRecord {
 struct SiteChange {
   std::uint32_t site = 0;
   std::int64_t bytes = 0;  ///< by how much the least that the site held differs from that of the last span
+};
+
+/// From a process that has made few steps. A SiteChange follows for each site that has gained much since its start.
+struct GainsRecord {
+  std::uint32_t sites = 0;
 };
 
 /// It comes before any other part that names the site. Its Python stack follows.

@@ -22,6 +22,7 @@ struct PeakSite {
   std::vector<std::int64_t> shape;
   std::optional<std::int64_t> change_bytes;  ///< against a baseline
   std::optional<Holder> holder;
+  bool is_sampled = false;  ///< so its bytes and blocks are estimates
 };
 
 enum class SavingKind : std::uint8_t { no_grad, view, cycle, traceback, idle };
@@ -35,7 +36,9 @@ struct Saving {
   Stack
       python_stack;  ///< the line to wrap in no_grad, the last to use an idle variable, or else the one that allocated
   std::optional<Holder> holder;
-  std::string variable;  ///< that is idle
+  std::string variable;    ///< that is idle
+  bool is_before = false;  ///< it is to be deleted before that line, which follows a loop or a branch
+  int last_line = 0;       ///< of those to wrap
 };
 
 struct ProcessPeak {
@@ -47,6 +50,32 @@ struct ProcessPeak {
   std::vector<TimePoint> curve;
 };
 
+/// The part of a file that tensors of one role stand on, and that has not been written to.
+struct MappedFile {
+  std::string file;
+  Role role = Role::tensors;
+  std::int64_t bytes = 0;
+  std::int64_t resident_bytes = 0;
+};
+
+/// The live bytes less `untouched_bytes`, and all the others, add up to `resident_bytes`.
+struct ResidentAccount {
+  std::int64_t resident_bytes = 0;
+  std::int64_t file_bytes = 0;
+  std::int64_t static_bytes = 0;
+  std::int64_t allocator_bytes = 0;
+  std::int64_t untouched_bytes = 0;
+  std::int64_t unexplained_bytes = 0;
+  std::vector<MappedFile> mapped_files;  ///< a part of `file_bytes`
+};
+
+struct ResidentPeak {
+  double seconds = 0;
+  std::int64_t live_bytes = 0;
+  Stack python_stack;
+  ResidentAccount account;
+};
+
 struct Peak {
   std::int64_t live_bytes = 0;
   double seconds = 0;
@@ -55,13 +84,11 @@ struct Peak {
   std::vector<PeakSite> sites;  ///< the largest first, or with a baseline the largest change
   std::vector<Saving> savings;
   std::vector<ProcessPeak> processes;  ///< the highest few; the peak is that of the first
-  // What else lies in that one's highest resident size.
-  std::int64_t file_bytes = 0;
-  std::int64_t static_bytes = 0;
-  std::int64_t allocator_bytes = 0;
-  std::int64_t limit_bytes = 0;     ///< of the job's cgroup or the machine
-  std::optional<int> gpu;           ///< as its process numbers them; none for the host
-  std::int64_t reserved_bytes = 0;  ///< the most that PyTorch's allocator took of that
+  ResidentAccount account;
+  std::optional<ResidentPeak> resident_peak;  ///< where much more was resident at another moment
+  std::int64_t limit_bytes = 0;               ///< of the job's cgroup or the machine
+  std::optional<int> gpu;                     ///< as its process numbers them; none for the host
+  std::int64_t reserved_bytes = 0;            ///< the most that PyTorch's allocator took of that
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> baseline_bytes;
 };

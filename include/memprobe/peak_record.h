@@ -29,8 +29,32 @@ struct RefusalRecord {
   std::uint32_t pauses = 0;  ///< so far, and its own
 };
 
-/// After it come its points, the Python stack of the peak, and its PeakSiteRecords and MomentRecords. A refusal then
-/// has PeakSiteRecords of what is live at that moment.
+using FileName = FixedText<512>;
+
+/// The pages of a mapped file that tensors of one role stand on, as far as they are not live. Its FileName follows.
+struct MappedFileRecord {
+  std::uint16_t name = 0;  ///< only the process knows these numbers
+  Role role = Role::tensors;
+  std::int64_t bytes = 0;
+  std::int64_t resident_bytes = 0;
+};
+
+/// What the kernel counted at one moment. Its Python stack follows, and then its MappedFileRecords.
+struct ResidentRecord {
+  double seconds = 0;
+  std::int64_t live_bytes = 0;
+  std::int64_t own_bytes = 0;  ///< anonymous and shared
+  std::int64_t file_bytes = 0;
+  std::int64_t mapped_bytes = 0;     ///< the part of those that tensors stand on
+  std::int64_t free_heap_bytes = 0;  ///< that malloc says it has
+  std::uint32_t files = 0;
+
+  /// Libraries read much more of their code as the process exits, which makes no peak.
+  [[nodiscard]] std::int64_t weight() const { return own_bytes + mapped_bytes; }
+};
+
+/// After it come its points, the ResidentRecords of the peak and of the highest resident size, the Python stack of the
+/// peak, and its PeakSiteRecords and MomentRecords. A refusal then has PeakSiteRecords of what is live at that moment.
 struct PeakRecord {
   Space space = kHostSpace;
   SentBool ended = false;
@@ -44,9 +68,8 @@ struct PeakRecord {
   std::int64_t live_bytes = 0;
   double seconds = 0;  ///< on the monotonic clock
   std::int64_t highest_resident_bytes = 0;
-  std::int64_t anonymous_bytes = 0;  ///< it has had at least this much without files
-  std::int64_t static_bytes = 0;     ///< resident now, outside malloc and all counted mappings
-  std::int64_t reserved_bytes = 0;   ///< the most that PyTorch's allocator has taken of a GPU
+  std::int64_t static_bytes = 0;    ///< the libraries' data, and the main thread's stack
+  std::int64_t reserved_bytes = 0;  ///< the most that PyTorch's allocator has taken of a GPU
   RefusalRecord refusal;
 };
 
@@ -60,6 +83,7 @@ struct PeakSiteRecord {
   RoleBytes blocks{};
   TensorShape shape;  ///< of its largest tensor
   GraphFate graph_fate = GraphFate::unknown;
+  SentBool is_sampled = false;  ///< so its figures are estimates
 };
 
 /// A high moment other than the peak, which would be the peak if that were lower. Its Python stack follows, and then a

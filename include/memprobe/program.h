@@ -110,6 +110,27 @@ struct TestRunner {
   FixedText<1024> test{};  ///< empty between two
 };
 
+/// A process, and the site at which its parent started it.
+class Birth {
+ public:
+  static constexpr std::size_t kPlaces = 4096;
+
+  Birth() = default;
+  Birth(int child, int parent, std::uint32_t site)
+      : bits_((std::uint64_t{site} << kPidBits | static_cast<unsigned>(parent)) << kPidBits |
+              static_cast<unsigned>(child)) {}
+
+  static std::size_t place_of(int child) { return static_cast<unsigned>(child) % kPlaces; }
+  [[nodiscard]] int child() const { return static_cast<int>(bits_ % (1U << kPidBits)); }
+  [[nodiscard]] int parent() const { return static_cast<int>((bits_ >> kPidBits) % (1U << kPidBits)); }
+  [[nodiscard]] std::uint32_t site() const { return static_cast<std::uint32_t>(bits_ >> 2 * kPidBits); }
+
+ private:
+  static constexpr unsigned kPidBits = 22;
+
+  std::uint64_t bits_ = 0;
+};
+
 /// Shared memory, so its counts survive a process that is killed or calls `_exit`.
 struct ProgramState {
   using Count = std::atomic<std::uint64_t>;
@@ -141,14 +162,19 @@ struct ProgramState {
   Count device_asserts = 0;                           ///< calls of the CUDA runtime that ended with a failed one
   Count pinned_bytes = 0;                             ///< the most of any process
   Count pinned_rounding_bytes = 0;                    ///< the part of that which no tensor asked for
+  Count device_types = 0;                             ///< a bit for each c10::DeviceType on which a tensor has had data
+  std::atomic<bool> had_full_site_table = false;
   Count failed_proofs = 0;
   FixedText<256> proof_failure{};                            ///< the first
   FixedText<4096> torch_library{};                           ///< the path of the first watched process's libc10.so
   std::array<std::atomic<int>, 256> watched_pids{};          ///< the first ones
   std::array<std::atomic<ProcessBytes>, kSpaces> peak_live;  ///< the highest of any process
   std::atomic<ProcessBytes> peak_resident;                   ///< of the last process that had that record as it ended
-  std::array<std::atomic<ProcessBytes>, 256> live_now;       ///< by pid, as of each process's last block with a site
-  Count heartbeat = 0;                                       ///< the supervisor raises it for as long as it runs
+  std::atomic<ProcessBytes>
+      peak_anonymous;  ///< the most that one was seen to have resident, since the job was last read
+  std::array<std::atomic<Birth>, Birth::kPlaces> births;
+  std::array<std::atomic<ProcessBytes>, 256> live_now;  ///< by pid, as of each process's last block with a site
+  Count heartbeat = 0;                                  ///< the supervisor raises it for as long as it runs
   Count stalled_at = 0;  ///< one more than the heartbeat at which a process last gave up waiting
   ShortageRecord shortage;
   std::array<TestRunner, 256> test_runners;
@@ -157,6 +183,11 @@ struct ProgramState {
   std::atomic<int> launcher_pid = 0;
   std::atomic<int> command_pid = 0;
   std::atomic<int> command_status = -1;  ///< its wait status
+
+  void note_device(std::uint8_t type) {
+    const std::uint64_t bit = std::uint64_t{1} << (type % 64U);
+    if (type != 0 && (device_types.load(std::memory_order_relaxed) & bit) == 0) device_types |= bit;
+  }
 };
 
 /// A process's handler for SIGSEGV is always the library's, so that signal, queued with one of these values, is a

@@ -38,6 +38,7 @@ struct MemoryCurves {
   std::string process_name;   ///< for people
   std::vector<JobPoint> job;  ///< over time
   std::uint64_t processes = 0;
+  std::uint64_t job_processes = 0;  ///< at the job's peak, with or without LibTorch
 };
 
 /// What a failing result becomes when a baseline holds all its findings.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import textwrap
-from typing import Any, Generator
+from typing import Any, Callable, Generator
 
 import pytest
 from _pytest import runner
@@ -15,6 +15,8 @@ Wrapper = Generator[None, Any, None]
 
 # Garbage is not kept, but a full collection is slow. A test without a limit gets one only above this.
 LEAST_COLLECTED_BYTES = 16 << 20
+# unittest runs setUp, tearDown and cleanups within what pytest takes for the call.
+UNITTEST_FIXTURES = "_callSetUp", "_callTearDown", "_callCleanup"
 
 
 def fail(report: pytest.TestReport, findings: list[str]) -> None:
@@ -147,11 +149,28 @@ class MemoryWatcher(Watcher):
         yield
         self.library.enter_phase(earlier)
 
+    def as_fixture(self, step: Callable[..., None]) -> Callable[..., None]:
+        def call(*arguments: Any, **options: Any) -> None:
+            __tracebackhide__ = True
+            earlier = self.library.enter_phase(Phase.FIXTURE)
+            try:
+                step(*arguments, **options)
+            finally:
+                self.library.enter_phase(earlier)
+
+        return call
+
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
+        case = getattr(item, "instance", None)
+        steps = [name for name in UNITTEST_FIXTURES if hasattr(case, name)]
+        for name in steps:
+            setattr(case, name, self.as_fixture(getattr(case, name)))
         self.library.enter_phase(Phase.CALL)
         outcome = yield
         self.library.enter_phase(Phase.OTHER)
+        for name in steps:
+            vars(case).pop(name, None)
         self.call_passed = outcome.excinfo is None
         self.findings += self.library.findings(Question.RISE, item.nodeid)
 

@@ -137,7 +137,7 @@ def test_each_test_above_a_limit_fails_with_its_line_and_its_holder(suite, worke
         and "kept 8.0 MiB memory.py::test_keeps_over" in summary
     )
     (one,) = json.loads((tmp_path / "report.json").read_text())["results"]
-    assert {finding["test"].split("::")[1] for finding in one["findings"]} == set(failed) - {"test_marker_over"}
+    assert {finding["test"].split("::")[-1] for finding in one["findings"]} == set(failed) - {"test_marker_over"}
 
 
 def test_unasked_it_starts_nothing_and_the_marker_is_known(suite, tmp_path):

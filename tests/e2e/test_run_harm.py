@@ -151,6 +151,10 @@ def test_no_format_shows_a_key_or_a_secret(scene, tmp_path, name):
     assert name == "prometheus" or ("HF_TOKEN=REDACTED" in said and "sessions[*][*]" in said)
 
 
+def test_a_global_whose_name_came_from_the_input_is_not_shown(scene):
+    assert holders_of(result("run --peak --", *scene("names_a_global"), env={"CUSTOMER": "ada"})) >= {"globals()[*]"}
+
+
 def test_a_project_in_a_folder_named_torch_is_the_users_code(scene, tmp_path):
     (tmp_path / "torch/nn").mkdir(parents=True)
     python, script, *arguments = scene("leaks")

@@ -136,6 +136,11 @@ def test_a_run_that_ends_while_it_grows_is_too_short_and_names_the_line(play):
     assert one["growth"]["rule"] == "late-climb"
 
 
+def test_an_evaluation_at_the_end_that_keeps_its_graphs_is_a_leak(play):
+    (finding,) = play("late_evaluation")["findings"]
+    assert (line_of(finding), finding["growth"]["rule"]) == (marked("late_evaluation"), "late-work")
+
+
 def test_a_baseline_that_lists_each_operator_excuses_the_one_finding_for_their_graph(play):
     one = play("graph_with_tensors", f"--baseline {ROOT}/tests/data/baseline_with_graph.json")
     assert (one["status"], [finding["buffer"]["name"] for finding in one["expected_findings"]]) == ("pass", ["tensor"])

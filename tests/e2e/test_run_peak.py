@@ -57,6 +57,37 @@ def test_each_role_is_what_arithmetic_gives_and_a_brief_peak_has_its_line_and_sh
         assert finished.stderr == subprocess.run(command, capture_output=True, text=True).stderr
 
 
+def test_tensors_on_a_mapped_file_have_their_roles_and_a_sliced_data_set_is_no_activation(python):
+    peak = result("run --peak --", python, SCENES, "on_a_file")["peak"]
+    expected = {"parameters": 16, "activations": 0, "tensors": 128}
+    assert {role: peak["roles"][role] / MIB for role in expected} == pytest.approx(expected, abs=0.5)
+    listed = {one["role"]: one["resident_bytes"] / MIB for one in peak["mapped_files"] if one["file"].endswith(".pt")}
+    assert listed == pytest.approx({"parameters": 32, "tensors": 8}, abs=0.5)
+    assert [site["held_by"] for site in peak["sites"] if is_at(site, "on_a_file")] in (
+        ["on_a_file(): trained"],
+        ["on_a_file(): saved['trained']"],
+    )
+
+
+def test_a_higher_resident_size_at_another_moment_is_shown_too(play):
+    peak = play("copies_a_checkpoint")["peak"]
+    other = peak["resident_peak"]
+    assert (peak["mapped_files"], is_at(other, "copies_a_checkpoint")) == ([], True), other
+    assert other["mapped_files"][0]["resident_bytes"] == 100 * MIB
+    assert peak["live_bytes"] - other["live_bytes"] == pytest.approx(20 * MIB, abs=2 * MIB)
+
+
+def test_the_buckets_of_ddp_are_gradients(python):
+    roles = result("run --peak --", python, SCENES, "distributed", env={"GLOO_SOCKET_IFNAME": "lo"})["peak"]["roles"]
+    assert (roles["gradients"], roles["tensors"]) == pytest.approx((32 * MIB, 64 * MIB), abs=MIB)
+
+
+def test_a_device_whose_memory_was_not_counted_is_no_pass_and_meta_is_no_device(python, build_operators):
+    library = build_operators(ROOT / "tests/fixtures/programs/silent_device.cpp")
+    used, unused = (result("run --peak --", python, SCENES, "on_a_device", library, how) for how in ("data", "meta"))
+    assert (used["obstacle"], outcome(unused)) == ("not-watched", "pass")
+
+
 def test_a_baseline_shows_the_change_across_an_edit_and_none_between_equal_runs(play, old_python, tmp_path):
     baseline, edited = tmp_path / "before.json", tmp_path / "peaks.py"
     edited.write_text("\n\n" + SCENES.read_text().replace("2**18)  #", "262144)  #"))

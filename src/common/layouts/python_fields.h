@@ -41,6 +41,11 @@ class PythonFields {
             field(string, layout_.ob_size), form & kWidthBits};
   }
 
+  /// Each name in a program's source is, and a string from its input is not.
+  [[nodiscard]] bool is_interned(std::uint64_t string) const {
+    return field<std::uint32_t>(string, layout_.str_state) % (1U << static_cast<unsigned>(layout_.str_kind_bit)) != 0;
+  }
+
   /// Writes as much of a string as fits, and a zero byte. Returns its length.
   std::size_t copy_as_utf8(const StringData& data, std::span<char> into) const {
     std::size_t used = 0;

@@ -18,7 +18,7 @@ struct PythonLayout {
   int ob_type, ob_size, ob_refcnt, ob_ref_shared, ob_gc_bits;
   // A type.
   int tp_name, tp_basicsize, tp_itemsize, tp_flags, tp_weaklistoffset, tp_members, tp_base, tp_dict, tp_dictoffset,
-      tp_mro, ht_cached_keys;
+      tp_mro, tp_finalize, ht_cached_keys;
   // Built-in objects.
   int list_items, tuple_items, set_used, set_mask, set_table, bytes_data, bytearray_data, func_code, func_globals,
       func_builtins, wr_callback;
@@ -28,8 +28,8 @@ struct PythonLayout {
   int ma_keys, ma_values, dk_size, dk_log2_index_bytes, dk_kind, dk_nentries, dk_indices, dv_capacity, dv_valid,
       dv_values, managed_dict_before;
   // Code. From 3.11 on, `co_varnames` is `co_localsplusnames`, which has cells and free variables too.
-  int co_filename, co_name, co_firstlineno, co_consts, co_names, co_stacksize, co_linetable, co_exceptiontable,
-      co_varnames, co_cellvars, co_freevars, co_localspluskinds, co_code, co_code_adaptive, co_tlbc;
+  int co_filename, co_name, co_firstlineno, co_consts, co_names, co_stacksize, co_linetable, co_varnames, co_cellvars,
+      co_freevars, co_localspluskinds, co_code_adaptive, co_tlbc;
   // A thread's state. In two versions `ts_frame` leads to a `_PyCFrame` first.
   int ts_prev, ts_next, ts_frame, cframe_frame, exc_info, exc_value;
   // A frame, which up to 3.10 is an object. Later, a frame object points to one, and a generator contains one.
@@ -66,6 +66,7 @@ constexpr PythonLayout python_layout_in(std::size_t column) {
       .tp_dict =             at({  264,   264,   264,   264,   264,   264,   264,   264,   280,   280}),
       .tp_dictoffset =       at({  288,   288,   288,   288,   288,   288,   288,   288,   304,   304}),
       .tp_mro =              at({  344,   344,   344,   344,   344,   344,   344,   344,   360,   360}),
+      .tp_finalize =         at({  392,   392,   392,   392,   392,   392,   392,   392,   408,   408}),
       .ht_cached_keys =      at({  872,   864,   872,   872,   880,   880,   880,   888,   896,   896}),
       .list_items =          at({   24,    24,    24,    24,    24,    24,    24,    24,    40,    40}),
       .tuple_items =         at({   24,    24,    24,    24,    24,    24,    32,    32,    40,    48}),
@@ -100,12 +101,10 @@ constexpr PythonLayout python_layout_in(std::size_t column) {
       .co_names =            at({   64,    64,    64,    32,    32,    32,    32,    32,    48,    48}),
       .co_stacksize =        at({   32,    32,    32,    68,    64,    64,    64,    64,    80,    80}),
       .co_linetable =        at({  120,   120,   120,   136,   136,   136,   136,   136,   152,   152}),
-      .co_exceptiontable =   at({kNone, kNone, kNone,    40,    40,    40,    40,    40,    56,    56}),
       .co_varnames =         at({   72,    72,    72,    96,    96,    96,    96,    96,   112,   112}),
       .co_cellvars =         at({   88,    88,    88, kNone, kNone, kNone, kNone, kNone, kNone, kNone}),
       .co_freevars =         at({   80,    80,    80, kNone, kNone, kNone, kNone, kNone, kNone, kNone}),
       .co_localspluskinds =  at({kNone, kNone, kNone,   104,   104,   104,   104,   104,   120,   120}),
-      .co_code =             at({   48,    48,    48, kNone, kNone, kNone, kNone, kNone, kNone, kNone}),
       .co_code_adaptive =    at({kNone, kNone, kNone,   184,   192,   200,   208,   208,   216,   232}),
       .co_tlbc =             at({kNone, kNone, kNone, kNone, kNone, kNone, kNone, kNone, kNone,   224}),
       .ts_prev =             at({    0,     0,     0,     0,     0,     0,     0,     0,     0,     0}),

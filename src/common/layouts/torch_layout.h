@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 namespace memprobe::torch_layout {
 
@@ -28,6 +29,12 @@ inline constexpr std::array<Tensor, 3> kTensors{{
     {.storage = 16, .autograd_meta = 24, .python_object = 56, .numel = 160, .data_type = 168},
     {.storage = 16, .autograd_meta = 24, .python_object = 48, .numel = 152, .data_type = 160},
 }};
+
+/// A StorageImpl has its data's address, and then its device and its size.
+inline constexpr int kDeviceAfterData = 24;
+inline constexpr int kSizeAfterData = 32;
+/// A tensor's rank follows its Python object. Up to this many sizes follow that.
+inline constexpr std::uint64_t kMostInlineSizes = 5;
 
 /// A StorageImpl's Python object lies in this range.
 inline constexpr int kStoragePythonObjectFrom = 56;
@@ -66,6 +73,35 @@ std::uint64_t first_field_of(Memory& memory, std::uint64_t object) {
 template <typename Memory>
 std::uint64_t content_of(Memory& memory, std::uint64_t object) {
   return object == 0 ? 0 : memory.template read<std::uint64_t>(first_field_of(memory, object));
+}
+
+template <typename Memory>
+std::uint64_t size_of_storage(Memory& memory, std::uint64_t storage) {
+  return storage == 0 ? 0 : memory.template read<std::uint64_t>(first_field_of(memory, storage) + kSizeAfterData);
+}
+
+/// By c10::ScalarType.
+constexpr std::uint64_t bytes_of_element(std::uint16_t scalar_type) {
+  constexpr std::array<std::uint8_t, 30> kBytes{1, 1, 2, 4, 8, 2, 4, 8, 4, 8, 16, 1, 1, 1, 4,
+                                                2, 1, 1, 1, 1, 1, 1, 2, 1, 1, 1,  1, 2, 4, 8};
+  return scalar_type < kBytes.size() ? kBytes[scalar_type] : 1;
+}
+
+/// Of a TensorImpl whose layout is not known yet: it is the one in which the sizes multiply to the number of elements.
+template <typename Memory>
+[[gnu::noinline]] std::optional<std::uint64_t> bytes_of_elements(Memory& memory, std::uint64_t tensor) {
+  const auto word = [&](std::uint64_t offset) { return memory.template read<std::uint64_t>(tensor + offset); };
+  for (const Tensor& one : kTensors) {
+    const auto rank_at = static_cast<std::uint64_t>(one.python_object) + 8;
+    const std::uint64_t rank = word(rank_at);
+    if (tensor + static_cast<unsigned>(one.storage) != first_field_of(memory, tensor) || rank > kMostInlineSizes)
+      continue;
+    std::uint64_t elements = 1;
+    for (std::uint64_t i = 1; i <= rank; ++i) elements *= word(rank_at + 8 * i);
+    if (elements == word(static_cast<unsigned>(one.numel)))
+      return elements * bytes_of_element(static_cast<std::uint16_t>(word(static_cast<unsigned>(one.data_type))));
+  }
+  return std::nullopt;
 }
 
 }  // namespace memprobe::torch_layout

@@ -17,10 +17,11 @@ void add_to_count(std::int32_t& count, std::int32_t more) {
 
 }  // namespace
 
-ObjectGraph::ObjectGraph(HeapObjects heap, BlockClaims& claims, Pace pace)
+ObjectGraph::ObjectGraph(HeapObjects heap, BlockClaims& claims, Pace pace, bool ignores_borrowers)
     : heap_(heap),
       claims_(claims),
       pace_(std::move(pace)),
+      owner_by_borrower_(ignores_borrowers ? kAnyOwner : kNoObject),
       numbers_by_address_(kFirstCells),
       follower_{[this](const Reference& reference) { follow(reference); },
                 [this](const Owned& owned) { is_first_expansion_ ? claims_.add(referrer_, owned) : void(); }} {}
@@ -122,7 +123,7 @@ void ObjectGraph::expand_changed() {
 void ObjectGraph::add_variable(std::uint32_t number, Tier tier, const Reference& value) {
   referrer_ = static_cast<std::uint32_t>(objects_.size());
   objects_.push_back({.address = number,
-                      .owner = tier == Tier::users ? referrer_ : kNoObject,
+                      .owner = tier == Tier::users ? referrer_ : owner_by_borrower_,
                       .kind = ObjectKind::variable,
                       .tier = tier,
                       .is_expanded = true});
@@ -171,7 +172,7 @@ void ObjectGraph::allow_for_unseen_references(bool saw_all) {
     if (object.unseen_references <= 0 || object.is_namespace || !(has_path || saw_all)) continue;
     if (!has_path) object.parent = kNoObject;
     object.is_used = true;
-    take_path(number, !has_path && object.is_temporary ? kThroughUnknown : 0, kNoObject);
+    take_path(number, !has_path && object.is_temporary ? kThroughUnknown : 0, owner_by_borrower_);
   }
   expand_changed();
 }

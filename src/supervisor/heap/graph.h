@@ -53,7 +53,8 @@ using Pace = std::function<bool(std::size_t objects)>;
 
 class ObjectGraph {
  public:
-  ObjectGraph(HeapObjects heap, BlockClaims& claims, Pace pace);
+  /// If it `ignores_borrowers`, an object has an owner though a running call has it too.
+  ObjectGraph(HeapObjects heap, BlockClaims& claims, Pace pace, bool ignores_borrowers);
 
   void add_variable(std::uint32_t number, Tier tier, const Reference& value);
   /// A module's dict, or a frame that is running. False if it is known. Of the user's, each entry must be a variable.
@@ -90,6 +91,7 @@ class ObjectGraph {
   HeapObjects heap_;
   BlockClaims& claims_;
   Pace pace_;
+  std::uint32_t owner_by_borrower_;
   std::deque<WalkedObject> objects_{1};
   std::vector<std::uint32_t> numbers_by_address_;  ///< a hash table
   std::deque<std::uint32_t> changed_;              ///< were expanded before another path to them was found

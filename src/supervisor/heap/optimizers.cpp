@@ -16,7 +16,7 @@ bool leads_away(ObjectKind kind) {
 }
 
 void add_tensors_below(HeapObjects heap, std::vector<Address> level, std::unordered_set<Address>& seen,
-                       std::vector<Address>& data) {
+                       std::vector<Extent>& data) {
   std::vector<Address> next;
   const Visitor gather{[&](const Reference& one) { leads_away(one.kind) ? void() : next.push_back(one.target); }};
   for (int depth = 0; depth < kMostDepth; ++depth, level = std::exchange(next, {})) {
@@ -24,7 +24,7 @@ void add_tensors_below(HeapObjects heap, std::vector<Address> level, std::unorde
       if (seen.size() == kMostObjectsOfState || !seen.insert(object).second) continue;
       const ObjectKind kind = heap.python.kind_of(object);
       if (kind == ObjectKind::python_tensor) {
-        data.push_back(heap.torch.data_of_tensor(heap.torch.wrapped_by(object, ObjectKind::tensor)));
+        data.push_back(heap.torch.storage_of_tensor(heap.torch.wrapped_by(object, ObjectKind::tensor)));
         // A subclass of Tensor may wrap others, as quantized state does.
         if (const std::string type = heap.python.type_name_of(object); type == "Tensor" || type == "Parameter")
           continue;

@@ -4,10 +4,10 @@
 
 namespace memprobe::heap {
 
-/// The addresses of the tensors' data.
+/// The data of the tensors' storages.
 struct OptimizerTensors {
-  std::vector<Address> trained;
-  std::vector<Address> state;
+  std::vector<Extent> trained;
+  std::vector<Extent> state;
 };
 
 /// Adds what a `torch.optim.Optimizer` holds. Any other object of such a name adds nothing.

@@ -120,7 +120,8 @@ class PathFinder::Writer {
     if (variable.is_local) text.erase(0, root.tier == Tier::users ? text.size() : text.rfind('.') + 1);
     text = text.empty() || text == "__main__" ? "" : text + ".";
     if (variable.is_local) text += text_of(python_.field(variable.code, python_.layout.co_name)) + "(): ";
-    add(StepKind::name, text + text_of(variable.name));
+    add(StepKind::name, text + (python_.is_interned(variable.name) ? text_of(variable.name) : "globals()[*]"));
+    steps.back().is_of_library_call = variable.is_local && root.tier == Tier::library_frames;
   }
 
   /// An exception that is being handled has no name.
@@ -134,6 +135,7 @@ class PathFinder::Writer {
     std::string name = text_of(key);
     const bool is_layer = !steps.empty() && steps.back().text == "_modules" && !name.empty() && name.size() <= 3 &&
                           name.find_first_not_of("0123456789") == std::string::npos;
+    if (keys == Keys::declared && !python_.is_interned(key)) name.clear();
     if (keys != Keys::declared && !is_layer) name = finder_.name_in_source(key, classes_);
     if (keys != Keys::items) return attribute(name.empty() ? kAnyKey : name);
     add(StepKind::item, name.empty() ? kAnyKey : "'" + name + "'", entries);
@@ -155,7 +157,7 @@ class PathFinder::Writer {
     if (from.kind == ObjectKind::generator && to.kind == ObjectKind::frame)
       return attribute(frame_attribute_of(from.address));
     const std::string member = label.form == Label::offset ? member_at(python_, from.address, label.value) : "";
-    if (!member.empty()) return attribute(member);
+    if (!member.empty() && !member.ends_with("offset__")) return attribute(member);
     const char* known = field_between(from.kind, to.kind);
     known != nullptr ? attribute(known) : add(StepKind::nameless, python_.type_name_of(to.address));
   }

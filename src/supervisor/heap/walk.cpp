@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "supervisor/heap/deletion.h"
+
 namespace memprobe::heap {
 namespace {
 
@@ -25,7 +27,7 @@ HeapWalk::HeapWalk(const MemoryImage& image, WalkInput input, Pace pace)
       python_(memory_, input_.python),
       torch_(python_, [this](Address data) { return !input_.never_saved.contains(data); }),
       claims_(std::move(input_.blocks)),
-      graph_({python_, torch_}, claims_, std::move(pace)),
+      graph_({python_, torch_}, claims_, std::move(pace), input_.ignores_borrowers),
       variables_(python_, graph_),
       paths_({python_, torch_}, graph_, variables_) {}
 
@@ -91,10 +93,29 @@ std::vector<HeldBlock> HeapWalk::held_blocks() const {
   return held;
 }
 
+std::uint32_t HeapWalk::container_of(std::uint32_t holder) {
+  constexpr std::uint64_t kLeastEntries = 16;
+  const std::deque<WalkedObject>& all = graph_.objects();
+  if (all[holder].through == kNoPath) return kNoObject;
+  std::vector<std::uint32_t> path;
+  for (; holder != kNoObject && containers_.try_emplace(holder).second; holder = all[holder].parent)
+    path.push_back(holder);
+  Container found = containers_[holder];
+  for (auto one = path.rbegin(); one != path.rend(); ++one) {
+    const WalkedObject& object = all[*one];
+    if (object.kind == ObjectKind::variable) found = {*one};
+    if (!found.is_large && !object.is_namespace && entries_of(python_, object.address, object.kind) >= kLeastEntries)
+      found = {*one, true};
+    containers_[*one] = found;
+  }
+  return found.object;
+}
+
 std::optional<OwnVariable> HeapWalk::own_variable(std::uint32_t owner) {
   const ProgramVariable& variable = variables_.numbered(graph_.objects()[owner].address);
   if (variable.code == 0 || variable.is_shared) return std::nullopt;
-  return OwnVariable{python_.text_of(variable.name), variable.offset, copy_code(python_, variable.code)};
+  return OwnVariable{python_.text_of(variable.name), variable.offset, place_of_code(python_, variable.code),
+                     is_freed_quietly({python_, torch_}, graph_, owner)};
 }
 
 OptimizerTensors HeapWalk::tensors_of_optimizers() {

@@ -26,7 +26,10 @@ struct HeldBlock {
 struct OwnVariable {
   std::string name;
   int offset = 0;  ///< of the running instruction
-  CopiedCode code;
+  CodePlace code;
+  bool is_freed_quietly = false;
+
+  bool operator==(const OwnVariable&) const = default;
 };
 
 struct WalkInput {
@@ -34,6 +37,7 @@ struct WalkInput {
   std::vector<Block> blocks;                ///< in the order of their addresses
   std::vector<Extent> pools;                ///< all in which Python keeps objects
   std::unordered_set<Address> never_saved;  ///< the data of tensors that no graph has saved
+  bool ignores_borrowers = false;           ///< as in ObjectGraph
 };
 
 /// Its steps come in the order of their declaration, and each of the later ones may be left out. All may throw
@@ -53,6 +57,8 @@ class HeapWalk {
   /// One for each block in their order, and then the objects in pools. Before `finish`, the kinds may still change.
   [[nodiscard]] std::vector<HeldBlock> held_blocks() const;
   HolderPath path_to(std::uint32_t holder) { return paths_.path_to(holder); }
+  /// The first large container on the path to it, or else its variable. Blocks that share that have one holder.
+  std::uint32_t container_of(std::uint32_t holder);
   std::optional<OwnVariable> own_variable(std::uint32_t owner);
   OptimizerTensors tensors_of_optimizers();
 
@@ -72,6 +78,11 @@ class HeapWalk {
   ObjectGraph graph_;
   Variables variables_;
   PathFinder paths_;
+  struct Container {
+    std::uint32_t object = kNoObject;
+    bool is_large = false;
+  };
+  std::unordered_map<std::uint32_t, Container> containers_;
   bool walked_the_rest_ = false;
 };
 

@@ -36,6 +36,11 @@ std::optional<int> ForegroundProcess::exit_status() const {
 
 void ForegroundProcess::pass_signals_to(pid_t program) { keeper()->state->signalled = program; }
 
+std::optional<Clock::time_point> ForegroundProcess::told_to_stop_at() const {
+  const Clock::time_point time = keeper()->state->told_to_stop_at;
+  return time != Clock::time_point() && seconds_since(time) <= kMostSecondsToStop ? std::optional(time) : std::nullopt;
+}
+
 int ForegroundProcess::signal_from_outside() const { return keeper()->state->signal_from_outside; }
 
 pid_t root_of_job() { return keeper() != nullptr ? keeper()->pid : getpid(); }

@@ -25,6 +25,8 @@ class ForegroundProcess {
   void pass_signals_to(pid_t program);
   /// The last signal that memprobe was sent, or 0.
   [[nodiscard]] int signal_from_outside() const;
+  /// When memprobe got SIGTERM or SIGINT, if that was a moment ago.
+  [[nodiscard]] std::optional<Clock::time_point> told_to_stop_at() const;
 
  private:
   pid_t pid_ = 0;

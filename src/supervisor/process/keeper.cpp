@@ -124,6 +124,10 @@ class Keeper {
       const auto number = static_cast<int>(sent.ssi_signo);
       if (number == SIGCHLD) continue;
       link_.state->signal_from_outside = number;
+      const Clock::time_point earlier = link_.state->told_to_stop_at;
+      if ((number == SIGTERM || number == SIGINT) &&
+          (earlier == Clock::time_point() || seconds_since(earlier) > kMostSecondsToStop))
+        link_.state->told_to_stop_at = Clock::now();
       if (job_ == 0 && !supervisor_status_) kill(link_.pid, number);
       if (is_job_running() && !(witness_ && witness_->saw(number))) signal_job(number);
     }
@@ -160,7 +164,7 @@ class Keeper {
     // One that came while the supervisor was asking has ended nothing yet.
     if (const int early = link_.state->signal_from_outside) signal_job(early);
     try {
-      witness_.emplace();
+      link_.state->witness = witness_.emplace().pid;
     } catch (const CannotCheck&) {
       witness_.reset();
     }

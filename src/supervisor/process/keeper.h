@@ -19,11 +19,17 @@ void remember_inherited_signals();
 /// Forks, and returns only in the child. Throws CannotCheck.
 void split_off_supervisor();
 
+/// A job that goes on for longer than this after a signal, as a notebook does after an interrupt, has not stopped for
+/// it.
+inline constexpr double kMostSecondsToStop = 30;
+
 /// The keeper writes it, in memory that the two share.
 struct JobState {
   std::atomic<int> wait_status = -1;
   std::atomic<int> signal_from_outside = 0;
-  std::atomic<pid_t> signalled = 0;  ///< the supervisor's choice, in place of the command's own process
+  std::atomic<Clock::time_point> told_to_stop_at;  ///< by the first of the latest signals that mean that
+  std::atomic<pid_t> witness = 0;                  ///< of signals, which is no part of the job
+  std::atomic<pid_t> signalled = 0;                ///< the supervisor's choice, in place of the command's own process
 };
 
 /// The supervisor's end.

@@ -29,8 +29,13 @@ constexpr std::chrono::seconds kMeterCredit{120};
 /// A job of more processes than this gets a third of that.
 constexpr std::size_t kManyProcesses = 16;
 
-/// Bytes, by device and inode.
-using SharedFiles = std::map<std::pair<dev_t, ino_t>, std::uint64_t>;
+struct SharedFile {
+  std::uint64_t bytes = 0;
+  bool is_mapped = false;
+};
+
+/// By device and inode.
+using SharedFiles = std::map<std::pair<dev_t, ino_t>, SharedFile>;
 
 bool is_shared_memory(std::string_view path) {
   return std::ranges::any_of(std::array{"/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"},
@@ -41,7 +46,7 @@ bool add_by_its_blocks(const fs::path& path, SharedFiles& files) {
   constexpr std::uint64_t kBlockBytes = 512;
   struct stat file {};
   if (stat(path.c_str(), &file) != 0) return false;
-  files[{file.st_dev, file.st_ino}] = static_cast<std::uint64_t>(file.st_blocks) * kBlockBytes;
+  files[{file.st_dev, file.st_ino}].bytes = static_cast<std::uint64_t>(file.st_blocks) * kBlockBytes;
   return true;
 }
 
@@ -62,22 +67,27 @@ std::uint64_t add_open_files(pid_t pid, SharedFiles& files) {
 void add_mapped_files(pid_t pid, SharedFiles& files) {
   const MemoryMap map(pid, is_shared_memory);
   for (const MemoryMap::Region& region : map.regions()) {
-    if (region.path.starts_with(kSharedMemoryFolder) && add_by_its_blocks(region.path, files)) continue;
-    if (region.is_shared) files.try_emplace({region.device, region.inode}, region.end - region.begin);
+    const bool has_name = region.path.starts_with(kSharedMemoryFolder) && add_by_its_blocks(region.path, files);
+    if (!has_name && region.is_shared)
+      files.try_emplace({region.device, region.inode}, SharedFile{region.end - region.begin});
+    if (const auto file = files.find({region.device, region.inode}); file != files.end()) file->second.is_mapped = true;
   }
 }
 
 }  // namespace
 
 void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t, std::int64_t>& inherited,
-                       pid_t largest) {
+                       pid_t largest, JobWatch& watch) {
   const std::clock_t began = std::clock();
   SharedFiles files;
   std::optional<std::uint64_t> own_bytes;
   std::uint64_t copied_bytes = 0;
   std::uint64_t most_descriptors = 0;
-  for (const AnonymousPages& pages : anonymous_pages_of(processes)) {
+  const std::vector<AnonymousPages> all_pages = anonymous_pages_of(processes);
+  latest_[0] = std::exchange(latest_[1], {});
+  for (const AnonymousPages& pages : all_pages) {
     const pid_t pid = pages.pid;
+    latest_[1][pid] = pages.resident_bytes;
     const std::uint64_t descriptors = add_open_files(pid, files);
     if (pages.may_map_shared_memory) add_mapped_files(pid, files);
     most_descriptors = std::max(most_descriptors, descriptors);
@@ -91,9 +101,17 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
     copied_bytes += static_cast<std::uint64_t>(std::max<std::int64_t>(pages.private_bytes - added, 0));
   }
   std::uint64_t shared_bytes = 0;
-  for (const auto& [file, bytes] : files) shared_bytes += bytes;
+  std::uint64_t in_flight_bytes = 0;
+  for (const auto& [inode, file] : files) {
+    shared_bytes += file.bytes;
+    in_flight_bytes += file.is_mapped ? 0 : file.bytes;
+  }
+  latest_[1][0] = static_cast<std::int64_t>(own_bytes.value_or(0) + shared_bytes);
+  watch.add_measures(all_pages, static_cast<std::int64_t>(shared_bytes), std::ssize(files));
   if (own_bytes && *own_bytes + shared_bytes > most_.peak_bytes.value_or(0)) {
     most_.peak_bytes = *own_bytes + shared_bytes;
+    most_.processes = processes.size();
+    most_.in_flight_bytes = processes.size() > 1 ? in_flight_bytes : 0;
     most_.free_bytes = free_memory_bytes();
   }
   if (own_bytes) {
@@ -115,6 +133,16 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
       std::max(paid_until_, Clock::now()) + std::chrono::duration_cast<Clock::duration>(kMeterGapPerCost * cost);
   due_ = std::max(seconds_from_now(std::max(kShortestMeterGapSeconds, 10 * cost.count())),
                   paid_until_ - kMeterCredit / (processes.size() > kManyProcesses ? 3 : 1));
+}
+
+/// The other processes are taken to have had the lesser of what they had before and after.
+void JobMeter::note_spike(ProcessBytes anonymous) {
+  std::int64_t of_others = INT64_MAX;
+  for (auto& reading : latest_)
+    of_others = std::min(of_others, reading.contains(anonymous.pid()) ? reading[0] - reading[anonymous.pid()] : 0);
+  const auto bytes =
+      static_cast<std::uint64_t>(std::max<std::int64_t>(of_others + anonymous.bytes(), anonymous.bytes()));
+  if (most_.peak_bytes) most_.peak_bytes = std::max(*most_.peak_bytes, bytes);
 }
 
 void JobMeter::add_point(const JobPoint& point) {

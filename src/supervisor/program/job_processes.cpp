@@ -67,15 +67,8 @@ Kinship kinship_of(pid_t pid) {
 void Census::take_if_due() {
   const Clock::time_point began = Clock::now();
   if (began < due_) return;
-  const std::map<pid_t, Known> earlier = std::exchange(known_, {});
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator("/proc", ignored)) {
-    const auto pid = static_cast<pid_t>(read_integer(entry.path().filename().string()).value_or(0));
-    if (pid == 0) continue;
-    Known& known = known_[pid] = earlier.contains(pid) ? earlier.at(pid) : Known{kinship_of(pid)};
-    if (known.kinship == Kinship::descendant) examine(pid, known);
-  }
-  const double gap_seconds = earlier.empty() ? 0 : kCensusGapPerCost * seconds_since(began);
+  for (const pid_t pid : members()) examine(pid, known_.at(pid));
+  const double gap_seconds = due_ == Clock::time_point() ? 0 : kCensusGapPerCost * seconds_since(began);
   due_ = seconds_from_now(std::clamp(gap_seconds, kShortestCensusGapSeconds, kLongestCensusGapSeconds));
 }
 
@@ -85,9 +78,14 @@ Words shown_command_of(pid_t pid) {
   return without_secrets(command);
 }
 
-std::vector<pid_t> Census::members() const {
+std::vector<pid_t> Census::members() {
+  const std::map<pid_t, Known> earlier = std::exchange(known_, {});
   std::vector<pid_t> members;
-  for (const auto& [pid, known] : known_) {
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator("/proc", ignored)) {
+    const auto pid = static_cast<pid_t>(read_integer(entry.path().filename().string()).value_or(0));
+    if (pid == 0 || (keeper() != nullptr && pid == keeper()->state->witness)) continue;
+    const Known& known = known_[pid] = earlier.contains(pid) ? earlier.at(pid) : Known{kinship_of(pid)};
     if (known.kinship == Kinship::descendant) members.push_back(pid);
   }
   return members;

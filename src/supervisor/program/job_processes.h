@@ -33,8 +33,8 @@ class Census {
   [[nodiscard]] Clock::time_point due() const { return due_; }
   void take_if_due();
 
-  /// Those of the job, at the last census.
-  [[nodiscard]] std::vector<pid_t> members() const;
+  /// Those that the job has now.
+  std::vector<pid_t> members();
   /// Each is a pid and its command.
   [[nodiscard]] const Words& unwatched() const { return unwatched_; }
 

@@ -88,8 +88,7 @@ class ProgramTask final : public Task {
     answer_askers();
     if (Clock::now() >= news_due_) tell_news(every_seconds_ ? take_all_sent() : 0);
     if (foreground_) census_.take_if_due();  // beside a script, the other descendants are workers
-    if (meters_job() && Clock::now() >= meter_.due())
-      meter_.measure(census_.members(), counts_.growth.inherited_bytes(), state_->peak_live[kHostSpace].load().pid());
+    if (meters_job() && Clock::now() >= meter_.due()) measure_job();
     if (state_.settings().options.peak && Clock::now() >= next_look_for_kills_) {
       counts_.peaks[kHostSpace].watch_for_kills();
       next_look_for_kills_ = seconds_from_now(1);
@@ -108,11 +107,29 @@ class ProgramTask final : public Task {
  private:
   [[nodiscard]] bool meters_job() const { return foreground_ && state_.settings().options.counts(); }
 
+  [[nodiscard]] std::uint32_t birthplace_of(pid_t pid) const {
+    const Birth birth = state_->births[Birth::place_of(pid)];
+    return birth.child() == pid ? counts_.python_stack_at(birth.parent(), birth.site()) : 0;
+  }
+
+  void watch_job() {
+    if (foreground_ && state_.settings().options.leaks) watch_.read_if_due([this] { return census_.members(); });
+  }
+
+  void measure_job() {
+    const ProcessBytes spike = state_.take_spike();
+    watch_job();
+    meter_.measure(census_.members(), counts_.growth.inherited_bytes(), state_->peak_live[kHostSpace].load().pid(),
+                   watch_);
+    meter_.note_spike(spike);
+  }
+
   void take(ProgramMessage type, std::string_view message, pid_t pid, Reply reply) {
     if (InquiryRecord asked; type == ProgramMessage::inquiry && foreground_ && read_record(message, asked)) {
       askers_.push_back({asked.format, std::move(reply)});
     } else if (type == ProgramMessage::counts) {
       if (counts_.take(message, pid, std::move(reply)) && saves_news_) news_due_ = std::min(news_due_, next_peak_news_);
+      watch_job();
     } else if (type == ProgramMessage::fault) {
       take_fault(message, pid);
       reply.send(std::string(1, '\0'));
@@ -171,7 +188,8 @@ class ProgramTask final : public Task {
     so_far.job = meter_.most();
     add_peaks_to(so_far);
     if (so_far.asks_verdict) {
-      counts_.growth.add_to(so_far, seconds_from_now(kSecondsForJudging));
+      for (const ProcessBytes now : state_->live_now) counts_.growth.note_live_bytes(now);
+      counts_.growth.add_to(so_far, watch_.history(), seconds_from_now(kSecondsForJudging));
       so_far.unwatched = census_.unwatched();
       if (meters_job()) so_far.present = present_memory();
     }
@@ -265,7 +283,10 @@ class ProgramTask final : public Task {
     for (Readers& readers = counts_.search.readers(); !readers.is_idle(); readers.advance()) wait_for(readers.wakeup());
     counts_.search.add_to(report_);
     report_.wait_status = wait_status;
-    counts_.growth.add_to(report_);
+    if (const auto stopped = foreground_ ? foreground_->told_to_stop_at() : std::nullopt)
+      counts_.growth.stop_at(*stopped);
+    counts_.growth.add_to(report_, watch_.history());
+    meter_.note_spike(state_->peak_anonymous);
     report_.job = meter_.most();
     report_.signal_from_outside = foreground_ ? foreground_->signal_from_outside() : 0;
     report_.faults = faults_.faults();
@@ -290,6 +311,7 @@ class ProgramTask final : public Task {
   std::list<Asker> askers_;
   Census census_;
   JobMeter meter_;
+  JobWatch watch_{[this](pid_t pid) { return birthplace_of(pid); }};
   News news_;
   Clock::time_point news_due_ = Clock::time_point::max();
   Clock::time_point next_peak_news_;

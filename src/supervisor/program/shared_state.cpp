@@ -130,6 +130,8 @@ void SharedState::add_to(ProgramReport& report) const {
   report.lost_calls = state_->lost_calls;
   report.device_allocations = state_->device_allocations;
   report.cached_device_tensors = state_->cached_device_tensors;
+  report.device_types = state_->device_types;
+  report.had_full_site_table = state_->had_full_site_table;
   report.peak_live = state_->peak_live[kHostSpace];
   report.pinned_bytes = state_->pinned_bytes;
   report.pinned_rounding_bytes = state_->pinned_rounding_bytes;

@@ -29,6 +29,9 @@ class SharedState {
   [[nodiscard]] std::string path() const { return folder() / "settings"; }
   [[nodiscard]] int state_file() const { return state_file_.get(); }
 
+  /// The most anonymous memory that a process has seen itself have since the last call.
+  ProcessBytes take_spike() { return state_->peak_anonymous.exchange({}); }
+
   /// Adds what the processes have written into it.
   void add_to(ProgramReport& report) const;
 

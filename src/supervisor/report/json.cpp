@@ -92,21 +92,42 @@ Json json_of_moment(const Peak& peak) {
                                                  {"python_stack", json_of(site.python_stack)},
                                                  {"stack", json_of(site.stack)}});
     if (!site.dtype.empty()) own.update({{"dtype", site.dtype}, {"shape", site.shape}});
+    if (site.is_sampled) own["sampled"] = true;
     add_holder(site.holder, own);
     if (site.change_bytes) own["change_bytes"] = *site.change_bytes;
   }
   return entry;
 }
 
+void add_account(const ResidentAccount& account, Json& entry) {
+  entry.update({{"resident_bytes", account.resident_bytes},
+                {"file_bytes", account.file_bytes},
+                {"static_bytes", account.static_bytes},
+                {"allocator_bytes", account.allocator_bytes},
+                {"untouched_bytes", account.untouched_bytes},
+                {"unexplained_bytes", account.unexplained_bytes},
+                {"mapped_files", Json::array()}});
+  for (const MappedFile& one : account.mapped_files) {
+    entry["mapped_files"].push_back({{"file", one.file},
+                                     {"bytes", one.bytes},
+                                     {"resident_bytes", one.resident_bytes},
+                                     {"role", kRoleNames.at(static_cast<std::size_t>(one.role))}});
+  }
+}
+
 Json json_of(const Peak& peak) {
   Json entry = json_of_moment(peak);
   if (peak.gpu)
     entry.update({{"device", "cuda:" + std::to_string(*peak.gpu)}, {"reserved_bytes", peak.reserved_bytes}});
-  if (!peak.gpu)
-    entry.update({{"file_bytes", peak.file_bytes},
-                  {"static_bytes", peak.static_bytes},
-                  {"allocator_bytes", peak.allocator_bytes},
-                  {"limit_bytes", peak.limit_bytes}});
+  if (!peak.gpu) {
+    add_account(peak.account, entry);
+    entry["limit_bytes"] = peak.limit_bytes;
+  }
+  if (const std::optional<ResidentPeak>& other = peak.resident_peak) {
+    add_account(other->account, entry["resident_peak"] = {{"live_bytes", other->live_bytes},
+                                                          {"seconds", rounded_seconds(other->seconds)},
+                                                          {"python_stack", json_of(other->python_stack)}});
+  }
   entry["savings"] = Json::array();
   for (const Saving& saving : peak.savings) {
     add_holder(saving.holder,

@@ -18,13 +18,6 @@ namespace {
 constexpr std::size_t kMostPeakRows = 10;
 constexpr std::size_t kMostPeakSourceLength = 70;
 
-std::string place_in(const Stack& stack) {
-  const auto own = std::ranges::find_if(stack, is_users_python_frame);
-  if (own == stack.end()) return "";
-  return fmt::format("{}  {}", line_of(*own, from_here(own->file)),
-                     abbreviate(std::string(trim(own->source)), kMostPeakSourceLength));
-}
-
 /// The innermost Python line if that is not the user's, or without Python the function that allocated.
 std::string librarys_place(const PeakSite& site) {
   if (site.python_stack.empty()) {
@@ -44,6 +37,13 @@ std::string librarys_place(const PeakSite& site) {
 
 }  // namespace
 
+std::string place_in(const Stack& stack) {
+  const auto own = std::ranges::find_if(stack, is_users_python_frame);
+  if (own == stack.end()) return "";
+  return fmt::format("{}  {}", line_of(*own, from_here(own->file)),
+                     abbreviate(std::string(trim(own->source)), kMostPeakSourceLength));
+}
+
 std::string signed_size(std::int64_t bytes) {
   return bytes == 0 ? "" : (bytes > 0 ? "+" : "-") + roughly_size(std::abs(bytes));
 }
@@ -57,13 +57,15 @@ std::string PeakRow::users_place() const {
 std::string PeakRow::details() const {
   Words parts;
   const bool tensors = largest->role != Role::other;
-  if (blocks > 1) parts.push_back(counted(static_cast<std::size_t>(blocks), tensors ? "tensor" : "block"));
+  if (blocks > 1)
+    parts.push_back((is_sampled ? "about " : "") +
+                    counted(static_cast<std::size_t>(blocks), tensors ? "tensor" : "block"));
   if (!largest->dtype.empty())
     parts.push_back(fmt::format("{}{} {}", blocks > 1 ? "up to " : "", largest->dtype, fmt::join(largest->shape, "x")));
   if (const std::string place = librarys_place(*largest); !place.empty() && place != users_place())
     parts.push_back("in " + place);
-  if (largest->holder && largest->holder->kind != HoldingKind::native)
-    parts.push_back("held by " + largest->holder->path);
+  const auto most = std::ranges::max_element(bytes_by_holder, {}, [](const auto& one) { return one.second; });
+  if (most != bytes_by_holder.end() && 4 * most->second >= 3 * bytes) parts.push_back("held by " + most->first);
   return join(parts, ", ");
 }
 
@@ -74,8 +76,14 @@ std::vector<PeakRow> peak_rows(const Peak& peak) {
     const auto [entry, is_new] =
         positions.try_emplace({site.role, users_line(site.python_stack), librarys_place(site)}, rows.size());
     PeakRow& row = is_new ? rows.emplace_back(PeakRow{.largest = &site}) : rows[entry->second];
-    row = {row.bytes + site.bytes, row.change_bytes + site.change_bytes.value_or(0), row.blocks + site.blocks,
-           site.bytes * row.largest->blocks > row.largest->bytes * site.blocks ? &site : row.largest};
+    row.bytes += site.bytes;
+    row.change_bytes += site.change_bytes.value_or(0);
+    row.blocks += site.blocks;
+    row.is_sampled = row.is_sampled || site.is_sampled;
+    if (site.bytes * row.largest->blocks > row.largest->bytes * site.blocks) row.largest = &site;
+    if (const std::optional<Holder>& holder = site.holder; holder && holder->kind != HoldingKind::native)
+      row.bytes_by_holder[holder->path + (holder->other_path.empty() ? "" : " and " + holder->other_path)] +=
+          site.bytes;
   }
   std::ranges::stable_sort(rows, std::greater(),
                            [](const PeakRow& row) { return std::pair(std::abs(row.change_bytes), row.bytes); });
@@ -91,26 +99,6 @@ std::string describe_peak(const Peak& peak, std::string_view title) {
   return place.empty() ? text : text + ", at " + place;
 }
 
-Words describe_beyond_live(const Result& result, const Peak& peak) {
-  if (peak.gpu)
-    return {fmt::format("PyTorch reserved up to {}, which nvidia-smi shows together with the driver's own",
-                        roughly_size(peak.reserved_bytes))};
-  const std::int64_t kept = peak.allocator_bytes;
-  Words lines{fmt::format("resident {}: that peak, {} of files such as code, {} of static data and stacks, {} {}",
-                          roughly_size(peak.processes.at(0).resident_bytes), roughly_size(peak.file_bytes),
-                          roughly_size(peak.static_bytes),
-                          kept < 0 ? "less " + roughly_size(-kept) : "and " + roughly_size(kept),
-                          kept < 0 ? "that was not resident then" : "that the allocator kept")};
-  if (peak.processes.size() < 2 || !result.metrics.contains("peak_job_bytes")) return lines;
-  Words peaks;
-  for (const ProcessPeak& process : peak.processes)
-    peaks.push_back(roughly_size(process.live_bytes) + " in " + process.name);
-  lines.push_back(fmt::format(
-      "all processes took {} together, without files and with a shared page counted once. Their own peaks: {}",
-      roughly_size(result.metrics.value("peak_job_bytes", std::int64_t{0})), first_few(peaks, 4)));
-  return lines;
-}
-
 std::string advice_of(const Saving& saving) {
   const auto own = std::ranges::find_if(saving.python_stack, is_users_python_frame);
   const Frame frame =
@@ -119,8 +107,10 @@ std::string advice_of(const Saving& saving) {
   const Holder holder = saving.holder.value_or(Holder{.path = "something"});
   switch (saving.kind) {
     case SavingKind::no_grad:
-      return fmt::format("no backward pass uses the graph that is built from {} on, so build it under torch.no_grad()",
-                         line);
+      return fmt::format("no backward pass uses the graph that is built {}, so build it under torch.no_grad()",
+                         saving.last_line > frame.line && frame == saving.python_stack[0]
+                             ? fmt::format("from {} to line {}", line, saving.last_line)
+                             : "at " + line);
     case SavingKind::view:
       return fmt::format("{} uses {:.2g}% of the storage from {}, so keep a .clone() instead, or an array's .copy()",
                          holder.path, 100 * holder.used_share, line);
@@ -138,6 +128,8 @@ std::string advice_of(const Saving& saving) {
           holder.path.substr(0, holder.path.find(".__")), line);
     case SavingKind::idle: break;
   }
+  if (saving.is_before)
+    return fmt::format("{} is not read again from {} on, so del it before that line", saving.variable, line);
   return fmt::format("{} is not read again after {}, so del it there", saving.variable, line);
 }
 

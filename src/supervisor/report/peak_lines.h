@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "common/base/text.h"
 #include "memprobe/report.h"
 
@@ -10,7 +12,9 @@ struct PeakRow {
   std::int64_t bytes = 0;
   std::int64_t change_bytes = 0;
   std::int64_t blocks = 0;
+  bool is_sampled = false;
   const PeakSite* largest = nullptr;
+  std::map<std::string, std::int64_t> bytes_by_holder;
 
   [[nodiscard]] std::string users_place() const;
   /// How many blocks, their shape, the library's line and the holder.
@@ -22,9 +26,11 @@ std::vector<PeakRow> peak_rows(const Peak& peak);
 
 std::string signed_size(std::int64_t bytes);
 
-/// When and where it was; and what makes up the resident size and the job's.
+/// The user's innermost line, with its source.
+std::string place_in(const Stack& stack);
+
+/// When and where it was.
 std::string describe_peak(const Peak& peak, std::string_view title = "peak");
-Words describe_beyond_live(const Result& result, const Peak& peak);
 
 /// The host's, and then each GPU's.
 std::vector<const Peak*> peaks_of(const Result& result);

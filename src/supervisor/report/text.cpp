@@ -11,6 +11,7 @@
 #include "supervisor/report/curve.h"
 #include "supervisor/report/finding_lines.h"
 #include "supervisor/report/peak_lines.h"
+#include "supervisor/report/resident_lines.h"
 #include "supervisor/report/tally.h"
 
 namespace memprobe {
@@ -195,10 +196,11 @@ class Page {
 
   void curve(const Result& result) {
     for (const std::string& bars : curve_lines(result.curves)) line("  " + bars);
+    for (const std::string& content : describe_job(result)) paragraph(content);
     for (const Peak* peak : peaks_of(result)) {
       for (const std::string& content : peak_lines(*peak)) line("  " + content);
       for (const std::string& content : describe_savings(*peak)) paragraph(content);
-      for (const std::string& content : describe_beyond_live(result, *peak)) paragraph(content);
+      for (const std::string& content : describe_beyond_live(*peak)) paragraph(content);
     }
     for (const std::string& content : result.at_refusal ? peak_lines(*result.at_refusal, "at the refusal,") : Words())
       line("  " + content);

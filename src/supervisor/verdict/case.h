@@ -40,6 +40,7 @@ struct ProgramRequest {
   // Of `--peak`.
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> peak_tolerance_bytes;
+  std::optional<std::int64_t> job_budget_bytes;
   std::shared_ptr<const Peak> baseline_peak;
   bool baseline_lacks_peak = false;
 };

@@ -13,6 +13,7 @@
 #include "memprobe/program.h"
 #include "memprobe/report.h"
 #include "supervisor/verdict/growth/bounded_caches.h"
+#include "supervisor/verdict/growth/job_trend.h"
 #include "supervisor/verdict/growth/memory_trend.h"
 #include "supervisor/verdict/holders/holders.h"
 
@@ -106,10 +107,22 @@ struct ProcessMemory {
   std::vector<SiteShare> cached;
   std::vector<SiteShare> climbing;
   std::vector<SiteShare> filling;
+  std::vector<SiteShare> kept_late;
+  std::vector<SiteShare> made_afresh;  ///< ever larger blocks, which are no leak
+  std::vector<SiteShare> garbage;      ///< the most that waited for the collector
+  std::optional<Rise> freed;           ///< a rise that the process has let go of since
+  bool trains = false;                 ///< it made gradients as it rose
   std::vector<MemoryPoint> curve;
   bool on_gpu = false;  ///< all this is about its tensors on GPUs, and not about its host memory
   bool forked = false;
   std::vector<BoundedCache> bounded_caches;  ///< the trend of live bytes leaves them out
+};
+
+/// Growth of the job that none of its processes shows by itself.
+struct JobGrowth : JobRise {
+  std::string process_name;
+  Stack python_stack;            ///< that started the processes
+  std::vector<SiteShare> sites;  ///< of the one process, where they explain its growth
 };
 
 /// A forked process that steadily copied what it had inherited.
@@ -123,6 +136,8 @@ struct Copier {
 /// The most that all processes of a program took together.
 struct JobMemory {
   std::optional<std::uint64_t> peak_bytes;  ///< none if the kernel does not tell
+  std::uint64_t processes = 0;              ///< at that peak
+  std::uint64_t in_flight_bytes = 0;        ///< the shared memory that no process had mapped then
   std::uint64_t free_bytes = 0;             ///< that the machine or the cgroup had left at that peak
   std::optional<std::uint64_t> latest_bytes;
   std::uint64_t copied_bytes = 0;
@@ -144,8 +159,8 @@ struct Shortage {
 /// The last allocation that failed.
 struct Refusal {
   std::uint64_t bytes = 0;
-  std::optional<std::uint64_t> address_limit_bytes;
-  bool was_overcome = false;  ///< its process made a tensor afterwards
+  std::map<std::string, std::uint64_t> ulimits;  ///< by their option
+  bool was_overcome = false;                     ///< its process made a tensor afterwards
   Stack stack;
   ProgramPlace place;
   Peak moment;  ///< what was live then
@@ -201,6 +216,9 @@ struct ProgramReport {
   std::vector<ProcessMemory> memory;  ///< the one that matters most comes first
   std::vector<Copier> copiers;        ///< the first few
   JobMemory job;
+  std::vector<JobGrowth> job_growth;
+  std::uint64_t device_types = 0;  ///< as in ProgramState
+  bool had_full_site_table = false;
   ProcessBytes peak_live;
   std::vector<DevicePeak> device_peaks;
   std::uint64_t pinned_bytes = 0;

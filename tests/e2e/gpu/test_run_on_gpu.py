@@ -150,6 +150,15 @@ def test_a_gpus_peak_is_pytorchs_own_figure_and_is_judged_like_the_hosts(real_to
     )
 
 
+def test_pinned_batches_that_are_kept_are_a_leak(play):
+    one = play("keeps_pinned_batches", "--leaks")
+    assert (outcome(one), lines_of(one), "/dev/shm" in " ".join(one["notes"])) == (
+        "leak",
+        [marked("pinned batches")],
+        False,
+    )
+
+
 def test_cuda_out_of_memory_is_a_finding_only_if_it_ends_the_program(play):
     one = play("runs_out", "--peak")
     assert (outcome(one), lines_of(one)) == ("out-of-memory", [marked("device refusal")])
@@ -168,7 +177,8 @@ def test_an_old_sanitizers_flaws_are_a_note_and_a_core_dump_variable_is_no_error
 
 
 def test_leaks_says_when_it_could_not_count_them(play):
-    assert "device memory was not counted" in play("steady", "--leaks", PYTORCH_NO_CUDA_MEMORY_CACHING="1")["notes"][0]
+    uncached = play("steady", "--leaks", PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+    assert (uncached["obstacle"], "GPU was not counted" in uncached["reason"]) == ("not-watched", True)
     assert "the program used none" in play("host_only", "--leaks --device cuda")["reason"]
 
 

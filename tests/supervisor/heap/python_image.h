@@ -32,10 +32,11 @@ class PythonImage {
   }
 
   Address string(const std::string& text) {
+    constexpr unsigned kInterned = 1;
     constexpr unsigned kCompactAscii = 1 | 8 | 16;
     const Address made = object("str", static_cast<unsigned>(layout.str_ascii_data), text.size() + 1, false);
     put(made, layout.ob_size, text.size());
-    put(made, layout.str_state, kCompactAscii << static_cast<unsigned>(layout.str_kind_bit));
+    put(made, layout.str_state, kCompactAscii << static_cast<unsigned>(layout.str_kind_bit) | kInterned);
     bytes_.replace(made - fuzz::kImageStart + static_cast<unsigned>(layout.str_ascii_data), text.size(), text);
     return made;
   }

@@ -41,6 +41,20 @@ TEST(Holders, NativeCodeIsTheHolderOnlyOfMostAndNeverByAGuess) {
   EXPECT_FALSE(holder_of({holding(0, {}, HoldingKind::native)}));
 }
 
+TEST(Holders, ARowGetsOnlyWhatHoldsNearlyAllOfIt) {
+  const auto of_all = [](const Holdings& holdings) {
+    const Holder holder = holder_of_all(holdings, 100 * kOneMebibyte).value_or(Holder());
+    return holder.path + "," + holder.other_path;
+  };
+  const auto field = [](const char* name) {
+    return HolderPath{{StepKind::name, "model"}, {StepKind::attribute, name}};
+  };
+  EXPECT_EQ(of_all({holding(90, {field("weight")}), holding(10, {field("bias")})}), "model.weight,");
+  EXPECT_EQ(of_all({holding(50, {field("weight")}), holding(50, {field("bias")})}), "model,");
+  EXPECT_EQ(of_all({holding(55, {entry_of("one", "*")}), holding(45, {entry_of("two", "*")})}), "one[*],two[*]");
+  EXPECT_EQ(of_all({holding(20, {field("weight")})}), ",");
+}
+
 /// At a peak of 1000 MiB on line 1, site 0 has 400 MiB. A stack's number is its line.
 class Savings : public testing::Test {
  protected:
@@ -90,7 +104,7 @@ TEST_F(Savings, AGraphCountsOnlyOnceItIsKnownNeverToRun) {
   EXPECT_EQ(saved_mebibytes(graph), 0);
   evidence.ended_well = true;
   EXPECT_EQ(saved_mebibytes(graph), 400);
-  evidence.sites[0].graph_fate = GraphFate::ran;
+  evidence.stacks_that_ran = {9};
   EXPECT_EQ(saved_mebibytes(graph), 0);
 }
 

@@ -7,6 +7,13 @@
 
 namespace memprobe::guard {
 
+/// For the highest of any process of the job.
+inline void raise_record(std::atomic<ProcessBytes>& record, std::int64_t bytes) {
+  ProcessBytes highest = record.load(kRelaxed);
+  while (highest.bytes() < bytes && !record.compare_exchange_weak(highest, {own_pid, bytes})) {
+  }
+}
+
 inline void note_live_bytes(Space space, std::int64_t bytes) {
   SpaceLevels& own = levels.spaces[space];
   if (bytes <= own.peak_bytes.load(kRelaxed) || !under_test) return;
@@ -14,10 +21,7 @@ inline void note_live_bytes(Space space, std::int64_t bytes) {
   own.peak_number.fetch_add(1, kRelaxed);
   own.peak_moment.python_stack.store(levels.latest_moment.python_stack.load(kRelaxed), kRelaxed);
   own.peak_moment.nanoseconds.store(levels.latest_moment.nanoseconds.load(kRelaxed), kRelaxed);
-  const ProcessBytes mine(own_pid, bytes);
-  ProcessBytes highest = program->peak_live[space].load(kRelaxed);
-  while (highest.bytes() < bytes && !program->peak_live[space].compare_exchange_weak(highest, mine)) {
-  }
+  raise_record(program->peak_live[space], bytes);
 }
 
 /// `untouched` bytes count as growth, and not for the peak.

@@ -2,13 +2,16 @@
 
 #include <unistd.h>
 
+#include "in_process/program/counting/growth/first_steps.h"
+#include "in_process/program/counting/growth/progress.h"
+#include "in_process/program/counting/growth/resident.h"
 #include "in_process/program/counting/levels.h"
-#include "in_process/program/counting/mapped_bytes.h"
 #include "in_process/program/counting/outbox.h"
+#include "in_process/program/counting/pages.h"
 #include "in_process/program/counting/peak/moments.h"
 #include "in_process/program/counting/peak/peak.h"
+#include "in_process/program/counting/peak/resident_moments.h"
 #include "in_process/program/counting/peak/roles.h"
-#include "in_process/program/counting/resident.h"
 #include "in_process/program/counting/test_memory.h"
 #include "in_process/program/python/interpreter.h"
 #include "in_process/program/runtime/libraries.h"
@@ -52,22 +55,25 @@ void take_answer(Counts& counts, std::span<const char> bytes, PauseReason reason
   const auto answer = field<PauseAnswer>(address_of(bytes.data()), 0);
   for (std::size_t at = sizeof answer; at + sizeof(RoleRecord) <= bytes.size(); at += sizeof(RoleRecord)) {
     const auto record = field<RoleRecord>(address_of(&bytes[at]), 0);
-    give_role(counts, record.block, std::min(record.role, Role::other));
+    give_role(counts, {record.block, record.block + record.bytes}, std::min(record.role, Role::other));
   }
   if (block.site == kNoSite || reason > PauseReason::next_line) return;
   const CountedSite& site = counts.all_sites[block.site];
-  if (site.makes_state) give_role(counts, block.address, Role::optimizer);
+  if (site.role == Role::optimizer) give_role(counts, {block.address, block.address + block.size}, site.role);
   counts.peak_pauses[block.space].returns_to_skip = answer.returns_to_skip;
   counts.peak_pauses[block.space].stack_of_new_block = answer.wants_next_line ? site.python_stack : 0;
 }
 
 /// The moment is noted after its pause, so that the holders of that pause count for it.
 void follow_peak(const NewBlock& block) {
+  // A large block has not been touched yet.
+  if (block.space == kHostSpace) block.size < kLargeBlockBytes ? before_fall(false) : recount_if_due();
   std::optional<PauseReason> reason;
   bool is_due = false;
   const auto note = [&](Counts& counts) { is_due = note_block_for_peak(counts, block.site); };
   with_counts([&](Counts& counts) {
     note_if_large(counts, block.site);
+    watch_for_end_of_peak(counts);
     reason = python_thread() != nullptr || python_place().modules != 0 ? reason_at_peak(counts, block) : std::nullopt;
     if (!reason) note(counts);
   });
@@ -76,7 +82,6 @@ void follow_peak(const NewBlock& block) {
     with_counts(note);
   }
   if (!is_due) return;
-  look_at_pages();
   with_counts([&](Counts& counts) { write_peak(counts, block.space); });
   send_outbox();
 }
@@ -105,13 +110,18 @@ void pause_for(PauseReason reason, const NewBlock& block) {
   ThreadCounts& own = this_thread;
   if (block.site != kNoSite) publish_live_bytes();
   if (block.site != kNoSite && finds_peak()) follow_peak(block);
+  if (block.site != kNoSite && settings->options.leaks && own.activity == Activity::working) {
+    with_counts([&](Counts& counts) {
+      own.should_send |= counts.history.progress < 2 * kLeastProgress && write_gains_if_due(counts);
+    });
+  }
   const bool is_tensor = block.kind == BlockKind::tensor;
   if (counts_tests() && (block.site != kNoSite || is_tensor) && may_wait_at(block) && should_pause_for_test(is_tensor))
     pause_for(PauseReason::test_rise, block);
   if (own.refused_in && block.caller != nullptr && may_wait_at(block))
     pause_for(PauseReason::refusal, {.space = *std::exchange(own.refused_in, {})});
   if (std::exchange(own.should_look_at_pages, false)) look_at_pages();
-  if (std::exchange(own.has_ended_span, false)) send_outbox();
+  if (std::exchange(own.should_send, false)) send_outbox();
   // It is a thread of Python's that must stand still.
   if (levels.is_at_checkpoint && may_wait_at(block) && (python_thread() != nullptr || python_place().modules == 0) &&
       levels.is_at_checkpoint.exchange(false))
@@ -121,6 +131,7 @@ void pause_for(PauseReason reason, const NewBlock& block) {
 void pause_at_exit() {
   if (in_allocator || getpid() != own_pid) return;
   const OwnWork own_work;
+  before_fall(true);
   if (!has_sent_counts()) return;
   for (Space space = 0; space < kSpaces; ++space) {
     if (space == kHostSpace || (finds_peak() && live_bytes_in(space) != 0))
@@ -131,7 +142,6 @@ void pause_at_exit() {
 /// The pause comes first, as it may name an optimizer's state. It also keeps the process there until the supervisor has
 /// read its memory map.
 void send_last_counts() {
-  recount_for_peak();
   if (program->peak_live[kHostSpace].load().pid() == own_pid)
     program->peak_resident = ProcessBytes(own_pid, resident_status().highest_bytes);
   pause_at_exit();

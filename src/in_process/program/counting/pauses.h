@@ -23,7 +23,7 @@ void send_and_pause(const NewBlock& block);
 /// It sends what is due, and may pause.
 inline void after_new_block(const NewBlock& block) {
   const ThreadCounts& own = this_thread;
-  if (block.site != kNoSite || own.has_ended_span || own.should_look_at_pages || own.refused_in ||
+  if (block.site != kNoSite || own.should_send || own.should_look_at_pages || own.refused_in ||
       levels.is_at_checkpoint.load(kRelaxed) || levels.wants_next_tensor.load(kRelaxed))
     send_and_pause(block);
 }

@@ -2,8 +2,8 @@
 
 #include "in_process/program/counting/growth/activity.h"
 #include "in_process/program/counting/levels.h"
-#include "in_process/program/counting/mapped_bytes.h"
 #include "in_process/program/counting/peak/peak.h"
+#include "in_process/program/counting/peak/resident_moments.h"
 #include "in_process/program/counting/test_memory.h"
 #include "in_process/program/python/interpreter.h"
 #include "in_process/program/runtime/libraries.h"
@@ -59,11 +59,12 @@ Maker maker_of(const SiteKey& key, const void* caller) {
     sample.site = number_of_site(counts, key);
     if (sample.site == kNoSite) return;
     CountedSite& site = counts.all_sites[sample.site];
-    if (site.makes_state) sample.role = Role::optimizer;
+    if (block.kind != BlockKind::block) sample.role = site.role;
     if (!counts.samples.insert(block.address, sample)) return;
     counts.tables.samples = {address_of(counts.samples.cells()), counts.samples.capacity(),
                              sizeof(std::uintptr_t) + sizeof sample};
     site.block_bytes = static_cast<std::int64_t>(block.size);
+    site.is_sampled = site.is_sampled || stands_for > block.size;
     count_at_site(counts, sample, sample.bytes, sample.blocks());
     if (finds_peak()) note_allocating_stack(key.python_stack);
     if (finds_peak() && block.kind != BlockKind::block) note_shape(counts, sample);
@@ -96,7 +97,13 @@ void forget_if_sampled(std::uintptr_t block) {
 }
 
 void count_freed_bytes(const void* block, std::size_t bytes) {
-  if (bytes >= kLargeBlockBytes) recount_for_peak();
+  const bool ends_peak =
+      live_bytes_in(kHostSpace) - static_cast<std::int64_t>(bytes) < levels.end_of_new_peak.load(kRelaxed);
+  if ((ends_peak || bytes >= kLargeBlockBytes) && !in_allocator && finds_peak()) {
+    const OwnWork own_work;
+    if (ends_peak) levels.end_of_new_peak = 0;
+    before_fall(ends_peak);
+  }
   change_live_bytes(-static_cast<std::int64_t>(bytes));
   if (bytes >= kSampleBytes) publish_live_bytes();
   forget_if_sampled(address_of(block));

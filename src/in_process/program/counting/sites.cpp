@@ -1,6 +1,7 @@
 #include "in_process/program/counting/sites.h"
 
 #include "in_process/program/counting/peak/peak.h"
+#include "in_process/program/counting/peak/roles.h"
 #include "in_process/program/counting/test_memory.h"
 #include "in_process/program/python/interpreter.h"
 #include "in_process/program/python/stacks.h"
@@ -33,11 +34,18 @@ SiteKey current_site_key(BlockKind kind, SiteStacks stacks, Space space) {
 std::uint32_t number_of_site(Counts& counts, SiteKey key) {
   if (const std::uint32_t* known = counts.sites_by_hash.find(hash_of(key))) return *known;
   const auto number = static_cast<std::uint32_t>(counts.sites_by_hash.size());
-  if (number >= kMaxCountedSites - kBlockKinds - kSpaces && (key.stack != &kNoStack || key.python_stack != 0))
+  if (number >= kMaxCountedSites - kBlockKinds - kSpaces && (key.stack != &kNoStack || key.python_stack != 0)) {
+    program->had_full_site_table = true;
     return number_of_site(counts, {&kNoStack, 0, key.kind, key.space});
+  }
   levels.compiler_sites += this_thread.activity == Activity::compiling ? 1 : 0;
   counts.all_sites[number] = {key};
+  counts.all_sites[number].role = role_at(key.python_stack);
   return counts.sites_by_hash.insert(hash_of(key), number) ? number : kNoSite;
+}
+
+std::uint32_t site_of_line(Counts& counts, std::uint32_t python_stack) {
+  return number_of_site(counts, {&kNoStack, python_stack, BlockKind::block});
 }
 
 void describe_site(Counts& counts, std::uint32_t site) {

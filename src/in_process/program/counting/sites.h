@@ -18,6 +18,8 @@ SiteKey current_site_key(BlockKind kind, SiteStacks stacks, Space space = kHostS
 
 /// Calls that there is no room for share a site without stacks. `kNoSite` if there is no memory for even that.
 std::uint32_t number_of_site(Counts& counts, SiteKey key);
+/// For a line by itself, without a block.
+std::uint32_t site_of_line(Counts& counts, std::uint32_t python_stack);
 /// Tells the supervisor of the site, unless it knows it.
 void describe_site(Counts& counts, std::uint32_t site);
 

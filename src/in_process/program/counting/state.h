@@ -38,10 +38,12 @@ struct SiteKey {
 struct CountedSite : SiteKey {
   bool is_described;  ///< to the supervisor
   bool was_large;
-  bool makes_state;  ///< of an optimizer
+  bool is_sampled;  ///< one of its blocks has stood for others too
+  Role role;        ///< that its tensors begin with
   std::int64_t bytes;
   std::int64_t least_bytes;  ///< in this span
   std::int64_t sent_bytes;
+  std::int64_t first_bytes;   ///< as the history began
   std::int64_t block_bytes;   ///< the size of its latest block
   std::int64_t listed_bytes;  ///< for one of pytest's tests
 };
@@ -73,21 +75,46 @@ struct Sample : LiveBlock {
 
 /// How much of a mapping is live.
 enum class MappingSize : std::uint8_t {
-  arena,  ///< all: Python fills it as soon as it has made it
-  piece,  ///< all for growth, which it then shows at once; and what was touched for the peak
-  pool,   ///< what was touched
+  arena,         ///< all: Python has filled it
+  piece,         ///< all for growth, which it then shows at once; and what was touched for the peak
+  pool,          ///< what was touched
+  newest_arena,  ///< the same, until Python asks for another
+};
+
+enum class Backing : std::uint8_t {
+  own_memory,
+  shared_memory,
+  file_in_memory,  ///< a private mapping of a file that is itself memory, as in /dev/shm
+  copied_file,     ///< a page is live once it has been written to
+  file,            ///< the system can take every page back
+};
+
+struct MappedUse {
+  std::int64_t touched;  ///< the live bytes
+  std::int64_t clean;    ///< resident pages of the file
 };
 
 /// It is a cell of a BlockTable.
 struct Mapped {
   std::uint64_t is_used;
-  LiveBlock block;  ///< its bytes are those that count for growth
+  LiveBlock block;
   MappingSize form;
-  bool is_private;
-  std::int64_t touched;
+  Backing backing;
+  bool continues_another;  ///< the two were one, and have been given different roles
+  std::uint16_t file;      ///< the number of its name
+  MappedUse use;
   std::int64_t touched_there;  ///< by the process that made it
 
   [[nodiscard]] AddressRange pages() const { return {block.address, block.address + block.size}; }
+  [[nodiscard]] bool is_of_file() const { return backing >= Backing::file_in_memory; }
+
+  [[nodiscard]] Mapped part(AddressRange within) const {
+    Mapped one = *this;
+    one.continues_another = continues_another || within.begin != block.address;
+    one.block.address = within.begin;
+    one.block.size = within.size();
+    return one;
+  }
 };
 
 /// A tensor that did not come from malloc.
@@ -110,6 +137,8 @@ struct History {
   std::int64_t resident_bytes;  ///< as last read
   std::size_t spans;
   std::size_t step_tensors;
+  std::int64_t first_live_bytes;
+  std::int64_t written_gain;  ///< above those
 };
 
 /// How a process stood when it was last asked whether it only waits for work.
@@ -145,6 +174,12 @@ struct PeakPauses {
   bool has_fallen;
 };
 
+struct ResidentMoment {
+  ResidentRecord record;
+  std::uint32_t python_stack;
+  std::array<MappedFileRecord, 256> files;
+};
+
 struct TestCounts {
   std::int64_t kept_bytes;
   // Above the start of the call.
@@ -167,6 +202,9 @@ struct Counts {
   AddressTable<ForeignTensor> foreign_tensors;
   std::array<Mapped, 65'536> all_mappings;  ///< in the order of their addresses
   BlockTables tables;                       ///< where the supervisor finds those and the samples
+  std::uintptr_t newest_arena;
+  AddressTable<std::uint16_t> files_by_hash;
+  std::array<FileName, 1024> file_names;
   std::array<RoleBytes, kSpaces> role_bytes;
   ForeignTensor pinned;  ///< in all
 
@@ -181,12 +219,19 @@ struct Counts {
   std::uint32_t pauses;
   std::array<PeakPauses, kSpaces> peak_pauses;
   TimeShare<10> time_for_mappings;
+  TimeShare<10> time_for_moments;
   TimeShare<250> time_for_copies;
+  TimeShare<0> time_for_files;
+  TimeShare<0> time_for_files_at_rise;
+  TimeShare<0> time_for_static_data;
   std::int64_t faults_at_recount;
+  std::int64_t static_bytes;
+  ResidentMoment scratch_moment;
 
   /// A forked process begins these anew.
   struct Own {
     std::array<PeakOfSpace, kSpaces> peaks;
+    std::array<ResidentMoment, 2> resident_moments;  ///< at the live peak, and the highest
     Message outbox;
   } own;
 
@@ -218,12 +263,15 @@ struct Levels {
   std::atomic<bool> is_at_checkpoint;
   /// For a test above its budget. The block that was being made at its last pause had no holder yet.
   std::atomic<bool> wants_next_tensor;
-  std::atomic<bool> saw_gradient;
+  std::atomic<bool> may_have_mapped_tensors;
+  std::atomic<std::int64_t> gradients;  ///< how often one was looked up to be written
   std::atomic<bool> saw_activation;
   std::atomic<unsigned> sample_doublings;  ///< of the bytes between two samples
   std::atomic<std::size_t> compiler_sites;
   std::uint16_t fork_depth;  ///< how many forks lie between the start of the program and this process
   std::atomic<std::int64_t> untouched_bytes;
+  /// Below this level a peak has ended, about which the kernel has not been asked yet; or 0.
+  std::atomic<std::int64_t> end_of_new_peak;
   std::atomic<std::int64_t> device_bytes;
   // In this span.
   std::atomic<std::int64_t> least_live_bytes;
@@ -240,7 +288,7 @@ struct ThreadCounts {
   std::int64_t until_tick;
   std::uint64_t skipped_in_start_up;  ///< allocations between two looks at its stack; 0 at work
   unsigned uncounted;                 ///< of the next allocations
-  bool has_ended_span;                ///< and must send it, once the block that malloc has just made is known
+  bool should_send;                   ///< the outbox, once the block that malloc has just made is known
   bool should_look_at_pages;
   Activity activity;
   std::uint32_t python_stack;   ///< at the last tick

@@ -2,6 +2,7 @@
 
 #include "common/base/python_files.h"
 #include "in_process/guard/signals.h"
+#include "in_process/program/counting/mapping_table.h"
 #include "in_process/program/counting/pauses.h"
 #include "in_process/program/python/frames.h"
 #include "in_process/program/python/interpreter.h"
@@ -65,11 +66,10 @@ bool runs_tests() { return running_test.runner.load(kRelaxed) == own_pid; }
 
 std::uint32_t running_test_number() { return running_test.number; }
 
-TestTag tag_for_test(BlockKind kind, const LibraryInfo* caller) {
+TestTag tag_for_test(BlockKind kind, const LibraryInfo* caller, bool is_arena) {
   if (!runs_tests() || kind == BlockKind::device_tensor || is_importing()) return {};
   const TestPhase phase = running_test.phase;
   // Python asks for an arena whenever its last one is full, with whoever's objects.
-  const bool is_arena = kind == BlockKind::mapping && caller->role == LibraryRole::interpreter;
   if (is_arena && (phase == TestPhase::other || !running_test.has_arena.exchange(true))) return {};
   const bool is_own = kind == BlockKind::tensor || allocates_for_the_test(*caller);
   return {phase == TestPhase::other ? 0 : running_test.number.load(), is_own ? TestShare::own : TestShare::library,
@@ -125,7 +125,15 @@ void begin_test(std::int64_t budget_bytes, std::int64_t retained_bytes) {
   });
 }
 
+/// Pages that were written in a phase count for it.
 TestPhase enter_test_phase(TestPhase phase) {
+  if (running_test.phase != TestPhase::other && levels.may_have_mapped_tensors) {
+    const OwnWork own_work;
+    with_counts([](Counts& counts) {
+      recount_mappings(counts, MappingSize::piece);
+      counts.time_for_files.run_if_due(running_test.budget_bytes != kNoTestLimit, [&] { recount_files(counts); });
+    });
+  }
   running_test.is_over_budget = levels.wants_next_tensor = false;
   return running_test.phase.exchange(phase);
 }

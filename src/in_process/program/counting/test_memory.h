@@ -12,7 +12,7 @@ namespace memprobe::guard {
 bool runs_tests();
 std::uint32_t running_test_number();
 /// For a block that is being made.
-TestTag tag_for_test(BlockKind kind, const LibraryInfo* caller);
+TestTag tag_for_test(BlockKind kind, const LibraryInfo* caller, bool is_arena = false);
 /// Only a test with a limit can fail, so only that needs stacks.
 SiteStacks stacks_for_test(std::uint64_t block_bytes);
 void count_for_test(Counts& counts, TestTag tag, std::int64_t bytes);

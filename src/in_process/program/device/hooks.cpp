@@ -67,6 +67,7 @@ using ReportRefusal = void(std::int64_t, std::size_t, std::size_t, TorchDevice);
 void report_usage(ReportUsage*& real, const char* name, const void* caller, void* block, std::int64_t bytes,
                   std::size_t allocated, std::size_t reserved, TorchDevice device) {
   call_libtorch(real, name, caller, block, bytes, allocated, reserved, device);
+  if (program != nullptr && bytes > 0) program->note_device(static_cast<std::uint8_t>(device));
   if (is_watched_gpu(device) && block != nullptr) on_cached_device_tensor(block, bytes, use_of(device, reserved));
 }
 
@@ -102,6 +103,12 @@ extern "C" int cudaMallocAsync(void** block, std::size_t size_bytes, void* strea
 extern "C" int cudaHostAlloc(void** block, std::size_t size_bytes, unsigned flags) {
   const int error = call_runtime(__func__, __builtin_return_address(0), block, size_bytes, flags);
   if (error == 0 && size_bytes != 0) on_pinned_block(*block, size_bytes);
+  return error;
+}
+
+extern "C" int cudaHostRegister(void* block, std::size_t size_bytes, unsigned flags) {
+  const int error = call_runtime(__func__, __builtin_return_address(0), block, size_bytes, flags);
+  if (error == 0) on_registered_block(block);
   return error;
 }
 

@@ -1,15 +1,15 @@
 #include "in_process/program/hooks/autograd.h"
 
-#include <cassert>
 #include <utility>
 
 #include "common/layouts/torch_layout.h"
 #include "in_process/guard/signals.h"
+#include "in_process/program/counting/peak/node_lines.h"
 #include "in_process/program/counting/peak/roles.h"
 #include "in_process/program/hooks/device_tensors.h"
+#include "in_process/program/hooks/real_function.h"
 #include "in_process/program/python/interpreter.h"
 #include "in_process/program/python/stacks.h"
-#include "in_process/program/runtime/libraries.h"
 
 // NOLINTBEGIN(cppcoreguidelines-macro-usage): an asm label must be a literal
 #define SET_REQUIRES_GRAD "_ZN3c1010TensorImpl17set_requires_gradEb"
@@ -26,6 +26,11 @@
 #define OLDER_EMPTY EMPTY_OF("NS1_8optionalINS1_12MemoryFormatEEE")
 #define EMPTY_STRIDED \
   "_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_14DispatchKeySetENS1_10ScalarTypeE"
+#define SET_NODE "_ZN5torch8autograd4impl17set_gradient_edgeERKN2at6TensorENS0_4EdgeE"
+#define RUN_NODE                                                                                                     \
+  "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeERNS0_11InputBufferERKS2_" \
+  "INS0_10ReadyQueueEE"
+#define REQUIRES_GRAD "_ZNK3c1010TensorImpl13requires_gradEv"
 #define STRIDED_BYTES "_ZN2at6detail20computeStorageNbytesEN3c108ArrayRefIlEES3_mm"
 #define CONTIGUOUS_BYTES "_ZN2at6detail30computeStorageNbytesContiguousEN3c108ArrayRefIlEEmm"
 // NOLINTEND(cppcoreguidelines-macro-usage)
@@ -57,31 +62,30 @@ constinit thread_local AwaitedGradient awaited_gradient{};
 /// A GPU's backward pass has a thread of its own, which allocates nothing after its last gradient.
 constinit AwaitedGradient latest_gradient{};
 
-/// For a call that came through a library's symbol table, so another library has the function.
-template <auto kOurs>
-auto real(std::string_view name) {
-  static constinit std::atomic<std::uintptr_t> address = 0;
-  for (int tries = 0; address == 0 && tries < 2; ++tries) {
-    if (tries != 0) refresh_libraries();  // a program that was built for gprof keeps our hook to itself
-    for (const LibraryInfo& library : known_libraries()) {
-      if (address == 0 && library.role != LibraryRole::memprobe && library.presence == Presence::loaded &&
-          library.image.defines(name))
-        address = library.image.function(name).begin;
-    }
-  }
-  assert(address != 0);
-  return reinterpret_cast<decltype(kOurs)>(address.load(std::memory_order_relaxed));
-}
-
 /// The supervisor needs to know of these too, as it looks for holders.
 bool observes_graphs() { return counts_bytes() && under_test; }
 
 bool observes_roles() { return finds_peak() && under_test; }
 
-std::uintptr_t block_of(const void* impl) {
-  std::uintptr_t block = 0;
-  faults([&] { block = torch_layout::content_of(kOwnMemory, torch_layout::content_of(kOwnMemory, address_of(impl))); });
-  return block;
+AddressRange storage_of(const void* impl) {
+  AddressRange data;
+  faults([&] {
+    const std::uint64_t storage = torch_layout::content_of(kOwnMemory, address_of(impl));
+    const std::uint64_t begin = torch_layout::content_of(kOwnMemory, storage);
+    data = {begin, begin + torch_layout::size_of_storage(kOwnMemory, storage)};
+  });
+  return data;
+}
+
+std::uintptr_t block_of(const void* impl) { return storage_of(impl).begin; }
+
+bool requires_grad(const void* impl) { return real_function<requires_grad>(REQUIRES_GRAD)(impl); }
+
+/// A part of a layer's output, such as the keys among queries and values, requires grad.
+bool is_slice_of_data(const void* impl, std::uint64_t block_bytes) {
+  std::optional<std::uint64_t> bytes;
+  faults([&] { bytes = torch_layout::bytes_of_elements(kOwnMemory, address_of(impl)); });
+  return bytes && *bytes + system_page_bytes() < block_bytes - block_bytes / 10 && !requires_grad(impl);
 }
 
 /// True without Python.
@@ -97,9 +101,9 @@ void look_at_awaited_gradient() {
     if (awaited->looks_left <= 0) continue;
     const void* impl = nullptr;
     faults([&] { impl = awaited->place.load()->impl; });
-    const std::uintptr_t block = block_of(impl);
-    awaited->looks_left = block != 0 ? 0 : awaited->looks_left - 1;
-    give_role(block, Role::gradients);
+    const AddressRange storage = storage_of(impl);
+    awaited->looks_left = storage.begin != 0 ? 0 : awaited->looks_left - 1;
+    give_role(storage, Role::gradients);
   }
 }
 
@@ -120,7 +124,7 @@ TensorHandle with_shape(Sizes sizes, std::int8_t scalar_type, Make make) {
 }  // namespace
 
 void settle_roles() {
-  if (levels.saw_gradient.load(kRelaxed) && !in_allocator) look_at_awaited_gradient();
+  if (levels.gradients.load(kRelaxed) != 0 && !in_allocator) look_at_awaited_gradient();
 }
 
 #pragma GCC visibility push(default)
@@ -132,6 +136,9 @@ void save_for_backward(void* saved, const TensorHandle* tensor, bool is_output, 
 void release_saved(TensorHandle* saved) asm(RELEASE_SAVED);
 TensorHandle unpack(const TensorHandle* saved, void* node) asm(UNPACK);
 TensorHandle older_unpack(const TensorHandle* saved, void* node) asm(OLDER_UNPACK);
+/// An Edge starts with its node, and is passed by its address.
+void set_node(const TensorHandle* tensor, const void* const* edge) asm(SET_NODE);
+void run_node(void* engine, void* task, const void* node, void* inputs, const void* queue) asm(RUN_NODE);
 TensorHandle make_empty(Sizes sizes, void* allocator, std::uint64_t keys, std::int8_t type,
                         std::uintptr_t format) asm(EMPTY);
 TensorHandle make_older_empty(Sizes sizes, void* allocator, std::uint64_t keys, std::int8_t type,
@@ -145,17 +152,17 @@ std::size_t contiguous_bytes(Sizes sizes, std::size_t item_bytes, std::size_t of
 void set_requires_grad(void* impl, bool requires_grad) {
   if (observes_roles() && (requires_grad || python_thread() != nullptr) &&
       is_called_from("__new__", "/nn/parameter.py"))
-    give_role(block_of(impl), Role::parameters);
-  real<set_requires_grad>(SET_REQUIRES_GRAD)(impl, requires_grad);
+    give_role(storage_of(impl), Role::parameters);
+  real_function<set_requires_grad>(SET_REQUIRES_GRAD)(impl, requires_grad);
 }
 
 TensorHandle* mutable_grad(void* impl) {
   constexpr int kLooksAtAGradient = 4;
-  TensorHandle* place = real<mutable_grad>(MUTABLE_GRAD)(impl);
+  TensorHandle* place = real_function<mutable_grad>(MUTABLE_GRAD)(impl);
+  if (observes_graphs()) levels.gradients.fetch_add(1, kRelaxed);
   if (!observes_roles()) return place;
   look_at_awaited_gradient();
-  levels.saw_gradient = true;
-  // One that is small, or lies in a file, has no known role.
+  // One that is small has no known role.
   if (role_of(block_of(impl)).value_or(Role::parameters) != Role::parameters) return place;
   for (AwaitedGradient* awaited : {&awaited_gradient, &latest_gradient}) {
     awaited->place = place;
@@ -168,56 +175,71 @@ TensorHandle* mutable_grad(void* impl) {
 void set_data(const TensorHandle* tensor, const TensorHandle* data) {
   if (observes_roles()) {
     const std::optional<Role> role = role_of(block_of(tensor->impl));
-    if (role ? *role <= Role::optimizer : is_called_from("_apply", "/nn/modules/module.py"))
-      give_role(block_of(data->impl), role.value_or(Role::parameters));
+    if (role && *role <= Role::optimizer) {
+      give_role(storage_of(data->impl), *role);
+    } else if (is_called_from("_apply", "/nn/modules/module.py")) {
+      give_role(storage_of(data->impl), Role::parameters);
+    }
   }
-  real<set_data>(SET_DATA)(tensor, data);
+  real_function<set_data>(SET_DATA)(tensor, data);
 }
 
 void save_for_backward(void* saved, const TensorHandle* tensor, bool is_output, bool is_inplace) {
   if (observes_graphs()) {
     levels.saw_activation.store(true, kRelaxed);
-    count_saved(block_of(tensor->impl), 1);
+    count_saved(block_of(tensor->impl), is_slice_of_data, tensor->impl);
   }
-  real<save_for_backward>(SAVE)(saved, tensor, is_output, is_inplace);
+  real_function<save_for_backward>(SAVE)(saved, tensor, is_output, is_inplace);
+}
+
+/// An operator that works in place comes through here too.
+void set_node(const TensorHandle* tensor, const void* const* edge) {
+  if (observes_roles()) note_line_of_node(*edge);
+  real_function<set_node>(SET_NODE)(tensor, edge);
+}
+
+void run_node(void* engine, void* task, const void* node, void* inputs, const void* queue) {
+  if (observes_roles()) note_node_that_runs(node);
+  real_function<run_node>(RUN_NODE)(engine, task, node, inputs, queue);
 }
 
 void release_saved(TensorHandle* saved) {
-  if (observes_graphs()) count_saved(block_of(saved->impl), -1);
-  real<release_saved>(RELEASE_SAVED)(saved);
+  if (observes_graphs()) count_released(block_of(saved->impl));
+  real_function<release_saved>(RELEASE_SAVED)(saved);
 }
 
 TensorHandle unpack(const TensorHandle* saved, void* node) {
   if (observes_roles()) count_used_by_backward(block_of(saved->impl));
-  return real<unpack>(UNPACK)(saved, node);
+  return real_function<unpack>(UNPACK)(saved, node);
 }
 
 TensorHandle older_unpack(const TensorHandle* saved, void* node) {
   if (observes_roles()) count_used_by_backward(block_of(saved->impl));
-  return real<older_unpack>(OLDER_UNPACK)(saved, node);
+  return real_function<older_unpack>(OLDER_UNPACK)(saved, node);
 }
 
 TensorHandle make_empty(Sizes sizes, void* allocator, std::uint64_t keys, std::int8_t type, std::uintptr_t format) {
-  return with_shape(sizes, type, [&] { return real<make_empty>(EMPTY)(sizes, allocator, keys, type, format); });
+  return with_shape(sizes, type,
+                    [&] { return real_function<make_empty>(EMPTY)(sizes, allocator, keys, type, format); });
 }
 
 TensorHandle make_older_empty(Sizes sizes, void* allocator, std::uint64_t keys, std::int8_t type,
                               std::uintptr_t format) {
   return with_shape(sizes, type,
-                    [&] { return real<make_older_empty>(OLDER_EMPTY)(sizes, allocator, keys, type, format); });
+                    [&] { return real_function<make_older_empty>(OLDER_EMPTY)(sizes, allocator, keys, type, format); });
 }
 
 TensorHandle make_strided(Sizes sizes, Sizes strides, void* allocator, std::uint64_t keys, std::int8_t type) {
   return with_shape(sizes, type,
-                    [&] { return real<make_strided>(EMPTY_STRIDED)(sizes, strides, allocator, keys, type); });
+                    [&] { return real_function<make_strided>(EMPTY_STRIDED)(sizes, strides, allocator, keys, type); });
 }
 
 std::size_t strided_bytes(Sizes sizes, Sizes strides, std::size_t item_bytes, std::size_t offset) {
-  return next_storage_bytes = real<strided_bytes>(STRIDED_BYTES)(sizes, strides, item_bytes, offset);
+  return next_storage_bytes = real_function<strided_bytes>(STRIDED_BYTES)(sizes, strides, item_bytes, offset);
 }
 
 std::size_t contiguous_bytes(Sizes sizes, std::size_t item_bytes, std::size_t offset) {
-  return next_storage_bytes = real<contiguous_bytes>(CONTIGUOUS_BYTES)(sizes, item_bytes, offset);
+  return next_storage_bytes = real_function<contiguous_bytes>(CONTIGUOUS_BYTES)(sizes, item_bytes, offset);
 }
 
 #pragma GCC visibility pop

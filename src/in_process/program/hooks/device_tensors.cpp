@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "in_process/program/counting/mapped_bytes.h"
 #include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/counting/samples.h"
 #include "in_process/program/device/hooks.h"
@@ -48,11 +49,22 @@ void finish_device_tensor() {
   after_new_block(*made);
 }
 
+void on_registered_block(const void* block) {
+  if (!counts_bytes() || in_allocator) return;
+  with_counts([&](Counts& counts) {
+    if (Sample* sample = counts.samples.find(address_of(block))) sample->maker = Maker::pinned;
+  });
+}
+
+/// An old driver maps the block into a reserve, which would count it again.
 void on_pinned_block(const void* block, std::size_t bytes) {
-  if (!finds_peak() || in_allocator) return;
+  if (!counts_bytes() || in_allocator) return;
+  count_unmapped(
+      {align_down(address_of(block), system_page_bytes()), align_up(address_of(block) + bytes, system_page_bytes())});
   const std::size_t needed = std::exchange(next_storage_bytes, 0);
   const ForeignTensor tensor{bytes, needed <= bytes && bytes < 2 * needed ? bytes - needed : 0};
   count_foreign_tensor(block, tensor, false);
+  on_registered_block(block);
   with_counts([&](Counts& counts) {
     counts.pinned = {counts.pinned.bytes + bytes, counts.pinned.rounding_bytes + tensor.rounding_bytes};
     if (counts.pinned.bytes <= program->pinned_bytes) return;
@@ -62,7 +74,7 @@ void on_pinned_block(const void* block, std::size_t bytes) {
 }
 
 void on_unpinned_block(const void* block) {
-  const ForeignTensor tensor = finds_peak() ? count_freed_foreign_tensor(block) : ForeignTensor{};
+  const ForeignTensor tensor = counts_bytes() ? count_freed_foreign_tensor(block) : ForeignTensor{};
   if (tensor.bytes == 0) return;
   with_counts([&](Counts& counts) {
     counts.pinned = {counts.pinned.bytes - tensor.bytes, counts.pinned.rounding_bytes - tensor.rounding_bytes};

@@ -53,11 +53,11 @@ bool counts_for(const void* caller) {
 
 /// These wrap a call, which each is given, in its counting.
 template <typename Call>
-void* map_counted(void* address, std::size_t bytes, int protection, int flags, const void* caller, Call call) {
+void* map_counted(void* address, std::size_t bytes, const MapRequest& request, const void* caller, Call call) {
   if (!counts_for(caller)) return call();
-  if ((flags & MAP_FIXED) != 0) count_unmapped(pages_at(address, bytes));
+  if ((request.flags & MAP_FIXED) != 0) count_unmapped(pages_at(address, bytes));
   void* pages = call();
-  if (pages != MAP_FAILED) count_new_mapping(pages_at(pages, bytes), protection, flags, library_of(caller));
+  if (pages != MAP_FAILED) count_new_mapping(pages_at(pages, bytes), request, library_of(caller));
   return pages;
 }
 
@@ -82,8 +82,8 @@ long counted_syscall(long number, long first, long second, long third, long four
   auto* address = reinterpret_cast<void*>(first);
   const auto bytes = static_cast<std::size_t>(second);
   if (number == SYS_mmap) {
-    return reinterpret_cast<long>(
-        map_counted(address, bytes, static_cast<int>(third), static_cast<int>(fourth), caller, map));
+    return reinterpret_cast<long>(map_counted(
+        address, bytes, {static_cast<int>(third), static_cast<int>(fourth), static_cast<int>(fifth)}, caller, map));
   }
   if (number == SYS_mremap)
     return reinterpret_cast<long>(
@@ -99,7 +99,7 @@ extern "C" void* mmap(void* address, std::size_t bytes, int protection, int flag
   ++mapping_calls;
   if (address != nullptr) give_back(pages_at(address, bytes));
   const void* caller = __builtin_return_address(0);
-  void* pages = map_counted(address, bytes, protection, flags, caller, [&] {
+  void* pages = map_counted(address, bytes, {protection, flags, fd}, caller, [&] {
     return map_with_room(
         [&] { return call_next(&NextFunctions::mmap, SYS_mmap, address, bytes, protection, flags, fd, offset); });
   });
@@ -138,10 +138,19 @@ extern "C" void* mremap(void* address, std::size_t bytes, std::size_t new_bytes,
   return pages;
 }
 
-/// The segment's size is not known here.
 extern "C" void* shmat(int segment, const void* address, int flags) noexcept {
   if (address != nullptr) give_back({align_down(address_of(address), static_cast<std::size_t>(SHMLBA)), UINTPTR_MAX});
-  return map_with_room([&] { return next().shmat(segment, address, flags); });
+  void* pages = map_with_room([&] { return next().shmat(segment, address, flags); });
+  const void* caller = __builtin_return_address(0);
+  const SavedErrno saved_errno;
+  if (shmid_ds about{}; pages != MAP_FAILED && counts_for(caller) && shmctl(segment, IPC_STAT, &about) == 0)
+    count_new_mapping(pages_at(pages, about.shm_segsz), {PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS}, library_of(caller));
+  return pages;
+}
+
+extern "C" int shmdt(const void* address) noexcept {
+  if (counts_for(__builtin_return_address(0))) count_detached(address_of(address));
+  return next().shmdt(address);
 }
 
 extern "C" int mprotect(void* address, std::size_t bytes, int protection) noexcept {

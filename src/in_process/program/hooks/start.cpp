@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "in_process/guard/proof.h"
+#include "in_process/program/counting/growth/births.h"
 #include "in_process/program/counting/growth/spans.h"
 #include "in_process/program/counting/outbox.h"
 #include "in_process/program/counting/pauses.h"
@@ -42,6 +43,7 @@ constinit struct {
 
 /// Which of the locks this thread has got for its fork.
 constinit thread_local std::array<bool, 4> holds_lock{};
+constinit thread_local std::uint32_t site_of_fork = kNoSite;
 
 /// A child must not inherit a lock that another thread holds.
 std::array<BoundedMutex*, 4> locks() {
@@ -50,6 +52,7 @@ std::array<BoundedMutex*, 4> locks() {
 
 /// A fork handler that runs in between gets its blocks from the platform.
 void before_fork() {
+  site_of_fork = site_of_birth();
   in_allocator = true;
   std::ranges::transform(locks(), holds_lock.begin(), &BoundedMutex::lock);
   pthread_mutex_lock(&program_heap.mutex());
@@ -80,6 +83,8 @@ void begin_counts_anew(Counts& counts, pid_t parent) {
 void after_fork_in_child() {
   release_locks();
   const pid_t parent = std::exchange(own_pid, getpid());
+  note_birth(own_pid, parent, site_of_fork);
+  this_thread.should_send = false;
   creator = {};
   reset_reports_after_fork();
   forget_crash_after_fork();
@@ -131,6 +136,7 @@ void redirect_symbols(std::span<const LibraryInfo> loaded) {
   own_pid = getpid();
   const bool has_python = find_python(once_python_has_started);
   dlerror();
+  on_spawn = [](pid_t child) { note_birth(child, own_pid, site_of_birth()); };
   program = state;
   redirect_symbols(known_libraries());
   if (counts_bytes()) redirect_libc_function("syscall", reinterpret_cast<const void*>(counted_syscall));

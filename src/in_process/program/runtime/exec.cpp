@@ -1,5 +1,5 @@
 // Keeps a child under watch when its parent clears the environment, sets LD_PRELOAD itself, or has changed its user.
-// All but `system` and `popen` run after vfork too, so they use only the stack.
+// All but `system` and `popen` run after vfork too, so they take nothing from the heap.
 
 #include <alloca.h>
 #include <fcntl.h>
@@ -82,9 +82,15 @@ int with_our_variables(const Executable& executable, char* const* environment, S
 /// The same for a call that replaces this process.
 template <typename Exec>
 int exec_watched(const Executable& executable, char* const* environment, Exec exec) {
+  if (on_spawn != nullptr && getpid() != own_pid) on_spawn(getpid());
   return with_our_variables(executable, environment, [&](char* const* entries) {
     return with_asked_address_limit([&] { return exec(entries); });
   });
+}
+
+int after_spawn(int error, const pid_t* child) {
+  if (error == 0 && child != nullptr && on_spawn != nullptr) on_spawn(*child);
+  return error;
 }
 
 char* copy_quoted_to(char* end, std::string_view text) {
@@ -189,14 +195,14 @@ extern "C" int execle(const char* path, const char* first, ...) noexcept {
 extern "C" int posix_spawn(pid_t* pid, const char* path, const posix_spawn_file_actions_t* actions,
                            const posix_spawnattr_t* attributes, char* const* arguments, char* const* environment) {
   return with_our_variables({path}, environment, [&](char* const* entries) {
-    return next().posix_spawn(pid, path, actions, attributes, arguments, entries);
+    return after_spawn(next().posix_spawn(pid, path, actions, attributes, arguments, entries), pid);
   });
 }
 
 extern "C" int posix_spawnp(pid_t* pid, const char* file, const posix_spawn_file_actions_t* actions,
                             const posix_spawnattr_t* attributes, char* const* arguments, char* const* environment) {
   return with_our_variables({.name = file, .on_path = true}, environment, [&](char* const* entries) {
-    return next().posix_spawnp(pid, file, actions, attributes, arguments, entries);
+    return after_spawn(next().posix_spawnp(pid, file, actions, attributes, arguments, entries), pid);
   });
 }
 

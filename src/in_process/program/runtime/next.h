@@ -35,7 +35,9 @@ struct MallocStatistics {
   std::size_t heap_bytes;
   std::array<std::size_t, 3> counts;
   std::size_t mapped_bytes;
-  std::array<std::size_t, 5> rest;
+  std::array<std::size_t, 3> in_use;
+  std::size_t free_bytes;
+  std::size_t top_bytes;
 };
 
 struct NextFunctions {
@@ -74,6 +76,7 @@ struct NextFunctions {
   decltype(&::mlock) mlock = NextSymbol{"mlock"};
   decltype(&::mlock2) mlock2 = NextSymbol{"mlock2"};
   decltype(&::shmat) shmat = NextSymbol{"shmat"};
+  decltype(&::shmdt) shmdt = NextSymbol{"shmdt"};
   decltype(&::syscall) syscall = NextSymbol{"syscall"};
   MallocStatistics (*malloc_statistics)() = NextSymbol{"mallinfo2"};
 

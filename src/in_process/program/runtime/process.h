@@ -69,6 +69,10 @@ struct OwnWork {
   NoCancellation uninterrupted;
 };
 
+/// Hears of each process that is started without a fork, on the thread that starts it.
+using SpawnListener = void (*)(pid_t child);
+inline constinit SpawnListener on_spawn = nullptr;
+
 /// Removes the text up to the first of these separators, and that too, and returns what came before it.
 inline std::string_view take_until(std::string_view& text, std::string_view separators) {
   const std::string_view part(text.data(), std::min(text.find_first_of(separators), text.size()));

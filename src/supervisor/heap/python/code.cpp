@@ -1,7 +1,5 @@
 #include "supervisor/heap/python/code.h"
 
-#include <set>
-
 #include "supervisor/heap/python/references.h"
 
 namespace memprobe::heap {
@@ -9,50 +7,12 @@ namespace {
 
 constexpr int kMostNesting = 16;
 
-std::vector<std::string> texts_in(PythonObjects& python, Address tuple) {
-  std::vector<std::string> texts;
-  for (const Address item : python.copy_items_of(tuple)) texts.push_back(python.text_of(item));
-  return texts;
-}
-
-std::vector<std::string> names_within(PythonObjects& python, Address outer) {
-  std::set<std::string> names;
-  std::set<Address> seen{outer};
-  for (std::vector<Address> waiting{outer}; !waiting.empty();) {
-    const Address code = waiting.back();
-    waiting.pop_back();
-    for (const Address inner : python.copy_items_of(python.field(code, python.layout.co_consts))) {
-      if (python.kind_of(inner) != ObjectKind::code || !seen.insert(inner).second) continue;
-      for (std::string& name : texts_in(python, python.field(inner, python.layout.co_names)))
-        names.insert(std::move(name));
-      waiting.push_back(inner);
-    }
-  }
-  return {names.begin(), names.end()};
-}
-
 }  // namespace
 
-CopiedCode copy_code(PythonObjects& python, Address code) {
-  constexpr std::uint64_t kMostInstructions = 1 << 20;
+CodePlace place_of_code(PythonObjects& python, Address code) {
   const PythonLayout& layout = python.layout;
-  const auto at = [&](int offset) { return offset == kNone ? 0 : python.field(code, offset); };
-  CopiedCode copy{.file = python.text_of(at(layout.co_filename)),
-                  .function = python.text_of(at(layout.co_name)),
-                  .first_line = python.field<int>(code, layout.co_firstlineno),
-                  .bytecode = python.bytes_of(at(layout.co_code)),
-                  .line_table = python.bytes_of(at(layout.co_linetable)),
-                  .exception_table = python.bytes_of(at(layout.co_exceptiontable)),
-                  .constants = python.items_of(at(layout.co_consts)).size / 8,
-                  .names = texts_in(python, at(layout.co_names)),
-                  .variables = texts_in(python, at(layout.co_varnames)),
-                  .inner_names = names_within(python, code)};
-  if (layout.co_code_adaptive != kNone && python.length_of(code) <= kMostInstructions) {
-    copy.bytecode.resize(2 * python.length_of(code));
-    python.memory.copy(code + static_cast<unsigned>(layout.co_code_adaptive),
-                       std::as_writable_bytes(std::span(copy.bytecode)));
-  }
-  return copy;
+  return {python.text_of(python.field(code, layout.co_filename)), python.text_of(python.field(code, layout.co_name)),
+          python.field<int>(code, layout.co_firstlineno), python.bytes_of(python.field(code, layout.co_linetable))};
 }
 
 void SourceNames::add_code(Address code) { add_constant(code, 0); }

@@ -6,21 +6,17 @@
 
 namespace memprobe::heap {
 
-/// As much of a code object as its interpreter needs to say where a variable is read.
-struct CopiedCode {
+/// By this a code object is found in its source again, and known to be unchanged.
+struct CodePlace {
   std::string file;
   std::string function;
   int first_line = 0;
-  std::string bytecode;  ///< as the interpreter has specialised it
   std::string line_table;
-  std::string exception_table;
-  std::uint64_t constants = 0;  ///< how many
-  std::vector<std::string> names;
-  std::vector<std::string> variables;
-  std::vector<std::string> inner_names;  ///< of the functions and classes within it
+
+  bool operator==(const CodePlace&) const = default;
 };
 
-CopiedCode copy_code(PythonObjects& python, Address code);
+CodePlace place_of_code(PythonObjects& python, Address code);
 
 /// The strings that stand in the source of the code that has been added, as a name or a constant.
 class SourceNames {

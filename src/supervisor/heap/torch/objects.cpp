@@ -11,13 +11,6 @@ namespace {
 constexpr std::uint64_t kMostNodeBytes = 4096;
 constexpr std::uint64_t kMostVectorBytes = 16 << 20;
 
-/// By c10::ScalarType.
-std::uint64_t bytes_of_element(std::uint16_t scalar_type) {
-  constexpr std::array<std::uint8_t, 30> kBytes{1, 1, 2, 4, 8, 2, 4, 8, 4, 8, 16, 1, 1, 1, 4,
-                                                2, 1, 1, 1, 1, 1, 1, 2, 1, 1, 1,  1, 2, 4, 8};
-  return scalar_type < kBytes.size() ? kBytes.at(scalar_type) : 1;
-}
-
 }  // namespace
 
 /// By the Itanium C++ ABI, `type_info` is at `vtable[-1]`. It has a vtable of its own, its name, and then its bases.
@@ -56,6 +49,10 @@ std::int32_t TorchObjects::use_count_of(Address object) const {
 
 Address TorchObjects::data_of_tensor(Address tensor) {
   return content_of(python_.memory, content_of(python_.memory, tensor));
+}
+
+Extent TorchObjects::storage_of_tensor(Address tensor) {
+  return {data_of_tensor(tensor), size_of_storage(python_.memory, content_of(python_.memory, tensor))};
 }
 
 /// Older versions have a flag before the pointer.

@@ -21,6 +21,7 @@ class TorchObjects {
   /// The TensorImpl or StorageImpl of a Python object, or 0.
   Address wrapped_by(Address python, ObjectKind kind);
   Address data_of_tensor(Address tensor);
+  Extent storage_of_tensor(Address tensor);
   bool is_gradient_of(Address tensor, Address other);
   /// Of a TensorImpl or a StorageImpl.
   [[nodiscard]] std::int32_t use_count_of(Address object) const;

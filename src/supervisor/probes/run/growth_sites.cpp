@@ -134,11 +134,24 @@ std::optional<Holder> holder_of(const GrowthSite& group) {
   return holder && holder->kind == HoldingKind::native && !is_walkable(group.held) ? std::nullopt : holder;
 }
 
-/// All that one place keeps stays together, under the holder of most of it.
-void find_holders(std::vector<GrowthSite>& groups) {
-  std::map<decltype(place_of({})), std::optional<Holder>> holders;
-  for (const GrowthSite& place : gathered(groups, place_of)) holders[place_of(place)] = holder_of(place);
-  for (GrowthSite& group : groups) group.holder = holders[place_of(group)];
+/// All that one place keeps is shared out among the holders of its blocks, as a tensor's small parts have none.
+std::vector<GrowthSite> with_holders(const std::vector<GrowthSite>& groups) {
+  std::vector<GrowthSite> held;
+  for (GrowthSite& place : gathered(groups, place_of)) {
+    for (HolderShare& part : by_holder(place.site.holdings)) {
+      place.site.holdings = std::move(part.holdings);
+      const std::optional<Holder> holder = holder_of(place);
+      for (const GrowthSite& group : groups) {
+        if (place_of(group) != place_of(place)) continue;
+        GrowthSite& own = held.emplace_back(group);
+        own.share *= part.share;
+        own.tensor_share *= part.share;
+        own.holder = holder;
+        own.site.holdings = std::exchange(place.site.holdings, {});
+      }
+    }
+  }
+  return held;
 }
 
 std::string advice_for_holder(const Holder& holder, Held held) {
@@ -177,7 +190,7 @@ std::vector<GrowthSite> growth_sites_among(const std::vector<SiteShare>& sites) 
   fold_graph(groups);
   find_lines_of_pools(groups);
   groups = gathered(groups, [](const GrowthSite& one) { return std::pair(place_of(one), one.held); });
-  find_holders(groups);
+  groups = with_holders(groups);
   // Small parts only add to a cause that stands by itself. MKL keeps buffers for each size of work and each thread.
   std::set<decltype(cause_of({}))> causes;
   const auto part_of = [](const GrowthSite& one) {
@@ -211,6 +224,8 @@ std::string describe_growth_site(const GrowthSite& group) {
   }
   const Frame* frame = allocating_frame(group.site.stack);
   if (frame == nullptr) return what;
+  if (frame->function == "new_mmap_object" || frame->module.starts_with("mmap."))
+    return "shared memory or mmap objects";
   if (group.held == Held::pool) return "a pool of " + frame->module;
   return frame->function.starts_with("0x") ? what + " of " + frame->module : what + " of " + frame->function;
 }

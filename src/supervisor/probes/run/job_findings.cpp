@@ -90,9 +90,13 @@ void add_job_findings(const ProgramReport& seen, Result& result) {
   }
   result.curves.job = job.curve;
   result.curves.processes = seen.watched_processes;
+  result.curves.job_processes = job.processes;
   if (job.descriptors == 0) return;
   result.metrics.update({{"shared_bytes", job.shared_bytes}, {"descriptors", job.descriptors}});
-  if (job.peak_bytes) result.metrics.update({{"peak_job_bytes", *job.peak_bytes}, {"copied_bytes", job.copied_bytes}});
+  if (job.peak_bytes)
+    result.metrics.update({{"peak_job_bytes", *job.peak_bytes},
+                           {"copied_bytes", job.copied_bytes},
+                           {"in_flight_bytes", job.in_flight_bytes}});
   if (!near_limit && !(leaks && job.shared_bytes != 0 && job.descriptors >= kManyDescriptors)) return;
   result.notes.push_back(fmt::format(
       "the job held up to {} of shared memory, where /dev/shm has {}, and one process {} descriptors, where ulimit -n "

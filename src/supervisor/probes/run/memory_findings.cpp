@@ -9,39 +9,13 @@
 
 #include "common/base/numbers.h"
 #include "common/base/text.h"
-#include "supervisor/probes/run/growth_sites.h"
+#include "supervisor/probes/run/growth_words.h"
 #include "supervisor/program/job_processes.h"
 #include "supervisor/verdict/fingerprint.h"
 #include "supervisor/verdict/frames.h"
 
 namespace memprobe {
 namespace {
-
-constexpr std::size_t kMaxNamedInNote = 3;
-/// An interpreter's own tables grow by this much.
-constexpr std::int64_t kLeastNotedRiseBytes = 128 << 10;
-
-double rate_of(const Rise& rise) { return static_cast<double>(rise.bytes) / std::max(rise.seconds, 1e-6); }
-
-std::string describe_rise(const Rise& rise) {
-  const std::string by_step =
-      rise.steps > 0 ? roughly_size(static_cast<double>(rise.bytes) / rise.steps) + " a step, " : "";
-  return fmt::format("{} in {:.3g} s ({}{} a second)", roughly_size(rise.bytes), rise.seconds, by_step,
-                     roughly_size(rate_of(rise)));
-}
-
-/// "tensors from train.py:12", for the first few.
-std::string name_growth_sites(const std::vector<GrowthSite>& groups) {
-  Words names;
-  std::set<std::pair<Held, std::string>> named;
-  for (const GrowthSite& group : groups) {
-    const std::string line = users_line(group.site.python_stack);
-    if (named.emplace(group.held, line).second)
-      names.push_back(describe_growth_site(group) + (line.empty() ? "" : " from " + line.substr(line.rfind('/') + 1)) +
-                      (group.holder && !group.holder->container.empty() ? " in " + group.holder->path : ""));
-  }
-  return names.empty() ? "" : ": " + first_few(names, kMaxNamedInNote);
-}
 
 Finding finding_at(FindingKind kind, const GrowthSite& group, const ProcessMemory& process, const Rise& rise) {
   return {.kind = kind,
@@ -64,12 +38,6 @@ std::vector<Finding> leak_findings(const ProcessMemory& process, std::vector<Gro
     if (!advice_for(group).empty()) finding.message += "; " + advice_for(group);
   }
   return findings;
-}
-
-/// A tensor or an array that fills is the program's own buffer, whose size it chose. An extension's block is its pool.
-std::optional<Rise> rise_in_pool(const ProcessMemory& process) {
-  const std::vector<GrowthSite> groups = growth_sites_among(process.filling);
-  return !groups.empty() && groups[0].held == Held::pool ? process.trend.resident : std::nullopt;
 }
 
 Finding fragmentation_finding(const ProcessMemory& process, const Rise& resident) {
@@ -96,11 +64,91 @@ Finding unaccounted_finding(const ProcessMemory& process, const Rise& rise) {
   return finding;
 }
 
+/// Processes that run the same code leak in the same places.
+void add_unless_known(Finding finding, std::size_t earlier, std::vector<Finding>& findings) {
+  const auto end = findings.begin() + static_cast<std::ptrdiff_t>(earlier);
+  const auto known = std::find_if(findings.begin(), end, [&](const Finding& one) {
+    const bool has_same_holder = one.holder && finding.holder && !one.holder->container.empty() &&
+                                 one.holder->container == finding.holder->container &&
+                                 one.buffer->name == finding.buffer->name;
+    return has_same_holder || fingerprint(one) == fingerprint(finding);
+  });
+  known == end ? findings.push_back(std::move(finding)) : void(++known->count);
+}
+
+/// An evaluation may gather its results, but has no use for their graphs.
+std::optional<Rise> late_leak_of(const ProcessMemory& process) {
+  return std::ranges::any_of(growth_sites_among(process.kept_late), keeps_graphs) ? process.trend.late : std::nullopt;
+}
+
+/// A helper whose blocks were not counted may only have been starting up.
+bool is_certain(const JobGrowth& growth) {
+  return growth.pid == 0 || !growth.sites.empty() || growth.rise.seconds >= kLeastRecentSeconds;
+}
+
+std::vector<Finding> findings_of(const JobGrowth& growth, const ProgramReport& seen) {
+  if (!growth.sites.empty()) return leak_findings({.pid = growth.pid}, growth_sites_among(growth.sites), growth.rise);
+  const std::string rise = describe_rise(growth.rise);
+  std::string message = fmt::format(
+      "process {} ({}) grew by {}. memprobe counts blocks only where LibTorch is loaded, so it knows no more than "
+      "where that process was started",
+      growth.pid, growth.process_name, rise);
+  if (growth.rise.basis.rule == GrowthRule::piling_processes)
+    message = fmt::format(
+        "processes piled up: {} more were alive, and the job grew by {}. End each once its work is done. A "
+        "DataLoader's workers live for as long as their iterator is kept",
+        growth.count, rise);
+  if (growth.rise.basis.rule == GrowthRule::piling_segments)
+    message = fmt::format(
+        "shared memory piled up: {} more segments were open, and grew by {}. Close each once it is no longer needed",
+        growth.count, rise);
+  return {{.kind = FindingKind::leak,
+           .message = message,
+           .buffer =
+               Buffer{growth.rise.basis.rule == GrowthRule::piling_segments ? "block" : "processes", growth.rise.bytes},
+           .program = ProgramPlace{.python_stack = growth.python_stack, .pid = growth.pid != 0 ? growth.pid : seen.pid},
+           .growth = growth.rise.basis}};
+}
+
+/// Returns the fastest of those rises. Segments that a process keeps mapped are its own leak.
+Rise add_job_leaks(const ProgramReport& seen, std::vector<Finding>& findings) {
+  Rise fastest;
+  const bool has_own_leak = !findings.empty();
+  for (const JobGrowth& growth : seen.job_growth) {
+    if (!is_certain(growth) || (has_own_leak && growth.rise.basis.rule == GrowthRule::piling_segments)) continue;
+    const std::size_t earlier = findings.size();
+    for (Finding& finding : findings_of(growth, seen)) add_unless_known(std::move(finding), earlier, findings);
+    if (growth.rise.bytes > fastest.bytes) fastest = growth.rise;
+  }
+  return fastest;
+}
+
+std::string why_unclear(const ProcessMemory& process) {
+  const std::string sites = name_growth_sites(growth_sites_among(process.climbing));
+  switch (process.trend.unclear.value_or(GrowthBasis()).rule) {
+    case GrowthRule::one_call:
+      return "memory grew within one call into a library, which may well free it as it returns" + sites +
+             ". Make that call several times";
+    case GrowthRule::replaced_blocks:
+      return "ever larger blocks replaced each other" + sites +
+             ". That is a leak if each is built from the last, and none if the batches are sorted by length. Run more "
+             "than one epoch, or shuffle them";
+    default:
+      return "memory was still growing at its end, and had not done so for long enough to be a leak" + sites +
+             ". Let it run for longer";
+  }
+}
+
 std::vector<Finding> findings_of(const ProcessMemory& process, std::int64_t tolerance_bytes) {
   const MemoryTrend& trend = process.trend;
   std::vector<Finding> findings;
   if (trend.live && trend.live->bytes > tolerance_bytes)
     findings = leak_findings(process, growth_sites_among(process.growing), *trend.live);
+  if (const std::optional<Rise> late = late_leak_of(process)) {
+    std::vector<GrowthSite> graphs = growth_sites_among(process.kept_late);
+    std::erase_if(graphs, std::not_fn(keeps_graphs));
+    findings = leak_findings(process, graphs, *late);
+  }
   if (trend.fragmented && trend.resident) findings.push_back(fragmentation_finding(process, *trend.resident));
   if (trend.unaccounted) findings.push_back(unaccounted_finding(process, *trend.unaccounted));
   if (const std::optional<Rise> rise = rise_in_pool(process))
@@ -112,22 +160,6 @@ std::int64_t bounded_bytes_of(const ProcessMemory& process) {
   std::int64_t bytes = 0;
   for (const BoundedCache& cache : process.bounded_caches) bytes += cache.live_bytes;
   return bytes;
-}
-
-void add_once(Words& notes, const std::string& note) {
-  if (std::ranges::count(notes, note) == 0) notes.push_back(note);
-}
-
-/// Processes that run the same code leak in the same places.
-void add_unless_known(Finding finding, std::size_t earlier, std::vector<Finding>& findings) {
-  const auto end = findings.begin() + static_cast<std::ptrdiff_t>(earlier);
-  const auto known = std::find_if(findings.begin(), end, [&](const Finding& one) {
-    const bool has_same_holder = one.holder && finding.holder && !one.holder->container.empty() &&
-                                 one.holder->container == finding.holder->container &&
-                                 one.buffer->name == finding.buffer->name;
-    return has_same_holder || fingerprint(one) == fingerprint(finding);
-  });
-  known == end ? findings.push_back(std::move(finding)) : void(++known->count);
 }
 
 /// A tensor on a GPU has its description, its Python object and the allocator's books on the host, which grow with it.
@@ -149,38 +181,6 @@ void drop_host_side_of_device_tensors(std::vector<Finding>& findings, std::int64
   });
 }
 
-void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes, Words& notes) {
-  const MemoryTrend& trend = process.trend;
-  const std::string whose = process.rank.empty() ? "" : "in rank " + process.rank + ", ";
-  if (trend.live && trend.live->bytes >= kLeastNotedRiseBytes && trend.live->bytes <= tolerance_bytes) {
-    add_once(notes, fmt::format("{}{} memory grew steadily by {}, within the --tolerance of {}{}", whose,
-                                process.on_gpu ? "GPU" : "live", describe_rise(*trend.live),
-                                describe_size(static_cast<std::uint64_t>(tolerance_bytes)),
-                                name_growth_sites(growth_sites_among(process.growing))));
-  }
-  for (const BoundedCache& cache : process.bounded_caches) {
-    const std::int64_t full_bytes = cache.touched_bytes / cache.entries * cache.capacity;
-    if (full_bytes <= tolerance_bytes) continue;
-    add_once(notes,
-             fmt::format("{}{} had about {} of the {} entries that {} allows, and takes about {} when full", whose,
-                         cache.name, cache.entries, cache.capacity, cache.setting, roughly_size(full_bytes)));
-  }
-  if (!process.cached.empty()) {
-    add_once(notes,
-             fmt::format("{}{} built up and then levelled off, as a cache does{}", whose,
-                         roughly_size(total_of(trend.cached)), name_growth_sites(growth_sites_among(process.cached))));
-  }
-  if (trend.resident && !trend.fragmented && !rise_in_pool(process)) {
-    const std::vector<GrowthSite> filled = growth_sites_among(process.filling);
-    const std::string line = filled.empty() ? "" : users_line(filled[0].site.python_stack);
-    add_once(notes, fmt::format("{}resident memory grew by {} more than live memory did, {}", whose,
-                                describe_rise(*trend.resident),
-                                filled.empty() ? "as malloc leaves gaps between the blocks that are kept"
-                                               : "as the program fills a block that it had allocated" +
-                                                     (line.empty() ? "" : " at " + line)));
-  }
-}
-
 const ProcessMemory* first_unclear(const std::vector<ProcessMemory>& processes) {
   const auto found =
       std::ranges::find_if(processes, [](const ProcessMemory& one) { return one.trend.unclear.has_value(); });
@@ -196,7 +196,8 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
   if (on_host != processes.end())
     result.curves = {on_host->curve, on_host->pid,
                      name_of_process(on_host->pid, on_host->forked, on_host->rank, seen.pid)};
-  if (!processes[0].trend.long_enough) return;
+  if (std::ranges::none_of(processes, [](const ProcessMemory& one) { return one.trend.long_enough; }))
+    return add_memory_notes(processes[0], tolerance_bytes, result.notes);
   std::vector<Finding> findings;
   Rise fastest;
   std::int64_t cached_bytes = 0;
@@ -210,7 +211,8 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
     const std::size_t earlier = findings.size();
     for (Finding& finding : findings_of(process, tolerance_bytes))
       add_unless_known(std::move(finding), earlier, findings);
-    for (const std::optional<Rise>& rise : {trend.live, trend.unaccounted, rise_in_pool(process)}) {
+    for (const std::optional<Rise>& rise :
+         {trend.live, trend.unaccounted, rise_in_pool(process), late_leak_of(process)}) {
       if (rise && rise->bytes > fastest.bytes) fastest = *rise;
     }
     if (process.on_gpu) device_bytes = std::max(device_bytes.value_or(0), trend.live.value_or(Rise{}).bytes);
@@ -223,6 +225,7 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
     noted += result.notes.size() == notes_before ? 0 : 1;
   }
   drop_host_side_of_device_tensors(findings, tolerance_bytes);
+  fastest = std::ranges::max(fastest, add_job_leaks(seen, findings), {}, &Rise::bytes);
   std::ranges::stable_sort(findings, std::greater(), [](const Finding& one) {
     return one.buffer ? one.buffer->size_bytes.value_or(0) : UINT64_MAX;  // fragmentation has no buffer, and leads
   });
@@ -235,18 +238,22 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
     result.metrics["leaked_bytes_per_step"] = std::llround(static_cast<double>(fastest.bytes) / fastest.steps);
   if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
   if (const ProcessMemory* unclear = first_unclear(processes)) result.unclear_growth = unclear->trend.unclear;
-  if (obstacle_in_memory(processes)) return;
+  if (obstacle_in_memory(seen)) return;
   result.summary = fastest.bytes < kLeastNotedRiseBytes ? "no steady growth" : "growth within the tolerance";
+  if (std::ranges::any_of(processes, [](const ProcessMemory& one) { return !one.made_afresh.empty() || one.freed; }))
+    result.summary = "growth that is no leak";
   if (fills_cache) result.summary += ", beside a bounded cache";
 }
 
-std::optional<Trouble> obstacle_in_memory(const std::vector<ProcessMemory>& processes) {
-  if (const ProcessMemory* unclear = first_unclear(processes)) {
-    return Trouble{
-        Obstacle::too_short,
-        fmt::format("the run was too short to tell: memory was still growing at its end, and had not done so "
-                    "for long enough to be a leak{}. Let it run for longer",
-                    name_growth_sites(growth_sites_among(unclear->climbing)))};
+std::optional<Trouble> obstacle_in_memory(const ProgramReport& seen) {
+  const std::vector<ProcessMemory>& processes = seen.memory;
+  if (const ProcessMemory* unclear = first_unclear(processes))
+    return Trouble{Obstacle::too_short, "the run was too short to tell: " + why_unclear(*unclear)};
+  for (const JobGrowth& growth : seen.job_growth) {
+    if (!is_certain(growth))
+      return Trouble{Obstacle::too_short, fmt::format("the run was too short to tell: process {} ({}) grew by {}, and "
+                                                      "may only have been starting. Let it run for longer",
+                                                      growth.pid, growth.process_name, describe_rise(growth.rise))};
   }
   if (std::ranges::any_of(processes, [](const ProcessMemory& one) { return one.trend.long_enough; }))
     return std::nullopt;

@@ -9,6 +9,6 @@ namespace memprobe {
 void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes, Result& result);
 
 /// Why those processes give no verdict.
-std::optional<Trouble> obstacle_in_memory(const std::vector<ProcessMemory>& processes);
+std::optional<Trouble> obstacle_in_memory(const ProgramReport& seen);
 
 }  // namespace memprobe

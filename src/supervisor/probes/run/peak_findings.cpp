@@ -33,8 +33,10 @@ std::string limit_at(const Refusal& refusal, const Peak& peak) {
   if (peak.gpu)
     return fmt::format("cuda:{} had {} in tensors, and PyTorch had reserved up to {}", *peak.gpu,
                        roughly_size(refusal.moment.live_bytes), roughly_size(peak.reserved_bytes));
-  return refusal.address_limit_bytes ? "ulimit -v allows " + roughly_size(*refusal.address_limit_bytes)
-                                     : "the job could have " + roughly_size(peak.limit_bytes);
+  Words limits;
+  for (const auto& [option, bytes] : refusal.ulimits)
+    limits.push_back(fmt::format("ulimit {} allows {}", option, roughly_size(bytes)));
+  return limits.empty() ? "the job could have " + roughly_size(peak.limit_bytes) : join(limits, " and ");
 }
 
 void add_refusal(const ProgramReport& seen, const Refusal& refusal, const Peak& peak, Result& result) {
@@ -84,6 +86,13 @@ void add_devices(const ProgramReport& seen, Result& result) {
       roughly_size(seen.pinned_bytes), roughly_size(seen.pinned_rounding_bytes)));
 }
 
+void say_if_job_is_over(std::int64_t budget_bytes, const JobMemory& job, Result& result) {
+  if (job.processes < 2 || std::cmp_less_equal(job.peak_bytes.value_or(0), budget_bytes)) return;
+  result.summary =
+      fmt::format("but the job took {}, which is over the budget", roughly_size(job.peak_bytes.value_or(0)));
+  result.notes.emplace_back("--budget judges each process by itself, and --job-budget all of them together");
+}
+
 void compare_with_baseline(const ProgramRequest& asked, Peak& peak, Result& result) {
   constexpr std::int64_t kUsualTolerancePercent = 5;
   const Peak& before = *asked.baseline_peak;
@@ -98,22 +107,40 @@ void compare_with_baseline(const ProgramRequest& asked, Peak& peak, Result& resu
       peak, [](const PeakSite& site) { return site.change_bytes.value_or(0); }));
 }
 
-/// Files get what the rest leaves, as libraries read much more of theirs while the process exits.
 void account_for_resident_size(Peak& peak, Result& result) {
   constexpr std::int64_t kLeastNotedKeptBytes = 64 << 20;
   std::int64_t& resident_bytes = peak.processes[0].resident_bytes;
   resident_bytes = std::max(resident_bytes, result.metrics.value("peak_resident_bytes", std::int64_t{0}));
   result.metrics["peak_resident_bytes"] = resident_bytes;
-  peak.file_bytes =
-      std::max<std::int64_t>(resident_bytes - peak.live_bytes - peak.static_bytes - peak.allocator_bytes, 0);
-  if (peak.allocator_bytes < std::max(kLeastNotedKeptBytes, resident_bytes / 10)) return;
+  const std::int64_t kept_bytes =
+      std::max(peak.account.allocator_bytes, peak.resident_peak ? peak.resident_peak->account.allocator_bytes : 0);
+  if (kept_bytes < std::max(kLeastNotedKeptBytes, resident_bytes / 10)) return;
   result.notes.push_back(
-      fmt::format("the allocator kept about {} of freed memory. With glibc's malloc, MALLOC_MMAP_THRESHOLD_=65536 "
+      fmt::format("glibc's malloc kept about {} of freed memory. MALLOC_MMAP_THRESHOLD_=65536 "
                   "gives that back, at some cost in speed",
-                  roughly_size(peak.allocator_bytes)));
+                  roughly_size(kept_bytes)));
 }
 
 }  // namespace
+
+void judge_job_budget(std::int64_t budget_bytes, Result& result) {
+  const std::int64_t bytes = result.metrics.value("peak_job_bytes", std::int64_t{0});
+  if (!result.peak || bytes <= budget_bytes) return;
+  const std::int64_t in_flight_bytes = result.metrics.value("in_flight_bytes", std::int64_t{0});
+  Finding finding = peak_finding(
+      FindingKind::over_budget,
+      fmt::format("the job's peak of {} is {} over the job budget of {}. ", roughly_size(bytes),
+                  roughly_size(bytes - budget_bytes), describe_size(static_cast<std::uint64_t>(budget_bytes))),
+      *result.peak, [](const PeakSite& site) { return site.bytes; });
+  if (in_flight_bytes >= bytes - budget_bytes)
+    finding.message += fmt::format(
+        "{} of it was on its way between processes. If those are a DataLoader's batches, lower num_workers or "
+        "prefetch_factor. ",
+        roughly_size(in_flight_bytes));
+  finding.message += "In the highest process, this line held the most";
+  finding.buffer = Buffer{"processes", bytes};
+  result.findings.push_back(std::move(finding));
+}
 
 void add_peak_findings(const ProgramRequest& asked, const ProgramReport& seen, Result& result) {
   if (!seen.peak || seen.watched_processes == 0) return;
@@ -132,6 +159,8 @@ void add_peak_findings(const ProgramRequest& asked, const ProgramReport& seen, R
                                  describe_size(static_cast<std::uint64_t>(*asked.budget_bytes))),
                      peak, [](const PeakSite& site) { return site.bytes; }));
   }
+  if (asked.budget_bytes && !asked.job_budget_bytes && !peak.gpu && peak.live_bytes <= *asked.budget_bytes)
+    say_if_job_is_over(*asked.budget_bytes, seen.job, result);
   if (asked.baseline_peak) compare_with_baseline(asked, peak, result);
   if (asked.baseline_lacks_peak)
     result.notes.emplace_back("the baseline has no peak, so only its findings were compared");

@@ -80,6 +80,26 @@ std::string why_no_device_tensor(const ProgramReport& seen) {
                                       : "the program did not use PyTorch's caching allocator, which does the counting";
 }
 
+std::string uncounted_devices(const ProgramReport& seen) {
+  // By c10::DeviceType. All later numbers have been those of a back end from another package.
+  constexpr std::array kTypes{"cpu",    "cuda",  "mkldnn", "opengl", "opencl", "ideep", "hip", "fpga", "maia", "xla",
+                              "vulkan", "metal", "xpu",    "mps",    "meta",   "hpu",   "ve",  "lazy", "ipu"};
+  constexpr std::size_t kCuda = 1;
+  Words names;
+  for (std::size_t type = kCuda + 1; type < 64; ++type) {
+    if ((seen.device_types >> type & 1U) != 0)
+      names.emplace_back(type < kTypes.size() ? kTypes.at(type) : "a back end from another package");
+  }
+  if (!names.empty())
+    return fmt::format(
+        "the program had tensors on {}, whose memory memprobe cannot count. The figures cover only the rest",
+        join(names, " and "));
+  const bool used_cuda = seen.device_allocations != 0 || (seen.device_types >> kCuda & 1U) != 0;
+  return used_cuda && seen.cached_device_tensors == 0 ? "the memory of a GPU was not counted: the program did not use "
+                                                        "PyTorch's caching allocator, which does the counting"
+                                                      : "";
+}
+
 std::string describe_unwatched(const ProgramReport& seen) {
   return first_few(seen.unwatched, 3) +
          " loaded LibTorch and was not watched, as happens when it is setuid, or was started without LD_PRELOAD and "
@@ -143,12 +163,17 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
                    "plan was written"};
   if (asked.options.on_gpu && seen.cached_device_tensors == 0 && !failed_by_itself(seen))
     return Trouble{Obstacle::not_watched, "no tensor on a GPU was counted: " + why_no_device_tensor(seen)};
+  if ((asked.options.leaks || asked.options.peak) && !failed_by_itself(seen) && !uncounted_devices(seen).empty())
+    return Trouble{Obstacle::not_watched, uncounted_devices(seen)};
+  if (asked.job_budget_bytes && !seen.job.peak_bytes)
+    return Trouble{Obstacle::detector_failed,
+                   "this kernel does not tell what processes share, so --job-budget could not be judged"};
   if (seen.unjudged_processes != 0)
     return Trouble{Obstacle::interrupted, "the growth of " + counted(seen.unjudged_processes, "process", "processes") +
                                               " was left out, to answer in time; ask again"};
   if (asked.options.peak && !seen.peak)
     return Trouble{Obstacle::detector_failed, "no process of the program could report its peak"};
-  return asked.options.leaks && !asked.options.peak && !failed_by_itself(seen) ? obstacle_in_memory(seen.memory)
+  return asked.options.leaks && !asked.options.peak && !failed_by_itself(seen) ? obstacle_in_memory(seen)
                                                                                : std::nullopt;
 }
 

@@ -11,6 +11,8 @@ bool failed_by_itself(const ProgramReport& seen);
 
 std::string why_no_device_tensor(const ProgramReport& seen);
 std::string describe_shortage(const Shortage& shortage);
+/// Why the memory of a device that the program used was not counted; or nothing.
+std::string uncounted_devices(const ProgramReport& seen);
 std::string describe_unwatched(const ProgramReport& seen);
 
 /// Why the lack of a finding in one run of a program is no pass.

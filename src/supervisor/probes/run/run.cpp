@@ -61,6 +61,12 @@ void plan_peak(const RunOptions& options, const Settings& settings, CaseLabel& l
     label.words.insert(label.words.end(), {"--budget", format_size(static_cast<std::uint64_t>(*options.budget_bytes))});
     label.params["budget_bytes"] = *options.budget_bytes;
   }
+  request.job_budget_bytes = options.job_budget_bytes;
+  if (options.job_budget_bytes) {
+    label.words.insert(label.words.end(),
+                       {"--job-budget", format_size(static_cast<std::uint64_t>(*options.job_budget_bytes))});
+    label.params["job_budget_bytes"] = *options.job_budget_bytes;
+  }
   request.baseline_peak = baseline_peak_for(label, request.options, settings);
   request.baseline_lacks_peak = !settings.baselines.empty() && !request.baseline_peak;
   for (const std::string& path : settings.baselines) label.words.insert(label.words.end(), {"--baseline", path});
@@ -98,6 +104,7 @@ Subcommand run_command(RunOptions& options) {
     if (options.tolerance_bytes && !guard.leaks && !guard.peak)
       throw UsageError("--tolerance needs --leaks, or --peak with --baseline");
     if (options.budget_bytes && !guard.peak) throw UsageError("--budget needs --peak");
+    if (options.job_budget_bytes && !guard.peak) throw UsageError("--job-budget needs --peak");
     options.command = command;
   };
   return {
@@ -147,6 +154,9 @@ Subcommand run_command(RunOptions& options) {
             [&](Text) { guard.peak = true; }},
            {"--budget", "SIZE", "With --peak, fail if a process has more live bytes than this, imports included",
             [&](Text text) { options.budget_bytes = parse_size(text); }},
+           {"--job-budget", "SIZE",
+            "With --peak, fail if all processes together take more than this, as a container counts it",
+            [&](Text text) { options.job_budget_bytes = parse_size(text); }},
            {"--every", "SECONDS", "Rewrite --output with the verdict so far at this interval, while the program runs",
             [&](Text text) { options.every_seconds = parse_positive_real(text); }},
            {"--pytest", "MODE",

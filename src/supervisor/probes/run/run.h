@@ -12,6 +12,7 @@ struct RunOptions {
   std::string guard_option;  ///< one that was given, of those that `--leaks` has no use for
   std::optional<std::int64_t> tolerance_bytes;
   std::optional<std::int64_t> budget_bytes;
+  std::optional<std::int64_t> job_budget_bytes;
   std::optional<double> every_seconds;
   bool for_pytest = false;
 };

@@ -150,9 +150,10 @@ void describe_counting(const ProgramReport& seen, Result& result) {
   if (seen.cached_device_tensors != 0) {
     result.detectors.emplace_back("device-allocator");
     result.detector_summary += ", with tensors on GPUs";
-  } else if (seen.device_allocations != 0) {
-    result.notes.push_back("device memory was not counted: " + why_no_device_tensor(seen));
   }
+  if (seen.had_full_site_table)
+    result.notes.emplace_back(
+        "the program allocated at more places than memprobe has room for, so the later ones have no line");
   if (seen.timed_out)
     result.notes.emplace_back("--timeout ended the program, so this covers what it had run until then");
 }
@@ -201,9 +202,16 @@ void decide_status(const ProgramRequest& asked, const Observation& observation, 
   if (const auto obstacle = obstacle_in_runs(asked, observation)) {
     result.obstacle = obstacle->obstacle;
     result.reason = obstacle->reason + describe_last_output(observation.process.output_tail);
+    if (obstacle->obstacle == Obstacle::interrupted && asked.options.leaks && !seen.partial &&
+        result.findings.empty()) {
+      const std::optional<Trouble> too_short = obstacle_in_memory(seen);
+      result.notes.push_back("until then, " + (too_short ? too_short->reason : "there was " + result.summary));
+    }
     const bool found_some = !result.findings.empty() || !observation.detector.device_findings.empty();
     if (found_some && obstacle->obstacle != Obstacle::not_watched && seen.killed_for_memory == 0)
       result.notes.push_back(obstacle->reason);
+    if (found_some && asked.options.counts() && !uncounted_devices(seen).empty())
+      result.notes.push_back(uncounted_devices(seen));
     if (found_some && !seen.unwatched.empty()) result.notes.push_back(describe_unwatched(seen));
   } else if (failed_by_itself(*observation.program) || (second && failed_by_itself(*second))) {
     result.status = Status::rejected;
@@ -248,10 +256,11 @@ void judge_run(const Work& work, const Observation& observation, Result& result)
   add_memory_findings(seen, asked.options.tolerance_bytes, result);
   add_job_findings(seen, result);
   add_peak_findings(asked, seen, result);
+  if (asked.job_budget_bytes && result.peak) judge_job_budget(*asked.job_budget_bytes, result);
   add_test_findings(seen, result);
   add_note_on_holders(seen, result);
   if (asked.options.peak && asked.options.leaks && seen.has_verdict()) {
-    if (const auto too_short = obstacle_in_memory(seen.memory)) result.notes.push_back(too_short->reason);
+    if (const auto too_short = obstacle_in_memory(seen)) result.notes.push_back(too_short->reason);
   }
   decide_status(asked, observation, seen, result);
 }

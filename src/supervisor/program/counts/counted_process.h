@@ -37,7 +37,9 @@ struct CountedProcess {
   std::map<Space, AtPeak> peaks;
   LookFindings growth;
   SiteBytes looked_at_growth;
-  LookFindings test;  ///< since its last question
+  HoldingsBySite most_garbage;              ///< that one look for growth found
+  std::set<std::uint32_t> stacks_that_ran;  ///< as in PeakEvidence
+  LookFindings test;                        ///< since its last question
 
   [[nodiscard]] std::string rank() const { return text_in(latest.rank); }
   [[nodiscard]] bool has_python() const { return latest.python.minor_version != 0; }

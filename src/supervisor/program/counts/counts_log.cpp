@@ -5,7 +5,7 @@
 namespace memprobe {
 
 CountsLog::CountsLog(const ProgramOptions& options, Symbolizer& symbolizer, NotebookCells& cells, TestAnswerer answerer)
-    : growth(options.tolerance_bytes, symbolizer, python_stacks_),
+    : growth(options.tolerance_bytes, symbolizer, python_stacks_, variables_),
       tests(symbolizer, python_stacks_),
       search(options, growth, peaks, variables_),
       cells_(cells),
@@ -55,6 +55,8 @@ bool CountsLog::take(std::string_view message, pid_t pid, Reply reply) {
       process->sites[site->record.site] = {site->record, python_stacks_.number_of(site->python_stack)};
     } else if (const auto* span = std::get_if<SpanPart>(&part)) {
       growth.take(*span, process);
+    } else if (const auto* gains = std::get_if<GainsPart>(&part)) {
+      growth.take(*gains, process);
     } else if (auto* peak = std::get_if<PeakPart>(&part)) {
       fill_in_cells(peak->python_stack);
       peaks.at(peak->record.space).take(std::move(*peak), process);
@@ -66,6 +68,10 @@ bool CountsLog::take(std::string_view message, pid_t pid, Reply reply) {
     }
   }
   return has_peak;
+}
+
+std::uint32_t CountsLog::python_stack_at(pid_t pid, std::uint32_t site) const {
+  return processes_.contains(pid) ? processes_.at(pid)->site(site).python_stack : 0;
 }
 
 void CountsLog::look_now() {

@@ -20,10 +20,12 @@ class CountsLog {
 
   /// Starts a look at each process that a report would name.
   void look_now();
+  /// Its number, or 0 if the process has not described that site.
+  [[nodiscard]] std::uint32_t python_stack_at(pid_t pid, std::uint32_t site) const;
 
  private:
   PythonStacks python_stacks_;
-  IdleVariables variables_;
+  VariableUses variables_;
 
  public:
   MemoryLog growth;

@@ -27,10 +27,24 @@ bool read_part(std::string_view& message, SpanPart& part) {
   return read_record(message, part.record) && read_records(message, part.record.changes, part.changes);
 }
 
+bool read_part(std::string_view& message, GainsPart& part) {
+  return read_record(message, part.record) && read_records(message, part.record.sites, part.sites);
+}
+
+bool read_resident(std::string_view& message, SentResident& sent) {
+  if (!read_record(message, sent.record) || !read_stack(message, sent.python_stack)) return false;
+  while (sent.files.size() < sent.record.files) {
+    auto& [file, name] = sent.files.emplace_back();
+    if (!read_record(message, file) || !read_record(message, name)) return false;
+  }
+  return true;
+}
+
 bool read_part(std::string_view& message, PeakPart& part) {
   const PeakRecord& record = part.record;
   if (!read_record(message, part.record) || record.space >= kSpaces ||
-      !read_records(message, record.points, part.curve) || !read_stack(message, part.python_stack) ||
+      !read_records(message, record.points, part.curve) || !read_resident(message, part.resident[0]) ||
+      !read_resident(message, part.resident[1]) || !read_stack(message, part.python_stack) ||
       !read_records(message, record.sites, part.changed))
     return false;
   while (part.moments.size() < record.moments) {
@@ -60,8 +74,8 @@ bool read_into(CountsBatch& batch, std::string_view& message) {
 
 std::optional<CountsBatch> read_counts(std::string_view message) {
   // In the order of CountsPart.
-  constexpr std::array kReaders{read_into<SitePart>, read_into<SpanPart>, read_into<PeakPart>, read_into<Pause>,
-                                read_into<TestPart>};
+  constexpr std::array kReaders{read_into<SitePart>, read_into<SpanPart>, read_into<PeakPart>,
+                                read_into<Pause>,    read_into<TestPart>, read_into<GainsPart>};
   CountsBatch batch;
   if (!read_record(message, batch.record) || message.size() != batch.record.bytes) return std::nullopt;
   for (std::uint32_t part = 0; !message.empty();) {

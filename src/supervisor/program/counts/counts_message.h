@@ -20,15 +20,27 @@ struct SpanPart {
   std::vector<SiteChange> changes;
 };
 
+struct GainsPart {
+  GainsRecord record;
+  std::vector<SiteChange> sites;
+};
+
 struct SentMoment {
   MomentRecord record;
   Stack python_stack;
   std::vector<SiteLevel> sites;
 };
 
+struct SentResident {
+  ResidentRecord record;
+  Stack python_stack;
+  std::vector<std::pair<MappedFileRecord, FileName>> files;
+};
+
 struct PeakPart {
   PeakRecord record;
   std::vector<TimePoint> curve;
+  std::array<SentResident, 2> resident;  ///< at the peak, and the highest
   Stack python_stack;
   std::vector<PeakSiteRecord> changed;
   std::vector<SentMoment> moments;
@@ -42,7 +54,7 @@ struct TestPart {
 
 struct CountsBatch {
   BatchRecord record;
-  std::vector<std::variant<SitePart, SpanPart, PeakPart, Pause, TestPart>> parts;
+  std::vector<std::variant<SitePart, SpanPart, PeakPart, Pause, TestPart, GainsPart>> parts;
 };
 
 /// None for one that was cut off or is damaged.

@@ -23,6 +23,19 @@ LookRequest request_for_peak(SiteBytes sites, std::int64_t live_bytes) {
   return request;
 }
 
+void keep_if_most_garbage(HoldingsBySite sites, HoldingsBySite& most) {
+  std::int64_t lead = 0;
+  for (auto& [site, found] : sites) {
+    std::erase_if(found.holdings, [](const Holding& one) { return one.kind != HoldingKind::cycle; });
+    found.bytes = 0;
+    for (const Holding& holding : found.holdings) found.bytes += holding.bytes;
+    lead += found.bytes;
+  }
+  std::erase_if(sites, [](const auto& entry) { return entry.second.bytes == 0; });
+  for (const auto& [site, found] : most) lead -= found.bytes;
+  if (lead > 0) most = std::move(sites);
+}
+
 }  // namespace
 
 struct HolderSearch::Answer {
@@ -77,6 +90,7 @@ void HolderSearch::order(const ProcessPointer& process, LookFindings& findings, 
             holding.variable == 0 ? 0 : variables_.number_of(result.variables.at(holding.variable - 1), process->pid);
     }
     findings.holdings.add(pause, result.sites);
+    if (&findings == &process->growth) keep_if_most_garbage(result.sites, process->most_garbage);
     for (const auto& [site, bytes] : result.unexplained) findings.unexplained[site] = bytes;
     note_trouble(process->pid, result);
     looks_of_now_ -= is_of_now ? 1 : 0;
@@ -132,7 +146,9 @@ void HolderSearch::look_at_rest_of_peak(const ProcessPointer& process, Space spa
 LookRequest HolderSearch::request_for_growth(const CountedProcess& process, const SiteBytes& growing,
                                              bool may_be_finding) const {
   LookRequest request = request_for_sites(growing);
+  request.is_of_growth = true;
   request.made_by = growth_.progress_of_old_blocks(process);
+  if (may_be_finding) request.least_variable_bytes = scaled(total_of(growing), kLeastUnexplainedShare);
   request.least_unexplained_bytes = may_be_finding ? scaled(total_of(growing), kLeastUnexplainedShare) : INT64_MAX;
   return request;
 }

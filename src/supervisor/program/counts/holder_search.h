@@ -2,8 +2,8 @@
 
 #include "supervisor/program/counts/memory_log.h"
 #include "supervisor/program/counts/peak_log.h"
-#include "supervisor/program/looks/idle_variables.h"
 #include "supervisor/program/looks/readers.h"
+#include "supervisor/program/looks/variable_uses.h"
 #include "supervisor/program/program_listener.h"
 
 namespace memprobe {
@@ -11,7 +11,7 @@ namespace memprobe {
 /// Answers the pauses of a job's processes, looks at them when the policy says so, and keeps what was found with each.
 class HolderSearch {
  public:
-  HolderSearch(const ProgramOptions& options, MemoryLog& growth, std::vector<PeakLog>& peaks, IdleVariables& variables)
+  HolderSearch(const ProgramOptions& options, MemoryLog& growth, std::vector<PeakLog>& peaks, VariableUses& variables)
       : options_(options), growth_(growth), peaks_(peaks), variables_(variables) {}
 
   void take(const ProcessPointer& process, const Pause& pause, Reply reply);
@@ -45,7 +45,7 @@ class HolderSearch {
   const ProgramOptions& options_;
   MemoryLog& growth_;
   std::vector<PeakLog>& peaks_;
-  IdleVariables& variables_;
+  VariableUses& variables_;
   Readers readers_;
   std::uint64_t optional_objects_ = 0;
   std::size_t looks_of_now_ = 0;

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "supervisor/process/machine.h"
+#include "supervisor/program/counts/resident_account.h"
 #include "supervisor/program/job_processes.h"
 #include "supervisor/program/program_listener.h"
 
@@ -69,8 +70,10 @@ void PeakLog::note_refusal(const Sent& process, const std::vector<PeakSiteRecord
   refused_ = {
       {.bytes = record.bytes, .place = {.pid = counted.pid, .rank = counted.rank()}},
       {.counted = process.counted, .record = process.record, .python_stack = counted.site(record.site).python_stack}};
-  if (rlimit limit{}; prlimit(counted.pid, RLIMIT_AS, nullptr, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-    refused_->refusal.address_limit_bytes = limit.rlim_cur;
+  for (const auto& [resource, option] : {std::pair(RLIMIT_AS, "-v"), {RLIMIT_DATA, "-d"}}) {
+    if (rlimit limit{}; prlimit(counted.pid, resource, nullptr, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+      refused_->refusal.ulimits[option] = limit.rlim_cur;
+  }
   for (const PeakSiteRecord& site : sites) refused_->process.sites[site.site] = site;
   refused_->process.record.seconds = record.seconds;
   refused_->process.record.pauses = record.pauses;
@@ -80,14 +83,16 @@ void PeakLog::take(PeakPart part, const ProcessPointer& counted) {
   PeakRecord& record = part.record;
   const auto known = std::ranges::find(processes_, counted, &Sent::counted);
   Sent& process = known != processes_.end() ? *known : begin_process(counted);
-  record.anonymous_bytes = std::max(record.anonymous_bytes, process.record.anonymous_bytes);
-  // It is too low if another thread allocated as it was read.
-  record.static_bytes = std::max(record.static_bytes, process.record.static_bytes);
+  if (record.static_bytes == 0) record.static_bytes = process.record.static_bytes;
   record.pauses = std::max(record.pauses, process.record.pauses);
   process.record = record;
   process.curve = std::move(part.curve);
   process.python_stack = python_stacks_.number_of(part.python_stack);
-  for (const PeakSiteRecord& site : part.changed) process.sites[site.site] = site;
+  process.resident = std::move(part.resident);
+  for (const PeakSiteRecord& site : part.changed) {
+    process.sites[site.site] = site;
+    if (site.graph_fate == GraphFate::ran) counted->stacks_that_ran.insert(counted->site(site.site).python_stack);
+  }
   for (SentMoment& moment : part.moments)
     process.moments[moment.record.place] = {moment.record.live_bytes, moment.record.pauses,
                                             python_stacks_.number_of(moment.python_stack), std::move(moment.sites)};
@@ -99,9 +104,17 @@ void PeakLog::take(PeakPart part, const ProcessPointer& counted) {
   }
 }
 
+/// A fork begins with all of its parent's bytes, so a few more do not make the peak its own.
+double PeakLog::rank_of(const Sent& process, std::int64_t live_bytes) {
+  constexpr double kWeightOfFork = 0.995;
+  return static_cast<double>(live_bytes) * (process.counted->latest.forked ? kWeightOfFork : 1);
+}
+
 std::int64_t PeakLog::peak_bytes_if_highest(const CountedProcess& counted) const {
   const Sent* own = sent_by(counted);
-  const auto is_higher = [&](const Sent& other) { return other.record.live_bytes > own->record.live_bytes; };
+  const auto is_higher = [&](const Sent& other) {
+    return rank_of(other, other.record.live_bytes) > rank_of(*own, own->record.live_bytes);
+  };
   return own == nullptr || std::ranges::any_of(processes_, is_higher) ? 0 : own->record.live_bytes;
 }
 
@@ -168,7 +181,10 @@ std::vector<PeakSite> PeakLog::sites_of(const Sent& process, bool with_native) {
       const auto role = static_cast<Role>(i);
       const std::uint32_t python_stack = counted.site(number).python_stack;
       Group& group = by_place[{python_stack, python_stack == 0 ? number : 0, role}];
-      group.sum = {group.sum.bytes + site.bytes[i], group.sum.blocks + site.blocks[i], role};
+      group.sum = {.bytes = group.sum.bytes + site.bytes[i],
+                   .blocks = group.sum.blocks + site.blocks[i],
+                   .role = role,
+                   .is_sampled = group.sum.is_sampled || site.is_sampled};
       if (group.largest == nullptr || site.bytes[i] > group.largest->bytes[i]) group.largest = &site;
       if (const SiteHoldings* known = counted.peaks[space_].holdings.of(number, process.record.pauses))
         std::ranges::copy(known->in_role(role).scaled_to(site.bytes[i]), std::back_inserter(group.holdings));
@@ -184,7 +200,7 @@ std::vector<PeakSite> PeakLog::sites_of(const Sent& process, bool with_native) {
     site.python_stack = sources_.with_source(python_stacks_.stack_of(counted.site(largest->site).python_stack),
                                              process.counted->folder);
     if (with_native) site.stack = native_stack(largest->site, process);
-    site.holder = holder_of(holdings);
+    site.holder = holder_of_all(holdings, site.bytes);
     // A library's own block may well belong to a Python object, by ways that a walk cannot follow.
     if (site.role == Role::other && site.holder && site.holder->kind == HoldingKind::native) site.holder.reset();
     const TensorShape& shape = largest->shape;
@@ -211,9 +227,25 @@ Peak PeakLog::moment_of(const Sent& process, std::int64_t live_bytes, bool with_
   return peak;
 }
 
+/// The kernel was asked within a hundredth of the peak, unless the process was killed first.
+void PeakLog::add_resident_size(const Sent& process, Peak& peak) {
+  constexpr std::int64_t kLeastOtherRiseBytes = 32 << 20;
+  constexpr double kLeastShareOfOtherRise = 0.05;
+  auto [at_peak, highest] = process.resident;
+  if (at_peak.record.own_bytes == 0) return;
+  at_peak.record.own_bytes += peak.live_bytes - std::exchange(at_peak.record.live_bytes, peak.live_bytes);
+  peak.account = account_of(at_peak, process.record.static_bytes);
+  const std::int64_t rise = highest.record.weight() - at_peak.record.weight();
+  if (rise < std::max(kLeastOtherRiseBytes, scaled(at_peak.record.weight(), kLeastShareOfOtherRise))) return;
+  peak.resident_peak = {since_start(highest.record.seconds), highest.record.live_bytes,
+                        sources_.with_source(highest.python_stack, process.counted->folder),
+                        account_of(highest, process.record.static_bytes)};
+}
+
 /// Ranks run the same code, as do a process's workers, so a change lowers all of their peaks.
 std::vector<Saving> PeakLog::savings_of(const Sent& process, std::int64_t live_bytes, const ProgramReport& report) {
   PeakEvidence evidence{.peak = {live_bytes, process.record.pauses, process.python_stack},
+                        .stacks_that_ran = process.counted->stacks_that_ran,
                         .python_stack_of = [&](std::uint32_t number) { return python_stacks_.stack_of(number); },
                         .ended_well = !report.partial && report.wait_status == 0 && process.record.ended};
   for (const auto& [number, site] : process.sites) {
@@ -244,7 +276,7 @@ void PeakLog::add_device_to(ProgramReport& report, ProcessBytes peak_live) {
   own.peak_live = peak_live;
   add_to(own);
   if (!own.peak) return;
-  own.peak->static_bytes = own.peak->allocator_bytes = own.peak->limit_bytes = 0;
+  own.peak->limit_bytes = 0;
   report.device_peaks.push_back({std::move(*own.peak), std::move(own.refusal)});
 }
 
@@ -260,14 +292,13 @@ void PeakLog::add_to(ProgramReport& report) {
     const bool has_record = one.counted->pid == report.peak_live.pid() && !one.record.ended;
     return has_record ? std::max(report.peak_live.bytes(), one.record.live_bytes) : one.record.live_bytes;
   };
-  std::ranges::stable_sort(processes_, std::greater(), live_bytes);
+  std::ranges::stable_sort(processes_, std::greater(), [&](const Sent& one) { return rank_of(one, live_bytes(one)); });
   const Sent& highest = processes_[0];
   Peak& peak =
       report.peak.emplace(moment_of(highest, std::max(live_bytes(highest), report.peak_live.bytes()), !report.partial));
   peak.savings = savings_of(highest, peak.live_bytes, report);
-  peak.static_bytes = highest.record.static_bytes;
+  if (space_ == kHostSpace) add_resident_size(highest, peak);
   peak.limit_bytes = static_cast<std::int64_t>(memory_limit_bytes(highest.cgroups));
-  peak.allocator_bytes = highest.record.anonymous_bytes - peak.live_bytes - peak.static_bytes;
   for (const Sent& process : processes_) {
     if (was_killed_for_memory(process)) report.killed_for_memory = process.counted->pid;
     if (peak.processes.size() == kMostProcessesShown) continue;

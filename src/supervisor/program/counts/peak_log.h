@@ -8,7 +8,7 @@
 #include "supervisor/process/symbols.h"
 #include "supervisor/program/counts/counted_process.h"
 #include "supervisor/program/counts/counts_message.h"
-#include "supervisor/program/looks/idle_variables.h"
+#include "supervisor/program/looks/variable_uses.h"
 #include "supervisor/program/program_stacks.h"
 #include "supervisor/verdict/holders/savings.h"
 #include "supervisor/verdict/observation.h"
@@ -18,7 +18,7 @@ namespace memprobe {
 /// Keeps what each process of a program has said of its peak, on the host or on one GPU.
 class PeakLog {
  public:
-  PeakLog(Symbolizer& symbolizer, Space space, PythonStacks& python_stacks, IdleVariables& variables)
+  PeakLog(Symbolizer& symbolizer, Space space, PythonStacks& python_stacks, VariableUses& variables)
       : symbolizer_(symbolizer), space_(space), python_stacks_(python_stacks), variables_(variables) {}
 
   void take(PeakPart part, const ProcessPointer& counted);
@@ -55,6 +55,7 @@ class PeakLog {
     std::string cgroups;
     std::uint64_t earlier_cgroup_kills = 0;
     std::map<std::uint32_t, HighMoment> moments;
+    std::array<SentResident, 2> resident;
   };
 
   struct Refused {
@@ -67,6 +68,8 @@ class PeakLog {
   [[nodiscard]] bool was_killed_for_memory(const Sent& process) const;
   std::vector<Saving> savings_of(const Sent& process, std::int64_t live_bytes, const ProgramReport& report);
   void note_refusal(const Sent& process, const std::vector<PeakSiteRecord>& sites);
+  void add_resident_size(const Sent& process, Peak& peak);
+  static double rank_of(const Sent& process, std::int64_t live_bytes);
   Peak moment_of(const Sent& process, std::int64_t live_bytes, bool with_native);
   std::vector<PeakSite> sites_of(const Sent& process, bool with_native);
   Stack native_stack(std::uint32_t site, const Sent& process);
@@ -75,7 +78,7 @@ class PeakLog {
   Symbolizer& symbolizer_;
   Space space_;
   PythonStacks& python_stacks_;
-  IdleVariables& variables_;
+  VariableUses& variables_;
   SourceFiles sources_;
   std::vector<Sent> processes_;  ///< those that run, and the highest of the others
   std::optional<Refused> refused_;

@@ -46,13 +46,14 @@ std::vector<WantedBlock> choose_blocks(const std::vector<LiveBlock>& blocks, con
   std::erase_if(wanted, [&](const WantedBlock& one) {
     return one.made_at > request.made_by && with_old_blocks.contains(one.site);
   });
+  for (WantedBlock& one : wanted) one.is_young = one.made_at > request.made_by;
   mark_unfinished(wanted, block_around(blocks, request.new_block), request.is_of_a_moment);
   return wanted;
 }
 
 heap::WalkInput input_for(const std::vector<LiveBlock>& blocks, const std::vector<WantedBlock>& wanted,
-                          const PythonPlace& python) {
-  heap::WalkInput input{python};
+                          const LookRequest& request) {
+  heap::WalkInput input{.python = request.python, .ignores_borrowers = request.is_of_growth};
   for (const LiveBlock& block : wanted)
     input.blocks.push_back({{block.address, block.size}, block.role != Role::other, block.maker == Maker::python_pool});
   // A LibTorch that binds its own calls is never seen to save a tensor, and one in shared memory is not either.
@@ -88,7 +89,7 @@ class Look {
 
   LookResult run() {
     if (wanted_.empty() && !request_.wants_roles) return {};
-    heap::HeapWalk& walk = walk_.emplace(image_, input_for(blocks_, wanted_, request_.python),
+    heap::HeapWalk& walk = walk_.emplace(image_, input_for(blocks_, wanted_, request_),
                                          [this](std::size_t objects) { return keep_going(objects); });
     walk.walk_from_variables();
     if (request_.is_of_a_moment) walk.walk_from_temporaries();
@@ -147,10 +148,10 @@ class Look {
     const heap::OptimizerTensors tensors =
         request_.wants_roles ? walk_->tensors_of_optimizers() : heap::OptimizerTensors();
     for (const auto& [all, role] : {std::pair(&tensors.trained, Role::parameters), {&tensors.state, Role::optimizer}}) {
-      for (const std::uint64_t data : *all) {
-        if (const LiveBlock* block = block_around(blocks_, data);
-            block != nullptr && block->role > role && block->role != Role::other)
-          message.roles.push_back({data, role});
+      for (const heap::Extent data : *all) {
+        if (const LiveBlock* block = block_around(blocks_, data.begin);
+            block != nullptr && block->role > role && block->kind != BlockKind::block)
+          message.roles.push_back({data.begin, data.size, role});
       }
     }
     control_.release(message);

@@ -27,6 +27,7 @@ struct LookRequest {
   SiteBytes unexplained_before;
   /// For a peak or a test's rise: the values of unfinished expressions are part of it, and all of it is soon gone.
   bool is_of_a_moment = false;
+  bool is_of_growth = false;  ///< so it asks which variable has a block, and not whether deleting that would free it
   bool wants_roles = false;
   std::int64_t least_variable_bytes = INT64_MAX;  ///< a variable that alone holds this much may be idle
 };

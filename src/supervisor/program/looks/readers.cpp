@@ -11,15 +11,14 @@
 namespace memprobe {
 
 namespace heap {
-MEMPROBE_MEMBERS(CopiedCode, file, function, first_line, bytecode, line_table, exception_table, constants, names,
-                 variables, inner_names)
-MEMPROBE_MEMBERS(OwnVariable, name, offset, code)
+MEMPROBE_MEMBERS(CodePlace, file, function, first_line, line_table)
+MEMPROBE_MEMBERS(OwnVariable, name, offset, code, is_freed_quietly)
 }  // namespace heap
 
-MEMPROBE_MEMBERS(PathStep, kind, text, entries, is_library_owned)
-MEMPROBE_MEMBERS(Holding, kind, bytes, used_bytes, blocks, paths, role, variable)
+MEMPROBE_MEMBERS(PathStep, kind, text, entries, is_library_owned, is_of_library_call)
+MEMPROBE_MEMBERS(Holding, kind, bytes, used_bytes, blocks, paths, role, variable, is_young, is_pinned)
 MEMPROBE_MEMBERS(SiteHoldings, bytes, is_settled, holdings)
-MEMPROBE_MEMBERS(RoleRecord, block, role)
+MEMPROBE_MEMBERS(RoleRecord, block, bytes, role)
 MEMPROBE_MEMBERS(LookRelease, objects, roles)
 MEMPROBE_MEMBERS(LookResult, sites, variables, unexplained, trouble, detail)
 

@@ -20,9 +20,10 @@ struct SiteTally {
   std::int64_t passing_bytes = 0;   ///< that are held only for the moment
   std::int64_t walkable_bytes = 0;  ///< of the rest, those that an object should lead to
   bool is_pool = false;
+  bool is_of_arenas = false;
 
   [[nodiscard]] bool stands_for_all() const {
-    return is_pool && explained_bytes > scaled(bytes, kLeastSeenShareOfPool);
+    return is_of_arenas && explained_bytes > scaled(bytes, kLeastSeenShareOfPool);
   }
   [[nodiscard]] double scale() const {
     return stands_for_all() ? static_cast<double>(bytes) / static_cast<double>(explained_bytes) : 1;
@@ -54,6 +55,7 @@ std::map<std::uint32_t, SiteTally> tallies_of(const std::vector<Held>& all) {
   for (const Held& held : all) {
     SiteTally& tally = tallies[held.counted->site];
     tally.is_pool = held.counted->maker == Maker::python_pool;
+    tally.is_of_arenas = tally.is_pool && held.counted->size <= kMostPieceBytes;
     if (held.pool_bytes == 0) tally.bytes += held.bytes;
     if (!held.kind) {
       tally.passing_bytes += held.bytes;
@@ -83,12 +85,17 @@ void number_variables(heap::HeapWalk& walk, std::vector<Held>& all, std::int64_t
 }
 
 Holding holding_of(const std::vector<const Held*>& alike, HoldingKind kind) {
-  Holding holding{.kind = kind, .role = alike[0]->counted->role, .variable = alike[0]->owner};
+  Holding holding{.kind = kind,
+                  .role = alike[0]->counted->role,
+                  .variable = alike[0]->owner,
+                  .is_young = true,
+                  .is_pinned = alike[0]->counted->maker == Maker::pinned};
   for (const Held* held : alike) {
     const std::int64_t stands_for =
         std::max<std::int64_t>(held->bytes / static_cast<std::int64_t>(held->counted->size), 1);
     holding.bytes += held->bytes;
     holding.blocks += stands_for;
+    holding.is_young = holding.is_young && held->counted->is_young;
     holding.used_bytes += kind == HoldingKind::view ? stands_for * static_cast<std::int64_t>(held->used_bytes) : 0;
   }
   return holding;
@@ -133,12 +140,14 @@ void add_holdings(heap::HeapWalk& walk, const std::vector<WantedBlock>& blocks, 
     result.sites[site] = {tally.bytes, open_bytes <= scaled(tally.bytes, kMostOpenShare) && !is_mostly_passing};
   }
   number_variables(walk, all, least_variable_bytes, result);
-  std::map<std::tuple<std::uint32_t, Role, HoldingKind, std::uint32_t>, std::vector<const Held*>> groups;
+  std::map<std::tuple<std::uint32_t, Role, HoldingKind, std::uint32_t, std::uint32_t>, std::vector<const Held*>> groups;
   for (const Held& held : all) {
-    if (held.kind) groups[{held.counted->site, held.counted->role, *held.kind, held.owner}].push_back(&held);
+    if (held.kind)
+      groups[{held.counted->site, held.counted->role, *held.kind, held.owner, walk.container_of(held.holder)}]
+          .push_back(&held);
   }
   for (const auto& [key, alike] : groups) {
-    const auto& [site, role, kind, variable] = key;
+    const auto& [site, role, kind, variable, container] = key;
     const SiteTally& tally = tallies.at(site);
     Holding holding = holding_of(alike, kind);
     if (kind != HoldingKind::native && (tally.is_pool || holding.bytes >= scaled(all_bytes, kLeastShareWithPaths)))

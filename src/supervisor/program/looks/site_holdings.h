@@ -8,7 +8,8 @@ namespace memprobe {
 
 struct WantedBlock : LiveBlock {
   bool is_unfinished = false;  ///< native code is known to be working on it
-  bool is_gone = false;        ///< it was freed during the look
+  bool is_young = false;
+  bool is_gone = false;  ///< it was freed during the look
 };
 
 /// The bytes that an object must lead to, and that none does so far.

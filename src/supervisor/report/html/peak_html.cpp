@@ -9,6 +9,7 @@
 #include "common/base/numbers.h"
 #include "supervisor/report/html/plot.h"
 #include "supervisor/report/peak_lines.h"
+#include "supervisor/report/resident_lines.h"
 #include "supervisor/verdict/frames.h"
 
 namespace memprobe {
@@ -139,7 +140,8 @@ void add_site_table(pugi::xml_node body, const Peak& peak, const std::string& he
 void add_peak_sections(pugi::xml_node body, const Result& result, const Peak& peak) {
   add_element(add_element(body, "p"), "strong", describe_peak(peak));
   for (const std::string& line : describe_savings(peak)) add_element(body, "p", line);
-  for (const std::string& line : describe_beyond_live(result, peak)) add_element(body, "p", line);
+  for (const std::string& line : peak.gpu ? Words() : describe_job(result)) add_element(body, "p", line);
+  for (const std::string& line : describe_beyond_live(peak)) add_element(body, "p", line);
   add_roles_over_time(body, peak);
   add_processes_over_time(body, peak);
   const Flame root = flame_of(peak);

@@ -105,6 +105,25 @@ bool Course::was_loading(Stretch stretch, std::int64_t rise_bytes) const {
          scaled(rise_bytes, kLeastShareOfLastingRate * share_of_spans);
 }
 
+std::vector<RuledStretch> Course::stretches_to_judge() const {
+  const std::size_t count = size();
+  const std::size_t least_size = count * kLeastPartsOfRise / kPartsOfRun;
+  std::vector<RuledStretch> all;
+  for (const std::size_t end : {count, count - kSpansOfExit, end_of_main_work()}) {
+    for (std::size_t parts = 0; end >= count * parts / kPartsOfRun + least_size; ++parts)
+      all.push_back({{count * parts / kPartsOfRun, end}, GrowthRule::steady_rise});
+  }
+  // A long job's recent past counts by itself, as long as its usual work goes on.
+  if (end_of_main_work() != count) return all;
+  for (std::size_t spans = least_size; spans >= kLeastRecentSpans; spans = Stretch{0, spans}.last_window().begin) {
+    const RuledStretch recent{{count - spans, count}, GrowthRule::recent_rise};
+    if (rise_over(recent.stretch, 0, recent.rule).seconds >= kLeastRecentSeconds &&
+        progress_of(spans) >= kLeastProgress)
+      all.push_back(recent);
+  }
+  return all;
+}
+
 SiteBytes Course::sites_growing_in(Stretch stretch) const {
   SiteBytes growing;
   for (const SiteGroup& group : groups) {

@@ -28,6 +28,18 @@ struct SiteGroup {
 /// The last span or two may hold the freeing of everything.
 inline constexpr std::size_t kSpansOfExit = 2;
 
+/// A rise is looked for from each such part of the run on, and must last for this many of them.
+inline constexpr std::size_t kPartsOfRun = 16;
+inline constexpr std::size_t kLeastPartsOfRise = 4;
+/// A shorter one is a leak once it has lasted this long. Each such stretch is a quarter shorter than the one before.
+inline constexpr double kLeastRecentSeconds = 10;
+inline constexpr std::size_t kLeastRecentSpans = 8;
+
+struct RuledStretch {
+  Stretch stretch;
+  GrowthRule rule;
+};
+
 struct Course {
   explicit Course(const MemoryHistory& whole);
 
@@ -46,6 +58,8 @@ struct Course {
   /// Work that keeps much of what it allocates, and then gives way to other work, was loading something.
   [[nodiscard]] bool was_loading(Stretch stretch, std::int64_t rise_bytes) const;
 
+  /// The longest first.
+  [[nodiscard]] std::vector<RuledStretch> stretches_to_judge() const;
   [[nodiscard]] SiteBytes sites_growing_in(Stretch stretch) const;
   /// Gives each of the group's sites a part of the bytes, by how much it grew between two windows.
   void share_out(const SiteGroup& group, std::int64_t bytes, Stretch from, Stretch to, SiteBytes& shares) const;

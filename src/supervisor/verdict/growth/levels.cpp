@@ -84,7 +84,11 @@ std::int64_t steady_rise(const Levels& levels, Stretch stretch) {
   const bool is_steady = increases.usual() > 0 && is_even(increases) && !is_slowing_down(increases) &&
                          !has_stopped(levels, stretch, increases) &&
                          !was_as_high_before(levels, stretch, stretch.preceding().begin);
-  return is_steady ? increases.rise() : 0;
+  if (!is_steady) return 0;
+  // A rise that began within the stretch would otherwise be given more than it ever had.
+  const std::int64_t gained =
+      *std::max_element(levels.data() + stretch.begin, levels.data() + stretch.end) - least_in(levels, stretch);
+  return std::min(increases.rise(), gained + gained / static_cast<std::int64_t>(stretch.size() - 1));
 }
 
 Stretch after_faster_start(const Levels& levels, Stretch stretch) {

@@ -8,46 +8,17 @@ namespace {
 
 /// A smaller rise of live bytes is lost in the ups and downs of an interpreter's own tables.
 constexpr std::int64_t kLeastRiseBytes = 8 << 10;
-/// A rise is looked for from each such part of the run on, and must last for this many of them.
-constexpr std::size_t kPartsOfRun = 16;
-constexpr std::size_t kLeastPartsOfRise = 4;
-/// A shorter one is a leak once it has lasted this long. Each such stretch is a quarter shorter than the one before.
-constexpr double kLeastRecentSeconds = 10;
-constexpr std::size_t kLeastRecentSpans = 8;
 /// Several things that each happen once can add up to an even slope, so growing sites must explain this share of a
 /// rise. And the total must show this share of what a site that doubles holds.
 constexpr double kLeastExplainedShare = 0.25;
+/// Work at the end of a run, such as an evaluation, may gather some results.
+constexpr std::int64_t kLeastLateBytes = 16 << 20;
 /// A healthy allocator takes up to about this much while it settles.
 constexpr std::int64_t kLeastFragmentationBytes = 32 << 20;
 /// The gaps between the blocks of a large leak go away with that leak, so fragmentation is this many times any leak.
 constexpr double kLeastFragmentationPerLeak = 4;
 /// One cause explains a rise of resident memory if it has this share of it.
 constexpr double kShareOfCause = 0.5;
-
-struct RuledStretch {
-  Stretch stretch;
-  GrowthRule rule;
-};
-
-/// The longest first.
-std::vector<RuledStretch> candidates_in(const Course& course) {
-  const std::size_t count = course.size();
-  const std::size_t least_size = count * kLeastPartsOfRise / kPartsOfRun;
-  std::vector<RuledStretch> all;
-  for (const std::size_t end : {count, count - kSpansOfExit, course.end_of_main_work()}) {
-    for (std::size_t parts = 0; end >= count * parts / kPartsOfRun + least_size; ++parts)
-      all.push_back({{count * parts / kPartsOfRun, end}, GrowthRule::steady_rise});
-  }
-  // A long job's recent past counts by itself, as long as its usual work goes on.
-  if (course.end_of_main_work() != count) return all;
-  for (std::size_t size = least_size; size >= kLeastRecentSpans; size = Stretch{0, size}.last_window().begin) {
-    const RuledStretch recent{{count - size, count}, GrowthRule::recent_rise};
-    if (course.rise_over(recent.stretch, 0, recent.rule).seconds >= kLeastRecentSeconds &&
-        course.progress_of(size) >= kLeastProgress)
-      all.push_back(recent);
-  }
-  return all;
-}
 
 /// Each function applies one rule, and writes what it finds into the trend.
 class TrendFinder {
@@ -59,7 +30,7 @@ class TrendFinder {
     MemoryTrend trend{.long_enough = course_.is_long_enough()};
     if (!trend.long_enough) return trend;
     const auto has_leak = [&] { return trend.live && trend.live->bytes > tolerance_bytes_; };
-    for (const RuledStretch& candidate : candidates_in(course_)) {
+    for (const RuledStretch& candidate : course_.stretches_to_judge()) {
       if (!has_leak()) look_at_live_bytes(candidate, trend);
       if (!trend.fragmented && !trend.unaccounted && trend.filling.empty())
         look_at_resident_bytes(candidate.stretch, trend);
@@ -71,6 +42,9 @@ class TrendFinder {
     if (has_leak()) {
       trend.unclear.reset();
       trend.climbing.clear();
+    }
+    for (const std::size_t end : {course_.size(), course_.size() - kSpansOfExit}) {
+      if (!trend.late && !has_leak()) look_at_late_work({course_.end_of_main_work(), end}, trend);
     }
     trend.cached = cached_beside(trend);
     return trend;
@@ -125,6 +99,36 @@ class TrendFinder {
     trend.climbing = std::move(climbing);
   }
 
+  /// It may be too short for windows. Its start may still belong to the main work.
+  [[nodiscard]] bool keeps_rising_in(Stretch stretch) const {
+    const Levels& live = course_.live;
+    if (stretch.size() >= Stretch::kWindows) return steady_rise(live, stretch) > 0 && !course_.is_new_work_in(stretch);
+    const std::int64_t least_step =
+        (live[stretch.end - 1] - live[stretch.begin]) / static_cast<std::int64_t>(2 * stretch.size());
+    return std::adjacent_find(live.data() + stretch.begin, live.data() + stretch.end,
+                              [&](std::int64_t one, std::int64_t next) { return next - one <= least_step; }) ==
+           live.data() + stretch.end;
+  }
+
+  void look_at_late_work(Stretch late, MemoryTrend& trend) const {
+    constexpr std::size_t kLeastLevels = 3;
+    if (late.begin >= late.end) return;
+    const Stretch before{late.begin - 1, late.begin};
+    Stretch rising{before.begin, late.end};
+    while (rising.size() >= kLeastLevels && !keeps_rising_in(rising)) ++rising.begin;
+    const std::int64_t bytes = course_.live[late.end - 1] - course_.live[before.begin];
+    if (rising.size() < std::max(kLeastLevels, late.size() / 2) || bytes <= std::max(tolerance_bytes_, kLeastLateBytes))
+      return;
+    for (const SiteGroup& group : course_.groups) {
+      const std::int64_t own = group.least_bytes[late.end - 1] - group.least_bytes[rising.begin];
+      if (own > 0)
+        course_.share_out(group, own, {rising.begin, rising.begin + 1}, {late.end - 1, late.end}, trend.kept_late);
+    }
+    trend.late =
+        course_.rise_over(rising, course_.live[late.end - 1] - course_.live[rising.begin], GrowthRule::late_work);
+    trend.late->steps = 0;  // their length is still that of the main work
+  }
+
   [[nodiscard]] SiteBytes sites_filled_in(Stretch stretch) const {
     SiteBytes filled;
     for (const auto& [id, site] : course_.history.sites) {
@@ -168,7 +172,7 @@ class TrendFinder {
     SiteBytes cached;
     const Stretch last = Stretch{0, course_.size() - kSpansOfExit}.last_window().last_window();
     const auto grows = [&](std::uint32_t site) {
-      return trend.growing.contains(site) || trend.climbing.contains(site);
+      return trend.growing.contains(site) || trend.climbing.contains(site) || trend.kept_late.contains(site);
     };
     for (const SiteGroup& group : course_.groups) {
       if (const std::int64_t bytes =

@@ -15,6 +15,8 @@ struct MemoryTrend {
   SiteBytes climbing;                  ///< the sites of that
   std::optional<Rise> live;            ///< a steady rise that lasts as long as the work does
   SiteBytes growing;                   ///< the sites of that rise
+  std::optional<Rise> late;            ///< of other work at the end of the run, which was still rising
+  SiteBytes kept_late;                 ///< the sites of that
   SiteBytes cached;                    ///< those that grew for a while, and stopped
   std::optional<Rise> resident;        ///< a steady rise of resident memory, beyond that of live memory
   bool fragmented = false;             ///< that rise is far beyond all that is alive

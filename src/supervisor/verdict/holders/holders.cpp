@@ -64,7 +64,7 @@ std::string typed(std::span<const PathStep> steps) {
   std::string text;
   std::size_t repeats = 0;
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    repeats = i != 0 && steps[i].kind == StepKind::attribute && steps[i].text == steps[i - 1].text ? repeats + 1 : 0;
+    repeats = i != 0 && steps[i].text != kAnyKey && steps[i].text == steps[i - 1].text ? repeats + 1 : 0;
     if (is_module_table(steps[i]) && i + 1 != steps.size()) continue;
     if (repeats < kMostRepeatedSteps) text += typed_step(steps[i], i == 0, i != 0 && is_module_table(steps[i - 1]));
     if (repeats == kMostRepeatedSteps) text += "...";
@@ -73,8 +73,8 @@ std::string typed(std::span<const PathStep> steps) {
 }
 
 /// From the start, it takes the step that most bytes take. The entries of a container count as one step. Those of the
-/// paths that lead into the holder's container are taken out.
-Holder take_heaviest(WeightedPaths& all) {
+/// paths that lead into the holder's container are taken out. It takes no step that fewer than `least_bytes` take.
+Holder take_heaviest(WeightedPaths& all, double least_bytes = 0) {
   HolderPath steps;
   WeightedPaths paths = all;
   WeightedPaths in_container;
@@ -84,9 +84,11 @@ Holder take_heaviest(WeightedPaths& all) {
     const auto step_of = [&](const WeightedPath& one) {
       return depth < one.steps->size() ? (*one.steps)[depth] : PathStep();
     };
-    paths = heaviest_by(paths, [&](const WeightedPath& one) {
+    WeightedPaths further = heaviest_by(paths, [&](const WeightedPath& one) {
       return std::pair(step_of(one).kind, step_of(one).kind == StepKind::item ? "" : step_of(one).text);
     });
+    if (bytes_along(further) < least_bytes) break;
+    paths = std::move(further);
     if (depth >= paths[0].steps->size()) break;
     const WeightedPaths same_key = heaviest_by(paths, [&](const WeightedPath& one) { return step_of(one).text; });
     const PathStep key = step_of(same_key[0]);
@@ -108,13 +110,38 @@ Holder take_heaviest(WeightedPaths& all) {
   holder.kind = largest.kind;
   holder.used_share =
       static_cast<double>(largest.used_bytes) / static_cast<double>(std::max<std::int64_t>(largest.bytes, 1));
-  holder.path = typed(steps);
+  holder.is_of_library_call = !steps.empty() && steps[0].is_of_library_call;
   holder.container = typed(std::span(steps).first(container_steps));
+  if (least_bytes != 0 && steps.size() > 2 && steps.back().text == kAnyKey && is_module_table(steps[steps.size() - 2]))
+    steps.pop_back();
+  if (least_bytes != 0 && !steps.empty() && is_module_table(steps.back())) steps.pop_back();
+  holder.path = typed(steps);
   if (holder.entries == 1 || holder.kind == HoldingKind::cycle) holder.entries = 0;
   std::erase_if(all, [&](const WeightedPath& one) {
     return std::ranges::count(in_container, one.steps, &WeightedPath::steps) != 0;
   });
   return holder;
+}
+
+struct Weighed {
+  WeightedPaths paths;
+  double native_bytes = 0;
+  double all_bytes = 0;
+};
+
+Weighed weighed(const Holdings& holdings) {
+  Weighed all;
+  for (const Holding& holding : holdings) {
+    const auto bytes = static_cast<double>(holding.bytes);
+    all.all_bytes += bytes;
+    all.native_bytes += holding.kind == HoldingKind::native ? bytes : 0;
+    for (const HolderPath& path : holding.paths) {
+      const double part = bytes / static_cast<double>(holding.paths.size());
+      is_only_its_object(path, holding.kind) ? void(all.native_bytes += part)
+                                             : all.paths.push_back({&path, &holding, part});
+    }
+  }
+  return all;
 }
 
 bool is_alike(const SiteHoldings& one, const SiteHoldings& other) {
@@ -183,18 +210,7 @@ std::set<std::uint32_t> HoldingHistory::variables() const {
 }
 
 std::optional<Holder> holder_of(const Holdings& holdings) {
-  WeightedPaths paths;
-  double native_bytes = 0;
-  double all_bytes = 0;
-  for (const Holding& holding : holdings) {
-    const auto bytes = static_cast<double>(holding.bytes);
-    all_bytes += bytes;
-    native_bytes += holding.kind == HoldingKind::native ? bytes : 0;
-    for (const HolderPath& path : holding.paths) {
-      const double part = bytes / static_cast<double>(holding.paths.size());
-      is_only_its_object(path, holding.kind) ? void(native_bytes += part) : paths.push_back({&path, &holding, part});
-    }
-  }
+  auto [paths, native_bytes, all_bytes] = weighed(holdings);
   if (native_bytes > (1 - kLeastShareOfHolder) * all_bytes) return Holder{HoldingKind::native, "native code"};
   if (paths.empty()) return std::nullopt;
   Holder holder = take_heaviest(paths);
@@ -204,6 +220,46 @@ std::optional<Holder> holder_of(const Holdings& holdings) {
     if (rest_bytes - bytes_along(paths) >= kLeastShareOfHolder * all_bytes) holder.other_path = second.path;
   }
   return holder;
+}
+
+std::optional<Holder> holder_of_all(const Holdings& holdings, std::int64_t bytes) {
+  const double least_bytes = (1 - kLeastShareOfHolder) * static_cast<double>(bytes);
+  auto [paths, native_bytes, all_bytes] = weighed(holdings);
+  if (native_bytes > least_bytes) return Holder{HoldingKind::native, "native code"};
+  const double held_bytes = bytes_along(paths);
+  if (paths.empty() || held_bytes < least_bytes) return std::nullopt;
+  WeightedPaths rest = paths;
+  Holder holder = take_heaviest(rest);
+  if (held_bytes - bytes_along(rest) >= least_bytes) return holder;
+  if (Holder common = take_heaviest(paths, least_bytes); !common.path.empty()) return common;
+  holder.other_path = take_heaviest(rest).path;
+  return held_bytes - bytes_along(rest) >= least_bytes ? std::optional(holder) : std::nullopt;
+}
+
+std::vector<HolderShare> by_holder(const Holdings& holdings) {
+  constexpr double kLeastShare = 0.05;
+  auto [rest, native_bytes, all_bytes] = weighed(holdings);
+  std::vector<HolderShare> parts;
+  while (native_bytes <= (1 - kLeastShareOfHolder) * all_bytes && !rest.empty()) {
+    const WeightedPaths before = rest;
+    take_heaviest(rest);
+    HolderShare part;
+    for (const WeightedPath& one : before) {
+      if (std::ranges::count(rest, one.steps, &WeightedPath::steps) != 0) continue;
+      Holding& own = part.holdings.emplace_back(*one.holding);
+      own.used_bytes /= std::ssize(own.paths);
+      own.bytes /= std::ssize(own.paths);
+      own.paths = {*one.steps};
+      part.share += one.bytes / all_bytes;
+    }
+    if (part.share < kLeastShare) break;
+    parts.push_back(std::move(part));
+  }
+  if (parts.size() < 2) return {{1, holdings}};
+  double listed = 0;
+  for (const HolderShare& part : parts) listed += part.share;
+  for (HolderShare& part : parts) part.share /= listed;
+  return parts;
 }
 
 }  // namespace memprobe

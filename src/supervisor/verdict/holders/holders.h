@@ -18,8 +18,9 @@ struct IdleVariable {
   std::string name;
   std::string file;
   std::string function;
-  int last_line = 0;
-  std::set<int> lines;  ///< on which that is so
+  int line = 0;            ///< after which it can be deleted
+  std::set<int> lines;     ///< on which it would then be gone
+  bool is_before = false;  ///< it is to be deleted before `line` instead
 };
 
 struct Holding {
@@ -30,6 +31,8 @@ struct Holding {
   std::vector<HolderPath> paths;
   Role role = Role::other;
   std::uint32_t variable = 0;  ///< the number of the user's only one that leads to them, if that holds much; else 0
+  bool is_young = false;       ///< no block of its site had lived for long
+  bool is_pinned = false;
 };
 
 using Holdings = std::vector<Holding>;
@@ -68,5 +71,15 @@ class HoldingHistory {
 
 /// The one with the most bytes, if any is known.
 std::optional<Holder> holder_of(const Holdings& holdings);
+/// The one that has nearly all of that many bytes, or the two that do. Its path goes only as far as that holds.
+std::optional<Holder> holder_of_all(const Holdings& holdings, std::int64_t bytes);
+
+struct HolderShare {
+  double share = 0;
+  Holdings holdings;
+};
+
+/// Parts them by their holders, the largest first. One with a small share goes with that.
+std::vector<HolderShare> by_holder(const Holdings& holdings);
 
 }  // namespace memprobe

@@ -27,6 +27,16 @@ Stack::const_iterator find_line(const Stack& stack, const Stack& lines) {
   return std::ranges::find_first_of(stack, lines, is_same_line);
 }
 
+/// For no-grad: the end of the lines to be wrapped.
+int last_line_of(const Change& change, const Candidate& candidate) {
+  int last = 0;
+  for (const Frame& line : change.first == SavingKind::no_grad ? candidate.lines : Stack()) {
+    if (line.function == candidate.python_stack[0].function && line.file == candidate.python_stack[0].file)
+      last = std::max(last, line.line);
+  }
+  return last;
+}
+
 struct GraphSite {
   std::uint32_t site = 0;
   std::int64_t bytes = 0;
@@ -96,8 +106,13 @@ class SavingsJudge {
       for (const Candidate& one :
            change.first == SavingKind::no_grad ? by_place_to_wrap(all) : std::vector{located(all)}) {
         const IdleVariable* idle = idle_variable_of(one.holdings[0]);
-        const Saving saving{change.first, saving_of(change, one), one.python_stack, holder_of(one.holdings),
-                            idle != nullptr ? idle->name : ""};
+        const Saving saving{change.first,
+                            saving_of(change, one),
+                            one.python_stack,
+                            holder_of(one.holdings),
+                            idle != nullptr ? idle->name : "",
+                            idle != nullptr && idle->is_before,
+                            last_line_of(change, one)};
         if (is_worth_it(saving.bytes)) found.push_back(saving);
       }
     }
@@ -113,10 +128,12 @@ class SavingsJudge {
 
   [[nodiscard]] std::optional<Change> change_for(const Holding& holding) const {
     const std::string root = holding.paths.empty() || holding.paths[0].empty() ? "" : holding.paths[0][0].text;
+    if (holding.is_pinned) return std::nullopt;
     switch (holding.kind) {
       case HoldingKind::cycle: return Change(SavingKind::cycle, "");
       case HoldingKind::traceback: return Change(SavingKind::traceback, root);
-      case HoldingKind::graph: return Change(SavingKind::no_grad, "");
+      case HoldingKind::graph:  // a tensor that it has not saved is on a `ctx`, which is filled under no_grad too
+        return holding.role != Role::tensors ? std::optional(Change(SavingKind::no_grad, "")) : std::nullopt;
       case HoldingKind::view: return Change(SavingKind::view, root);
       default:
         return idle_variable_of(holding) != nullptr ? std::optional(Change(SavingKind::idle, root)) : std::nullopt;
@@ -158,7 +175,7 @@ class SavingsJudge {
   Candidate located(Candidate candidate) {
     if (const IdleVariable* idle = idle_variable_of(candidate.holdings[0])) {
       for (const int line : idle->lines) candidate.lines.push_back({idle->function, "python", idle->file, line});
-      candidate.python_stack = {{idle->function, "python", idle->file, idle->last_line}};
+      candidate.python_stack = {{idle->function, "python", idle->file, idle->line}};
     } else {
       candidate.python_stack = stack_of(
           std::ranges::max_element(candidate.bytes_by_site, {}, [](const auto& one) { return one.second; })->first);
@@ -169,17 +186,21 @@ class SavingsJudge {
   /// The candidate for each function in which lines would be wrapped.
   std::vector<Candidate> by_place_to_wrap(const Candidate& all) {
     Stack lines_that_ran;
-    for (const auto& [site, facts] : evidence_.sites) {
-      for (const Frame& frame : facts.graph_fate == GraphFate::ran ? stack_of(site) : Stack()) {
+    for (const std::uint32_t stack : evidence_.stacks_that_ran) {
+      for (const Frame& frame : stack_numbered(stack)) {
         if (std::ranges::count(lines_that_ran, frame) == 0) lines_that_ran.push_back(frame);
       }
     }
     std::map<std::pair<std::string, std::string>, std::vector<GraphSite>> by_function;
+    std::int64_t balance = 0;
     for (const auto& [site, bytes] : all.bytes_by_site) {
       GraphSite one{site, bytes, Stack(stack_of(site).rbegin(), stack_of(site).rend())};
-      if (cut_to_wrappable(one, lines_that_ran))
-        by_function[{one.frames[one.first].file, one.frames[one.first].function}].push_back(one);
+      const bool is_wrappable = cut_to_wrappable(one, lines_that_ran);
+      if (is_wrappable) by_function[{one.frames[one.first].file, one.frames[one.first].function}].push_back(one);
+      balance += is_wrappable ? bytes : -kPartsOfLeastSaving * bytes;
     }
+    // A part of the graph that cannot be wrapped may or may not go with the rest.
+    if (balance < 0) return {};
     std::vector<Candidate> candidates;
     candidates.reserve(by_function.size());
     for (const auto& [function, sites] : by_function)
@@ -205,6 +226,24 @@ class SavingsJudge {
     return twin;
   }
 
+  /// At the line that makes a view, its whole storage is still there, and its clone too. So this may be negative.
+  [[nodiscard]] std::int64_t freed_while_cloning(const SiteLevel& level, const Change& change) const {
+    const SiteHoldings& known = *history_.of(level.site, evidence_.peak.pauses);
+    Holding views;
+    for (const Holding& holding : known.holdings) {
+      if (change_for(holding) != change) continue;
+      views.bytes += holding.bytes;
+      views.used_bytes += holding.used_bytes;
+      views.blocks += holding.blocks;
+    }
+    const std::int64_t blocks = std::max<std::int64_t>(views.blocks, 1);
+    const double unused =
+        1 - static_cast<double>(views.used_bytes) / static_cast<double>(std::max<std::int64_t>(views.bytes, 1));
+    const auto of_earlier =
+        static_cast<std::int64_t>(unused * static_cast<double>(level.bytes() - views.bytes / blocks));
+    return std::min(freed_of(known, level.bytes(), change), of_earlier) - views.used_bytes / blocks;
+  }
+
   std::int64_t freed_at(const HighMoment& moment, const Change& change, const Candidate& candidate) {
     const auto is_under_lines = [&](const Stack& stack) { return find_line(stack, candidate.lines) != stack.end(); };
     if (change.first == SavingKind::idle && !is_under_lines(stack_numbered(moment.python_stack))) return 0;
@@ -217,7 +256,12 @@ class SavingsJudge {
         if (is_new) twin->second = twin_of(level.site, candidate);
         if (twin->second) known = history_.of(*twin->second, evidence_.peak.pauses);
       }
-      if (known != nullptr) bytes += freed_of(*known, level.bytes(), change);
+      if (change.first == SavingKind::view && candidate.bytes_by_site.contains(level.site) &&
+          stack_of(level.site) == stack_numbered(moment.python_stack)) {
+        bytes += freed_while_cloning(level, change);
+      } else if (known != nullptr) {
+        bytes += freed_of(*known, level.bytes(), change);
+      }
     }
     return bytes;
   }
@@ -228,7 +272,7 @@ class SavingsJudge {
     const HighMoment& peak = evidence_.peak;
     std::int64_t highest = std::max(evidence_.floor_bytes, peak.live_bytes - freed_at(peak, change, candidate));
     for (const HighMoment& moment : evidence_.other_moments) {
-      if (moment.live_bytes > highest)
+      if (moment.live_bytes > highest || change.first == SavingKind::view)
         highest = std::max(highest, moment.live_bytes - freed_at(moment, change, candidate));
     }
     return peak.live_bytes - highest;

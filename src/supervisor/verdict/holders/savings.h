@@ -26,6 +26,7 @@ struct PeakEvidence {
   HighMoment peak;
   std::vector<HighMoment> other_moments;
   std::map<std::uint32_t, SiteFacts> sites;
+  std::set<std::uint32_t> stacks_that_ran;  ///< a backward pass used what was made or saved there
   std::function<Stack(std::uint32_t)> python_stack_of;
   std::map<std::uint32_t, IdleVariable> idle_variables;  ///< by their numbers
   std::int64_t floor_bytes = 0;                          ///< the peak of a process that no such change would touch

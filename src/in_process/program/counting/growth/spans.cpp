@@ -1,9 +1,10 @@
 #include "in_process/program/counting/growth/spans.h"
 
 #include "in_process/program/counting/growth/copied_pages.h"
+#include "in_process/program/counting/growth/resident.h"
 #include "in_process/program/counting/growth/steps.h"
-#include "in_process/program/counting/mapped_bytes.h"
-#include "in_process/program/counting/resident.h"
+#include "in_process/program/counting/mapping_table.h"
+#include "in_process/program/counting/pages.h"
 #include "in_process/program/counting/sites.h"
 
 namespace memprobe::guard {
@@ -28,7 +29,8 @@ MemorySpan span_so_far(History& history) {
           .untouched_bytes = levels.untouched_bytes,
           .unaccounted_bytes = unaccounted_bytes(),
           .tensors_so_far = tensors_so_far(),
-          .tensors_per_step = tensors_per_step(history)};
+          .tensors_per_step = tensors_per_step(history),
+          .gradients_so_far = levels.gradients};
 }
 
 void write_span(Counts& counts) {
@@ -55,7 +57,7 @@ void end_span(Counts& counts) {
   if (settings->options.leaks) {
     count_copied_pages(counts);
     write_span(counts);
-    this_thread.has_ended_span = true;
+    this_thread.should_send = true;
     if ((history.spans + 1) % kSpansPerCheckpoint == 0 && 2 * history.progress >= kLeastProgress)
       levels.is_at_checkpoint = true;
   }
@@ -67,7 +69,7 @@ void end_span(Counts& counts) {
     history.spans /= 2;
     ++history.merges;
   }
-  if (history.progress < history.next_look_at_pages) return;
+  if (!settings->options.leaks || history.progress < history.next_look_at_pages) return;
   history.next_look_at_pages = history.progress + history.progress / kLooksAtPagesPerRun;
   this_thread.should_look_at_pages = true;
 }
@@ -106,7 +108,8 @@ void restart_history(Counts& counts) {
   clear_bytes_of(counts, BlockKind::copied);
   forget_steps();
   counts.work_first_seen.for_each([](std::uintptr_t, std::uint64_t& progress) { progress = 0; });
-  for (CountedSite& site : counts.sites()) site.sent_bytes = site.least_bytes = site.bytes;
+  for (CountedSite& site : counts.sites()) site.first_bytes = site.sent_bytes = site.least_bytes = site.bytes;
+  counts.history.first_live_bytes = live_bytes_in(kHostSpace);
 }
 
 }  // namespace memprobe::guard

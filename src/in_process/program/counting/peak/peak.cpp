@@ -1,9 +1,10 @@
 #include "in_process/program/counting/peak/peak.h"
 
 #include "in_process/program/counting/outbox.h"
+#include "in_process/program/counting/pages.h"
 #include "in_process/program/counting/pauses.h"
 #include "in_process/program/counting/peak/moments.h"
-#include "in_process/program/counting/resident.h"
+#include "in_process/program/counting/peak/resident_moments.h"
 #include "in_process/program/counting/sites.h"
 #include "in_process/program/python/stacks.h"
 
@@ -25,19 +26,20 @@ void write_if_changed(Counts& counts, std::uint32_t site, Message& changes) {
   SiteAtPeak& own = counts.sites_at_peak[site];
   const CountedSite& counted = counts.all_sites[site];
   const RoleCounts& held = own.saved_for == levels.spaces[counted.space].peak_number ? own.saved : own.now;
-  if (own.sent_hash == 0 && held.bytes.total() == 0 && !counted.was_large) return;
+  if (own.sent_hash == 0 && held.bytes.total() == 0 && !counted.was_large && own.graph_fate != GraphFate::ran) return;
   std::uint64_t hash = mix(1, static_cast<std::uint64_t>(own.graph_fate));
   for (const std::int64_t bytes : held.bytes) hash = mix(hash, static_cast<std::uint64_t>(bytes));
   if (std::exchange(own.sent_hash, hash | 1U) == (hash | 1U)) return;
   describe_site(counts, site);
-  changes.add(PeakSiteRecord{site, held.bytes, held.blocks, own.shape, own.graph_fate});
+  changes.add(PeakSiteRecord{site, held.bytes, held.blocks, own.shape, own.graph_fate, counted.is_sampled});
 }
 
 void write_if_live(Counts& counts, std::uint32_t site, Message& live) {
   const SiteAtPeak& own = counts.sites_at_peak[site];
   if (own.now.bytes.total() == 0) return;
   describe_site(counts, site);
-  live.add(PeakSiteRecord{site, own.now.bytes, own.now.blocks, own.shape});
+  live.add(PeakSiteRecord{site, own.now.bytes, own.now.blocks, own.shape, GraphFate::unknown,
+                          counts.all_sites[site].is_sampled});
 }
 
 std::uint32_t records_in(const Message& sites) {
@@ -58,11 +60,10 @@ void write_peak(Counts& counts, Space space, bool ended, std::uint32_t refused_a
     if (is_highest) write_if_changed(counts, site, changes);
     if (refused_at != kNoSite) write_if_live(counts, site, live);
   }
-  const ResidentStatus resident = resident_status();
   const std::span<const TimePoint> points = time_points(counts, space);
   PeakRecord record{.space = space,
                     .ended = ended,
-                    .saw_gradients = levels.saw_gradient.load(),
+                    .saw_gradients = levels.gradients != 0,
                     .saw_activations = levels.saw_activation.load(),
                     .refusal_stands = level.refused_bytes != 0,
                     .points = static_cast<std::uint32_t>(points.size()),
@@ -71,9 +72,8 @@ void write_peak(Counts& counts, Space space, bool ended, std::uint32_t refused_a
                     .pauses = peak.pauses,
                     .live_bytes = level.peak_bytes,
                     .seconds = static_cast<double>(level.peak_moment.nanoseconds) / 1e9,
-                    .highest_resident_bytes = resident.highest_bytes,
-                    .anonymous_bytes = resident.anonymous_bytes,
-                    .static_bytes = unaccounted_bytes(),
+                    .highest_resident_bytes = resident_status().highest_bytes,
+                    .static_bytes = is_highest && space == kHostSpace ? static_bytes(counts, ended) : 0,
                     .reserved_bytes = level.reserved_bytes};
   if (refused_at != kNoSite) {
     describe_site(counts, refused_at);
@@ -83,6 +83,7 @@ void write_peak(Counts& counts, Space space, bool ended, std::uint32_t refused_a
   Message& outbox = counts.own.outbox;
   outbox.add(CountsPart::peak, record);
   outbox.send(points.data(), points.size_bytes());
+  write_resident_moments(counts);
   send_python_stack(level.peak_moment.python_stack.load(), outbox);
   outbox.send(changes.bytes().data(), changes.bytes().size());
   if (is_highest) write_changed_moments(counts, space);

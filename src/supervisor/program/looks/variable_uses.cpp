@@ -1,4 +1,4 @@
-#include "supervisor/program/looks/idle_variables.h"
+#include "supervisor/program/looks/variable_uses.h"
 
 #include <fmt/format.h>
 #include <sys/mman.h>
@@ -6,37 +6,31 @@
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
-#include <sstream>
 
 #include "common/base/errors.h"
 #include "supervisor/process/installation.h"
 #include "supervisor/process/process.h"
+#include "supervisor/program/job_processes.h"
+#include "supervisor/program/program_stacks.h"
 
 namespace memprobe {
 namespace {
 
 constexpr double kSecondsForLiveness = 60;
 
-std::vector<unsigned char> as_numbers(const std::string& bytes) { return {bytes.begin(), bytes.end()}; }
-
-nlohmann::json question_about(const heap::OwnVariable& variable) {
-  const heap::CopiedCode& code = variable.code;
+nlohmann::json question_about(const heap::OwnVariable& variable, const fs::path& path) {
+  const heap::CodePlace& code = variable.code;
   return {{"name", variable.name},
           {"offset", variable.offset},
-          {"is_module", code.function == "<module>"},
+          {"path", path.string()},
+          {"function", code.function},
           {"first_line", code.first_line},
-          {"bytecode", as_numbers(code.bytecode)},
-          {"line_table", as_numbers(code.line_table)},
-          {"exception_table", as_numbers(code.exception_table)},
-          {"constants", code.constants},
-          {"names", code.names},
-          {"variables", code.variables},
-          {"inner_names", code.inner_names}};
+          {"line_table", std::vector<unsigned char>(code.line_table.begin(), code.line_table.end())}};
 }
 
 }  // namespace
 
-IdleVariables::Interpreter IdleVariables::interpreter_of(pid_t pid) {
+VariableUses::Interpreter VariableUses::interpreter_of(pid_t pid) {
   std::error_code ignored;
   const fs::path program = fs::read_symlink(fmt::format("/proc/{}/exe", pid), ignored);
   struct stat process {};
@@ -45,23 +39,19 @@ IdleVariables::Interpreter IdleVariables::interpreter_of(pid_t pid) {
   return {program, process.st_uid, process.st_gid};
 }
 
-std::uint32_t IdleVariables::number_of(const heap::OwnVariable& variable, pid_t pid) {
-  const auto key_of = [](const heap::OwnVariable& one) {
-    return std::tie(one.offset, one.name, one.code.first_line, one.code.function, one.code.file, one.code.line_table);
-  };
-  const auto known =
-      std::ranges::find_if(entries_, [&](const Entry& one) { return key_of(one.variable) == key_of(variable); });
+std::uint32_t VariableUses::number_of(const heap::OwnVariable& variable, pid_t pid) {
+  const auto known = std::ranges::find(entries_, variable, &Entry::variable);
   const auto position = static_cast<std::uint32_t>(known - entries_.begin());
-  if (known == entries_.end()) entries_.push_back({variable});
+  if (known == entries_.end())
+    entries_.push_back({.variable = variable, .path = working_folder_of(pid) / variable.code.file});
   if (entries_[position].interpreter.program.empty()) entries_[position].interpreter = interpreter_of(pid);
   return position + 1;
 }
 
-/// The script is passed as text, since the job's user may not be able to read its file. Each line of the answer has the
-/// line that last named a variable, and then those on which it is of no use.
-void IdleVariables::ask(const Interpreter& interpreter, const std::vector<Entry*>& entries) {
+/// The script is passed as text, since the job's user may not be able to read its file.
+void VariableUses::ask(const Interpreter& interpreter, const std::vector<Entry*>& entries) {
   nlohmann::json questions;
-  for (const Entry* entry : entries) questions.push_back(question_about(entry->variable));
+  for (const Entry* entry : entries) questions.push_back(question_about(entry->variable, entry->path));
   const UniqueFd input(memfd_create("questions", MFD_CLOEXEC));
   const std::optional<std::string> script = read_file(shared_path("python/liveness.py"));
   if (!input || !script ||
@@ -72,15 +62,16 @@ void IdleVariables::ask(const Interpreter& interpreter, const std::vector<Entry*
   const Words answers = split(run_to_end(command, kSecondsForLiveness).answer, '\n');
   for (std::size_t i = 0; i < std::min(answers.size() - 1, entries.size()); ++i) {
     const heap::OwnVariable& variable = entries[i]->variable;
-    std::istringstream numbers(answers[i]);
-    IdleVariable idle{variable.name, variable.code.file, variable.code.function};
-    numbers >> idle.last_line;
-    for (int line = 0; numbers >> line;) idle.lines.insert(line);
-    if (!idle.lines.empty()) entries[i]->idle = std::move(idle);
+    const auto answer = nlohmann::json::parse(answers[i], nullptr, false);
+    if (answer.contains("is_carried") && answer["is_carried"].is_boolean())
+      entries[i]->is_carried = answer["is_carried"].get<bool>();
+    if (answer.contains("lines") && variable.is_freed_quietly)
+      entries[i]->idle = {variable.name,  variable.code.file, variable.code.function,
+                          answer["line"], answer["lines"],    answer["is_before"]};
   }
 }
 
-void IdleVariables::judge(const std::set<std::uint32_t>& numbers) {
+void VariableUses::judge(const std::set<std::uint32_t>& numbers) {
   std::map<Interpreter, std::vector<Entry*>> open;
   for (const std::uint32_t number : numbers) {
     Entry& entry = entries_.at(number - 1);
@@ -94,7 +85,13 @@ void IdleVariables::judge(const std::set<std::uint32_t>& numbers) {
   }
 }
 
-const IdleVariable* IdleVariables::idle(std::uint32_t number) const {
+std::optional<bool> VariableUses::is_carried(std::uint32_t number) {
+  if (number == 0) return std::nullopt;
+  judge({number});
+  return entries_.at(number - 1).is_carried;
+}
+
+const IdleVariable* VariableUses::idle(std::uint32_t number) const {
   const Entry* entry = number != 0 ? &entries_.at(number - 1) : nullptr;
   return entry != nullptr && entry->idle ? &*entry->idle : nullptr;
 }

@@ -3,14 +3,14 @@
 #include <sys/types.h>
 
 #include "supervisor/heap/walk.h"
+#include "supervisor/process/installation.h"
 #include "supervisor/verdict/holders/holders.h"
 
 namespace memprobe {
 
-/// Numbers the variables that looks have found to hold much, and tells which of them are not read again. Bytecode
-/// changes with each version of Python, so that is worked out by liveness.py, in another process of the job's own
-/// interpreter.
-class IdleVariables {
+/// Numbers the variables that looks have found to hold much, and tells how their code uses them. Syntax and bytecode
+/// change with each version of Python, so liveness.py works that out, in another process of the job's own interpreter.
+class VariableUses {
  public:
   /// The process must still be there. The number is never 0.
   std::uint32_t number_of(const heap::OwnVariable& variable, pid_t pid);
@@ -19,6 +19,8 @@ class IdleVariables {
   void judge(const std::set<std::uint32_t>& numbers);
   /// Null unless it has been judged, and is idle.
   [[nodiscard]] const IdleVariable* idle(std::uint32_t number) const;
+  /// Whether a loop reads what its last turn left there. It judges the variable.
+  std::optional<bool> is_carried(std::uint32_t number);
 
  private:
   struct Interpreter {
@@ -34,7 +36,9 @@ class IdleVariables {
   struct Entry {
     heap::OwnVariable variable;
     Interpreter interpreter;
+    fs::path path;
     bool is_judged = false;
+    std::optional<bool> is_carried;
     std::optional<IdleVariable> idle;
   };
 

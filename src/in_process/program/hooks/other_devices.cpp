@@ -1,0 +1,54 @@
+// Many back ends tell nobody of their allocations. But each makes its tensors through these constructors of LibTorch's,
+// so a run can at least tell that it has used a device whose memory it did not count.
+
+#include "common/layouts/torch_layout.h"
+#include "in_process/guard/signals.h"
+#include "in_process/program/hooks/real_function.h"
+#include "in_process/program/python/frames.h"
+#include "in_process/program/runtime/process.h"
+
+// NOLINTBEGIN(cppcoreguidelines-macro-usage): an asm label must be a literal
+#define WITH_STORAGE(form) "_ZN3c1010TensorImpl" form "EONS_7StorageENS_14DispatchKeySetEN6caffe28TypeMetaE"
+#define WITHOUT_STORAGE "_ZN3c1010TensorImplC2ENS_14DispatchKeySetEN6caffe28TypeMetaESt8optionalINS_6DeviceEE"
+// NOLINTEND(cppcoreguidelines-macro-usage)
+
+namespace memprobe::guard {
+namespace {
+
+/// A tensor on `meta` has no data, and neither has one that only wraps another.
+void note_device_of(const std::uintptr_t* storage) {
+  if (!counts_bytes() || torch_layout::content_of(kOwnMemory, *storage) == 0) return;
+  program->note_device(kOwnMemory.read<std::uint8_t>(torch_layout::first_field_of(kOwnMemory, *storage) +
+                                                     torch_layout::kDeviceAfterData));
+}
+
+}  // namespace
+
+#pragma GCC visibility push(default)
+
+void construct_tensor(void* impl, std::uintptr_t* storage, std::uint64_t keys,
+                      std::uintptr_t type) asm(WITH_STORAGE("C1"));
+void construct_base(void* impl, std::uintptr_t* storage, std::uint64_t keys,
+                    std::uintptr_t type) asm(WITH_STORAGE("C2"));
+void construct_opaque(void* impl, std::uint64_t keys, std::uintptr_t type, std::uintptr_t device) asm(WITHOUT_STORAGE);
+
+void construct_tensor(void* impl, std::uintptr_t* storage, std::uint64_t keys, std::uintptr_t type) {
+  note_device_of(storage);
+  real_function<construct_tensor>(WITH_STORAGE("C1"))(impl, storage, keys, type);
+}
+
+void construct_base(void* impl, std::uintptr_t* storage, std::uint64_t keys, std::uintptr_t type) {
+  note_device_of(storage);
+  real_function<construct_base>(WITH_STORAGE("C2"))(impl, storage, keys, type);
+}
+
+/// XLA's tensors have no storage. The optional has its type in the lowest byte, and in the third whether it is there.
+void construct_opaque(void* impl, std::uint64_t keys, std::uintptr_t type, std::uintptr_t device) {
+  constexpr std::uint8_t kXla = 9;
+  if (counts_bytes() && (device >> 16U & 0xffU) != 0 && (device & 0xffU) == kXla) program->note_device(kXla);
+  real_function<construct_opaque>(WITHOUT_STORAGE)(impl, keys, type, device);
+}
+
+#pragma GCC visibility pop
+
+}  // namespace memprobe::guard
