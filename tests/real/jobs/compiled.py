@@ -1,6 +1,7 @@
 """torch.compile, with its compiler and its pool of workers."""
 
 import torch
+from known_moment import peak_here
 
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Linear(256, 1024), torch.nn.GELU(), torch.nn.Linear(1024, 10))
@@ -14,3 +15,4 @@ for step in range(300):
     optimizer.step()
     if step in (0, 5, 299):
         print(f"{loss.item():.2f}")
+peak_here(model)

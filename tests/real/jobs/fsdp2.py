@@ -2,6 +2,7 @@
 
 import torch
 import torch.distributed as dist
+from known_moment import peak_here
 from torch.distributed.fsdp import fully_shard
 
 dist.init_process_group("gloo")
@@ -20,5 +21,6 @@ for step in range(40):
     optimizer.zero_grad()
     if step % 13 == 0 and dist.get_rank() == 0:
         print(f"{loss.item():.3f}")
+peak_here(model)
 dist.barrier()
 dist.destroy_process_group()

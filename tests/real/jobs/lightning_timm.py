@@ -4,6 +4,7 @@ import lightning
 import timm
 import torch
 import torchvision
+from known_moment import peak_here
 
 
 class Classifier(lightning.LightningModule):
@@ -14,6 +15,8 @@ class Classifier(lightning.LightningModule):
     def training_step(self, batch):
         loss = torch.nn.functional.cross_entropy(self.net(batch[0]), batch[1])
         self.log("loss", loss)
+        if self.global_step == 20:
+            peak_here(self)
         return loss
 
     def validation_step(self, batch):

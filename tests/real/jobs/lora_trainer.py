@@ -4,6 +4,7 @@ import tempfile
 
 import torch
 import transformers
+from known_moment import peak_here
 from peft import LoraConfig, get_peft_model
 
 transformers.set_seed(0)
@@ -31,3 +32,4 @@ with tempfile.TemporaryDirectory() as folder:
     trainer.remove_callback(transformers.PrinterCallback)
     print(f"{trainer.train().training_loss:.3f} {trainer.evaluate()['eval_loss']:.3f}")
 print(sum(torch.numel(one) for one in model.parameters() if one.requires_grad))
+peak_here(model)

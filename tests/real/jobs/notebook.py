@@ -14,6 +14,7 @@ CELLS = [
     optimizer.step()
 f'{loss.item():.2f}'""",
     "model(torch.ones(3))",
+    "from known_moment import peak_here\npeak_here(model)",
     "sum(one.numel() for one in model.parameters())",
 ]
 

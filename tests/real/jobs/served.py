@@ -6,6 +6,8 @@ import sys
 import urllib.request
 from pathlib import Path
 
+from known_moment import peak_here
+
 KEPT = []
 
 
@@ -21,6 +23,8 @@ def application(leaks=False):
     def predict(number):
         with torch.inference_mode():
             outputs = model(torch.full((16, 512), number / 100))
+        if number == 3:
+            peak_here(model)
         if leaks:
             KEPT.append(outputs)
         return f"{outputs.sum():.1f}"

@@ -1,6 +1,7 @@
 """A program that is installed, so that none of its files is outside site-packages."""
 
 import torch
+from known_moment import peak_here
 
 
 def main():
@@ -14,3 +15,4 @@ def main():
         optimizer.step()
         if step % 50 == 0:
             print(f"{loss.item():.4f}")
+    peak_here(model)
