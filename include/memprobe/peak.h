@@ -36,9 +36,10 @@ struct Saving {
   Stack
       python_stack;  ///< the line to wrap in no_grad, the last to use an idle variable, or else the one that allocated
   std::optional<Holder> holder;
-  std::string variable;    ///< that is idle
-  bool is_before = false;  ///< it is to be deleted before that line, which follows a loop or a branch
-  int last_line = 0;       ///< of those to wrap
+  std::string variable;     ///< that is idle
+  bool is_before = false;   ///< it is to be deleted before that line, which follows a loop or a branch
+  bool needs_none = false;  ///< in place of del
+  int last_line = 0;        ///< of those to wrap
 };
 
 struct ProcessPeak {

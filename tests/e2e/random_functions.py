@@ -80,16 +80,20 @@ def program(seed):
     body = [f"data = {choice.choice(VALUES)}", *statements(choice, 2), "spike(56)"]
     if choice.random() < 0.4:
         body += statements(choice, 0)
+    if choice.random() < 0.2:
+        body.insert(body.index("spike(56)"), "if no: del data")
     if choice.random() < 0.3:
         body = ["for turn in range(2):", *indented(body)]
     return START + "\n".join(indented(body)) + "\n\n\nmain(True, False)\n"
 
 
-def with_del(source, name, line, is_before):
+def with_del(source, name, line, is_before, needs_none):
     """As a person would do it: beside the statement that has the line, and as far in."""
     lines = source.splitlines()
     first = line - 1
     while lines[first].strip() in (")", "len(data),"):
         first -= 1
-    lines.insert(line - is_before, f"{re.match(' *', lines[first])[0]}del {name}")
+    lines.insert(
+        line - is_before, re.match(" *", lines[first])[0] + (f"{name} = None" if needs_none else f"del {name}")
+    )
     return "\n".join(lines) + "\n"

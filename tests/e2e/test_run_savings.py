@@ -27,7 +27,7 @@ def applied(source, saving):
     message, lines = saving["message"], source.splitlines()
     numbers = [int(number) for number in re.findall(r"(?:\.py:|line )(\d+)", message)]
     if saving["kind"] == "idle":
-        return with_del(source, message.split()[0], numbers[0], "before that line" in message)
+        return with_del(source, message.split()[0], numbers[0], "before that line" in message, "None" in message)
     if saving["kind"] == "cycle":
         return source.replace("ring.append(ring)", "ring.append(None)")
     first, last = numbers[0] - 1, numbers[-1]
@@ -91,7 +91,9 @@ def test_no_deletion_in_many_more_functions_changes_what_they_print(tmp_path, mo
         spikes = {line: at for at, line in liveness.lines_of(code).items() if "spike(" in source.splitlines()[line - 1]}
         for answer in (liveness.answer({**question, "offset": offset}) for offset in list(spikes.values())[-2:]):
             if "line" in answer:
-                assert printed(with_del(source, "data", answer["line"], answer["is_before"])) == printed(source), source
+                assert printed(
+                    with_del(source, "data", *map(answer.get, ("line", "is_before", "needs_none")))
+                ) == printed(source), source
                 deletions += 1
     assert deletions > 20
 
@@ -102,6 +104,7 @@ def test_no_deletion_in_many_more_functions_changes_what_they_print(tmp_path, mo
     [
         ("for i in range(3):\n    print(data[i])\nspike(40)", ["idle"]),
         ("if len(sys.argv) > 9:\n    print(data[0])\nspike(40)", ["idle"]),
+        ("if len(sys.argv) > 9:\n    del data\nspike(40)", ["idle"]),
         ("model.eval()\nspike(40)", ["idle"]),
         ("for i in range(3):\n    spike(40)\n    print(data[i])", []),
         ("spike(40)\nmodel.query('size < @data')", []),

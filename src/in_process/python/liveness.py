@@ -77,6 +77,7 @@ class Flow:
         self.verbs = {one.offset: accesses(one, name) for one in dis.get_instructions(code)}
         self.states = dict.fromkeys(self.lines, 0)
         self.broken_lines: set[int] = set()
+        self.may_delete_twice = False
         after, waiting = successors_in(code), [(0, BOUND if is_argument else UNBOUND)]
         while waiting:
             offset, state = waiting.pop()
@@ -89,8 +90,10 @@ class Flow:
         line = self.lines[offset]
         for verb in self.verbs[offset]:
             is_ours = verb == "DELETE" and line == LINE_OF_DEL
-            if state != BOUND if is_ours else verb != "STORE" and state & DELETED:
+            if verb == "LOAD" and state & DELETED:
                 self.broken_lines.add(line)
+            if verb == "DELETE" and (state != BOUND if is_ours else state & DELETED):
+                self.may_delete_twice = True
             state = {"LOAD": state, "STORE": BOUND, "DELETE": DELETED if is_ours else UNBOUND}[verb]
         return state
 
@@ -192,7 +195,10 @@ class Variable:
                     yield block, position, following.lineno, True
 
     def best_deletion(self, offset: int) -> dict[str, Any]:
-        """Of those that are safe and free the value on the running line, the one that frees it for most lines."""
+        """Of those that are safe and free the value on the running line, the one that frees it for most lines.
+
+        Where `del` might find the variable gone, it can still be set to None.
+        """
         lines = lines_of(self.code)
         line = lines[max(one for one in lines if one <= offset)]
         own = [one for one in dis.get_instructions(self.code) if one.offset < offset and lines[one.offset] == line]
@@ -202,8 +208,9 @@ class Variable:
         for block, position, place, is_before in self.places():
             flow = self.flow_with_del(block, position)
             if not flow.broken_lines and line in flow.freed_lines():
-                found.append({"line": place, "is_before": is_before, "lines": sorted(flow.freed_lines())})
-        return max(found, key=lambda one: len(one["lines"]), default={})
+                advice = {"line": place, "is_before": is_before, "needs_none": flow.may_delete_twice}
+                found.append({**advice, "lines": sorted(flow.freed_lines())})
+        return max(found, key=lambda one: (not one["needs_none"], len(one["lines"])), default={})
 
     def is_carried(self) -> bool | None:
         """Whether a turn of a loop that sets it reads what the last turn left. None if no loop sets it."""

@@ -128,9 +128,10 @@ std::string advice_of(const Saving& saving) {
           holder.path.substr(0, holder.path.find(".__")), line);
     case SavingKind::idle: break;
   }
+  const char* change = saving.needs_none ? "set it to None" : "del it";
   if (saving.is_before)
-    return fmt::format("{} is not read again from {} on, so del it before that line", saving.variable, line);
-  return fmt::format("{} is not read again after {}, so del it there", saving.variable, line);
+    return fmt::format("{} is not read again from {} on, so {} before that line", saving.variable, line, change);
+  return fmt::format("{} is not read again after {}, so {} there", saving.variable, line, change);
 }
 
 std::vector<const Peak*> peaks_of(const Result& result) {

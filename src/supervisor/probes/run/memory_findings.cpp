@@ -181,6 +181,14 @@ void drop_host_side_of_device_tensors(std::vector<Finding>& findings, std::int64
   });
 }
 
+std::string summary_of(const std::vector<ProcessMemory>& processes, const Rise& fastest) {
+  const auto grew_harmlessly = [](const ProcessMemory& one) {
+    return !one.made_afresh.empty() || one.freed || one.trend.late;
+  };
+  if (std::ranges::any_of(processes, grew_harmlessly)) return "growth that is no leak";
+  return fastest.bytes < kLeastNotedRiseBytes ? "no steady growth" : "growth within the tolerance";
+}
+
 const ProcessMemory* first_unclear(const std::vector<ProcessMemory>& processes) {
   const auto found =
       std::ranges::find_if(processes, [](const ProcessMemory& one) { return one.trend.unclear.has_value(); });
@@ -238,11 +246,8 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
     result.metrics["leaked_bytes_per_step"] = std::llround(static_cast<double>(fastest.bytes) / fastest.steps);
   if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
   if (const ProcessMemory* unclear = first_unclear(processes)) result.unclear_growth = unclear->trend.unclear;
-  if (obstacle_in_memory(seen)) return;
-  result.summary = fastest.bytes < kLeastNotedRiseBytes ? "no steady growth" : "growth within the tolerance";
-  if (std::ranges::any_of(processes, [](const ProcessMemory& one) { return !one.made_afresh.empty() || one.freed; }))
-    result.summary = "growth that is no leak";
-  if (fills_cache) result.summary += ", beside a bounded cache";
+  if (!obstacle_in_memory(seen))
+    result.summary = summary_of(processes, fastest) + (fills_cache ? ", beside a bounded cache" : "");
 }
 
 std::optional<Trouble> obstacle_in_memory(const ProgramReport& seen) {

@@ -69,6 +69,23 @@ std::optional<Trouble> obstacle_under_sanitizer(const ProgramReport& seen) {
                              describe_wait_status(seen.wait_status))};
 }
 
+std::optional<Trouble> obstacle_in_counts(const ProgramRequest& asked, const ProgramReport& seen) {
+  if (asked.options.on_gpu && seen.cached_device_tensors == 0 && !failed_by_itself(seen))
+    return Trouble{Obstacle::not_watched, "no tensor on a GPU was counted: " + why_no_device_tensor(seen)};
+  if ((asked.options.leaks || asked.options.peak) && !failed_by_itself(seen) && !uncounted_devices(seen).empty())
+    return Trouble{Obstacle::not_watched, uncounted_devices(seen)};
+  if (asked.job_budget_bytes && !seen.job.peak_bytes)
+    return Trouble{Obstacle::detector_failed,
+                   "this kernel does not tell what processes share, so --job-budget could not be judged"};
+  if (seen.unjudged_processes != 0)
+    return Trouble{Obstacle::interrupted, "the growth of " + counted(seen.unjudged_processes, "process", "processes") +
+                                              " was left out, to answer in time; ask again"};
+  if (asked.options.peak && !seen.peak)
+    return Trouble{Obstacle::detector_failed, "no process of the program could report its peak"};
+  return asked.options.leaks && !asked.options.peak && !failed_by_itself(seen) ? obstacle_in_memory(seen)
+                                                                               : std::nullopt;
+}
+
 }  // namespace
 
 int fatal_signal(const ProgramReport& seen) { return WIFSIGNALED(seen.wait_status) ? WTERMSIG(seen.wait_status) : 0; }
@@ -161,20 +178,7 @@ std::optional<Trouble> obstacle_in_program(const ProgramRequest& asked, const Pr
     return Trouble{Obstacle::detector_failed,
                    "--record works through Python's torch package, which no process of the program imported, so no "
                    "plan was written"};
-  if (asked.options.on_gpu && seen.cached_device_tensors == 0 && !failed_by_itself(seen))
-    return Trouble{Obstacle::not_watched, "no tensor on a GPU was counted: " + why_no_device_tensor(seen)};
-  if ((asked.options.leaks || asked.options.peak) && !failed_by_itself(seen) && !uncounted_devices(seen).empty())
-    return Trouble{Obstacle::not_watched, uncounted_devices(seen)};
-  if (asked.job_budget_bytes && !seen.job.peak_bytes)
-    return Trouble{Obstacle::detector_failed,
-                   "this kernel does not tell what processes share, so --job-budget could not be judged"};
-  if (seen.unjudged_processes != 0)
-    return Trouble{Obstacle::interrupted, "the growth of " + counted(seen.unjudged_processes, "process", "processes") +
-                                              " was left out, to answer in time; ask again"};
-  if (asked.options.peak && !seen.peak)
-    return Trouble{Obstacle::detector_failed, "no process of the program could report its peak"};
-  return asked.options.leaks && !asked.options.peak && !failed_by_itself(seen) ? obstacle_in_memory(seen)
-                                                                               : std::nullopt;
+  return obstacle_in_counts(asked, seen);
 }
 
 }  // namespace memprobe

@@ -66,8 +66,8 @@ void VariableUses::ask(const Interpreter& interpreter, const std::vector<Entry*>
     if (answer.contains("is_carried") && answer["is_carried"].is_boolean())
       entries[i]->is_carried = answer["is_carried"].get<bool>();
     if (answer.contains("lines") && variable.is_freed_quietly)
-      entries[i]->idle = {variable.name,  variable.code.file, variable.code.function,
-                          answer["line"], answer["lines"],    answer["is_before"]};
+      entries[i]->idle = {variable.name,   variable.code.file,  variable.code.function, answer["line"],
+                          answer["lines"], answer["is_before"], answer["needs_none"]};
   }
 }
 

@@ -72,6 +72,16 @@ std::string typed(std::span<const PathStep> steps) {
   return text;
 }
 
+/// "Any of its modules" says no more than the module.
+void end_at_module(HolderPath& steps) {
+  if (steps.size() > 2 && steps.back().text == kAnyKey && is_module_table(steps[steps.size() - 2])) steps.pop_back();
+  if (!steps.empty() && is_module_table(steps.back())) steps.pop_back();
+}
+
+PathStep step_at(const WeightedPath& path, std::size_t depth) {
+  return depth < path.steps->size() ? (*path.steps)[depth] : PathStep();
+}
+
 /// From the start, it takes the step that most bytes take. The entries of a container count as one step. Those of the
 /// paths that lead into the holder's container are taken out. It takes no step that fewer than `least_bytes` take.
 Holder take_heaviest(WeightedPaths& all, double least_bytes = 0) {
@@ -81,9 +91,7 @@ Holder take_heaviest(WeightedPaths& all, double least_bytes = 0) {
   std::size_t container_steps = 0;
   Holder holder;
   for (std::size_t depth = 0;; ++depth) {
-    const auto step_of = [&](const WeightedPath& one) {
-      return depth < one.steps->size() ? (*one.steps)[depth] : PathStep();
-    };
+    const auto step_of = [&](const WeightedPath& one) { return step_at(one, depth); };
     WeightedPaths further = heaviest_by(paths, [&](const WeightedPath& one) {
       return std::pair(step_of(one).kind, step_of(one).kind == StepKind::item ? "" : step_of(one).text);
     });
@@ -112,9 +120,7 @@ Holder take_heaviest(WeightedPaths& all, double least_bytes = 0) {
       static_cast<double>(largest.used_bytes) / static_cast<double>(std::max<std::int64_t>(largest.bytes, 1));
   holder.is_of_library_call = !steps.empty() && steps[0].is_of_library_call;
   holder.container = typed(std::span(steps).first(container_steps));
-  if (least_bytes != 0 && steps.size() > 2 && steps.back().text == kAnyKey && is_module_table(steps[steps.size() - 2]))
-    steps.pop_back();
-  if (least_bytes != 0 && !steps.empty() && is_module_table(steps.back())) steps.pop_back();
+  if (least_bytes != 0) end_at_module(steps);
   holder.path = typed(steps);
   if (holder.entries == 1 || holder.kind == HoldingKind::cycle) holder.entries = 0;
   std::erase_if(all, [&](const WeightedPath& one) {

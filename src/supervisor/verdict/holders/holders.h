@@ -18,9 +18,10 @@ struct IdleVariable {
   std::string name;
   std::string file;
   std::string function;
-  int line = 0;            ///< after which it can be deleted
-  std::set<int> lines;     ///< on which it would then be gone
-  bool is_before = false;  ///< it is to be deleted before `line` instead
+  int line = 0;             ///< after which it can be deleted
+  std::set<int> lines;      ///< on which it would then be gone
+  bool is_before = false;   ///< it is to be deleted before `line` instead
+  bool needs_none = false;  ///< it must be set to None, as it may be unbound there
 };
 
 struct Holding {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "supervisor/verdict/frames.h"
+#include "supervisor/verdict/growth/levels.h"
 
 namespace memprobe {
 namespace {
@@ -112,6 +113,7 @@ class SavingsJudge {
                             holder_of(one.holdings),
                             idle != nullptr ? idle->name : "",
                             idle != nullptr && idle->is_before,
+                            idle != nullptr && idle->needs_none,
                             last_line_of(change, one)};
         if (is_worth_it(saving.bytes)) found.push_back(saving);
       }
@@ -239,8 +241,7 @@ class SavingsJudge {
     const std::int64_t blocks = std::max<std::int64_t>(views.blocks, 1);
     const double unused =
         1 - static_cast<double>(views.used_bytes) / static_cast<double>(std::max<std::int64_t>(views.bytes, 1));
-    const auto of_earlier =
-        static_cast<std::int64_t>(unused * static_cast<double>(level.bytes() - views.bytes / blocks));
+    const std::int64_t of_earlier = scaled(level.bytes() - views.bytes / blocks, unused);
     return std::min(freed_of(known, level.bytes(), change), of_earlier) - views.used_bytes / blocks;
   }
 
