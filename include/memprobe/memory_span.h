@@ -69,9 +69,16 @@ struct SiteChange {
   std::int64_t bytes = 0;  ///< by how much the least that the site held differs from that of the last span
 };
 
-/// From a process that has made few steps. A SiteChange follows for each site that has gained much since its start.
+/// For a new high. A SiteGain follows for each site that has gained much since the history began.
 struct GainsRecord {
+  double seconds = 0;  ///< on the monotonic clock
   std::uint32_t sites = 0;
+};
+
+struct SiteGain {
+  std::uint32_t site = 0;
+  std::int64_t bytes = 0;
+  std::int64_t block_bytes = 0;  ///< the size of its latest block
 };
 
 /// It comes before any other part that names the site. Its Python stack follows.

@@ -110,7 +110,7 @@ struct TestRunner {
   FixedText<1024> test{};  ///< empty between two
 };
 
-/// A process, and the site at which its parent started it.
+/// A process, and the site at which its parent started it. Or the same for a segment of shared memory, by its inode.
 class Birth {
  public:
   static constexpr std::size_t kPlaces = 4096;
@@ -121,6 +121,7 @@ class Birth {
               static_cast<unsigned>(child)) {}
 
   static std::size_t place_of(int child) { return static_cast<unsigned>(child) % kPlaces; }
+  static int number_of_inode(std::uint64_t inode) { return static_cast<int>(inode % (1U << kPidBits)); }
   [[nodiscard]] int child() const { return static_cast<int>(bits_ % (1U << kPidBits)); }
   [[nodiscard]] int parent() const { return static_cast<int>((bits_ >> kPidBits) % (1U << kPidBits)); }
   [[nodiscard]] std::uint32_t site() const { return static_cast<std::uint32_t>(bits_ >> 2 * kPidBits); }
@@ -173,8 +174,9 @@ struct ProgramState {
   std::atomic<ProcessBytes>
       peak_anonymous;  ///< the most that one was seen to have resident, since the job was last read
   std::array<std::atomic<Birth>, Birth::kPlaces> births;
-  std::array<std::atomic<ProcessBytes>, 256> live_now;  ///< by pid, as of each process's last block with a site
-  Count heartbeat = 0;                                  ///< the supervisor raises it for as long as it runs
+  std::array<std::atomic<Birth>, Birth::kPlaces> segments;  ///< that have a name, and so outlast their descriptors
+  std::array<std::atomic<ProcessBytes>, 256> live_now;      ///< by pid, as of each process's last block with a site
+  Count heartbeat = 0;                                      ///< the supervisor raises it for as long as it runs
   Count stalled_at = 0;  ///< one more than the heartbeat at which a process last gave up waiting
   ShortageRecord shortage;
   std::array<TestRunner, 256> test_runners;

@@ -29,7 +29,7 @@ LEAKS = [
     ("killed", "tensors", "tensors grew", 8 * MIB),
 ]
 HEALTHY = ["library_clean", "replay_buffer", "steady_below_a_constructor", "after_a_long_constructor"]
-HEALTHY += ["names_in_an_array", "collected_in_workers", "resnet"]
+HEALTHY += ["names_in_an_array", "collected_in_workers", "resnet", "one_late_pass"]
 
 
 @pytest.fixture
@@ -139,6 +139,7 @@ def test_a_run_that_ends_while_it_grows_is_too_short_and_names_the_line(play):
 def test_an_evaluation_at_the_end_that_keeps_its_graphs_is_a_leak(play):
     (finding,) = play("late_evaluation")["findings"]
     assert (line_of(finding), finding["growth"]["rule"]) == (marked("late_evaluation"), "late-work")
+    assert finding["buffer"]["size_bytes"] == pytest.approx(80 * MIB, rel=0.15)
 
 
 def test_a_baseline_that_lists_each_operator_excuses_the_one_finding_for_their_graph(play):

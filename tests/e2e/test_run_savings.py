@@ -109,12 +109,13 @@ def test_no_deletion_in_many_more_functions_changes_what_they_print(tmp_path, mo
         ("for i in range(3):\n    spike(40)\n    print(data[i])", []),
         ("spike(40)\nmodel.query('size < @data')", []),
         ("data = [data, open(os.devnull)]\nspike(40)", []),
+        ("address = model.data_ptr(data)\nspike(40)", []),
         ("data = [data]\ndata.append(data)\nspike(40)", []),
     ],
 )
 def test_a_variable_is_idle_only_where_deleting_it_is_safe_and_frees_it(kept_promises, guests, body, kinds):
     start = "import os, sys\nfrom held_objects import block, spike\n"
-    start += "class Model:\n    eval = query = lambda *_: 0\ndef main(model):\n    data = block(24)\n"
+    start += "class Model:\n    eval = query = data_ptr = lambda *_: 0\ndef main(model):\n    data = block(24)\n"
     assert kept_promises(sys.executable, f"{start}{textwrap.indent(body, '    ')}\nmain(Model())\n", guests) == kinds
 
 
@@ -161,6 +162,18 @@ for _ in range(2):
     torch.ones(2**25)
     loss.backward()
     print(entropy.item())""",
+        [],
+    ),
+    "teacher_on_the_students_line": (
+        """def run(net, x):
+    return net(x)
+student, teacher = torch.nn.Linear(64, 64), torch.nn.Sequential(*[torch.nn.Linear(64, 64), torch.nn.Tanh()] * 40)
+x = torch.ones(8192, 64)
+(run(student, x) - run(teacher, x).detach()).square().mean().backward()""",
+        [],
+    ),
+    "written_after_the_view": (
+        "kept = []\nfor _ in range(12):\n    kept.append((h := torch.ones(2**22))[:9])\n    h.add_(1)\nprint(sum(kept))",
         [],
     ),
     "kept_on_ctx": (

@@ -46,6 +46,7 @@ def notes_of(one):
         ("piling_forks", "piling_forks", "piling-processes", 80),
         ("piling_commands", "piling_commands", "piling-processes", None),
         ("mapped_segments", "mapped_segments", "steady-rise", 100),
+        ("closed_segments", "closed_segments", "piling-segments", 60),
         ("open_segments", None, "piling-segments", 75),
     ],
 )
@@ -60,7 +61,7 @@ def test_a_buffer_in_shared_memory_that_fills_is_no_leak(play):
     assert outcome(play("--leaks", "fills_a_ring")) == "pass"
 
 
-@pytest.mark.parametrize("name", ["rebuilt", "rebuilt_in_an_object"])
+@pytest.mark.parametrize("name", ["rebuilt", "copied_into_a_larger", "rebuilt_in_an_object"])
 def test_an_array_that_is_rebuilt_from_its_predecessor_is_a_leak(play, name):
     assert outcome(play("--leaks", name)) == "leak"
 

@@ -33,6 +33,8 @@ inline constexpr std::array<Tensor, 3> kTensors{{
 /// A StorageImpl has its data's address, and then its device and its size.
 inline constexpr int kDeviceAfterData = 24;
 inline constexpr int kSizeAfterData = 32;
+/// The counter of a tensor's changes in place. It has its number where a TensorImpl has its storage.
+inline constexpr int kVersionAfterMeta = 16;
 /// A tensor's rank follows its Python object. Up to this many sizes follow that.
 inline constexpr std::uint64_t kMostInlineSizes = 5;
 

@@ -17,6 +17,8 @@ from typing import Any, Iterator
 # Code that uses one of these may read any variable.
 READING_FUNCTIONS = {"locals", "globals", "vars", "eval", "exec", "breakpoint"}
 READING_ATTRIBUTES = {"f_locals", "f_globals", "set_trace", "embed", "interact"}
+# Or it may reach one by its address.
+READING_ATTRIBUTES |= {"data_ptr", "addressof", "data_as", "__array_interface__", "__cuda_array_interface__"}
 # pandas, numexpr, DuckDB and statsmodels look up the names in a string among their caller's variables.
 READS_STRINGS = {"query", "eval", "evaluate", "sql", "execute", "dmatrix", "dmatrices", "from_formula", "ols", "glm"}
 ENDS_BLOCK = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE", "JUMP_FORWARD", "JUMP_BACK", "JUMP_ABSOLUTE")
@@ -122,7 +124,7 @@ def reads_by_text(node: ast.AST, name: str) -> bool:
     if isinstance(node, ast.Name):
         return node.id in READING_FUNCTIONS
     if isinstance(node, ast.Attribute):
-        return node.attr in READING_ATTRIBUTES
+        return node.attr in READING_ATTRIBUTES or (node.attr == "data" and getattr(node.value, "attr", "") == "ctypes")
     if isinstance(node, ast.Constant):
         return isinstance(node.value, str) and re.search(rf"@{name}\b", node.value) is not None
     called = getattr(node.func, "attr", getattr(node.func, "id", "")) if isinstance(node, ast.Call) else ""

@@ -67,6 +67,15 @@ void HeapWalk::finish() {
   if (saw_all()) graph_.confirm_garbage();
 }
 
+/// The user's one that has the tensor or the array itself.
+std::uint32_t HeapWalk::variable_close_to(std::uint32_t holder) const {
+  constexpr int kStepsToStorage = 3;
+  const std::deque<WalkedObject>& all = graph_.objects();
+  for (int steps = 0; steps < kStepsToStorage && all[holder].kind != ObjectKind::variable; ++steps)
+    holder = all[holder].parent;
+  return all[holder].kind == ObjectKind::variable && all[holder].tier == Tier::users ? holder : kNoObject;
+}
+
 std::vector<HeldBlock> HeapWalk::held_blocks() const {
   const std::vector<Block>& blocks = claims_.blocks();
   std::vector<HeldBlock> held(blocks.size());
@@ -86,10 +95,15 @@ std::vector<HeldBlock> HeapWalk::held_blocks() const {
     through[claim.block] &= object.through;
     if (object.owner != kAnyOwner && object.owner != one.owner)
       one.owner = one.owner == kAnyOwner ? object.owner : kNoObject;
+    one.was_written |= object.kind == ObjectKind::tensor && torch_.was_written(object.address);
     one.used_bytes += claim.is_data == 0 || object.is_used ? claim.bytes : 0;
     one.kind = kind_by_paths(through[claim.block], 2 * one.used_bytes <= blocks[claim.block].extent.size, saw_all());
   }
-  for (HeldBlock& one : held) one.owner = one.owner == kAnyOwner || was_stopped() ? kNoObject : one.owner;
+  for (HeldBlock& one : held) {
+    one.owner = one.owner == kAnyOwner || was_stopped() ? kNoObject : one.owner;
+    if (one.owner == kNoObject && one.holder != kNoObject && input_.ignores_borrowers)
+      one.has_other_variables = (one.owner = variable_close_to(one.holder)) != kNoObject;
+  }
   return held;
 }
 

@@ -20,6 +20,8 @@ struct HeldBlock {
   std::uint32_t owner = kNoObject;   ///< the user's only variable that leads to it, where that is so
   /// Native without a holder. None if its holder is passing, or changed as it was read.
   std::optional<HoldingKind> kind = HoldingKind::native;
+  bool has_other_variables = false;  ///< then `owner` is only one of them. That is for a walk that ignores borrowers
+  bool was_written = false;          ///< in place, through one of its tensors
 };
 
 /// A variable that only its running code can read.
@@ -69,6 +71,7 @@ class HeapWalk {
 
  private:
   std::vector<Extent> places_of_objects();
+  [[nodiscard]] std::uint32_t variable_close_to(std::uint32_t holder) const;
 
   WalkInput input_;
   CachedMemory memory_;

@@ -100,6 +100,10 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
     const std::int64_t added = std::max<std::int64_t>(pages.resident_bytes - inherited.at(pid), 0);
     copied_bytes += static_cast<std::uint64_t>(std::max<std::int64_t>(pages.private_bytes - added, 0));
   }
+  std::vector<NamedSegment> closed = segments_.of_job();
+  std::erase_if(closed, [&](const NamedSegment& one) {
+    return !files.try_emplace({one.device, one.inode}, SharedFile{one.bytes, true}).second;
+  });
   std::uint64_t shared_bytes = 0;
   std::uint64_t in_flight_bytes = 0;
   for (const auto& [inode, file] : files) {
@@ -107,7 +111,7 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
     in_flight_bytes += file.is_mapped ? 0 : file.bytes;
   }
   latest_[1][0] = static_cast<std::int64_t>(own_bytes.value_or(0) + shared_bytes);
-  watch.add_measures(all_pages, static_cast<std::int64_t>(shared_bytes), std::ssize(files));
+  watch.add_measures(all_pages, static_cast<std::int64_t>(shared_bytes), std::ssize(files), closed);
   if (own_bytes && *own_bytes + shared_bytes > most_.peak_bytes.value_or(0)) {
     most_.peak_bytes = *own_bytes + shared_bytes;
     most_.processes = processes.size();

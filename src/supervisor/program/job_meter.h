@@ -4,6 +4,7 @@
 
 #include "supervisor/process/process.h"
 #include "supervisor/program/job_watch.h"
+#include "supervisor/program/named_segments.h"
 #include "supervisor/verdict/observation.h"
 
 namespace memprobe {
@@ -11,6 +12,8 @@ namespace memprobe {
 /// Reads from /proc what a job's processes take together, with each shared page counted once.
 class JobMeter {
  public:
+  explicit JobMeter(NamedSegments::Birthplaces birthplace_of) : segments_(std::move(birthplace_of)) {}
+
   [[nodiscard]] Clock::time_point due() const { return due_; }
   /// `inherited` has the resident bytes with which each forked process began, and `largest` has had the most live
   /// bytes.
@@ -24,6 +27,7 @@ class JobMeter {
  private:
   void add_point(const JobPoint& point);
 
+  NamedSegments segments_;
   JobMemory most_;
   /// The last two readings: the whole job at the pid 0, and the anonymous memory of each process.
   std::array<std::map<pid_t, std::int64_t>, 2> latest_;

@@ -72,7 +72,7 @@ void JobWatch::read_if_due(const std::function<std::vector<pid_t>()>& list_proce
 }
 
 void JobWatch::add_measures(const std::vector<AnonymousPages>& processes, std::int64_t shared_bytes,
-                            std::int64_t segments) {
+                            std::int64_t segments, const std::vector<NamedSegment>& closed) {
   std::map<std::uint32_t, JobReading> sums;
   for (const AnonymousPages& pages : processes) {
     if (pages.private_bytes <= 0) continue;
@@ -84,6 +84,10 @@ void JobWatch::add_measures(const std::vector<AnonymousPages>& processes, std::i
     if (sum.count != 0 && sum.count >= family.measured.count) family.measured = sum;
   }
   append(history_.shared_memory, {seconds_since(started_), shared_bytes, segments});
+  JobReading left{seconds_since(started_), 0, std::ssize(closed)};
+  for (const NamedSegment& one : closed) left.bytes += static_cast<std::int64_t>(one.bytes);
+  append(history_.closed_segments, left);
+  if (!closed.empty()) history_.birthplace_of_closed = closed[closed.size() / 2].birthplace;
 }
 
 }  // namespace memprobe

@@ -4,6 +4,7 @@
 
 #include "supervisor/process/process.h"
 #include "supervisor/program/anonymous_pages.h"
+#include "supervisor/program/named_segments.h"
 #include "supervisor/verdict/growth/job_trend.h"
 
 namespace memprobe {
@@ -20,7 +21,8 @@ class JobWatch {
   /// It calls `list_processes` only if a reading is due.
   void read_if_due(const std::function<std::vector<pid_t>()>& list_processes);
   /// Adds what only the job's meter can tell.
-  void add_measures(const std::vector<AnonymousPages>& processes, std::int64_t shared_bytes, std::int64_t segments);
+  void add_measures(const std::vector<AnonymousPages>& processes, std::int64_t shared_bytes, std::int64_t segments,
+                    const std::vector<NamedSegment>& closed);
 
   [[nodiscard]] const JobHistory& history() const { return history_; }
 

@@ -112,6 +112,13 @@ class ProgramTask final : public Task {
     return birth.child() == pid ? counts_.python_stack_at(birth.parent(), birth.site()) : 0;
   }
 
+  [[nodiscard]] std::optional<std::uint32_t> birthplace_of_segment(ino_t inode) const {
+    const int number = Birth::number_of_inode(inode);
+    const Birth birth = state_->segments[Birth::place_of(number)];
+    return birth.child() == number ? std::optional(counts_.python_stack_at(birth.parent(), birth.site()))
+                                   : std::nullopt;
+  }
+
   void watch_job() {
     if (foreground_ && state_.settings().options.leaks) watch_.read_if_due([this] { return census_.members(); });
   }
@@ -310,7 +317,7 @@ class ProgramTask final : public Task {
   CountsLog counts_;
   std::list<Asker> askers_;
   Census census_;
-  JobMeter meter_;
+  JobMeter meter_{[this](ino_t inode) { return birthplace_of_segment(inode); }};
   JobWatch watch_{[this](pid_t pid) { return birthplace_of(pid); }};
   News news_;
   Clock::time_point news_due_ = Clock::time_point::max();

@@ -66,6 +66,10 @@ bool is_library_frame(const Frame& frame) {
 
 bool is_interpreter_frame(const Frame& frame) { return has_role(frame, {LibraryRole::interpreter}); }
 
+bool is_mkl_frame(const Frame& frame) {
+  return matches_any("mkl_* mm_internal_* mm_account_*", frame.function) || frame.module.starts_with("libmkl");
+}
+
 bool is_numpy_frame(const Frame& frame) { return has_role(frame, {LibraryRole::numpy}); }
 
 bool is_extension_frame(const Frame& frame) {

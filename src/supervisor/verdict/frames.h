@@ -18,6 +18,7 @@ bool is_library_frame(const Frame& frame);
 
 bool is_interpreter_frame(const Frame& frame);
 bool is_numpy_frame(const Frame& frame);
+bool is_mkl_frame(const Frame& frame);
 
 /// Whether the frame is none of those, and not LibTorch's either: code that does one job, and owns its faults.
 bool is_extension_frame(const Frame& frame);

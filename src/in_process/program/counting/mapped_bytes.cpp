@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "in_process/program/counting/growth/births.h"
 #include "in_process/program/counting/growth/progress.h"
 #include "in_process/program/counting/levels.h"
 #include "in_process/program/counting/mapping_table.h"
@@ -85,6 +86,7 @@ void count_new_mapping(AddressRange pages, const MapRequest& request, const Libr
                                                      : (tensor || is_pythons ? Maker::objects : Maker::native)},
              .backing = *backing};
   one.form = form_of(one, is_writable, is_pythons, at_work);
+  if (backing == Backing::shared_memory && (request.flags & MAP_ANONYMOUS) == 0) note_segment(request.file);
   if (!is_own) levels.may_have_mapped_tensors = true;
   std::uint32_t site = kNoSite;
   {

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "in_process/program/counting/growth/first_steps.h"
+#include "in_process/program/counting/growth/gains.h"
 #include "in_process/program/counting/growth/progress.h"
 #include "in_process/program/counting/growth/resident.h"
 #include "in_process/program/counting/levels.h"
@@ -111,9 +111,7 @@ void pause_for(PauseReason reason, const NewBlock& block) {
   if (block.site != kNoSite) publish_live_bytes();
   if (block.site != kNoSite && finds_peak()) follow_peak(block);
   if (block.site != kNoSite && settings->options.leaks && own.activity == Activity::working) {
-    with_counts([&](Counts& counts) {
-      own.should_send |= counts.history.progress < 2 * kLeastProgress && write_gains_if_due(counts);
-    });
+    with_counts([&](Counts& counts) { own.should_send |= write_gains_if_due(counts); });
   }
   const bool is_tensor = block.kind == BlockKind::tensor;
   if (counts_tests() && (block.site != kNoSite || is_tensor) && may_wait_at(block) && should_pause_for_test(is_tensor))

@@ -87,6 +87,11 @@ bool TorchObjects::is_gradient_of(Address tensor, Address other) {
   return gradient_place_of(tensor) != 0 && field(gradient_place_of(tensor)) == other;
 }
 
+bool TorchObjects::was_written(Address tensor) const {
+  return layout_ &&
+         python_.field<std::uint32_t>(field(tensor, layout_->autograd_meta + kVersionAfterMeta), layout_->storage) != 0;
+}
+
 bool TorchObjects::holds_its_python_object(Address object) const {
   return (field(object, kUseCount) & kHasPythonObject) != 0 && use_count_of(object) > 1;
 }

@@ -23,6 +23,8 @@ class TorchObjects {
   Address data_of_tensor(Address tensor);
   Extent storage_of_tensor(Address tensor);
   bool is_gradient_of(Address tensor, Address other);
+  /// Whether an operator has changed it, its base or another view of that in place.
+  [[nodiscard]] bool was_written(Address tensor) const;
   /// Of a TensorImpl or a StorageImpl.
   [[nodiscard]] std::int32_t use_count_of(Address object) const;
 

@@ -19,10 +19,6 @@ bool is_onednn_frame(const Frame& frame) {
   return matches_any("dnnl* ideep::* mkldnn_*", frame.function) || frame.module.starts_with("libdnnl");
 }
 
-bool is_mkl_frame(const Frame& frame) {
-  return matches_any("mkl_* mm_internal_* mm_account_*", frame.function) || frame.module.starts_with("libmkl");
-}
-
 Held held_by(const SiteShare& site) {
   if (site.kind == BlockKind::tensor || site.kind == BlockKind::unfilled_tensor) return Held::tensors;
   if (site.kind == BlockKind::device_tensor) return Held::device_tensors;

@@ -89,7 +89,7 @@ void add_job_findings(const ProgramReport& seen, Result& result) {
     if (job.latest_bytes) result.metrics["job_bytes"] = *job.latest_bytes;
   }
   result.curves.job = job.curve;
-  result.curves.processes = seen.watched_processes;
+  result.curves.processes = std::max(seen.watched_processes, job.processes);
   result.curves.job_processes = job.processes;
   if (job.descriptors == 0) return;
   result.metrics.update({{"shared_bytes", job.shared_bytes}, {"descriptors", job.descriptors}});

@@ -94,14 +94,16 @@ std::vector<Finding> findings_of(const JobGrowth& growth, const ProgramReport& s
       "where that process was started",
       growth.pid, growth.process_name, rise);
   if (growth.rise.basis.rule == GrowthRule::piling_processes)
-    message = fmt::format(
-        "processes piled up: {} more were alive, and the job grew by {}. End each once its work is done. A "
-        "DataLoader's workers live for as long as their iterator is kept",
-        growth.count, rise);
+    message =
+        fmt::format("processes piled up: {} more were alive, and the job grew by {}. End each once its work is done",
+                    growth.count, rise);
+  if (std::ranges::any_of(growth.python_stack,
+                          [](const Frame& one) { return one.file.ends_with("/data/dataloader.py"); }))
+    message += ". A DataLoader's workers live for as long as their iterator is kept";
   if (growth.rise.basis.rule == GrowthRule::piling_segments)
     message = fmt::format(
-        "shared memory piled up: {} more segments were open, and grew by {}. Close each once it is no longer needed",
-        growth.count, rise);
+        "shared memory piled up: {} more segments took {} more. Close and unlink each once it is no longer needed",
+        growth.count, roughly_size(growth.rise.bytes));
   return {{.kind = FindingKind::leak,
            .message = message,
            .buffer =
@@ -115,7 +117,9 @@ Rise add_job_leaks(const ProgramReport& seen, std::vector<Finding>& findings) {
   Rise fastest;
   const bool has_own_leak = !findings.empty();
   for (const JobGrowth& growth : seen.job_growth) {
-    if (!is_certain(growth) || (has_own_leak && growth.rise.basis.rule == GrowthRule::piling_segments)) continue;
+    if (!is_certain(growth) ||
+        (has_own_leak && growth.rise.basis.rule == GrowthRule::piling_segments && growth.birthplace == 0))
+      continue;
     const std::size_t earlier = findings.size();
     for (Finding& finding : findings_of(growth, seen)) add_unless_known(std::move(finding), earlier, findings);
     if (growth.rise.bytes > fastest.bytes) fastest = growth.rise;

@@ -22,7 +22,7 @@ struct SpanPart {
 
 struct GainsPart {
   GainsRecord record;
-  std::vector<SiteChange> sites;
+  std::vector<SiteGain> sites;
 };
 
 struct SentMoment {

@@ -147,6 +147,7 @@ LookRequest HolderSearch::request_for_growth(const CountedProcess& process, cons
                                              bool may_be_finding) const {
   LookRequest request = request_for_sites(growing);
   request.is_of_growth = true;
+  request.young_after = growth_.progress_of_last_third(process);
   request.made_by = growth_.progress_of_old_blocks(process);
   if (may_be_finding) request.least_variable_bytes = scaled(total_of(growing), kLeastUnexplainedShare);
   request.least_unexplained_bytes = may_be_finding ? scaled(total_of(growing), kLeastUnexplainedShare) : INT64_MAX;

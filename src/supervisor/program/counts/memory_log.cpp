@@ -96,7 +96,12 @@ void MemoryLog::take(const SpanPart& part, const ProcessPointer& process) {
 
 void MemoryLog::take(const GainsPart& part, const ProcessPointer& process) {
   SiteBytes& gains = (gains_[process->pid] = {process, {}}).second;
-  for (const SiteChange& site : part.sites) gains[site.site] = site.bytes;
+  for (const SiteGain& site : part.sites) gains[site.site] = site.bytes;
+  if (running(*process) != nullptr) {
+    MemoryHistory& history = running_.at(process->pid).history;
+    history.gains = part.sites;
+    history.gains_seconds = part.record.seconds - started_seconds_;
+  }
   if (gains_.size() > kMaxEndedProcesses)
     gains_.erase(std::ranges::min_element(gains_, {}, [](const auto& entry) { return total_of(entry.second.second); }));
 }
@@ -130,6 +135,13 @@ std::uint64_t MemoryLog::progress_of_old_blocks(const CountedProcess& process) c
   return own == nullptr
              ? 0
              : own->progress_ever - std::min(own->progress_ever, kSpansPerCheckpoint * own->history.span_progress);
+}
+
+std::uint64_t MemoryLog::progress_of_last_third(const CountedProcess& process) const {
+  const Running* own = running(process);
+  return own == nullptr ? 0
+                        : own->progress_ever -
+                              std::min(own->progress_ever, own->history.spans.size() * own->history.span_progress / 3);
 }
 
 /// For the tests of the judge.
@@ -168,6 +180,7 @@ MemoryHistory MemoryLog::until_stop(MemoryHistory history) const {
   const auto count = static_cast<std::size_t>(after - history.spans.begin());
   if (count == history.spans.size() || count <= Stretch{0, history.spans.size()}.last_window().begin) return history;
   history.spans.resize(count);
+  history.gains.clear();
   for (auto& [id, site] : history.sites) site.least_bytes.resize(count);
   return history;
 }

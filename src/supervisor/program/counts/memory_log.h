@@ -35,6 +35,9 @@ class MemoryLog {
   /// A block that was made by then has outlived many steps.
   [[nodiscard]] std::uint64_t progress_of_old_blocks(const CountedProcess& process) const;
 
+  /// A line that leaks has older blocks than that.
+  [[nodiscard]] std::uint64_t progress_of_last_third(const CountedProcess& process) const;
+
   /// The resident bytes with which each running process began, if it was forked.
   [[nodiscard]] std::map<pid_t, std::int64_t> inherited_bytes() const;
 

@@ -46,7 +46,7 @@ std::vector<WantedBlock> choose_blocks(const std::vector<LiveBlock>& blocks, con
   std::erase_if(wanted, [&](const WantedBlock& one) {
     return one.made_at > request.made_by && with_old_blocks.contains(one.site);
   });
-  for (WantedBlock& one : wanted) one.is_young = one.made_at > request.made_by;
+  for (WantedBlock& one : wanted) one.is_young = one.made_at > request.young_after;
   mark_unfinished(wanted, block_around(blocks, request.new_block), request.is_of_a_moment);
   return wanted;
 }

@@ -20,6 +20,7 @@ struct LookRequest {
   /// A line that leaks may also make far more that each step frees. So younger blocks are left out, unless their site
   /// has no others.
   std::uint64_t made_by = UINT64_MAX;
+  std::uint64_t young_after = UINT64_MAX;
   std::uint64_t new_block = 0;  ///< which its maker has not returned yet
   /// The walk goes on from the variables to all objects if they leave this much unexplained. A site counts for that
   /// only once it is far above what the last such walk could not explain.

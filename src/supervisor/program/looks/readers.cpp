@@ -16,7 +16,8 @@ MEMPROBE_MEMBERS(OwnVariable, name, offset, code, is_freed_quietly)
 }  // namespace heap
 
 MEMPROBE_MEMBERS(PathStep, kind, text, entries, is_library_owned, is_of_library_call)
-MEMPROBE_MEMBERS(Holding, kind, bytes, used_bytes, blocks, paths, role, variable, is_young, is_pinned)
+MEMPROBE_MEMBERS(Holding, kind, bytes, used_bytes, blocks, paths, role, variable, has_other_variables, is_young,
+                 allows_no_saving)
 MEMPROBE_MEMBERS(SiteHoldings, bytes, is_settled, holdings)
 MEMPROBE_MEMBERS(RoleRecord, block, bytes, role)
 MEMPROBE_MEMBERS(LookRelease, objects, roles)

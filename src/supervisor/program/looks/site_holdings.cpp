@@ -85,16 +85,15 @@ void number_variables(heap::HeapWalk& walk, std::vector<Held>& all, std::int64_t
 }
 
 Holding holding_of(const std::vector<const Held*>& alike, HoldingKind kind) {
-  Holding holding{.kind = kind,
-                  .role = alike[0]->counted->role,
-                  .variable = alike[0]->owner,
-                  .is_young = true,
-                  .is_pinned = alike[0]->counted->maker == Maker::pinned};
+  Holding holding{.kind = kind, .role = alike[0]->counted->role, .variable = alike[0]->owner, .is_young = true};
   for (const Held* held : alike) {
     const std::int64_t stands_for =
         std::max<std::int64_t>(held->bytes / static_cast<std::int64_t>(held->counted->size), 1);
     holding.bytes += held->bytes;
     holding.blocks += stands_for;
+    holding.has_other_variables |= held->has_other_variables;
+    holding.allows_no_saving |=
+        held->counted->maker == Maker::pinned || (kind == HoldingKind::view && held->was_written);
     holding.is_young = holding.is_young && held->counted->is_young;
     holding.used_bytes += kind == HoldingKind::view ? stands_for * static_cast<std::int64_t>(held->used_bytes) : 0;
   }

@@ -9,6 +9,7 @@ namespace {
 /// A pool may start a few workers one by one, and they may have many batches in flight.
 constexpr std::int64_t kLeastPilingProcesses = 4;
 constexpr std::int64_t kLeastPilingSegments = 100;
+constexpr std::int64_t kLeastPilingClosedSegments = 16;
 
 /// The readings are fewer than the spans. A rise between two is spread evenly, and a fall comes at the later.
 Levels at_spans(const JobReadings& readings, const Course& course, std::int64_t JobReading::*figure) {
@@ -63,9 +64,13 @@ std::vector<JobRise> rises_in_job(const JobHistory& job, const MemoryHistory& le
     if (const auto rise = rise_in(process.readings, course, {GrowthRule::growing_helper, least_bytes, 0}))
       rises.push_back({rise->rise, process.birthplace, pid});
   }
-  if (const auto rise =
-          rise_in(job.shared_memory, course, {GrowthRule::piling_segments, least_bytes, kLeastPilingSegments}))
-    rises.push_back(*rise);
+  if (const auto closed = rise_in(job.closed_segments, course,
+                                  {GrowthRule::piling_segments, tolerance_bytes, kLeastPilingClosedSegments})) {
+    rises.emplace_back(*closed).birthplace = job.birthplace_of_closed;
+  } else if (const auto open =
+                 rise_in(job.shared_memory, course, {GrowthRule::piling_segments, least_bytes, kLeastPilingSegments})) {
+    rises.push_back(*open);
+  }
   return rises;
 }
 

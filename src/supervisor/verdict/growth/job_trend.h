@@ -31,6 +31,8 @@ struct JobHistory {
   std::map<int, WatchedProcess> processes;
   std::map<std::uint32_t, Family> families;  ///< by birthplace
   JobReadings shared_memory;
+  JobReadings closed_segments;  ///< the part of that which has only its name left
+  std::uint32_t birthplace_of_closed = 0;
 };
 
 /// A process may take this much as it settles, without any leak.

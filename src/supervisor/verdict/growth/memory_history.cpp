@@ -40,6 +40,8 @@ MemoryHistory MemoryHistory::part(bool on_gpu) const {
     if (site.kind != BlockKind::copied && (site.kind == BlockKind::device_tensor) == on_gpu)
       own.sites.emplace(id, site);
   }
+  own.gains_seconds = gains_seconds;
+  if (!on_gpu) own.gains = gains;
   if (!on_gpu) return own;
   for (MemorySpan& span : own.spans) {
     span.least_live_bytes = span.most_live_bytes = span.least_device_bytes;

@@ -26,6 +26,8 @@ struct MemoryHistory {
   std::vector<MemorySpan> spans;
   std::uint64_t span_progress = kFirstSpanProgress;
   std::map<std::uint32_t, SiteHistory> sites;
+  std::vector<SiteGain> gains;  ///< at the latest high, which may have come after the last span
+  double gains_seconds = 0;
 
   /// Takes each site's `latest_bytes` with it. At `kMaxMemorySpans`, each two spans become one.
   void add(const MemorySpan& span);

@@ -46,6 +46,7 @@ class TrendFinder {
     for (const std::size_t end : {course_.size(), course_.size() - kSpansOfExit}) {
       if (!trend.late && !has_leak()) look_at_late_work({course_.end_of_main_work(), end}, trend);
     }
+    if (!has_leak() && !trend.unclear) look_at_last_gains(trend);
     trend.cached = cached_beside(trend);
     return trend;
   }
@@ -127,6 +128,34 @@ class TrendFinder {
     trend.late =
         course_.rise_over(rising, course_.live[late.end - 1] - course_.live[rising.begin], GrowthRule::late_work);
     trend.late->steps = 0;  // their length is still that of the main work
+  }
+
+  /// They tell of late work that no span has covered yet. One pass through a deep model keeps a block for each layer.
+  void look_at_last_gains(MemoryTrend& trend) const {
+    constexpr std::int64_t kLeastBlocksOfManySteps = 100;
+    constexpr double kMostEarlierShare = 0.1;
+    const MemoryHistory& history = course_.history;
+    const std::size_t begin = std::min(course_.end_of_main_work(), course_.size() - kSpansOfExit);
+    if (!trend.late && history.gains_seconds < history.spans[course_.size() - kSpansOfExit].seconds) return;
+    SiteBytes kept;
+    bool has_many_steps = trend.late.has_value();
+    for (const SiteGain& gain : history.gains) {
+      const auto site = history.sites.find(gain.site);
+      const std::int64_t* levels = site != history.sites.end() ? site->second.least_bytes.data() : nullptr;
+      if (levels != nullptr && *std::max_element(levels, levels + begin) > scaled(gain.bytes, kMostEarlierShare))
+        continue;
+      kept[gain.site] = gain.bytes;
+      has_many_steps =
+          has_many_steps || (gain.bytes > kLeastLateBytes / 4 &&
+                             gain.bytes / std::max<std::int64_t>(gain.block_bytes, 1) >= kLeastBlocksOfManySteps);
+    }
+    if (!has_many_steps ||
+        total_of(kept) <= std::max({tolerance_bytes_, kLeastLateBytes, trend.late.value_or(Rise{}).bytes}))
+      return;
+    const double from = history.spans[begin - 1].seconds;
+    trend.late = {
+        total_of(kept), history.gains_seconds - from, 0, {GrowthRule::late_work, from, history.gains_seconds}};
+    trend.kept_late = std::move(kept);
   }
 
   [[nodiscard]] SiteBytes sites_filled_in(Stretch stretch) const {

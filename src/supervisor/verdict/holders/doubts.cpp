@@ -12,6 +12,8 @@ namespace {
 /// More blocks or entries than these, though all are young, are a queue that backs up.
 constexpr std::int64_t kMostReplacedBlocks = 64;
 constexpr std::uint32_t kMostReplacedEntries = 16;
+/// MKL keeps a buffer for each larger shape that it meets. Those of threads that have ended can add up to far more.
+constexpr std::int64_t kMostBytesOfBuffers = 16 << 20;
 /// Small sites get no holder, and go with the rest.
 constexpr double kMostShareOfSmallSites = 0.1;
 
@@ -52,13 +54,15 @@ bool reads_its_holder(const SiteShare& site, const Holder& holder) {
 }
 
 Doubt doubt_about(const SiteShare& site, const ProcessMemory& process, const IsCarried& is_carried) {
+  if (site.bytes <= kMostBytesOfBuffers && std::ranges::any_of(site.stack, is_mkl_frame)) return Doubt::afresh;
   const std::optional<Holder> holder = holder_of(site.holdings);
   if (!holder || holder->kind == HoldingKind::native || holder->kind == HoldingKind::cycle) return Doubt::none;
   if (!process.trains && is_of_one_call(site, *holder)) return Doubt::one_call;
   if (!is_replaced_each_step(site, *holder)) return Doubt::none;
-  if (const std::optional<bool> carried = is_carried(std::ranges::max(site.holdings, {}, &Holding::bytes).variable))
-    return *carried ? Doubt::none : Doubt::afresh;
-  return reads_its_holder(site, *holder) ? Doubt::none : Doubt::replaced;
+  const Holding& largest = *std::ranges::max_element(site.holdings, {}, &Holding::bytes);
+  const std::optional<bool> carried = is_carried(largest.variable);
+  if (carried == false && !largest.has_other_variables) return Doubt::afresh;
+  return carried == true || reads_its_holder(site, *holder) ? Doubt::none : Doubt::replaced;
 }
 
 }  // namespace

@@ -32,8 +32,11 @@ struct Holding {
   std::vector<HolderPath> paths;
   Role role = Role::other;
   std::uint32_t variable = 0;  ///< the number of the user's only one that leads to them, if that holds much; else 0
-  bool is_young = false;       ///< no block of its site had lived for long
-  bool is_pinned = false;
+  bool has_other_variables = false;  ///< beside that one, after all; only in a look for growth
+  bool is_young = false;             ///< no block of its site had lived for long
+  /// It is pinned, which PyTorch keeps anyway; or it is a view that has been written to, which a clone might have
+  /// missed.
+  bool allows_no_saving = false;
 };
 
 using Holdings = std::vector<Holding>;

@@ -49,12 +49,17 @@ struct GraphSite {
 /// none.
 bool cut_to_wrappable(GraphSite& site, const Stack& lines_that_ran) {
   Stack& frames = site.frames;
-  const auto first =
-      std::ranges::find_if(frames, [&](const Frame& one) { return std::ranges::count(lines_that_ran, one) == 0; });
-  if (first == frames.end()) return false;
+  const auto has_run = [&](const Frame& one) { return std::ranges::count(lines_that_ran, one) != 0; };
+  const auto first = std::ranges::find_if_not(frames, has_run);
+  // Under no_grad, a TransformerEncoder takes another path, which gives other values for padding.
+  const auto changes_results = [](const Frame& one) { return one.file.ends_with("/torch/nn/modules/transformer.py"); };
+  if (first == frames.end() || std::ranges::any_of(frames, changes_results)) return false;
   site.first = static_cast<std::size_t>(first - frames.begin());
-  auto end = std::find_if(first + 1, frames.end(),
-                          [](const Frame& one) { return one.file.ends_with("/nn/modules/module.py"); });
+  auto end = std::find_if(first + 1, frames.end(), [&](const Frame& one) {
+    return one.file.ends_with("/nn/modules/module.py") || has_run(one);
+  });
+  if (std::none_of(first, end, is_users_python_frame) && std::ranges::any_of(frames, is_users_python_frame))
+    return false;
   while (std::any_of(first, end, is_users_python_frame) && !is_users_python_frame(*(end - 1))) --end;
   frames.erase(end, frames.end());
   return true;
@@ -130,7 +135,7 @@ class SavingsJudge {
 
   [[nodiscard]] std::optional<Change> change_for(const Holding& holding) const {
     const std::string root = holding.paths.empty() || holding.paths[0].empty() ? "" : holding.paths[0][0].text;
-    if (holding.is_pinned) return std::nullopt;
+    if (holding.allows_no_saving) return std::nullopt;
     switch (holding.kind) {
       case HoldingKind::cycle: return Change(SavingKind::cycle, "");
       case HoldingKind::traceback: return Change(SavingKind::traceback, root);
@@ -205,8 +210,15 @@ class SavingsJudge {
     if (balance < 0) return {};
     std::vector<Candidate> candidates;
     candidates.reserve(by_function.size());
-    for (const auto& [function, sites] : by_function)
-      candidates.emplace_back(lines_to_wrap(sites)).holdings = all.holdings;
+    for (const auto& [function, sites] : by_function) {
+      Candidate one = lines_to_wrap(sites);
+      one.holdings = all.holdings;
+      const Frame& first = one.python_stack[0];
+      const auto lies_between = [&, last = last_line_of({SavingKind::no_grad, ""}, one)](const Frame& ran) {
+        return ran.file == first.file && ran.line >= first.line && ran.line <= last;
+      };
+      if (std::ranges::none_of(lines_that_ran, lies_between)) candidates.push_back(std::move(one));
+    }
     return candidates;
   }
 

@@ -1,5 +1,7 @@
 #include "in_process/program/counting/growth/births.h"
 
+#include <sys/stat.h>
+
 #include "in_process/program/counting/sites.h"
 #include "in_process/program/python/stacks.h"
 
@@ -22,6 +24,14 @@ std::uint32_t site_of_birth() {
 
 void note_birth(pid_t child, pid_t parent, std::uint32_t site) {
   if (site != kNoSite) program->births[Birth::place_of(child)].store({child, parent, site}, kRelaxed);
+}
+
+void note_segment(int descriptor) {
+  struct stat file {};
+  if (fstat(descriptor, &file) != 0 || file.st_nlink == 0) return;
+  const int number = Birth::number_of_inode(file.st_ino);
+  std::atomic<Birth>& place = program->segments[Birth::place_of(number)];
+  if (place.load(kRelaxed).child() != number) place.store({number, own_pid, site_of_birth()}, kRelaxed);
 }
 
 }  // namespace memprobe::guard

@@ -12,4 +12,7 @@ namespace memprobe::guard {
 std::uint32_t site_of_birth();
 void note_birth(pid_t child, pid_t parent, std::uint32_t site);
 
+/// For shared memory that is being mapped. Under `--peak` too.
+void note_segment(int descriptor);
+
 }  // namespace memprobe::guard

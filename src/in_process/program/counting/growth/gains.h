@@ -1,7 +1,7 @@
 #pragma once
 
-// A helper may keep much in so few steps that it never ends a span. The supervisor sees it grow from outside, and this
-// tells it where.
+// A helper, or an evaluation at the end of a long run, may keep much in too few steps to end a span. So each new high
+// is told by itself.
 
 #include "in_process/program/counting/state.h"
 
