@@ -171,7 +171,7 @@ def test_run_finds_the_leak_of_the_manual(old):
 
 
 def test_the_peak_a_report_and_the_plugin_need_no_compiler(old):
-    asks = f"import subprocess, torch; x = torch.ones(2**26); x + x; subprocess.run(['{MEMPROBE}', 'report'])"
+    asks = f"import subprocess, torch; x = torch.ones(2**26)\nx + x; subprocess.run(['{MEMPROBE}', 'report'])"
     assert "held by x" in old.do(MEMPROBE, "run", "--peak", "--", "/home/venv/bin/python", "-c", asks)
     for name in "pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments":
         shutil.copytree(Path(pytest.__file__).parents[1] / name, old.home / "pytest" / name)
