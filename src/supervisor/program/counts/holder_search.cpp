@@ -161,6 +161,8 @@ void HolderSearch::look_at_checkpoint(const ProcessPointer& process, const Pause
   for (const auto& [site, bytes] : growing) process->looked_at_growth[site] = bytes;
   LookRequest request = request_for_growth(*process, growing, total_of(growing) > options_.tolerance_bytes);
   request.new_block = pause.record.new_block;
+  // A healthy job's first steps fill caches. What no variable leads to is still there for a later look.
+  request.least_unexplained_bytes = std::max(request.least_unexplained_bytes, 2 * options_.tolerance_bytes);
   order(
       process, process->growth, pause.record.number, [request] { return request; }, answer);
 }
