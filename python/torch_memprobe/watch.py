@@ -119,6 +119,8 @@ class FaultWatcher(Watcher):
 class MemoryWatcher(Watcher):
     retained = NO_LIMIT
     call_passed = False
+    # The attributes of a unittest case, and the names that it had before it ran.
+    fresh_case: tuple[dict[str, Any], set[str]] | None = None
 
     def limits_of(self, item: pytest.Item) -> dict[str, int]:
         """The closest marker that names a limit sets it."""
@@ -164,6 +166,7 @@ class MemoryWatcher(Watcher):
     def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
         case = getattr(item, "instance", None)
         steps = [name for name in UNITTEST_FIXTURES if hasattr(case, name)]
+        self.fresh_case = (vars(case), set(vars(case))) if steps else None
         for name in steps:
             setattr(case, name, self.as_fixture(getattr(case, name)))
         self.library.enter_phase(Phase.CALL)
@@ -176,6 +179,8 @@ class MemoryWatcher(Watcher):
 
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         """Ends the test's own fixtures ahead of pytest, since a wider one may hold what the test kept."""
+        attributes, first_names = self.fresh_case or ({}, set())
+        self.fresh_case = None
         # pytest keeps the traceback of a test that failed, and so its variables.
         if not self.call_passed:
             return
@@ -189,6 +194,9 @@ class MemoryWatcher(Watcher):
             raise
         self.library.enter_phase(Phase.OTHER)
         getattr(item, "funcargs", {}).clear()
+        # pytest 7 keeps the case itself, and so what setUp has stored there.
+        for name in set(attributes) - first_names:
+            del attributes[name]
         accepted = LEAST_COLLECTED_BYTES if self.retained == NO_LIMIT else self.retained
         for generation, least_bytes in (1, min(accepted, 1 << 20)), (2, accepted):
             if self.library.kept_bytes() > least_bytes:

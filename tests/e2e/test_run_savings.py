@@ -173,7 +173,11 @@ x = torch.ones(8192, 64)
         [],
     ),
     "written_after_the_view": (
-        "kept = []\nfor _ in range(12):\n    kept.append((h := torch.ones(2**22))[:9])\n    h.add_(1)\nprint(sum(kept))",
+        """kept = []
+for _ in range(12):
+    kept.append((h := torch.ones(2**22))[:9])
+    h.add_(1)
+print(sum(kept))""",
         [],
     ),
     "kept_on_ctx": (
