@@ -48,6 +48,11 @@ bool is_mmap_module(const LibraryInfo& caller) {
   return caller.path != nullptr && std::string_view(caller.path).find("/lib-dynload/mmap.") != std::string_view::npos;
 }
 
+Maker maker_of_mapping(bool is_pythons, bool is_own, bool is_tensor) {
+  if (is_pythons && is_own) return Maker::python_pool;
+  return is_pythons || is_tensor ? Maker::objects : Maker::native;
+}
+
 bool has_file_within(AddressRange pages) {
   bool found = false;
   with_counts([&](Counts& counts) {
@@ -82,8 +87,7 @@ void count_new_mapping(AddressRange pages, const MapRequest& request, const Libr
                        .site = kNoSite,
                        .kind = kind,
                        .role = tensor ? Role::tensors : Role::other,
-                       .maker = is_pythons && is_own ? Maker::python_pool
-                                                     : (tensor || is_pythons ? Maker::objects : Maker::native)},
+                       .maker = maker_of_mapping(is_pythons, is_own, tensor)},
              .backing = *backing};
   one.form = form_of(one, is_writable, is_pythons, at_work);
   if (backing == Backing::shared_memory && (request.flags & MAP_ANONYMOUS) == 0) note_segment(request.file);
