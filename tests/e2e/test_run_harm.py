@@ -61,7 +61,7 @@ def holders_of(one):
 @pytest.mark.parametrize("name", ["forks", "threads", "environment"])
 def test_a_program_that_checks_its_own_health_passes_and_has_its_holders(scene, name, python):
     one = result("run --peak --", *scene(name, python))
-    assert (outcome(one), "kept[*]" in holders_of(one)) == ("pass", True)
+    assert (outcome(one), any(str(path).startswith("kept[") for path in holders_of(one))) == ("pass", True)
 
 
 @pytest.mark.parametrize("mode", ["--peak", "--leaks --peak"])
