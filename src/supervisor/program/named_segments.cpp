@@ -1,37 +1,39 @@
 #include "supervisor/program/named_segments.h"
 
+#include <dirent.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "memprobe/program.h"
-#include "supervisor/process/installation.h"
 
 namespace memprobe {
 namespace {
 
-std::vector<NamedSegment> all_segments() {
-  constexpr std::uint64_t kBytesPerBlock = 512;
-  std::vector<NamedSegment> all;
-  std::error_code error;
-  for (fs::directory_iterator entry(kSharedMemoryFolder, error); !error && entry != end(entry);
-       entry.increment(error)) {
-    if (struct stat file{}; lstat(entry->path().c_str(), &file) == 0)
-      all.push_back({file.st_dev, file.st_ino, static_cast<std::uint64_t>(file.st_blocks) * kBytesPerBlock});
-  }
-  return all;
+/// A machine may have thousands that are not the job's, so this asks for no more than their names and inodes.
+template <typename Visit>
+void visit_segments(Visit visit) {
+  DIR* folder = opendir(kSharedMemoryFolder);
+  if (folder == nullptr) return;
+  while (const dirent* entry = readdir(folder)) visit(dirfd(folder), *entry);
+  closedir(folder);
 }
 
 }  // namespace
 
 NamedSegments::NamedSegments(Birthplaces birthplace_of) : birthplace_of_(std::move(birthplace_of)) {
-  for (const NamedSegment& one : all_segments()) earlier_.insert(one.inode);
+  visit_segments([&](int /*folder*/, const dirent& entry) { earlier_.insert(entry.d_ino); });
 }
 
 std::vector<NamedSegment> NamedSegments::of_job() const {
+  constexpr std::uint64_t kBytesPerBlock = 512;
   std::vector<NamedSegment> own;
-  for (const NamedSegment& one : all_segments()) {
-    const std::optional<std::uint32_t> birthplace = birthplace_of_(one.inode);
-    if (birthplace && !earlier_.contains(one.inode)) own.emplace_back(one).birthplace = *birthplace;
-  }
+  visit_segments([&](int folder, const dirent& entry) {
+    const std::optional<std::uint32_t> birthplace = birthplace_of_(entry.d_ino);
+    struct stat file {};
+    if (birthplace && !earlier_.contains(entry.d_ino) && fstatat(folder, entry.d_name, &file, AT_SYMLINK_NOFOLLOW) == 0)
+      own.push_back(
+          {file.st_dev, file.st_ino, static_cast<std::uint64_t>(file.st_blocks) * kBytesPerBlock, *birthplace});
+  });
   return own;
 }
 
