@@ -179,7 +179,7 @@ class PythonImage {
       values.push_back(value);
     }
     const Address code = object("code", 256, 0, false);
-    put(code, layout.co_filename, string("/work/train.py"));
+    put(code, layout.co_filename, string("/demo/train.py"));
     put(code, layout.co_name, string("train"));
     put(code, layout.co_consts, tuple(constants));
     put(code, layout.co_varnames, tuple(names));
