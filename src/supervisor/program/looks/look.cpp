@@ -179,7 +179,11 @@ void confirm_native_holders(const heap::MemoryImage& image, LookRequest request,
     if (2 * native_bytes_in(first.sites.at(site)) > first.sites.at(site).bytes) doubted[site] = bytes;
   }
   for (const auto& [site, bytes] : doubted) first.sites.erase(site);
-  if (doubted.empty() || total_of(doubted) < request.least_unexplained_bytes) return;
+  if (doubted.empty() || total_of(doubted) < request.least_unexplained_bytes) {
+    // They have no answer yet, so a later look must be free to ask again.
+    for (const auto& [site, bytes] : doubted) first.unexplained.erase(site);
+    return;
+  }
   request.is_wanted = [&, is_wanted = request.is_wanted](const LiveBlock& block) {
     return doubted.contains(block.site) && is_wanted(block);
   };
