@@ -7,7 +7,7 @@ set(shared memprobe common/base common/layouts common/tensor common/protocol)
 set(program runtime python device faults counting hooks)
 list(TRANSFORM program PREPEND program/)
 set(in_process kernels guard ${program} adapter worker python planted)
-set(supervisor heap verdict process libtorch explore program detectors probes engine fleet report cli witness)
+set(supervisor heap verdict process libtorch explore program detectors probes inspect engine fleet report cli witness)
 list(TRANSFORM in_process PREPEND in_process/)
 list(TRANSFORM supervisor PREPEND supervisor/)
 

@@ -2,7 +2,7 @@
 # Made by `memprobe manual bash`.
 _memprobe() {
   local current=${COMP_WORDS[COMP_CWORD]} option=${COMP_WORDS[COMP_CWORD - 1]} command='' word listed='' files=0
-  local commands='align leak topk roialign pin op run hunt selftest check ops compare report prepare manual' words='--help --device --torch --load --import --sanitizer --format --json --output --sweep --shrink --keep --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
+  local commands='align leak topk roialign pin op run hunt selftest inspect check ops compare report prepare manual' words='--help --device --torch --load --import --sanitizer --format --json --output --sweep --shrink --keep --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     [[ -z $command && " $commands " == *" $word "* ]] && command=$word
   done
@@ -58,6 +58,9 @@ _memprobe() {
     hunt:--shard) words='' files=0 ;;
     hunt:--from) words='' files=0 ;;
     hunt:--baseline) words='' files=1 ;;
+    inspect:--watch) words='' files=0 ;;
+    inspect:--tolerance) words='' files=0 ;;
+    inspect:--baseline) words='' files=1 ;;
     check:--level) words='quick standard deep' files=0 ;;
     check:--require) words='torch cuda' files=0 ;;
     check:--only) words='' files=0 ;;
@@ -90,6 +93,7 @@ _memprobe() {
     run:*) words+=' --guard --side --overhead --unset --leaks --peak --budget --job-budget --every --pytest --tolerance --record --baseline' files=1 ;;
     hunt:*) words+=' --cases --minutes --shard --from --baseline' files=1 ;;
     selftest:*) words+=' --quick' files=0 ;;
+    inspect:*) words+=' --watch --tolerance --baseline --no-children' files=1 ;;
     check:*) words+=' --level --require --list --only --baseline' files=1 ;;
     ops:*) words+=' ' files=1 ;;
     compare:*) words+=' --baseline --hosts' files=1 ;;

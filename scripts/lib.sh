@@ -37,7 +37,7 @@ build_packages=(g++ cmake make pkg-config libcli11-dev nlohmann-json3-dev libfmt
   libiberty-dev libxxhash-dev valgrind)
 # shellcheck disable=SC2034
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-dev
-  jq zsh fish mandoc systemd dpkg-dev file bubblewrap)
+  jq zsh fish mandoc systemd dpkg-dev file bubblewrap gdb)
 
 # build_memprobe TARGET [CMAKE_OPTION...]
 build_memprobe() {

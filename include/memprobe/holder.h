@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -15,6 +16,8 @@ enum class HoldingKind : std::uint8_t {
   plain,
   native,  ///< no Python object leads to it
 };
+
+inline constexpr std::array kHoldingNames{"cycle", "traceback", "graph", "view", "reference", "native"};
 
 enum class StepKind : std::uint8_t {
   name,       ///< a variable

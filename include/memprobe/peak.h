@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "memprobe/finding.h"
-#include "memprobe/role.h"
+#include "memprobe/heap.h"
 
 namespace memprobe {
 
@@ -51,25 +51,6 @@ struct ProcessPeak {
   std::vector<TimePoint> curve;
 };
 
-/// The part of a file that tensors of one role stand on, and that has not been written to.
-struct MappedFile {
-  std::string file;
-  Role role = Role::tensors;
-  std::int64_t bytes = 0;
-  std::int64_t resident_bytes = 0;
-};
-
-/// The live bytes less `untouched_bytes`, and all the others, add up to `resident_bytes`.
-struct ResidentAccount {
-  std::int64_t resident_bytes = 0;
-  std::int64_t file_bytes = 0;
-  std::int64_t static_bytes = 0;
-  std::int64_t allocator_bytes = 0;
-  std::int64_t untouched_bytes = 0;
-  std::int64_t unexplained_bytes = 0;
-  std::vector<MappedFile> mapped_files;  ///< a part of `file_bytes`
-};
-
 struct ResidentPeak {
   double seconds = 0;
   std::int64_t live_bytes = 0;
@@ -92,6 +73,7 @@ struct Peak {
   std::int64_t reserved_bytes = 0;            ///< the most that PyTorch's allocator took of that
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> baseline_bytes;
+  std::optional<std::vector<HeapHolder>> held_at_end;  ///< when the main script of that process ended
 };
 
 }  // namespace memprobe

@@ -69,6 +69,7 @@ struct Result {
   std::optional<Peak> peak;                   ///< of `run --peak`
   std::vector<Peak> device_peaks;             ///< the highest first
   std::optional<Peak> at_refusal;             ///< what was live at a fatal one, where that was not the peak
+  std::optional<Heap> heap;                   ///< of `inspect`
   std::vector<std::string> detectors;
   std::string detector_summary;  ///< for people
   std::vector<Finding> findings;

@@ -4,25 +4,17 @@ from __future__ import annotations
 
 import os
 import shlex
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from .command import find_memprobe
+
 FORMATS = {".txt": "text", ".jsonl": "jsonl", ".xml": "junit", ".html": "html", ".prom": "prometheus"}
 # It tells the pytest that was started again that memprobe has its options.
 STARTED = "MEMPROBE_PYTEST"
-
-
-def find_memprobe() -> str:
-    """pip puts it into the prefix that this package is in, which need not be on the PATH."""
-    folders = [str(folder / "bin") for folder in Path(__file__).parents[1:5]]
-    found = shutil.which("memprobe", path=os.pathsep.join([*folders, os.environ.get("PATH", "")]))
-    if not found:
-        raise pytest.UsageError("the command memprobe is missing; install torch-memprobe again")
-    return found
 
 
 def options_for_run(given: Any) -> list[str]:
@@ -62,7 +54,10 @@ def start_again_if_unwatched(mode: str, config: pytest.Config) -> None:
         )
     # Unlike sys.argv, this has Python's own options.
     command = [sys.executable, *map(os.fsdecode, Path("/proc/self/cmdline").read_bytes().split(b"\0")[1:-1])]
-    memprobe = find_memprobe()
+    try:
+        memprobe = find_memprobe()
+    except FileNotFoundError as error:
+        raise pytest.UsageError(str(error)) from None
     sys.stdout.flush()
     environment = {**os.environ, STARTED: mode}
     if "PYTEST_ADDOPTS" in environment:

@@ -1,6 +1,6 @@
 memprobe_sources(sources heap)
 memprobe_sources(sources verdict process libtorch program detectors)
-memprobe_sources(sources explore probes engine)
+memprobe_sources(sources explore probes inspect engine)
 memprobe_sources(sources fleet report cli)
 list(FILTER sources EXCLUDE REGEX "/cli/main.cpp$")
 add_library(memprobe_supervisor STATIC ${sources})

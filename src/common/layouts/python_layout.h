@@ -25,13 +25,13 @@ struct PythonLayout {
   // A string. Its state has the width of a character from `str_kind_bit` on, and then the flags compact and ascii.
   int str_state, str_kind_bit, str_ascii_data, str_compact_data;
   // A dict, its keys and its values. An instance's managed dict lies that far before the instance.
-  int ma_keys, ma_values, dk_size, dk_log2_index_bytes, dk_kind, dk_nentries, dk_indices, dv_capacity, dv_valid,
-      dv_values, managed_dict_before;
+  int ma_keys, ma_values, dk_size, dk_log2_index_bytes, dk_kind, dk_usable, dk_nentries, dk_indices, dv_capacity,
+      dv_valid, dv_values, managed_dict_before;
   // Code. From 3.11 on, `co_varnames` is `co_localsplusnames`, which has cells and free variables too.
   int co_filename, co_name, co_firstlineno, co_consts, co_names, co_stacksize, co_linetable, co_varnames, co_cellvars,
       co_freevars, co_localspluskinds, co_code_adaptive, co_tlbc;
   // A thread's state. In two versions `ts_frame` leads to a `_PyCFrame` first.
-  int ts_prev, ts_next, ts_frame, cframe_frame, exc_info, exc_value;
+  int ts_prev, ts_next, ts_interp, ts_frame, cframe_frame, exc_info, exc_value;
   // A frame, which up to 3.10 is an object. Later, a frame object points to one, and a generator contains one.
   int f_code, f_function, f_previous, f_globals, f_locals, f_instruction, f_tlbc_index, f_stack_top, f_owner,
       f_localsplus, fo_back, fo_frame, gi_iframe, gi_frame_state, frame_executing;
@@ -88,6 +88,7 @@ constexpr PythonLayout python_layout_in(std::size_t column) {
       .dk_size =             at({    8,     8,     8, kNone, kNone, kNone, kNone, kNone, kNone, kNone}),
       .dk_log2_index_bytes = at({kNone, kNone, kNone,     9,     9,     9,     9,     9,     9,     9}),
       .dk_kind =             at({kNone, kNone, kNone,    10,    10,    10,    10,    10,    10,    10}),
+      .dk_usable =           at({   24,    24,    24,    16,    16,    16,    16,    16,    16,    16}),
       .dk_nentries =         at({   32,    32,    32,    24,    24,    24,    24,    24,    24,    24}),
       .dk_indices =          at({   40,    40,    40,    32,    32,    32,    32,    32,    32,    32}),
       .dv_capacity =         at({kNone, kNone, kNone, kNone, kNone,     0,     0,     0,     0,     0}),
@@ -109,6 +110,7 @@ constexpr PythonLayout python_layout_in(std::size_t column) {
       .co_tlbc =             at({kNone, kNone, kNone, kNone, kNone, kNone, kNone, kNone, kNone,   224}),
       .ts_prev =             at({    0,     0,     0,     0,     0,     0,     0,     0,     0,     0}),
       .ts_next =             at({    8,     8,     8,     8,     8,     8,     8,     8,     8,     8}),
+      .ts_interp =           at({   16,    16,    16,    16,    16,    16,    16,    16,    16,    16}),
       .ts_frame =            at({   24,    24,    24,    56,    56,    72,    72,    72,    72,    72}),
       .cframe_frame =        at({kNone, kNone, kNone,     8,     0, kNone, kNone, kNone, kNone, kNone}),
       .exc_info =            at({  144,   144,   144,   120,   104,   120,   120,   144,   120,   120}),

@@ -30,9 +30,29 @@ inline constexpr std::array<Tensor, 3> kTensors{{
     {.storage = 16, .autograd_meta = 24, .python_object = 48, .numel = 152, .data_type = 160},
 }};
 
-/// A StorageImpl has its data's address, and then its device and its size.
+/// The tensors that a sparse one consists of lie within this many bytes after its data type.
+inline constexpr int kSparsePartsAfterTypeTo = 64;
+
+/// A StorageImpl has its data's address, and then what frees that, its device and its size.
+inline constexpr int kContextAfterData = 16;
 inline constexpr int kDeviceAfterData = 24;
 inline constexpr int kSizeAfterData = 32;
+
+/// An InefficientStdFunctionContext. Its std::function starts with what that has captured.
+struct Context {
+  int data;
+  int function;
+};
+
+inline constexpr std::array<Context, 2> kFunctionContexts{{{.data = 0, .function = 8}, {.data = 32, .function = 0}}};
+
+/// By c10::DeviceType. All later numbers have been those of a back end from another package.
+inline constexpr std::array kDeviceTypes{"cpu",  "cuda", "mkldnn", "opengl", "opencl", "ideep", "hip",
+                                         "fpga", "maia", "xla",    "vulkan", "metal",  "xpu",   "mps",
+                                         "meta", "hpu",  "ve",     "lazy",   "ipu"};
+inline constexpr unsigned kMetaDevice = 14;
+inline constexpr unsigned kMostDeviceType = 20;
+
 /// The counter of a tensor's changes in place. It has its number where a TensorImpl has its storage.
 inline constexpr int kVersionAfterMeta = 16;
 /// A tensor's rank follows its Python object. Up to this many sizes follow that.

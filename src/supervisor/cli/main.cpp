@@ -84,6 +84,27 @@ int ask_for_report(const Invocation& invocation) {
   return reply.exit_code;
 }
 
+int inspect_processes(const Invocation& invocation) {
+  const Destination destination(invocation);
+  Baseline baseline;
+  baseline.read(invocation.settings.baselines);
+  if (!invocation.settings.baselines.empty() && baseline.heaps().empty())
+    throw UsageError("the baseline has no look at a process; write one with inspect --format json");
+  catch_interrupts();
+  Session session({});
+  std::vector<Result> results = inspect(invocation.inspect);
+  if (!baseline.heaps().empty()) compare_with_saved(baseline.heaps(), results);
+  for (Result& result : results) {
+    baseline.excuse(result);
+    result.strict = invocation.settings.strict;
+    session.add(std::move(result));
+  }
+  const Report report = session.finish().report;
+  for (const Result& result : report.results) destination.streams(result) ? destination.stream(report, result) : void();
+  destination.deliver(report);
+  return Tally(report).exit_code();
+}
+
 void answer(const Report& report, Inquiry& inquiry, Destination& destination) {
   if (!inquiry.format) {
     inquiry.answer = destination.hand_to_test(report);
@@ -147,6 +168,7 @@ int execute(Invocation& invocation) {
   if (invocation.action == Action::prepare) return prepare(invocation.settings);
   if (invocation.action == Action::compare) return compare(invocation);
   if (invocation.action == Action::report) return ask_for_report(invocation);
+  if (invocation.action == Action::inspect) return inspect_processes(invocation);
   if (invocation.runs_program()) split_off_supervisor();
   read_given_calls(invocation);
   Destination destination(invocation);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "supervisor/fleet/comparison.h"
+#include "supervisor/inspect/inspect.h"
 #include "supervisor/probes/table.h"
 
 namespace memprobe {
@@ -35,7 +36,7 @@ struct CheckOptions {
   Words only;
 };
 
-enum class Action { probe, check, ops, compare, report, prepare, manual };
+enum class Action { probe, check, ops, compare, report, inspect, prepare, manual };
 
 /// All that a command line says.
 struct Invocation {
@@ -51,6 +52,7 @@ struct Invocation {
   std::function<void(Planner)> take_plan_line;
   CheckOptions check;
   CompareOptions compare;
+  InspectOptions inspect;
   std::optional<int> job_pid;  ///< for `Action::report`
 
   Words operands;      ///< plans, patterns, reports or the kind of manual

@@ -135,6 +135,38 @@ Subcommand report_command(Invocation& target) {
           .name = "report"};
 }
 
+Subcommand inspect_command(Invocation& target) {
+  InspectOptions& inspect = target.inspect;
+  const auto take_subject = [&](const Words& words) {
+    if (words.size() != 1) throw UsageError("inspect takes one pid or one core file, such as: memprobe inspect 4711");
+    const bool is_pid = !words[0].empty() && words[0].find_first_not_of("0123456789") == std::string::npos;
+    is_pid ? void(inspect.pid = static_cast<int>(parse_count(words[0], 1, INT32_MAX))) : void(inspect.core = words[0]);
+    if (!is_pid && inspect.watch_seconds)
+      throw UsageError("--watch needs a running process, and a core file does not change");
+    if (inspect.tolerance_bytes && !inspect.watch_seconds) throw UsageError("--tolerance needs --watch");
+    for (const std::string& word : target.common_words) {
+      if (word != "--strict")
+        throw UsageError(word.substr(0, word.find('=')) + " is not for inspect, which only reads");
+    }
+  };
+  return {
+      .description = "Tell who holds the memory of a Python process that is already running, or of a core file",
+      .epilogue =
+          "PID|CORE is a process, which is read together with its descendants, or a core file. Nothing is "
+          "injected or stopped.\n\nExamples:\n  memprobe inspect 4711\n  memprobe inspect 4711 --watch 60\n  "
+          "memprobe inspect 4711 --baseline monday.json\n  memprobe inspect core.4711",
+      .options = {{"--watch", "SECONDS", "Look several times over this long, and fail on a holder that grows steadily",
+                   [&](Text text) { inspect.watch_seconds = parse_positive_real(text); }},
+                  {"--tolerance", "SIZE", "With --watch, the steady growth to accept in one holder (default 1MiB)",
+                   [&](Text text) { inspect.tolerance_bytes = parse_size(text); }},
+                  {"--baseline", "REPORT", "Show how each holder has changed since this earlier report of inspect",
+                   [&](Text text) { target.settings.baselines.push_back(text); }},
+                  {"--no-children", "", "Leave out the process's descendants",
+                   [&](Text) { inspect.has_children = false; }}},
+      .take_words = take_subject,
+      .name = "inspect"};
+}
+
 Subcommand prepare_command() {
   return {.description = "Build the adapter for --torch into this installation, for nodes that have no compiler",
           .epilogue = "Examples:\n  memprobe prepare --torch /opt/venv",
@@ -161,6 +193,7 @@ std::vector<Choice> subcommands(Invocation& target) {
     add_file_options(probe.traits, target, command);
     choices.push_back({std::move(command), Action::probe, &probe, std::move(planner)});
   }
+  choices.push_back({inspect_command(target), Action::inspect});
   choices.push_back({check_command(target), Action::check});
   choices.push_back({ops_command(target), Action::ops});
   choices.push_back({compare_command(target), Action::compare});

@@ -141,7 +141,7 @@ void Session::add_outcome(Outcome outcome, const Probe& probe, const DevicePlan&
 
 void Session::add(Result result) {
   if (const int uses = ++id_uses_[result.id]; uses > 1) result.id += fmt::format("#{}", uses);
-
+  if (result.heap) add_to_platform({.version = result.torch});
   run_.report.results.push_back(std::move(result));
   observer_.added(run_.report);
 }

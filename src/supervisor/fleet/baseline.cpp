@@ -20,6 +20,8 @@ namespace {
 
 /// A program's finding says itself where it is, so it is known under any command.
 std::string key_of(const std::string& id, const Finding& finding) {
+  // What `inspect` finds has no stack.
+  if (id.starts_with("inspect/") && finding.holder) return "inspected " + finding.holder->path;
   return (finding.program ? "" : id + "\n") + fingerprint(finding, Across::edits);
 }
 
@@ -74,11 +76,32 @@ Finding saved_finding(const Json& saved) {
   return finding;
 }
 
+/// A name that only a later version knows counts as `other`.
+template <typename Choice>
+Choice saved_choice(const Json& name, const auto& names, Choice other) {
+  const auto found = std::ranges::find(names, name.get<std::string>());
+  return found != names.end() ? static_cast<Choice>(found - names.begin()) : other;
+}
+
+SavedHeap saved_heap(const std::string& id, const Json& result) {
+  SavedHeap heap{id, result.at("params").at("pid"), {}, result.at("heap").at("resident_bytes")};
+  for (const Json& row : result.at("heap").at("holders")) {
+    const auto bytes = std::clamp<std::int64_t>(row.at("bytes"), 0, INT64_MAX / 1024);
+    if (bytes == 0) continue;
+    heap.holders.push_back({.holder = {saved_choice(row.at("held_as"), kHoldingNames, HoldingKind::plain),
+                                       row.at("held_by"), row.at("container")},
+                            .content = saved_choice(row.at("what"), kContentNames, Content::objects),
+                            .role = saved_choice(row.at("role"), kRoleNames, Role::other),
+                            .device = row.at("device"),
+                            .amount = {bytes}});
+  }
+  return heap;
+}
+
 Peak saved_peak(const Json& saved) {
   Peak peak{.live_bytes = saved.at("live_bytes")};
   for (const Json& site : saved.at("sites")) {
-    const auto role = std::ranges::find(kRoleNames, site.at("role").get<std::string>()) - kRoleNames.begin();
-    peak.sites.push_back({site.at("bytes"), site.at("blocks"), std::min(static_cast<Role>(role), Role::other),
+    peak.sites.push_back({site.at("bytes"), site.at("blocks"), saved_choice(site.at("role"), kRoleNames, Role::other),
                           saved_stack(site, "python_stack"), saved_stack(site, "stack"), site.value("dtype", ""),
                           site.value("shape", std::vector<std::int64_t>())});
   }
@@ -142,6 +165,7 @@ void Baseline::add_result(const Json& result) {
     }
   }
   for (const auto& [key, count] : counts) known_[key] = std::max(known_[key], count);
+  if (result.contains("heap")) heaps_.push_back(saved_heap(id, result));
   for (const auto& [field, peaks] : {std::pair("peak", &peaks_), {"device_peak", &device_peaks_}}) {
     if (!result.contains(field)) continue;
     auto peak = std::make_shared<const Peak>(saved_peak(result.at(field)));

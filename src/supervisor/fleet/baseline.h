@@ -7,10 +7,11 @@
 
 #include "common/base/text.h"
 #include "memprobe/report.h"
+#include "supervisor/verdict/holders/heap_rows.h"
 
 namespace memprobe {
 
-/// The findings that earlier reports hold, for `--baseline` of check, run and hunt.
+/// The findings that earlier reports hold, for `--baseline` of check, run, hunt and inspect.
 class Baseline {
  public:
   /// Reads files, folders or `-`, in JSON or JSON Lines. Throws UsageError.
@@ -23,6 +24,7 @@ class Baseline {
 
   /// By the ids of their results. Of several with one id, the highest is kept.
   [[nodiscard]] const auto& peaks(bool on_gpu) const { return on_gpu ? device_peaks_ : peaks_; }
+  [[nodiscard]] const std::vector<SavedHeap>& heaps() const { return heaps_; }
 
  private:
   void add_result(const Json& result);
@@ -31,6 +33,7 @@ class Baseline {
   std::map<std::string, int> known_;
   std::map<std::string, std::shared_ptr<const Peak>> peaks_;
   std::map<std::string, std::shared_ptr<const Peak>> device_peaks_;
+  std::vector<SavedHeap> heaps_;
 };
 
 }  // namespace memprobe

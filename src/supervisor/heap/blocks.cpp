@@ -29,6 +29,7 @@ bool BlockClaims::may_matter(Extent extent) const {
 
 void BlockClaims::add(std::uint32_t object, const Owned& owned) {
   const Address address = owned.extent.begin;
+  if (owned.form > Owned::pointee) return;
   if (owned.form != Owned::data && !may_matter(owned.extent)) return;
   const auto block =
       std::ranges::partition_point(blocks_, [&](const Block& one) { return one.extent.end() <= address; });

@@ -6,7 +6,7 @@
 #include <deque>
 #include <memory>
 
-#include "supervisor/heap/objects.h"
+#include "supervisor/heap/claims.h"
 
 namespace memprobe::heap {
 
@@ -26,14 +26,15 @@ struct Claim {
   std::uint64_t is_data : 1 = 0;
 };
 
-class BlockClaims {
+class BlockClaims final : public Claims {
  public:
   /// They are in the order of their addresses.
   explicit BlockClaims(std::vector<Block> blocks);
 
-  /// False for nearly all memory that stands for no such bytes.
-  [[nodiscard]] bool may_matter(Extent extent) const;
-  void add(std::uint32_t object, const Owned& owned);
+  void add(std::uint32_t object, const Owned& owned) override;
+  bool takes_leaf(std::uint32_t /*referrer*/, Extent leaf, std::int32_t /*references*/) override {
+    return !may_matter(leaf);
+  }
 
   [[nodiscard]] const std::vector<Block>& blocks() const { return blocks_; }
   [[nodiscard]] const std::deque<Claim>& claims() const { return claims_; }
@@ -41,6 +42,8 @@ class BlockClaims {
  private:
   static constexpr unsigned kFilterBits = 20;
 
+  /// False for nearly all memory that stands for no such bytes.
+  [[nodiscard]] bool may_matter(Extent extent) const;
   static std::size_t filter_bit(Address address) { return address * 0x9e3779b97f4a7c15 >> (64 - kFilterBits); }
 
   std::vector<Block> blocks_;

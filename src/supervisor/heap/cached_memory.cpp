@@ -1,11 +1,23 @@
 #include "supervisor/heap/cached_memory.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <bit>
+
+#include "common/base/files.h"
 
 namespace memprobe::heap {
 
-CachedMemory::CachedMemory(const MemoryImage& image)
-    : image_(image), tags_(kPages), bytes_(new std::byte[kPages * kPageBytes]) {}
+CachedMemory::CachedMemory(const MemoryImage& image, std::size_t most_bytes)
+    : image_(image),
+      pages_(std::bit_floor(most_bytes / kPageBytes)),
+      tags_(pages_),
+      bytes_(new std::byte[pages_ * kPageBytes]) {
+  // Filling a large copy page by page would take as long as reading it. This is only a wish.
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(bytes_.get()) % page_bytes();
+  if (most_bytes > kUsualBytes) madvise(&bytes_[skipped], pages_ * kPageBytes - page_bytes(), MADV_HUGEPAGE);
+}
 
 void CachedMemory::forget_all() { std::ranges::fill(tags_, 0); }
 
@@ -13,6 +25,18 @@ bool CachedMemory::load_pages(Address first, std::size_t count) {
   const bool was_read = image_.read(first, {&bytes_[slot_of(first) * kPageBytes], count * kPageBytes});
   for (Address page = first; count-- != 0; page += kPageBytes) tags_[slot_of(page)] = was_read ? tag_of(page) : 0;
   return was_read;
+}
+
+void CachedMemory::load_all(Extent extent) {
+  const auto is_known = [&](Address one) { return tags_[slot_of(one)] == tag_of(one); };
+  for (Address page = extent.begin - extent.begin % kPageBytes; page < extent.end();) {
+    std::size_t count = 0;
+    while (page + count * kPageBytes < extent.end() && slot_of(page) + count < pages_ &&
+           !is_known(page + count * kPageBytes))
+      ++count;
+    if (count != 0) load_pages(page, count);
+    page += std::max<std::size_t>(count, 1) * kPageBytes;
+  }
 }
 
 /// Objects that were made together lie together, so a page beside a known one brings its neighbours.

@@ -12,9 +12,10 @@ namespace memprobe::heap {
 class CachedMemory {
  public:
   static constexpr std::size_t kPageBytes = 4096;
-  static constexpr std::size_t kPages = 8192;
+  static constexpr std::size_t kUsualBytes = 32 << 20;
 
-  explicit CachedMemory(const MemoryImage& image);
+  /// `most_bytes` is rounded down to a power of two.
+  explicit CachedMemory(const MemoryImage& image, std::size_t most_bytes = kUsualBytes);
 
   template <typename Value = std::uint64_t>
   Value read(Address address) {
@@ -34,6 +35,9 @@ class CachedMemory {
   /// Whether its first and its last page can be read.
   bool is_readable(Extent extent);
 
+  /// Reads many pages at once, for one who will go through all of them.
+  void load_all(Extent extent);
+
   /// The next read of that page, or of any, gives what is there now.
   void forget(Address address) { tags_[slot_of(address)] = 0; }
   void forget_all();
@@ -43,13 +47,14 @@ class CachedMemory {
  private:
   static constexpr std::uint64_t kUnreadable = 2;
 
-  static std::size_t slot_of(Address address) { return address / kPageBytes % kPages; }
+  [[nodiscard]] std::size_t slot_of(Address address) const { return address / kPageBytes & (pages_ - 1); }
   static std::uint64_t tag_of(Address address) { return address / kPageBytes * kPageBytes + 1; }
   /// Says whether the page could be read.
   bool load(Address address);
   bool load_pages(Address first, std::size_t count);
 
   const MemoryImage& image_;
+  std::size_t pages_;
   std::vector<std::uint64_t> tags_;
   std::unique_ptr<std::byte[]> bytes_;  ///< untouched until they are needed
 };

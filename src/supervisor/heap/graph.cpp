@@ -17,11 +17,20 @@ void add_to_count(std::int32_t& count, std::int32_t more) {
 
 }  // namespace
 
-ObjectGraph::ObjectGraph(HeapObjects heap, BlockClaims& claims, Pace pace, bool ignores_borrowers)
+std::optional<HoldingKind> kind_by_paths(std::uint8_t through, bool is_view, bool saw_all) {
+  if (through == kNoPath) return saw_all ? std::optional(HoldingKind::cycle) : std::nullopt;
+  if ((through & kThroughUnknown) != 0) return std::nullopt;
+  if ((through & kThroughException) != 0) return HoldingKind::traceback;
+  if ((through & kThroughGraph) != 0) return HoldingKind::graph;
+  return is_view ? HoldingKind::view : HoldingKind::plain;
+}
+
+ObjectGraph::ObjectGraph(HeapObjects heap, Claims& claims, Pace pace, WalkRules rules)
     : heap_(heap),
       claims_(claims),
       pace_(std::move(pace)),
-      owner_by_borrower_(ignores_borrowers ? kAnyOwner : kNoObject),
+      tier_of_exceptions_(rules.takes_exceptions_last ? Tier::exceptions : Tier::roundabout),
+      owner_by_borrower_(rules.ignores_borrowers ? kAnyOwner : kNoObject),
       numbers_by_address_(kFirstCells),
       follower_{[this](const Reference& reference) { follow(reference); },
                 [this](const Owned& owned) { is_first_expansion_ ? claims_.add(referrer_, owned) : void(); }} {}
@@ -75,13 +84,17 @@ Tier ObjectGraph::least_tier_of(const Reference& reference, const WalkedObject& 
   using enum ObjectKind;
   const ObjectKind kind = reference.kind;
   if (reference.link == Link::globals || (kind == type && parent.kind != variable)) return Tier::libraries;
-  if (is_of_graph(kind) || kind == optimizer || kind == exception || kind == traceback) return Tier::roundabout;
+  if (kind == exception || kind == traceback) return tier_of_exceptions_;
+  if (is_of_graph(kind) || kind == optimizer) return Tier::roundabout;
   return entries_of(heap_.python, reference.target, kind) >= kLeastBulkEntries ? Tier::bulk : Tier::users;
 }
 
 void ObjectGraph::follow(const Reference& reference) {
   count_work();
-  if (was_stopped_ || (is_leaf(reference.kind) && !claims_.may_matter(heap_.python.extent_of(reference.target))))
+  if (was_stopped_) return;
+  if (is_leaf(reference.kind) &&
+      claims_.takes_leaf(is_first_expansion_ && reference.link != Link::borrowed ? referrer_ : kNoObject,
+                         heap_.python.extent_of(reference.target), heap_.python.reference_count_of(reference.target)))
     return;
   const std::uint32_t number = find_or_add(reference.target, reference.kind);
   const WalkedObject& from = objects_[referrer_];
@@ -150,8 +163,8 @@ void ObjectGraph::add_temporary(Address address, ObjectKind kind) {
   object.tier = Tier::bulk;
 }
 
-void ObjectGraph::walk_up_to(Tier tier) {
-  for (std::uint32_t number = 1; number < objects_.size() && !was_stopped_; ++number) {
+void ObjectGraph::walk_up_to(Tier tier, std::size_t first) {
+  for (auto number = static_cast<std::uint32_t>(first); number < objects_.size() && !was_stopped_; ++number) {
     if (!objects_[number].is_expanded && objects_[number].tier <= tier) expand(number);
   }
 }

@@ -4,8 +4,10 @@
 // have in common.
 
 #include <deque>
+#include <optional>
 
-#include "supervisor/heap/blocks.h"
+#include "memprobe/holder.h"
+#include "supervisor/heap/claims.h"
 #include "supervisor/heap/heap_objects.h"
 
 namespace memprobe::heap {
@@ -17,6 +19,7 @@ enum class Tier : std::uint8_t {
   library_frames,
   bulk,  ///< into a very large container, which would hold up the rest
   libraries,
+  exceptions,  ///< where they come last
   unreached,
 };
 
@@ -27,6 +30,9 @@ inline constexpr std::uint8_t kThroughException = 2;
 inline constexpr std::uint8_t kThroughUnknown = 4;
 /// No path leads to garbage, so this has all bits.
 inline constexpr std::uint8_t kNoPath = UINT8_MAX;
+
+/// How an object with those bits is held. None if its holder is passing, or changed as it was read.
+std::optional<HoldingKind> kind_by_paths(std::uint8_t through, bool is_view, bool saw_all);
 
 inline constexpr std::uint32_t kNoObject = 0;
 /// For `owner`: no path has been seen, as to garbage.
@@ -51,10 +57,15 @@ struct WalkedObject {
 /// Called now and then with the number of objects so far. The walk stops when it returns false.
 using Pace = std::function<bool(std::size_t objects)>;
 
+struct WalkRules {
+  bool ignores_borrowers = false;  ///< so an object has an owner though a running call has it too
+  /// A traceback leads to the frames of its callers, and so to all that libraries hold.
+  bool takes_exceptions_last = false;
+};
+
 class ObjectGraph {
  public:
-  /// If it `ignores_borrowers`, an object has an owner though a running call has it too.
-  ObjectGraph(HeapObjects heap, BlockClaims& claims, Pace pace, bool ignores_borrowers);
+  ObjectGraph(HeapObjects heap, Claims& claims, Pace pace, WalkRules rules);
 
   void add_variable(std::uint32_t number, Tier tier, const Reference& value);
   /// A module's dict, or a frame that is running. False if it is known. Of the user's, each entry must be a variable.
@@ -64,8 +75,8 @@ class ObjectGraph {
   /// The same, for one that may be on a frame's stack of values.
   void add_temporary(Address address, ObjectKind kind);
 
-  /// Follows the paths of that tier and those before it.
-  void walk_up_to(Tier tier);
+  /// Follows the paths of that tier and those before it, from the objects that have that number or a later one.
+  void walk_up_to(Tier tier, std::size_t first = 1);
   /// Follows the user's paths by that many references more.
   void walk_some_steps(int steps);
   /// An object with more references than were seen has a holder that is not known. This draws the consequences. Unless
@@ -74,14 +85,17 @@ class ObjectGraph {
   /// Reads what seems to be garbage again. True garbage cannot change.
   void confirm_garbage();
 
+  /// For one small step of any work, so that the walk can be stopped.
+  void count_work();
+
   /// The first stands for none.
   [[nodiscard]] const std::deque<WalkedObject>& objects() const { return objects_; }
+  bool knows(Address address) { return cell_of(address) != kNoObject; }
   [[nodiscard]] bool was_stopped() const { return was_stopped_; }
 
  private:
   std::uint32_t& cell_of(Address address);
   std::uint32_t find_or_add(Address address, ObjectKind kind);
-  void count_work();
   [[nodiscard]] Tier least_tier_of(const Reference& reference, const WalkedObject& parent) const;
   void take_path(std::uint32_t number, std::uint8_t through, std::uint32_t owner);
   void follow(const Reference& reference);
@@ -89,8 +103,9 @@ class ObjectGraph {
   void expand_changed();
 
   HeapObjects heap_;
-  BlockClaims& claims_;
+  Claims& claims_;
   Pace pace_;
+  Tier tier_of_exceptions_;
   std::uint32_t owner_by_borrower_;
   std::deque<WalkedObject> objects_{1};
   std::vector<std::uint32_t> numbers_by_address_;  ///< a hash table

@@ -24,6 +24,7 @@ enum class ObjectKind : std::uint8_t {
   tuple,
   set,
   deque,
+  lru_cache,
   cell,
   weakref,
   function,
@@ -91,10 +92,14 @@ struct Owned {
     table,    ///< all of it is the object's
     data,     ///< the elements of a tensor or an array, which may be a part of their block
     pointee,  ///< a field points there, so it is the object's if a block starts there
+    // The whole of a block of elements, for a walk that has no list of blocks.
+    storage,
+    array,
   };
 
   Extent extent;
   Form form = table;
+  std::uint16_t device = 0;  ///< of a storage, as a `c10::Device`: its type, and in the high byte its index
 };
 
 struct Visitor {

@@ -34,18 +34,6 @@ void add_tensors_below(HeapObjects heap, std::vector<Address> level, std::unorde
   }
 }
 
-Address attribute_of(PythonObjects& python, Address object, std::string_view name) {
-  Address value = 0;
-  visit_python_references(python, object, python.kind_of(object), {[&](const Reference& one) {
-                            if (one.label.form == Label::attributes) value = python.entry_named(one.target, name);
-                            if (one.label.form == Label::attribute && python.text_of(one.label.value) == name)
-                              value = one.target;
-                          }});
-  return value;
-}
-
-}  // namespace
-
 void add_tensors_of_optimizer(HeapObjects heap, Address optimizer, OptimizerTensors& tensors) {
   const Address groups = attribute_of(heap.python, optimizer, "param_groups");
   if (groups == 0) return;
@@ -55,6 +43,16 @@ void add_tensors_of_optimizer(HeapObjects heap, Address optimizer, OptimizerTens
   std::unordered_set<Address> seen;
   add_tensors_below(heap, trained, seen, tensors.trained);
   add_tensors_below(heap, {optimizer}, seen, tensors.state);
+}
+
+}  // namespace
+
+OptimizerTensors tensors_of_optimizers_in(HeapObjects heap, const ObjectGraph& graph) {
+  OptimizerTensors tensors;
+  for (const WalkedObject& object : graph.objects()) {
+    if (object.kind == ObjectKind::optimizer) add_tensors_of_optimizer(heap, object.address, tensors);
+  }
+  return tensors;
 }
 
 }  // namespace memprobe::heap

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "supervisor/heap/heap_objects.h"
+#include "supervisor/heap/graph.h"
 
 namespace memprobe::heap {
 
@@ -10,7 +10,7 @@ struct OptimizerTensors {
   std::vector<Extent> state;
 };
 
-/// Adds what a `torch.optim.Optimizer` holds. Any other object of such a name adds nothing.
-void add_tensors_of_optimizer(HeapObjects heap, Address optimizer, OptimizerTensors& tensors);
+/// What each walked `torch.optim.Optimizer` holds. Any other object of such a name adds nothing.
+OptimizerTensors tensors_of_optimizers_in(HeapObjects heap, const ObjectGraph& graph);
 
 }  // namespace memprobe::heap

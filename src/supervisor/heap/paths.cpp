@@ -82,7 +82,7 @@ class PathFinder::Writer {
     if (!is_pythons(from.kind) || !is_pythons(to.kind)) return step_in_libtorch(from, to);
     classes_.push_back(from.kind == ObjectKind::type ? from.address
                                                      : python_.field(from.address, python_.layout.ob_type));
-    const std::uint64_t entries = entries_of(python_, from.address, from.kind);
+    const std::uint64_t entries = from.kind == ObjectKind::lru_cache ? 0 : entries_of(python_, from.address, from.kind);
     const bool is_searched = entries <= kMostEntriesSearched || keys != Keys::items;
     const Label label = is_searched ? finder_.label_between(from, to.address) : Label();
     switch (label.form) {
@@ -164,8 +164,10 @@ class PathFinder::Writer {
 
   void step_in_libtorch(const WalkedObject& from, const WalkedObject& to) {
     if (from.kind == ObjectKind::tensor && to.kind == ObjectKind::node) attribute("grad_fn");
-    if (from.kind == ObjectKind::tensor && to.kind == ObjectKind::tensor)
-      attribute(finder_.heap_.torch.is_gradient_of(from.address, to.address) ? "grad" : "_base");
+    if (from.kind != ObjectKind::tensor || to.kind != ObjectKind::tensor) return;
+    TorchObjects& torch = finder_.heap_.torch;
+    if (torch.gradient_of(from.address) == to.address) return attribute("grad");
+    if (torch.data_of_tensor(from.address) == torch.data_of_tensor(to.address)) attribute("_base");
   }
 
   const char* frame_attribute_of(Address generator) {
@@ -193,7 +195,10 @@ Label PathFinder::label_between(const WalkedObject& from, Address target) {
 std::string PathFinder::name_in_source(Address string, const std::vector<Address>& classes) {
   PythonObjects& python = heap_.python;
   std::string name = python.text_of(string, kMostStepBytes);
-  if (name.empty() || !looks_like_a_name(name)) return "";
+  // Python interns each constant that could be an identifier.
+  const bool is_identifier =
+      std::ranges::all_of(name, [](unsigned char one) { return std::isalnum(one) != 0 || one == '_'; });
+  if (name.empty() || !looks_like_a_name(name) || (is_identifier && !python.is_interned(string))) return "";
   for (auto type = classes.rbegin(); type != classes.rend() && !source_names_.has(string); ++type)
     source_names_.add_class(*type);
   if (!source_names_.has(string) && !std::exchange(knows_functions_, true)) {

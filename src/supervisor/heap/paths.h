@@ -15,11 +15,12 @@ class PathFinder {
 
   /// The steps from a variable to a walked object; for garbage, those round the cycle that holds it.
   HolderPath path_to(std::uint32_t object);
+  /// Where that path starts, for a piece of garbage.
+  [[nodiscard]] std::uint32_t start_of_cycle(std::uint32_t object) const;
 
  private:
   class Writer;
 
-  [[nodiscard]] std::uint32_t start_of_cycle(std::uint32_t object) const;
   /// The text of a string that is such a name, or nothing. `classes` are those of the objects that lead to it.
   std::string name_in_source(Address string, const std::vector<Address>& classes);
   Label label_between(const WalkedObject& from, Address target);

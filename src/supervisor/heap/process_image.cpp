@@ -2,51 +2,85 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cinttypes>
 
 #include "common/base/text.h"
 
 namespace memprobe::heap {
+namespace {
 
-ProcessImage::ProcessImage(pid_t pid, const UniqueFd& memory) : pid_(pid), memory_(memory.get()) {
+/// Adds the page that this entry of /proc/PID/pagemap describes.
+void add_page(Address page, std::uint64_t entry, std::vector<TouchedPages>& parts) {
+  enum Bit : std::uint8_t { exclusive = 56, of_file = 61, swapped = 62, present = 63 };
+  const auto has = [&](Bit bit) { return (entry >> bit & 1U) != 0; };
+  if (!has(present) && !has(swapped)) return;
+  const TouchedPages next{{page, 0}, has(present), has(of_file), has(present) && !has(exclusive)};
+  const auto state_of = [](const TouchedPages& one) {
+    return std::tuple(one.end(), one.is_resident, one.is_of_file, one.is_shared);
+  };
+  if (parts.empty() || state_of(parts.back()) != state_of(next)) parts.push_back(next);
+  parts.back().size += page_bytes();
+}
+
+}  // namespace
+
+ProcessImage::ProcessImage(pid_t pid, const UniqueFd& memory)
+    : pid_(pid),
+      memory_(memory.get()),
+      page_map_(open(fmt::format("/proc/{}/pagemap", pid).c_str(), O_RDONLY | O_CLOEXEC)) {
   for (const std::string& line : split(read_file(fmt::format("/proc/{}/maps", pid)).value_or(""), '\n')) {
-    Address begin = 0;
+    Region region;
     Address end = 0;
     std::array<char, 5> access{};
-    if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %4s", &begin, &end, access.data()) == 3 &&
-        (access[3] == 's' || line.find(" /dev/") != std::string::npos))
-      avoided_.push_back({begin, end - begin});
+    int name_at = 0;
+    // NOLINTNEXTLINE(cert-err34-c): the kernel writes these numbers
+    if (std::sscanf(line.c_str(), "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %*s %n", &region.begin, &end,
+                    access.data(), &region.file_offset, &name_at) != 4)
+      continue;
+    region.size = end - region.begin;
+    region.file = line.substr(static_cast<std::size_t>(name_at));
+    region.backing = backing_of(region.file);
+    region.is_writable = access[1] == 'w';
+    if (access[3] == 's' || region.backing == Backing::device) avoided_.push_back(region);
+    // The map may change between two reads of its text.
+    if (access[0] == 'r' && (regions_.empty() || regions_.back().end() <= region.begin))
+      regions_.push_back(std::move(region));
   }
 }
 
 bool ProcessImage::read(Address address, std::span<std::byte> into) const {
-  const auto next = std::ranges::partition_point(avoided_, [&](Extent one) { return one.end() <= address; });
-  if (address > INT64_MAX || (next != avoided_.end() && next->begin < address + into.size())) return false;
+  const auto next = from_address(avoided_, address);
+  if (address > INT64_MAX || (!next.empty() && next[0].begin < address + into.size())) return false;
+  if (may_read_directly_) {
+    const iovec here{into.data(), into.size()};
+    const iovec there{std::bit_cast<void*>(address), into.size()};
+    const ssize_t bytes = process_vm_readv(pid_, &here, 1, &there, 1, 0);
+    if (bytes >= 0 || errno == EFAULT) return bytes == std::ssize(into);
+    may_read_directly_ = false;
+  }
   return TEMP_FAILURE_RETRY(pread(memory_, into.data(), into.size(), static_cast<off_t>(address))) == std::ssize(into);
 }
 
 /// Reading a page that was never touched would make the kernel call it resident.
-std::vector<Extent> ProcessImage::touched_parts(Extent reserve) const {
-  constexpr std::uint64_t kPresentOrSwapped = std::uint64_t{3} << 62U;
-  const UniqueFd page_map(open(fmt::format("/proc/{}/pagemap", pid_).c_str(), O_RDONLY | O_CLOEXEC));
-  if (!page_map) return {reserve};
-  std::vector<Extent> parts;
-  std::array<std::uint64_t, 4096> entries{};
-  for (Address at = reserve.begin; at < reserve.end();) {
-    const ssize_t bytes =
-        pread(page_map.get(), entries.data(), sizeof entries, static_cast<off_t>(at / page_bytes() * sizeof at));
-    if (bytes != sizeof entries) break;
-    for (const std::uint64_t entry : entries) {
-      if ((entry & kPresentOrSwapped) != 0 && at < reserve.end()) {
-        if (parts.empty() || parts.back().end() != at) parts.push_back({at, 0});
-        parts.back().size += page_bytes();
-      }
-      at += page_bytes();
-    }
+std::vector<TouchedPages> ProcessImage::touched_parts(Extent extent) const {
+  if (!page_map_) {
+    const Region* region = extent_at(regions_, extent.begin);
+    return {{extent, true, region != nullptr && region->backing != Backing::anonymous}};
+  }
+  std::vector<TouchedPages> parts;
+  std::array<std::uint64_t, 4096> room{};
+  for (Address page = extent.begin; page < extent.end();) {
+    const auto entries = std::span(room).first(std::min(room.size(), (extent.end() - page - 1) / page_bytes() + 1));
+    const auto offset = static_cast<off_t>(page / page_bytes() * sizeof page);
+    if (pread(page_map_.get(), entries.data(), entries.size_bytes(), offset) != std::ssize(std::as_bytes(entries)))
+      break;
+    for (const std::uint64_t entry : entries) add_page(std::exchange(page, page + page_bytes()), entry, parts);
   }
   return parts;
 }

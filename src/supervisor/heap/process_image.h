@@ -14,11 +14,16 @@ class ProcessImage final : public MemoryImage {
   ProcessImage(pid_t pid, const UniqueFd& memory);
 
   [[nodiscard]] bool read(Address address, std::span<std::byte> into) const override;
-  [[nodiscard]] std::vector<Extent> touched_parts(Extent reserve) const override;
+  [[nodiscard]] std::span<const Region> regions() const override { return regions_; }
+  [[nodiscard]] std::vector<TouchedPages> touched_parts(Extent extent) const override;
 
  private:
   pid_t pid_;
   int memory_;
+  /// `process_vm_readv` copies once, where the file copies twice. It takes no descriptor, so it may be refused.
+  mutable bool may_read_directly_ = true;
+  UniqueFd page_map_;  ///< gVisor has none
+  std::vector<Region> regions_;
   /// Shared memory and the pages of devices, in order. Reading those could allocate pages, or reach a device.
   std::vector<Extent> avoided_;
 };

@@ -53,7 +53,7 @@ void Variables::add_users_globals(Address globals, const RunningFrame* frame) {
     variable = {0, globals, frame->code, frame->offset, false, !is_script || globals == notebook_globals_};
   }
   add_names(variable, Tier::users, NameRank::own);
-  if (globals == notebook_globals_) add_names(variable, Tier::users, NameRank::last_value);
+  if (globals == notebook_globals_ && prefers_last_values_) add_names(variable, Tier::users, NameRank::last_value);
 }
 
 /// A job has thousands of modules, and one of a package says whose the others are.
@@ -70,11 +70,21 @@ void Variables::add_users_modules() {
   });
 }
 
-void Variables::add_frames(Tier tier) {
+void Variables::add_all_users_globals() {
+  for (const RunningFrame& frame : threads_.frames) {
+    if (python_.layout.frames_are_objects()) graph_.add_namespace(frame.address, ObjectKind::frame, Tier::users);
+    if (is_users(frame)) add_users_globals(frame.globals, &frame);
+  }
+  add_users_modules();
+}
+
+void Variables::add_frames(Tier tier, std::optional<Tier> walked_tier) {
   for (const RunningFrame& frame : threads_.frames) {
     if (is_users(frame) != (tier == Tier::users)) continue;
+    const std::size_t first = graph_.objects().size();
     for (const FrameVariable& own : frame.variables)
       add({own.name, frame.globals, frame.code, frame.offset, true, own.is_shared}, tier, own.value);
+    if (walked_tier) graph_.walk_up_to(*walked_tier, first);
   }
 }
 
@@ -88,12 +98,13 @@ void Variables::add_exceptions() {
   });
 }
 
+void Variables::add_handled_exceptions() {
+  for (const Address exception : threads_.handled_exceptions)
+    add({}, Tier::library_frames, {exception, ObjectKind::exception});
+}
+
 void Variables::walk_from_programs() {
-  for (const RunningFrame& frame : threads_.frames) {
-    if (python_.layout.frames_are_objects()) graph_.add_namespace(frame.address, ObjectKind::frame, Tier::users);
-    if (is_users(frame)) add_users_globals(frame.globals, &frame);
-  }
-  add_users_modules();
+  add_all_users_globals();
   // What modules hold outlasts any call, so their paths get a start.
   constexpr int kHeadStart = 6;
   graph_.walk_some_steps(kHeadStart);
@@ -102,8 +113,7 @@ void Variables::walk_from_programs() {
   for (const Tier tier : {Tier::users, Tier::roundabout}) graph_.walk_up_to(tier);
   if (notebook_globals_ != 0) add_names({.globals = notebook_globals_}, Tier::library_frames, NameRank::alias);
   add_frames(Tier::library_frames);
-  for (const Address exception : threads_.handled_exceptions)
-    add({}, Tier::library_frames, {exception, ObjectKind::exception});
+  add_handled_exceptions();
   for (const Tier tier : {Tier::library_frames, Tier::bulk}) graph_.walk_up_to(tier);
 }
 
@@ -134,6 +144,26 @@ void Variables::walk_from_libraries() {
     if (python_.kind_of(globals) == ObjectKind::dict) graph_.add_namespace(globals, ObjectKind::dict, Tier::libraries);
   });
   graph_.walk_up_to(Tier::libraries);
+}
+
+void Variables::walk_from_oldest_of_users() {
+  prefers_last_values_ = false;
+  add_all_users_globals();
+  graph_.walk_up_to(Tier::users);
+  add_frames(Tier::users, Tier::users);
+  add_exceptions();
+  for (const Tier tier : {Tier::roundabout, Tier::bulk}) graph_.walk_up_to(tier);
+}
+
+void Variables::walk_from_oldest_of_libraries() {
+  for (const NameRank rank : {NameRank::last_value, NameRank::alias}) {
+    if (notebook_globals_ != 0) add_names({.globals = notebook_globals_}, Tier::libraries, rank);
+  }
+  walk_from_libraries();
+  add_frames(Tier::library_frames, Tier::libraries);
+  add_handled_exceptions();
+  graph_.walk_up_to(Tier::exceptions);
+  walk_from_temporaries();
 }
 
 }  // namespace memprobe::heap

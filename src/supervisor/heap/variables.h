@@ -25,6 +25,10 @@ class Variables {
   /// Follows what unfinished expressions may hold.
   void walk_from_temporaries();
   void walk_from_libraries();
+  /// In place of those three, for a walk over everything. What lives longest comes first, so that a holder keeps its
+  /// name whatever the process is doing: modules, and then frames from the outermost on.
+  void walk_from_oldest_of_users();
+  void walk_from_oldest_of_libraries();
 
   [[nodiscard]] const ProgramVariable& numbered(std::uint64_t number) const { return variables_.at(number); }
   [[nodiscard]] const std::vector<RunningFrame>& frames() const { return threads_.frames; }
@@ -39,7 +43,10 @@ class Variables {
   void add_names(ProgramVariable variable, Tier tier, NameRank rank);
   void add_users_globals(Address globals, const RunningFrame* frame);
   void add_users_modules();
-  void add_frames(Tier tier);
+  void add_all_users_globals();
+  /// With `walked_tier`, it walks that far from each frame before it adds the next.
+  void add_frames(Tier tier, std::optional<Tier> walked_tier = {});
+  void add_handled_exceptions();
   void add_exceptions();
 
   PythonObjects& python_;
@@ -47,6 +54,7 @@ class Variables {
   RunningThreads threads_;
   std::vector<ProgramVariable> variables_;
   Address notebook_globals_ = 0;
+  bool prefers_last_values_ = true;  ///< `_` to `Out`
 };
 
 }  // namespace memprobe::heap

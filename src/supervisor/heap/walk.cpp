@@ -11,14 +11,6 @@ namespace {
 /// A larger pool is a reserve, which is mostly untouched.
 constexpr std::uint64_t kMostArenaBytes = 1 << 20;
 
-std::optional<HoldingKind> kind_by_paths(std::uint8_t through, bool is_view, bool saw_all) {
-  if (through == kNoPath) return saw_all ? std::optional(HoldingKind::cycle) : std::nullopt;
-  if ((through & kThroughUnknown) != 0) return std::nullopt;
-  if ((through & kThroughException) != 0) return HoldingKind::traceback;
-  if ((through & kThroughGraph) != 0) return HoldingKind::graph;
-  return is_view ? HoldingKind::view : HoldingKind::plain;
-}
-
 }  // namespace
 
 HeapWalk::HeapWalk(const MemoryImage& image, WalkInput input, Pace pace)
@@ -27,7 +19,7 @@ HeapWalk::HeapWalk(const MemoryImage& image, WalkInput input, Pace pace)
       python_(memory_, input_.python),
       torch_(python_, [this](Address data) { return !input_.never_saved.contains(data); }),
       claims_(std::move(input_.blocks)),
-      graph_({python_, torch_}, claims_, std::move(pace), input_.ignores_borrowers),
+      graph_({python_, torch_}, claims_, std::move(pace), {.ignores_borrowers = input_.ignores_borrowers}),
       variables_(python_, graph_),
       paths_({python_, torch_}, graph_, variables_) {}
 
@@ -37,8 +29,9 @@ std::vector<Extent> HeapWalk::places_of_objects() {
   std::vector<Extent> places;
   if (std::ranges::any_of(input_.pools, [&](Extent pool) { return pool.holds(python_.place.modules); })) {
     for (const Extent pool : input_.pools)
-      std::ranges::copy(pool.size <= kMostArenaBytes ? std::vector{pool} : memory_.image().touched_parts(pool),
-                        std::back_inserter(places));
+      std::ranges::copy(
+          pool.size <= kMostArenaBytes ? std::vector<TouchedPages>{{pool}} : memory_.image().touched_parts(pool),
+          std::back_inserter(places));
     return places;
   }
   std::set<Address> pieces;
@@ -130,14 +123,6 @@ std::optional<OwnVariable> HeapWalk::own_variable(std::uint32_t owner) {
   if (variable.code == 0 || variable.is_shared) return std::nullopt;
   return OwnVariable{python_.text_of(variable.name), variable.offset, place_of_code(python_, variable.code),
                      is_freed_quietly({python_, torch_}, graph_, owner)};
-}
-
-OptimizerTensors HeapWalk::tensors_of_optimizers() {
-  OptimizerTensors tensors;
-  for (const WalkedObject& object : graph_.objects()) {
-    if (object.kind == ObjectKind::optimizer) add_tensors_of_optimizer({python_, torch_}, object.address, tensors);
-  }
-  return tensors;
 }
 
 }  // namespace memprobe::heap

@@ -6,6 +6,7 @@
 #include <optional>
 #include <unordered_set>
 
+#include "supervisor/heap/blocks.h"
 #include "supervisor/heap/optimizers.h"
 #include "supervisor/heap/paths.h"
 
@@ -39,7 +40,7 @@ struct WalkInput {
   std::vector<Block> blocks;                ///< in the order of their addresses
   std::vector<Extent> pools;                ///< all in which Python keeps objects
   std::unordered_set<Address> never_saved;  ///< the data of tensors that no graph has saved
-  bool ignores_borrowers = false;           ///< as in ObjectGraph
+  bool ignores_borrowers = false;           ///< as in WalkRules
 };
 
 /// Its steps come in the order of their declaration, and each of the later ones may be left out. All may throw
@@ -62,7 +63,7 @@ class HeapWalk {
   /// The first large container on the path to it, or else its variable. Blocks that share that have one holder.
   std::uint32_t container_of(std::uint32_t holder);
   std::optional<OwnVariable> own_variable(std::uint32_t owner);
-  OptimizerTensors tensors_of_optimizers();
+  OptimizerTensors tensors_of_optimizers() { return tensors_of_optimizers_in({python_, torch_}, graph_); }
 
   [[nodiscard]] std::size_t objects() const { return graph_.objects().size(); }
   [[nodiscard]] bool was_stopped() const { return graph_.was_stopped(); }

@@ -12,6 +12,7 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/base/thinning.h"
+#include "supervisor/heap/memory_image.h"
 #include "supervisor/process/installation.h"
 #include "supervisor/process/machine.h"
 #include "supervisor/process/symbols.h"
@@ -37,10 +38,7 @@ struct SharedFile {
 /// By device and inode.
 using SharedFiles = std::map<std::pair<dev_t, ino_t>, SharedFile>;
 
-bool is_shared_memory(std::string_view path) {
-  return std::ranges::any_of(std::array{"/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"},
-                             [&](const char* prefix) { return path.starts_with(prefix); });
-}
+bool is_shared_memory(std::string_view path) { return heap::backing_of(path) == heap::Backing::shared_memory; }
 
 bool add_by_its_blocks(const fs::path& path, SharedFiles& files) {
   constexpr std::uint64_t kBlockBytes = 512;
@@ -67,7 +65,8 @@ std::uint64_t add_open_files(pid_t pid, SharedFiles& files) {
 void add_mapped_files(pid_t pid, SharedFiles& files) {
   const MemoryMap map(pid, is_shared_memory);
   for (const MemoryMap::Region& region : map.regions()) {
-    const bool has_name = region.path.starts_with(kSharedMemoryFolder) && add_by_its_blocks(region.path, files);
+    const bool has_name = region.path.starts_with(kSharedMemoryFolder) &&
+                          add_by_its_blocks(fmt::format("/proc/{}/root{}", pid, region.path), files);
     if (!has_name && region.is_shared)
       files.try_emplace({region.device, region.inode}, SharedFile{region.end - region.begin});
     if (const auto file = files.find({region.device, region.inode}); file != files.end()) file->second.is_mapped = true;
@@ -75,6 +74,19 @@ void add_mapped_files(pid_t pid, SharedFiles& files) {
 }
 
 }  // namespace
+
+std::optional<std::int64_t> job_bytes_of(const std::vector<pid_t>& processes) {
+  SharedFiles files;
+  std::optional<std::int64_t> bytes;
+  for (const AnonymousPages& pages : anonymous_pages_of(processes)) {
+    add_open_files(pages.pid, files);
+    add_mapped_files(pages.pid, files);
+    if (pages.own_bytes) bytes = bytes.value_or(0) + *pages.own_bytes;
+  }
+  for (const auto& [inode, file] : files)
+    bytes = bytes ? std::optional(*bytes + static_cast<std::int64_t>(file.bytes)) : bytes;
+  return bytes;
+}
 
 void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t, std::int64_t>& inherited,
                        pid_t largest, JobWatch& watch) {

@@ -9,7 +9,11 @@
 
 namespace memprobe {
 
-/// Reads from /proc what a job's processes take together, with each shared page counted once.
+/// What processes take together now, with each shared page counted once and without files. None if the kernel does not
+/// tell.
+std::optional<std::int64_t> job_bytes_of(const std::vector<pid_t>& processes);
+
+/// Follows that figure over a run.
 class JobMeter {
  public:
   explicit JobMeter(NamedSegments::Birthplaces birthplace_of) : segments_(std::move(birthplace_of)) {}

@@ -74,8 +74,8 @@ JobAnswer ask_running_job(std::optional<pid_t> pid, std::uint32_t format) {
   if (pid && process_file(*pid, "status").empty()) throw CannotCheck(fmt::format("there is no process {}", *pid));
   if (pid && !own)
     throw CannotCheck(
-        fmt::format("process {} is not running under memprobe, or only under compute-sanitizer, and "
-                    "memprobe cannot attach to a job; {}",
+        fmt::format("process {0} is not running under memprobe, or only under compute-sanitizer. To see who holds its "
+                    "memory, use: memprobe inspect {0}\nFor the lines that made it, {1}",
                     *pid, kHowToStart));
   const pid_t supervisor = own ? *own : only_job_among(jobs);
   const RunningJob& job = jobs.at(supervisor);

@@ -5,6 +5,7 @@
 #include "common/base/names.h"
 #include "supervisor/report/peak_lines.h"
 #include "supervisor/report/tally.h"
+#include "supervisor/verdict/holders/heap_rows.h"
 
 namespace memprobe {
 namespace {
@@ -46,10 +47,9 @@ void add_growth(const std::optional<GrowthBasis>& basis, Json& entry) {
 }
 
 void add_holder(const std::optional<Holder>& holder, Json& entry) {
-  constexpr std::array kWays{"cycle", "traceback", "graph", "view", "reference", "native"};
   if (!holder) return;
   entry["held_by"] = holder->path;
-  entry["held_as"] = kWays.at(static_cast<std::size_t>(holder->kind));
+  entry["held_as"] = kHoldingNames.at(static_cast<std::size_t>(holder->kind));
   if (holder->entries != 0) entry["held_entries"] = holder->entries;
   if (!holder->other_path.empty()) entry["also_held_by"] = holder->other_path;
 }
@@ -115,6 +115,41 @@ void add_account(const ResidentAccount& account, Json& entry) {
   }
 }
 
+Json json_of(const std::vector<HeapHolder>& holders) {
+  Json all = Json::array();
+  for (const HeapHolder& row : holders) {
+    const HeldAmount& amount = row.amount;
+    Json& entry = all.emplace_back(Json{{"held_by", row.holder.path},
+                                        {"held_as", kHoldingNames.at(static_cast<std::size_t>(row.holder.kind))},
+                                        {"bytes", amount.bytes},
+                                        {"device", row.device},
+                                        {"what", kContentNames.at(static_cast<std::size_t>(row.content))},
+                                        {"entries", row.holder.entries != 0 ? row.holder.entries : amount.count},
+                                        {"role", kRoleNames.at(static_cast<std::size_t>(row.role))},
+                                        {"container", row.holder.container}});
+    for (const auto& [name, number] : {std::pair("blocks", amount.count),
+                                       {"max_entries", static_cast<std::int64_t>(row.most_entries)},
+                                       {"mapped_bytes", amount.mapped_bytes},
+                                       {"absent_bytes", amount.absent_bytes},
+                                       {"shared_bytes", amount.shared_bytes}}) {
+      if (number > 0) entry[name] = number;
+    }
+    if (row.change_bytes) entry["change_bytes"] = *row.change_bytes;
+    if (!advice_for(row).empty()) entry["advice"] = advice_for(row);
+  }
+  return all;
+}
+
+Json json_of(const Heap& heap) {
+  Json entry{{"live_bytes", heap.live_bytes()}};
+  add_account(heap.account, entry);
+  entry["devices"]["cpu"] = 0;
+  for (const HeapHolder& row : heap.holders)
+    entry["devices"][row.device] = entry["devices"].value(row.device, std::int64_t{0}) + row.amount.bytes;
+  entry["holders"] = json_of(heap.holders);
+  return entry;
+}
+
 Json json_of(const Peak& peak) {
   Json entry = json_of_moment(peak);
   if (peak.gpu)
@@ -136,6 +171,7 @@ Json json_of(const Peak& peak) {
                                                   {"message", advice_of(saving)},
                                                   {"python_stack", json_of(saving.python_stack)}}));
   }
+  if (peak.held_at_end) entry["held_at_end"] = json_of(*peak.held_at_end);
   if (peak.baseline_bytes) entry["baseline_live_bytes"] = *peak.baseline_bytes;
   for (const ProcessPeak& process : peak.processes) {
     Json& own = entry["processes"].emplace_back(
@@ -172,6 +208,7 @@ Json json_of(const Result& result) {
   for (std::size_t i = 1; i < result.device_peaks.size(); ++i)
     entry["other_device_peaks"].push_back(json_of(result.device_peaks[i]));
   if (result.at_refusal) entry["at_refusal"] = json_of_moment(*result.at_refusal);
+  if (result.heap) entry["heap"] = json_of(*result.heap);
   entry["detectors"] = result.detectors;
   entry["findings"] = json_of(result.findings);
   entry["expected_findings"] = json_of(result.expected_findings);

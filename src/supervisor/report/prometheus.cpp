@@ -25,6 +25,11 @@ class Gauge {
     kept = std::min(kept, value);
   }
 
+  void keep_most(const Labels& labels, double value) {
+    double& kept = samples_.try_emplace(key_of(labels), value).first->second;
+    kept = std::max(kept, value);
+  }
+
   [[nodiscard]] const char* name() const { return name_; }
 
   [[nodiscard]] std::string text() const {
@@ -55,14 +60,22 @@ std::optional<double> metric_of(const Result& result, const char* name) {
 }
 
 void add_program_gauges(const Result& result, Gauge& peak, std::span<Gauge> named_as_metrics) {
-  if (result.probe != "run") return;
+  if (result.probe != "run" && result.probe != "inspect") return;
   for (std::size_t role = 0; result.peak && role < kRoleNames.size(); ++role)
     peak.add({{"role", kRoleNames.at(role)}}, static_cast<double>(result.peak->roles.at(role)));
   if (const auto bytes = metric_of(result, "peak_live_bytes"); bytes && !result.peak)
     peak.add({{"role", "any"}}, *bytes);
   for (Gauge& gauge : named_as_metrics) {
-    if (const auto value = metric_of(result, gauge.name())) gauge.add({}, *value);
+    if (const auto value = metric_of(result, gauge.name())) gauge.keep_most({}, *value);
   }
+}
+
+/// A holder's name would make too many series.
+void add_held_bytes(const Heap& heap, Gauge& held) {
+  std::map<std::pair<std::string, Content>, double> sums;
+  for (const HeapHolder& row : heap.holders) sums[{row.device, row.content}] += static_cast<double>(row.amount.bytes);
+  for (const auto& [key, bytes] : sums)
+    held.keep_most({{"device", key.first}, {"what", kContentNames.at(static_cast<std::size_t>(key.second))}}, bytes);
 }
 
 }  // namespace
@@ -78,6 +91,7 @@ std::string format_prometheus(const Report& report) {
   Gauge leaked("leaked_bytes", "What the leak cases leaked in all.");
   Gauge peak("peak_live_bytes", "What was live at the peak of a program; under run --peak, by role.");
   Gauge running("running", "1 while the program of run has not ended.");
+  Gauge held("held_bytes", "What inspect found in the process that has the most of it.");
   // Each is the metric of that name.
   std::array of_job{
       Gauge("live_bytes", "What is live now in the process that has the most."),
@@ -105,6 +119,7 @@ std::string format_prometheus(const Report& report) {
       findings.add({{"probe", result.probe}, {"device", result.device}, {"kind", name_of(finding.kind)}}, 1);
     if (result.planted) continue;
     add_program_gauges(result, peak, of_job);
+    if (result.heap) add_held_bytes(*result.heap, held);
     if (const auto bytes = metric_of(result, "min_alignment_bytes"); bytes > 0) {
       Labels labels{{"device", result.device}, {"allocator", result.params.value("allocator", "")}};
       if (!result.malloc.empty() && result.malloc != report.platform.malloc)
@@ -115,8 +130,8 @@ std::string format_prometheus(const Report& report) {
     if (const auto bytes = metric_of(result, "memlock_limit_bytes")) memlock.keep_least({}, *bytes);
   }
   std::string text;
-  for (const Gauge* gauge :
-       {&info, &success, &last_run, &duration, &results, &findings, &alignment, &leaked, &peak, &running, &memlock})
+  for (const Gauge* gauge : {&info, &success, &last_run, &duration, &results, &findings, &alignment, &leaked, &peak,
+                             &running, &held, &memlock})
     text += gauge->text();
   for (const Gauge& gauge : of_job) text += gauge.text();
   return text;

@@ -55,6 +55,13 @@ Words describe_job(const Result& result) {
   return {peaks.size() < 2 ? line : line + ". Their own peaks: " + first_few(peaks, kMostNamed)};
 }
 
+Words describe_beyond_holders(const Heap& heap) {
+  Words lines{fmt::format("resident {}: {}", roughly_size(heap.account.resident_bytes),
+                          parts_of(heap.account, roughly_size(heap.live_bytes()) + " in holders"))};
+  add_mapped_files(heap.account, lines);
+  return lines;
+}
+
 Words describe_beyond_live(const Peak& peak) {
   if (peak.gpu)
     return {fmt::format("PyTorch reserved up to {}, which nvidia-smi shows together with the driver's own",

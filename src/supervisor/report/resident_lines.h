@@ -12,5 +12,6 @@ Words describe_job(const Result& result);
 
 /// The way to the resident size, or on a GPU to what was reserved.
 Words describe_beyond_live(const Peak& peak);
+Words describe_beyond_holders(const Heap& heap);
 
 }  // namespace memprobe

@@ -4,12 +4,14 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <sstream>
 
 #include "common/base/names.h"
 #include "common/base/text.h"
 #include "supervisor/report/curve.h"
 #include "supervisor/report/finding_lines.h"
+#include "supervisor/report/heap_lines.h"
 #include "supervisor/report/peak_lines.h"
 #include "supervisor/report/resident_lines.h"
 #include "supervisor/report/tally.h"
@@ -169,6 +171,22 @@ class Page {
     }
   }
 
+  /// The results of `inspect` that have holders.
+  void processes(const Results& results) {
+    for (const Results& group : alike_processes(results)) {
+      const Result& first = *group[0];
+      Words others;
+      for (const Result* one : std::span(group).subspan(1)) others.push_back(one->params.at("pid").dump());
+      gap();
+      heading(first, first.status == Status::pass ? "  " + first.summary : "");
+      if (!others.empty()) paragraph(fmt::format("and {} more like it: {}", others.size(), first_few(others, 8)));
+      paragraph(first.reason);
+      findings(first, false);
+      curve(first);
+      for (const std::string& note : first.notes) paragraph("note: " + note);
+    }
+  }
+
   void news(const Result& result) {
     heading(result, "  [still running]");
     findings(result, false);
@@ -201,7 +219,12 @@ class Page {
       for (const std::string& content : peak_lines(*peak)) line("  " + content);
       for (const std::string& content : describe_savings(*peak)) paragraph(content);
       for (const std::string& content : describe_beyond_live(*peak)) paragraph(content);
+      const std::vector<HolderLine> at_end = lines_on_the_end(*peak);
+      if (!at_end.empty()) paragraph("still held when the script ended, by a cache, a library or garbage:");
+      rows(at_end);
     }
+    if (result.heap) rows(holder_lines(result.heap->holders));
+    for (const std::string& content : result.heap ? describe_beyond_holders(*result.heap) : Words()) paragraph(content);
     for (const std::string& content : result.at_refusal ? peak_lines(*result.at_refusal, "at the refusal,") : Words())
       line("  " + content);
   }
@@ -212,16 +235,24 @@ class Page {
                      suffix, torch));
   }
 
+  void rows(const std::vector<HolderLine>& lines) {
+    for (const HolderLine& one : lines) {
+      line("  " + one.figures + one.holder);
+      paragraph(one.advice, std::string(one.figures.size() + 2, ' '));
+    }
+  }
+
   /// Wraps at spaces, with a hanging indent.
-  void paragraph(const std::string& content) {
-    std::string current = " ";
+  void paragraph(const std::string& content, const std::string& margin = "") {
+    std::string current = margin + " ";
     for (const std::string& given_line : split(content, '\n')) {
       for (const std::string& word : split(given_line, ' ')) {
-        if (current.size() > 4 && current.size() + word.size() >= kWidth) line(std::exchange(current, "   "));
+        if (current.size() > margin.size() + 4 && current.size() + word.size() >= kWidth)
+          line(std::exchange(current, margin + "   "));
         current += " " + word;
       }
       if (!trim(current).empty()) line(current);
-      current = "   ";
+      current = margin + "   ";
     }
   }
 
@@ -262,11 +293,17 @@ enum class Failures { in_full, printed_before };
 std::string text_report(const Report& report, Failures failures) {
   std::map<Status, Results> by_status;
   Results unhunted;
-  for (const Result& result : report.results)
-    (result.cases && result.status == Status::skip ? unhunted : by_status[result.status]).push_back(&result);
+  Results inspected;
+  for (const Result& result : report.results) {
+    const bool is_unhunted = result.cases && result.status == Status::skip;
+    (result.heap ? inspected : (is_unhunted ? unhunted : by_status[result.status])).push_back(&result);
+  }
   const bool compares = std::any_of(report.results.begin(), report.results.end(),
                                     [](const Result& result) { return result.torch_position > 0; });
   Page page(report);
+  if (!inspected.empty() && !describe_inspected_job(report.results[0]).empty())
+    page.line(describe_inspected_job(report.results[0]));
+  page.processes(inspected);
   if (!compares) page.passes(by_status[Status::pass]);
   page.unhunted(unhunted);
   for (const Status status : {Status::skip, Status::rejected, Status::error}) page.unchecked(by_status[status]);

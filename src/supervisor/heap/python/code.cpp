@@ -38,7 +38,7 @@ void SourceNames::add_member(Address member, int depth) {
   constexpr int kMostWrappings = 6;
   const ObjectKind kind = python_.kind_of(member);
   if (kind == code) return add_code(member);
-  const bool may_wrap = kind == function || kind == cell || (kind == tuple && depth != 0) ||
+  const bool may_wrap = kind == function || kind == lru_cache || kind == cell || (kind == tuple && depth != 0) ||
                         (kind == other && !python_.type_of(member).is_of_class_statement);
   if (!may_wrap || depth == kMostWrappings || !added_.insert(member).second) return;
   visit_python_references(python_, member, kind, {[&](const Reference& one) { add_member(one.target, depth + 1); }});

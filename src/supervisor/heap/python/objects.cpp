@@ -37,6 +37,7 @@ ObjectKind kind_of_built_in(std::string_view name) {
       {"set", set},
       {"frozenset", set},
       {"collections.deque", deque},
+      {"functools._lru_cache_wrapper", lru_cache},
       {"cell", cell},
       {"weakref", weakref},
       {"weakproxy", weakref},
@@ -79,6 +80,10 @@ PythonObjects::PythonObjects(CachedMemory& cached, const PythonPlace& where)
 std::int32_t PythonObjects::reference_count_of(Address object) const {
   if (layout.is_free_threaded()) {
     const std::int64_t shared = field<std::int64_t>(object, layout.ob_ref_shared) >> 2;  // two bits are flags
+    // A table of pointers is no object. Deferred counting adds far more than any address, and a mutex has two bits.
+    constexpr std::int64_t kLeastDeferred = std::int64_t{1} << 48U;
+    if ((shared > INT32_MAX && shared < kLeastDeferred) || field<std::uint8_t>(object, layout.ob_gc_bits - 1) > 3)
+      return 0;
     const std::int64_t count = shared + field<std::uint32_t>(object, layout.ob_refcnt);
     return static_cast<std::int32_t>(std::clamp<std::int64_t>(count, 0, kImmortalCount));
   }
@@ -167,7 +172,7 @@ Extent PythonObjects::extent_of(Address object) {
   if (type.kind == ObjectKind::string) {
     const StringData data = string_data(object);
     bytes = static_cast<unsigned>(layout.str_ascii_data) + std::min(data.length, kMostEntries) * data.width;
-  } else if (type.kind == ObjectKind::bytes || type.kind == ObjectKind::tuple) {
+  } else if (type.kind == ObjectKind::bytes || type.kind == ObjectKind::tuple || type.kind == ObjectKind::code) {
     bytes += std::min(length_of(object), kMostEntries) * type.item_bytes;
   }
   return {object - before, before + bytes};
@@ -223,8 +228,10 @@ PythonObjects::Entries PythonObjects::entries_in(Address keys) {
         std::uint64_t{1} << std::min<unsigned>(field<std::uint8_t>(keys, layout.dk_log2_index_bytes), kMostIndexBits);
     has_hashes = field<std::uint8_t>(keys, layout.dk_kind) == 0;
   }
-  const Entries entries{keys + static_cast<unsigned>(layout.dk_indices) + index_bytes, field(keys, layout.dk_nentries),
-                        has_hashes ? 24 : 16, has_hashes ? 8 : 0};
+  const std::uint64_t count = field(keys, layout.dk_nentries);
+  const Entries entries{keys + static_cast<unsigned>(layout.dk_indices) + index_bytes, count,
+                        count + std::min(field(keys, layout.dk_usable), index_bytes), has_hashes ? 24 : 16,
+                        has_hashes ? 8 : 0};
   const bool fits = entries.count <= index_bytes &&
                     memory.is_readable({entries.first, entries.count * static_cast<std::uint64_t>(entries.stride)});
   return fits ? entries : Entries();
@@ -235,28 +242,28 @@ Address PythonObjects::split_value(Address values, std::uint64_t position) const
   return field(values + 8 * position, layout.dv_values);
 }
 
-void PythonObjects::visit_split_entries(Address keys, Address values, const EntryVisitor& visit) {
+Extent PythonObjects::visit_split_entries(Address keys, Address values, const EntryVisitor& visit) {
   const Entries entries = entries_in(keys);
   Address entry = entries.first;
   for (std::uint64_t position = 0; position < entries.count;
        ++position, entry += static_cast<Address>(entries.stride)) {
     if (const Address value = split_value(values, position)) visit(field(entry, entries.key_offset), value);
   }
+  return {values, 8 * (entries.room + 1)};
 }
 
 Extent PythonObjects::visit_entries(Address dict, const EntryVisitor& visit) {
   const Address keys = field(dict, layout.ma_keys);
-  if (const Address values = field(dict, layout.ma_values)) {
-    visit_split_entries(keys, values, visit);
-    return {};
-  }
+  if (const Address values = field(dict, layout.ma_values)) return visit_split_entries(keys, values, visit);
   const Entries entries = entries_in(keys);
   Address entry = entries.first;
   for (std::uint64_t position = 0; position < entries.count;
        ++position, entry += static_cast<Address>(entries.stride)) {
     if (const Address value = field(entry, entries.key_offset + 8)) visit(field(entry, entries.key_offset), value);
   }
-  return entries.count == 0 ? Extent() : Extent{keys, entry - keys};
+  return entries.count == 0
+             ? Extent()
+             : Extent{keys, entries.first - keys + entries.room * static_cast<std::uint64_t>(entries.stride)};
 }
 
 Address PythonObjects::entry_named(Address dict, std::string_view name) {

@@ -61,8 +61,8 @@ class PythonObjects : public PythonFields<CachedMemory> {
 
   /// Returns the memory of the dict's table.
   Extent visit_entries(Address dict, const EntryVisitor& visit);
-  /// For values whose keys are shared among the instances of a class.
-  void visit_split_entries(Address keys, Address values, const EntryVisitor& visit);
+  /// The same for values whose keys are shared among the instances of a class.
+  Extent visit_split_entries(Address keys, Address values, const EntryVisitor& visit);
   /// 0 if it is no dict, or has no such key.
   Address entry_named(Address dict, std::string_view name);
   [[nodiscard]] Address globals_of_module(Address module) const { return field(module, layout.header_bytes()); }
@@ -77,6 +77,7 @@ class PythonObjects : public PythonFields<CachedMemory> {
   struct Entries {
     Address first = 0;
     std::uint64_t count = 0;
+    std::uint64_t room = 0;  ///< for that many entries
     std::int64_t stride = 0;
     std::int64_t key_offset = 0;  ///< the value follows the key
   };

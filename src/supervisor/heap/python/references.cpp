@@ -8,16 +8,27 @@ namespace memprobe::heap {
 namespace {
 
 /// As NumPy's headers have them, after the object's header.
-enum ArrayField : std::uint8_t { array_data = 0, array_rank = 8, array_shape = 16, array_base = 32, array_dtype = 40 };
+enum ArrayField : std::uint8_t {
+  array_data = 0,
+  array_rank = 8,
+  array_shape = 16,
+  array_strides = 24,
+  array_base = 32,
+  array_dtype = 40
+};
 /// NumPy 2 has flags where the size of an item was, and that follows.
 enum DtypeField : std::uint8_t { dtype_kind = 8, old_dtype_flags = 11, old_dtype_bytes = 16, dtype_bytes = 24 };
 constexpr int kMostArrayRank = 64;
 
 /// After its size, a deque has its first and last block, and the position in the first. A block has links around
 /// its items.
-enum DequeField : std::uint8_t { deque_first_block = 8, deque_first_index = 24 };
+enum DequeField : std::uint8_t { deque_first_block = 8, deque_first_index = 24, deque_most_items = 48 };
 constexpr std::uint64_t kDequeBlockItems = 64;
 
+/// As `_functoolsmodule.c` has them, after the object's header.
+enum CacheField : std::uint8_t { cache_dict = 56, cache_most_entries = 80 };
+
+constexpr std::uint64_t kLinkFlags = 7;
 constexpr std::uint64_t kMostScannedBytes = 4096;
 /// A container of this many entries is read again if it moved its table meanwhile.
 constexpr std::uint64_t kLeastRereadEntries = 32;
@@ -92,7 +103,8 @@ class ReferenceReader {
 
   void read_list() {
     const Extent items = python_.items_of(object_);
-    visit_.owns({items});
+    const std::uint64_t room_bytes = 8 * field(layout_.list_items + 8);
+    visit_.owns({{items.begin, std::clamp(room_bytes, items.size, 2 * items.size + 64) * (items.size != 0 ? 1 : 0)}});
     read_items(items);
   }
 
@@ -129,10 +141,20 @@ class ReferenceReader {
         !holds_objects && python_.field<char>(dtype, start + old_dtype_flags) == 0 && !may_be_pointer(newer))
       bytes = std::max(bytes, newer);
     const Address shape = field(start + array_shape);
-    for (int axis = std::min(python_.field<int>(object_, start + array_rank), kMostArrayRank); axis > 0; --axis)
-      bytes *= python_.field(shape, 8 * (axis - 1));
+    Extent span{field(start + array_data), bytes};
+    for (int axis = std::min(python_.field<int>(object_, start + array_rank), kMostArrayRank); axis > 0; --axis) {
+      const std::uint64_t length = python_.field(shape, 8 * (axis - 1));
+      const std::uint64_t reach = (length - 1) * python_.field(field(start + array_strides), 8 * (axis - 1));
+      const bool runs_backwards = reach > INT64_MAX;
+      span = {span.begin + (runs_backwards ? reach : 0), span.size + (runs_backwards ? -reach : reach)};
+      bytes *= length;
+    }
     const Extent data{field(start + array_data), bytes};
     visit_.owns({data, Owned::data});
+    // Any other base says itself how much it has.
+    if (const ObjectKind base = python_.kind_of(field(start + array_base));
+        bytes != 0 && (base == ObjectKind::none || base == ObjectKind::other))
+      visit_.owns({span, Owned::array});
     visit_.owns({{shape}, Owned::pointee});
     if (refer(field(start + array_base), {}, Link::base) || !holds_objects || !python_.memory.is_readable(data)) return;
     for (Address item = data.begin; item < data.end(); item += 8) refer(python_.field(item, 0), {Label::any_item});
@@ -174,7 +196,8 @@ class ReferenceReader {
       const std::uint64_t word = field(offset);
       if (!may_be_pointer(word) || offset == type_.weak_list_offset || offset == type_.dict_offset) continue;
       const bool is_globals =
-          kind == ObjectKind::function && (offset == layout_.func_globals || offset == layout_.func_builtins);
+          kind == ObjectKind::module ||
+          (kind == ObjectKind::function && (offset == layout_.func_globals || offset == layout_.func_builtins));
       if (!refer(word, {Label::offset, static_cast<std::uint64_t>(offset)}, is_globals ? Link::globals : Link::plain))
         visit_.owns({{word}, Owned::pointee});
     }
@@ -201,10 +224,10 @@ class ReferenceReader {
       if (!type_.has(PythonType::kHasInlineValues) || python_.field<char>(values, layout_.dv_valid) == 0) return;
     }
     if (!may_be_pointer(values)) return;
-    python_.visit_split_entries(python_.field(field(layout_.ob_type), layout_.ht_cached_keys), values,
-                                [&](Address name, Address value) {
-                                  refer(value, {Label::attribute, name});
-                                });
+    const Address keys = python_.field(field(layout_.ob_type), layout_.ht_cached_keys);
+    visit_.owns({python_.visit_split_entries(keys, values, [&](Address name, Address value) {
+      refer(value, {Label::attribute, name});
+    })});
   }
 
   PythonObjects& python_;
@@ -217,7 +240,6 @@ class ReferenceReader {
 
 /// With a GIL, two links lie before a tracked object, with flags in their low bits.
 bool looks_tracked(const PythonObjects& python, Address address) {
-  constexpr std::uint64_t kLinkFlags = 7;
   constexpr unsigned kTrackedBit = 1;
   if (python.layout.is_free_threaded())
     return (python.field<std::uint8_t>(address, python.layout.ob_gc_bits) & kTrackedBit) != 0;
@@ -234,14 +256,38 @@ void visit_python_references(PythonObjects& python, Address object, ObjectKind k
 std::uint64_t entries_of(const PythonObjects& python, Address object, ObjectKind kind) {
   using enum ObjectKind;
   if (kind == set) return python.field(object, python.layout.set_used);
+  if (kind == lru_cache) return python.length_of(python.field(object, python.layout.header_bytes() + cache_dict));
   return kind == dict || kind == list || kind == tuple || kind == deque ? python.length_of(object) : 0;
+}
+
+std::uint64_t most_entries_of(const PythonObjects& python, Address object, ObjectKind kind) {
+  if (kind != ObjectKind::deque && kind != ObjectKind::lru_cache) return 0;
+  const int offset =
+      python.layout.header_bytes() + (kind == ObjectKind::deque ? +deque_most_items : +cache_most_entries);
+  return static_cast<std::uint64_t>(std::max<std::int64_t>(python.field<std::int64_t>(object, offset), 0));
+}
+
+Address attribute_of(PythonObjects& python, Address object, std::string_view name) {
+  Address value = 0;
+  visit_python_references(python, object, python.kind_of(object), {[&](const Reference& one) {
+                            if (one.label.form == Label::attributes) value = python.entry_named(one.target, name);
+                            if (one.label.form == Label::attribute && python.text_of(one.label.value) == name)
+                              value = one.target;
+                          }});
+  return value;
+}
+
+bool is_in_collectors_list(PythonObjects& python, Address object) {
+  if (python.layout.is_free_threaded()) return python.field(object, 0) == 0 || may_be_pointer(python.field(object, 0));
+  const Address links = object - 16;
+  const auto link = [&](Address place, int offset) { return python.field(place, offset) & ~kLinkFlags; };
+  return link(link(links, 0), 8) == links || link(link(links, 8), 0) == links;
 }
 
 void visit_tracked_objects(PythonObjects& python, Extent memory,
                            const std::function<void(Address, ObjectKind)>& visit) {
   const Address alignment = python.layout.is_free_threaded() ? 8 : 16;
-  const auto header_bytes = static_cast<unsigned>(python.layout.header_bytes());
-  for (Address at = memory.begin + alignment; at + header_bytes <= memory.end(); at += alignment) {
+  for (Address at = memory.begin; at < memory.end(); at += alignment) {
     if (!may_be_pointer(python.field(at, python.layout.ob_type)) || python.reference_count_of(at) == 0 ||
         !looks_tracked(python, at))
       continue;

@@ -11,8 +11,18 @@ void visit_python_references(PythonObjects& python, Address object, ObjectKind k
 /// How many entries a container has; 0 for any other object.
 std::uint64_t entries_of(const PythonObjects& python, Address object, ObjectKind kind);
 
+/// The most that a deque or an `lru_cache` may have; 0 where there is no bound.
+std::uint64_t most_entries_of(const PythonObjects& python, Address object, ObjectKind kind);
+
+/// One that an instance has itself, or 0.
+Address attribute_of(PythonObjects& python, Address object, std::string_view name);
+
 /// Visits the objects in that memory which the collector tracks. Their lists change with every allocation, and a
 /// free-threaded Python has none, so it goes by what such an object looks like.
 void visit_tracked_objects(PythonObjects& python, Extent memory, const std::function<void(Address, ObjectKind)>& visit);
+
+/// Whether a neighbour of such an object in the collector's list points back to it. Without a GIL, whether a thread
+/// owns it or none does.
+bool is_in_collectors_list(PythonObjects& python, Address object);
 
 }  // namespace memprobe::heap

@@ -55,6 +55,12 @@ Extent TorchObjects::storage_of_tensor(Address tensor) {
   return {data_of_tensor(tensor), size_of_storage(python_.memory, content_of(python_.memory, tensor))};
 }
 
+Extent TorchObjects::host_data_of_storage(Address storage) {
+  const Address first = first_field_of(python_.memory, storage);
+  const bool is_on_host = python_.field<std::uint8_t>(first, kDeviceAfterData) == 0 && field(first) != 0;
+  return is_on_host ? Extent{field(first), size_of_storage(python_.memory, storage)} : Extent();
+}
+
 /// Older versions have a flag before the pointer.
 Address TorchObjects::wrapped_by(Address python, ObjectKind kind) {
   const Class wanted = kind == ObjectKind::tensor ? Class::tensor : Class::storage;
@@ -83,8 +89,16 @@ Address TorchObjects::gradient_place_of(Address tensor) {
          (field(meta, kMetaName) == meta + kMetaName + kShortStringData ? kGradAfterNewString : kGradAfterOldString);
 }
 
-bool TorchObjects::is_gradient_of(Address tensor, Address other) {
-  return gradient_place_of(tensor) != 0 && field(gradient_place_of(tensor)) == other;
+Address TorchObjects::gradient_of(Address tensor) {
+  const Address place = gradient_place_of(tensor);
+  return place != 0 && is_a(field(place), Class::tensor) ? field(place) : 0;
+}
+
+/// A freed one may keep its vtable, but has no users. An address is far above any count.
+bool TorchObjects::is_live_storage(Address address) {
+  constexpr std::uint64_t kMostWeakCount = 1 << 12;
+  const std::uint64_t counts = field(address, kUseCount) & ~kHasPythonObject;
+  return (counts & UINT32_MAX) != 0 && counts >> 32U < kMostWeakCount && is_a(address, Class::storage);
 }
 
 bool TorchObjects::was_written(Address tensor) const {
@@ -171,6 +185,11 @@ void TorchObjects::visit_from_tensor(Address tensor, const Visitor& visit) {
   const Address storage = content_of(python_.memory, tensor);
   if (is_a(storage, Class::storage)) visit.refers({storage, ObjectKind::storage, Link::base});
   if (!layout_) return;
+  // A sparse tensor has no storage. Its indices and values follow the fields of any tensor.
+  for (int offset = 0; storage == 0 && offset < kSparsePartsAfterTypeTo; offset += 8) {
+    if (const Address part = field(tensor, layout_->data_type + offset); is_a(part, Class::tensor))
+      visit.refers({part, ObjectKind::tensor});
+  }
   visit.owns({{tensor, static_cast<unsigned>(layout_->data_type)}});
   visit_pointees({tensor, static_cast<unsigned>(layout_->python_object)}, visit);
   const auto scalar_type = python_.field<std::uint16_t>(tensor, layout_->data_type);
@@ -193,7 +212,20 @@ void TorchObjects::visit_from_tensor(Address tensor, const Visitor& visit) {
 
 void TorchObjects::visit_from_storage(Address storage, const Visitor& visit) {
   visit.owns({{storage, kStoragePythonObjectFrom}});
-  visit.owns({{content_of(python_.memory, storage), UINT64_MAX}, Owned::data});
+  const Address first = first_field_of(python_.memory, storage);
+  visit.owns({{field(first), UINT64_MAX}, Owned::data});
+  visit.owns({{field(first), size_of_storage(python_.memory, storage)},
+              Owned::storage,
+              python_.field<std::uint16_t>(first, kDeviceAfterData)});
+  // `from_numpy` and `frombuffer` keep their argument in the function that frees the data.
+  const Address context = field(first, kContextAfterData);
+  for (const Context& form : kFunctionContexts) {
+    if (context == field(first) || field(context, form.data) != field(first)) continue;
+    const Address owner = field(context, form.function);
+    const ObjectKind kind = python_.kind_of(owner);
+    if (kind == ObjectKind::array || kind == ObjectKind::bytes || kind == ObjectKind::bytearray)
+      visit.refers({owner, kind, Link::base});
+  }
   if (!holds_its_python_object(storage)) return;
   for (int offset = kStoragePythonObjectFrom; offset < kStoragePythonObjectTo; offset += 8) {
     const Address python = field(storage, offset);

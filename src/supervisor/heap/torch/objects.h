@@ -22,7 +22,12 @@ class TorchObjects {
   Address wrapped_by(Address python, ObjectKind kind);
   Address data_of_tensor(Address tensor);
   Extent storage_of_tensor(Address tensor);
-  bool is_gradient_of(Address tensor, Address other);
+  /// Empty for one on a device.
+  Extent host_data_of_storage(Address storage);
+  /// 0 if it has none.
+  Address gradient_of(Address tensor);
+  /// Whether a StorageImpl that is in use lies there.
+  bool is_live_storage(Address address);
   /// Whether an operator has changed it, its base or another view of that in place.
   [[nodiscard]] bool was_written(Address tensor) const;
   /// Of a TensorImpl or a StorageImpl.

@@ -150,26 +150,9 @@ std::vector<GrowthSite> with_holders(const std::vector<GrowthSite>& groups) {
   return held;
 }
 
-std::string advice_for_holder(const Holder& holder, Held held) {
-  if (holder.container == "Out")
-    return "IPython keeps the value of each cell. End the cell with a semicolon, or run %reset -f out";
-  switch (held == Held::graph && holder.kind == HoldingKind::plain ? HoldingKind::graph : holder.kind) {
-    case HoldingKind::cycle:
-      return "this is garbage in a cycle, which waits for Python's collector. Break the cycle, as with a weakref, or "
-             "call gc.collect()";
-    case HoldingKind::traceback:
-      return "a stored exception keeps the variables of the frames in its traceback. Store its text instead";
-    case HoldingKind::graph:
-      return "a tensor that requires grad outlives its step, and keeps that step's graph. Keep its .detach() or "
-             ".item() instead";
-    case HoldingKind::view:
-      return fmt::format(
-          "they are kept as views that use {:.2g}% of their storage. Keep a .clone() instead, or an array's .copy()",
-          100 * holder.used_share);
-    case HoldingKind::native: return "no Python object leads to them, so native code holds them";
-    case HoldingKind::plain: break;
-  }
-  return "";
+std::string advice_for_holder(Holder holder, Held held) {
+  if (held == Held::graph && holder.kind == HoldingKind::plain) holder.kind = HoldingKind::graph;
+  return advice_for(holder);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "common/base/numbers.h"
+#include "common/layouts/torch_layout.h"
 #include "supervisor/probes/run/memory_findings.h"
 #include "supervisor/verdict/diagnose.h"
 #include "supervisor/verdict/frames.h"
@@ -98,14 +99,12 @@ std::string why_no_device_tensor(const ProgramReport& seen) {
 }
 
 std::string uncounted_devices(const ProgramReport& seen) {
-  // By c10::DeviceType. All later numbers have been those of a back end from another package.
-  constexpr std::array kTypes{"cpu",    "cuda",  "mkldnn", "opengl", "opencl", "ideep", "hip", "fpga", "maia", "xla",
-                              "vulkan", "metal", "xpu",    "mps",    "meta",   "hpu",   "ve",  "lazy", "ipu"};
+  using torch_layout::kDeviceTypes;
   constexpr std::size_t kCuda = 1;
   Words names;
   for (std::size_t type = kCuda + 1; type < 64; ++type) {
     if ((seen.device_types >> type & 1U) != 0)
-      names.emplace_back(type < kTypes.size() ? kTypes.at(type) : "a back end from another package");
+      names.emplace_back(type < kDeviceTypes.size() ? kDeviceTypes.at(type) : "a back end from another package");
   }
   if (!names.empty())
     return fmt::format(

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 
+#include "memprobe/heap.h"
 #include "memprobe/memory_span.h"
 #include "supervisor/process/installation.h"
 #include "supervisor/process/symbols.h"
@@ -39,7 +40,8 @@ struct CountedProcess {
   SiteBytes looked_at_growth;
   HoldingsBySite most_garbage;              ///< that one look for growth found
   std::set<std::uint32_t> stacks_that_ran;  ///< as in PeakEvidence
-  LookFindings test;                        ///< since its last question
+  std::optional<Heap> heap_at_end;
+  LookFindings test;  ///< since its last question
 
   [[nodiscard]] std::string rank() const { return text_in(latest.rank); }
   [[nodiscard]] bool has_python() const { return latest.python.minor_version != 0; }

@@ -89,6 +89,7 @@ void HolderSearch::order(const ProcessPointer& process, LookFindings& findings, 
         holding.variable =
             holding.variable == 0 ? 0 : variables_.number_of(result.variables.at(holding.variable - 1), process->pid);
     }
+    if (result.heap) process->heap_at_end = std::move(result.heap);
     findings.holdings.add(pause, result.sites);
     if (&findings == &process->growth) keep_if_most_garbage(result.sites, process->most_garbage);
     for (const auto& [site, bytes] : result.unexplained) findings.unexplained[site] = bytes;
@@ -140,6 +141,15 @@ void HolderSearch::look_at_rest_of_peak(const ProcessPointer& process, Space spa
     return request;
   };
   order(process, own, process->pauses + 1, plan, answer);
+}
+
+/// It goes beyond the program's own variables only if those leave much of what was counted unexplained.
+void HolderSearch::look_at_end(const ProcessPointer& process, const SharedAnswer& answer) {
+  constexpr std::int64_t kLeastUnseenBytes = 16 << 20;
+  const auto is_highest = [&](const PeakLog& log) { return log.peak_bytes_if_highest(*process) != 0; };
+  if (std::ranges::none_of(peaks_, is_highest)) return;
+  const Plan plan = [] { return LookRequest{.least_unexplained_bytes = kLeastUnseenBytes, .whole = WholeLook()}; };
+  order(process, process->growth, process->pauses + 1, plan, answer);
 }
 
 /// Only a finding is worth a walk over all objects. Each of a job's many workers grows a little.
@@ -206,6 +216,7 @@ void HolderSearch::take(const ProcessPointer& process, const Pause& pause, Reply
   if (record.reason == PauseReason::checkpoint) return look_at_checkpoint(process, pause, answer);
   if (record.reason != PauseReason::exit) return look_at_test(process, pause, answer);
   if (options_.peak) look_at_rest_of_peak(process, record.space, record.live_bytes, answer);
+  if (options_.peak && record.space == kHostSpace) look_at_end(process, answer);
   if (options_.leaks && record.space == kHostSpace) look_at_growth_so_far(process, answer);
   // It stays until every look at it has ended.
   order(

@@ -36,6 +36,7 @@ class HolderSearch {
   /// For the sites of its peak that no look has settled, or for all if it is at its peak now.
   void look_at_rest_of_peak(const ProcessPointer& process, Space space, std::int64_t live_bytes,
                             const SharedAnswer& answer);
+  void look_at_end(const ProcessPointer& process, const SharedAnswer& answer);
   void look_at_checkpoint(const ProcessPointer& process, const Pause& pause, const SharedAnswer& answer);
   void look_at_growth_so_far(const ProcessPointer& process, const SharedAnswer& answer);
   void look_at_test(const ProcessPointer& process, const Pause& pause, const SharedAnswer& answer);

@@ -10,6 +10,7 @@
 #include "supervisor/program/counts/resident_account.h"
 #include "supervisor/program/job_processes.h"
 #include "supervisor/program/program_listener.h"
+#include "supervisor/verdict/holders/heap_rows.h"
 
 namespace memprobe {
 namespace {
@@ -298,6 +299,12 @@ void PeakLog::add_to(ProgramReport& report) {
       report.peak.emplace(moment_of(highest, std::max(live_bytes(highest), report.peak_live.bytes()), !report.partial));
   peak.savings = savings_of(highest, peak.live_bytes, report);
   if (space_ == kHostSpace) add_resident_size(highest, peak);
+  if (const std::optional<Heap>& heap = highest.counted->heap_at_end) {
+    const std::string device = peak.gpu ? "cuda:" + std::to_string(*peak.gpu) : "cpu";
+    peak.held_at_end = listed_holders(heap->holders);
+    std::erase_if(*peak.held_at_end,
+                  [&](const HeapHolder& one) { return one.device != device || one.sort == HolderSort::small_ones; });
+  }
   peak.limit_bytes = static_cast<std::int64_t>(memory_limit_bytes(highest.cgroups));
   for (const Sent& process : processes_) {
     if (was_killed_for_memory(process)) report.killed_for_memory = process.counted->pid;

@@ -4,6 +4,7 @@
 
 #include "supervisor/program/looks/live_blocks.h"
 #include "supervisor/program/looks/site_holdings.h"
+#include "supervisor/program/looks/whole_look.h"
 
 namespace memprobe {
 namespace {
@@ -199,6 +200,7 @@ void confirm_native_holders(const heap::MemoryImage& image, LookRequest request,
 
 LookResult look_at(const heap::MemoryImage& image, const LookRequest& request, const LookControl& control) {
   try {
+    if (request.whole) return look_at_whole_heap(image, request, control.keep_going);
     std::optional<Look> look(std::in_place, image, request, control);
     LookResult result = look->run();
     const bool needs_confirming = look->may_have_missed_holders();

@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "memprobe/heap.h"
 #include "memprobe/live_block.h"
 #include "supervisor/heap/walk.h"
 #include "supervisor/verdict/growth/course.h"
@@ -13,8 +14,14 @@
 
 namespace memprobe {
 
+/// For a look at all that a process holds, in place of some counted blocks.
+struct WholeLook {
+  bool may_change = true;  ///< the process runs while it is read
+  ResidentAccount kernel;  ///< as `heap_of` takes it
+};
+
 struct LookRequest {
-  PythonPlace python;
+  PythonPlace python;  ///< a whole look can find it
   std::uint64_t block_tables = 0;
   std::function<bool(const LiveBlock&)> is_wanted;
   /// A line that leaks may also make far more that each step frees. So younger blocks are left out, unless their site
@@ -31,6 +38,7 @@ struct LookRequest {
   bool is_of_growth = false;  ///< so it asks which variable has a block, and not whether deleting that would free it
   bool wants_roles = false;
   std::int64_t least_variable_bytes = INT64_MAX;  ///< a variable that alone holds this much may be idle
+  std::optional<WholeLook> whole;
 };
 
 /// The process may go on.
@@ -39,7 +47,15 @@ struct LookRelease {
   std::vector<RoleRecord> roles;
 };
 
-enum class LookTrouble : std::uint8_t { none, not_permitted, unknown_layout, no_memory, failed };
+enum class LookTrouble : std::uint8_t {
+  none,
+  not_permitted,
+  no_python,
+  no_interpreter,
+  unknown_layout,
+  no_memory,
+  failed
+};
 
 struct LookResult {
   HoldingsBySite sites;
@@ -47,6 +63,7 @@ struct LookResult {
   SiteBytes unexplained;                     ///< if it went on to all objects
   LookTrouble trouble = LookTrouble::none;
   std::string detail;
+  std::optional<Heap> heap;  ///< of a whole look
 };
 
 struct LookControl {

@@ -21,7 +21,14 @@ MEMPROBE_MEMBERS(Holding, kind, bytes, used_bytes, blocks, paths, role, variable
 MEMPROBE_MEMBERS(SiteHoldings, bytes, is_settled, holdings)
 MEMPROBE_MEMBERS(RoleRecord, block, bytes, role)
 MEMPROBE_MEMBERS(LookRelease, objects, roles)
-MEMPROBE_MEMBERS(LookResult, sites, variables, unexplained, trouble, detail)
+MEMPROBE_MEMBERS(MappedFile, file, role, bytes, resident_bytes)
+MEMPROBE_MEMBERS(ResidentAccount, resident_bytes, file_bytes, static_bytes, allocator_bytes, untouched_bytes,
+                 unexplained_bytes, mapped_files)
+MEMPROBE_MEMBERS(Holder, kind, path, container, entries, used_share, other_path, is_of_library_call)
+MEMPROBE_MEMBERS(HeldAmount, bytes, count, used_bytes, mapped_bytes, absent_bytes, shared_bytes)
+MEMPROBE_MEMBERS(HeapHolder, holder, sort, content, role, device, amount, most_entries, address, change_bytes)
+MEMPROBE_MEMBERS(Heap, account, holders, torch, objects)
+MEMPROBE_MEMBERS(LookResult, sites, variables, unexplained, trouble, detail, heap)
 
 namespace {
 
@@ -39,16 +46,14 @@ bool has_memory_for(std::size_t objects) {
   return free_memory_bytes() > kLeastFreeBytes + kDoublingBytesPerObject * objects;
 }
 
-void read_in_child(pid_t pid, const UniqueFd& memory, const LookRequest& request, bool is_held,
-                   const Channel& to_parent) {
+void read_in_child(const heap::MemoryImage& image, const LookRequest& request, bool is_held, const Channel& to_parent) {
   constexpr std::size_t kPacesBetweenChecks = 4;
   const auto tell = [&](const ReaderMessage& message) { return to_parent.send(to_bytes(message)); };
   LookControl control{.keep_going = [&, paces = std::size_t{0}](std::size_t objects) mutable {
     return ++paces % kPacesBetweenChecks != 0 || (tell(std::monostate()) && has_memory_for(objects));
   }};
   if (is_held) control.release = tell;
-  tell(has_memory_for(0) ? look_at(heap::ProcessImage(pid, memory), request, control)
-                         : LookResult{.trouble = LookTrouble::no_memory});
+  tell(has_memory_for(0) ? look_at(image, request, control) : LookResult{.trouble = LookTrouble::no_memory});
 }
 
 /// What would allow it.
@@ -56,10 +61,20 @@ std::string remedy_for(pid_t pid) {
   const std::string scope(trim(read_file("/proc/sys/kernel/yama/ptrace_scope").value_or("")));
   const Words users = split(keyed_text(process_file(pid, "status"), "Uid").value_or(""), '\t');
   const std::string capability = "give memprobe CAP_SYS_PTRACE, as docker run --cap-add SYS_PTRACE does";
-  if (users[0] != std::to_string(getuid())) return "It has changed its user; " + capability;
-  if (scope == "2") return "Set the sysctl kernel.yama.ptrace_scope to 1, or " + capability;
+  const bool is_ours = kinship_of(pid) == Kinship::descendant;
+  const std::string as_root = geteuid() == 0 ? capability : "run memprobe as root, as with sudo";
+  if (users[0] != std::to_string(getuid()))
+    return is_ours ? "It has changed its user; " + capability
+                   : fmt::format("It belongs to user {}, so inspect it as that user, or {}", users[0], as_root);
+  if (scope == "1" && !is_ours)
+    return "Yama's scope 1 lets only its ancestors read it. Call torch_memprobe.inspect() inside it, set the sysctl "
+           "kernel.yama.ptrace_scope to 0, or " +
+           as_root;
+  if (scope == "2")
+    return "Set the sysctl kernel.yama.ptrace_scope to " + std::string(is_ours ? "1, or " : "0, or ") +
+           (is_ours ? capability : as_root);
   if (scope == "3") return "The sysctl kernel.yama.ptrace_scope is 3, and must be 1 or lower after the next boot";
-  return "To allow it, " + capability;
+  return "To allow it, " + (is_ours ? capability : as_root);
 }
 
 void end_order(Readers::Order& order, LookResult result) {
@@ -87,12 +102,14 @@ bool Readers::is_reading(pid_t pid) const {
 void Readers::start(Order order) {
   const std::optional<LookRequest> request = order.plan();
   if (!request) return end_order(order, {});
-  const UniqueFd memory = open_memory_of(order.pid);
-  if (!memory && (errno == EACCES || errno == EPERM))
+  const UniqueFd memory = order.image == nullptr ? open_memory_of(order.pid) : UniqueFd();
+  const bool is_open = memory || order.image != nullptr;
+  if (!is_open && (errno == EACCES || errno == EPERM))
     return end_order(order, {.trouble = LookTrouble::not_permitted, .detail = remedy_for(order.pid)});
-  if (!memory) return end_order(order, {.trouble = LookTrouble::failed});
+  if (!is_open) return end_order(order, {.trouble = LookTrouble::failed});
   auto child = std::make_unique<ForkedChild>([&](const Channel& to_parent) {
-    read_in_child(order.pid, memory, *request, order.release != nullptr, to_parent);
+    if (order.image != nullptr) return read_in_child(*order.image, *request, false, to_parent);
+    read_in_child(heap::ProcessImage(order.pid, memory), *request, order.release != nullptr, to_parent);
   });
   running_.push_back({std::move(order), std::move(child)});
 }

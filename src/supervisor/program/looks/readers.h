@@ -13,6 +13,7 @@ class Readers {
  public:
   struct Order {
     pid_t pid = 0;
+    const heap::MemoryImage* image = nullptr;  ///< in place of that process's memory
     /// Called when its turn has come. It may find that no look is needed by then.
     std::function<std::optional<LookRequest>()> plan;
     /// Called exactly once, if it is set: when the process may go on.

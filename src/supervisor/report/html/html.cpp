@@ -6,14 +6,18 @@
 #include <map>
 
 #include "common/base/names.h"
+#include "common/base/numbers.h"
 #include "supervisor/report/finding_lines.h"
+#include "supervisor/report/heap_lines.h"
 #include "supervisor/report/html/html_page.h"
 #include "supervisor/report/html/peak_html.h"
 #include "supervisor/report/html/plot.h"
 #include "supervisor/report/peak_lines.h"
+#include "supervisor/report/resident_lines.h"
 #include "supervisor/report/tally.h"
 #include "supervisor/report/text.h"
 #include "supervisor/verdict/frames.h"
+#include "supervisor/verdict/holders/heap_rows.h"
 
 namespace memprobe {
 namespace {
@@ -67,6 +71,33 @@ void add_findings_by_kind(pugi::xml_node body, const Report& report) {
       add_finding(section, result, finding);
     }
   }
+}
+
+void add_holders(pugi::xml_node body, const std::string& title, const std::vector<HeapHolder>& holders) {
+  if (holders.empty()) return;
+  add_element(body, "h2", title);
+  pugi::xml_node table = body.append_child("table");
+  for (const HeapHolder& one : holders) {
+    const pugi::xml_node row = table.append_child("tr");
+    for (const std::string& text :
+         {signed_size(one.change_bytes.value_or(0)), roughly_size(one.amount.bytes), what_is_held(one)})
+      add_element(row, "th", text);
+    const pugi::xml_node cell = add_element(row, "td");
+    add_element(cell, "p", name_in(one));
+    for (const std::string& text : {details_of(one), advice_for(one)}) {
+      if (!text.empty()) add_element(cell, "p", text, "faint");
+    }
+  }
+}
+
+void add_holder_sections(pugi::xml_node body, const Result& result) {
+  for (const Peak* peak : peaks_of(result)) {
+    if (peak->held_at_end) add_holders(body, "Still held when the script ended", *peak->held_at_end);
+  }
+  if (!describe_inspected_job(result).empty()) add_element(body, "p", describe_inspected_job(result));
+  if (!result.heap) return;
+  add_holders(body, "Who holds the memory of " + result.title, result.heap->holders);
+  for (const std::string& text : describe_beyond_holders(*result.heap)) add_element(body, "p", text);
 }
 
 void add_result_row(pugi::xml_node table, const Result& result) {
@@ -125,6 +156,7 @@ std::string format_html(const Report& report) {
   add_element(body, "p", format_summary(report));
   for (const Result& result : report.results) {
     for (const Peak* peak : peaks_of(result)) add_peak_sections(body, result, *peak);
+    add_holder_sections(body, result);
     const MemoryCurves& curves = result.curves;
     add_curve(body, "live", curves.process_name, curves.process, &MemoryPoint::live_bytes);
     add_curve(body, "resident", curves.process_name, curves.process, &MemoryPoint::resident_bytes);

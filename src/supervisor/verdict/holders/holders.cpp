@@ -1,5 +1,7 @@
 #include "supervisor/verdict/holders/holders.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cctype>
 #include <span>
@@ -84,7 +86,7 @@ PathStep step_at(const WeightedPath& path, std::size_t depth) {
 
 /// From the start, it takes the step that most bytes take. The entries of a container count as one step. Those of the
 /// paths that lead into the holder's container are taken out. It takes no step that fewer than `least_bytes` take.
-Holder take_heaviest(WeightedPaths& all, double least_bytes = 0) {
+Holder take_heaviest(WeightedPaths& all, double least_bytes = 0, bool ends_at_entries = false) {
   HolderPath steps;
   WeightedPaths paths = all;
   WeightedPaths in_container;
@@ -112,6 +114,7 @@ Holder take_heaviest(WeightedPaths& all, double least_bytes = 0) {
       container_steps = is_container ? depth : depth + 1;
       in_container = paths;
     }
+    if (ends_at_entries && step.text == kAnyKey) break;
   }
   paths = heaviest_by(paths, [](const WeightedPath& one) { return one.holding->kind; });
   const Holding& largest = *std::ranges::max(paths, {}, &WeightedPath::bytes).holding;
@@ -240,6 +243,41 @@ std::optional<Holder> holder_of_all(const Holdings& holdings, std::int64_t bytes
   if (Holder common = take_heaviest(paths, least_bytes); !common.path.empty()) return common;
   holder.other_path = take_heaviest(rest).path;
   return held_bytes - bytes_along(rest) >= least_bytes ? std::optional(holder) : std::nullopt;
+}
+
+Holder common_holder(const Holdings& holdings, bool ends_at_entries) {
+  constexpr double kLeastCommonShare = 0.85;
+  WeightedPaths paths = weighed(holdings).paths;
+  return paths.empty() ? Holder() : take_heaviest(paths, kLeastCommonShare * bytes_along(paths), ends_at_entries);
+}
+
+std::string start_of_container(const HolderPath& path) {
+  return typed({path.begin(), std::ranges::find(path, std::string_view(kAnyKey), &PathStep::text)});
+}
+
+std::string advice_for(const Holder& holder) {
+  if (holder.container == "Out")
+    return "IPython keeps the value of each cell. End the cell with a semicolon, or run %reset -f out";
+  switch (holder.kind) {
+    case HoldingKind::cycle:
+      return "this is garbage in a cycle, which waits for Python's collector. Break the cycle, as with a weakref, or "
+             "call gc.collect()";
+    case HoldingKind::traceback:
+      if (holder.path.starts_with("sys.last_"))
+        return "the last error keeps the variables of the frames in its traceback. Replace it, as by running 1/0, and "
+               "then call gc.collect()";
+      return "a stored exception keeps the variables of the frames in its traceback. Store its text instead";
+    case HoldingKind::graph:
+      return "a tensor that requires grad outlives its step, and keeps that step's graph. Keep its .detach() or "
+             ".item() instead";
+    case HoldingKind::view:
+      return fmt::format(
+          "they are kept as views that use {:.2g}% of their storage. Keep a .clone() instead, or an array's .copy()",
+          100 * holder.used_share);
+    case HoldingKind::native: return "no Python object leads to them, so native code holds them";
+    case HoldingKind::plain: break;
+  }
+  return "";
 }
 
 std::vector<HolderShare> by_holder(const Holdings& holdings) {

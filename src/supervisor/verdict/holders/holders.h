@@ -78,6 +78,15 @@ std::optional<Holder> holder_of(const Holdings& holdings);
 /// The one that has nearly all of that many bytes, or the two that do. Its path goes only as far as that holds.
 std::optional<Holder> holder_of_all(const Holdings& holdings, std::int64_t bytes);
 
+/// Its path goes as far as nearly all of the bytes take it, and if it `ends_at_entries` no further than the first
+/// `[*]`.
+Holder common_holder(const Holdings& holdings, bool ends_at_entries);
+/// The path up to its first step that stands for many.
+std::string start_of_container(const HolderPath& path);
+
+/// What would free what it holds, or nothing.
+std::string advice_for(const Holder& holder);
+
 struct HolderShare {
   double share = 0;
   Holdings holdings;
