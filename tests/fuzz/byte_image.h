@@ -2,6 +2,7 @@
 
 // A process's memory as a string of bytes, which starts with where reading it starts.
 
+#include <array>
 #include <cstring>
 #include <string>
 
@@ -22,6 +23,7 @@ class ByteImage : public heap::MemoryImage {
   explicit ByteImage(std::string content) : bytes(std::move(content)) {
     constexpr std::size_t kPage = heap::CachedMemory::kPageBytes;
     bytes.resize((bytes.size() / kPage + 1) * kPage);
+    regions_ = {{{{kImageStart, bytes.size()}, heap::Backing::anonymous, true}, {{2 * kImageStart, kImageStart}}}};
   }
 
   [[nodiscard]] bool read(heap::Address address, std::span<std::byte> into) const override {
@@ -30,6 +32,9 @@ class ByteImage : public heap::MemoryImage {
     std::memcpy(into.data(), bytes.data() + offset, into.size());
     return true;
   }
+
+  /// The second is for the data of tensors, which is never read.
+  [[nodiscard]] std::span<const heap::Region> regions() const override { return regions_; }
 
   /// About all blocks, as at a peak.
   [[nodiscard]] LookRequest request() const {
@@ -47,7 +52,15 @@ class ByteImage : public heap::MemoryImage {
     return look_at(*this, request(), {[](const LookRelease&) {}, [](std::size_t) { return true; }});
   }
 
+  [[nodiscard]] LookResult whole_look() const {
+    return look_at(*this, {.python = request().python, .whole = WholeLook()},
+                   {nullptr, [](std::size_t) { return true; }});
+  }
+
   std::string bytes;
+
+ private:
+  std::array<heap::Region, 2> regions_;
 };
 
 }  // namespace memprobe::fuzz

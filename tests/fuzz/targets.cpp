@@ -21,10 +21,12 @@
 #include "supervisor/detectors/compute_sanitizer/sanitizer_log.h"
 #include "supervisor/detectors/valgrind/valgrind_log.h"
 #include "supervisor/fleet/comparison.h"
+#include "supervisor/heap/core_image.h"
 #include "supervisor/program/counts/counts_message.h"
 #include "supervisor/program/program_stacks.h"
 #include "supervisor/report/comparison_formats.h"
 #include "supervisor/verdict/diagnose.h"
+#include "supervisor/verdict/holders/heap_rows.h"
 #include "supervisor/verdict/secrets.h"
 
 namespace memprobe::fuzz {
@@ -144,6 +146,23 @@ void valgrind_log(const std::string& text) {
 
 void heap(const std::string& bytes) {
   for (const auto& [site, found] : ByteImage(bytes).look().sites) holder_of(found.holdings);
+  for (const HeapHolder& row : listed_holders(ByteImage(bytes).whole_look().heap.value_or(Heap()).holders))
+    require(row.amount.bytes >= 0, "a holder has less than nothing");
+}
+
+void core(const std::string& bytes) {
+  const UniqueFd file(memfd_create("core", MFD_CLOEXEC));
+  require(file && write_all(file.get(), bytes), "no file could be made");
+  try {
+    const heap::CoreImage image("/proc/self/fd/" + std::to_string(file.get()));
+    std::array<std::byte, 1> start{};
+    for (const heap::Region& region : image.regions()) {
+      for (const heap::Extent part : image.touched_parts(region))
+        require(image.read(part.begin, start), "a dumped page cannot be read");
+    }
+  } catch (const CannotCheck&) {
+    return;
+  }
 }
 
 void secrets(const std::string& bytes) {
@@ -169,6 +188,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& targets() 
       {"python-stack", [](std::string_view message) { read_python_stack(message); }},
       {"counts", [](Bytes message) { read_counts(message); }},
       {"heap", heap},
+      {"core", core},
       {"secrets", secrets},
       {"sanitizer-log", [](Bytes text) { parse_sanitizer_log(text, {}); }},
       {"valgrind-log", valgrind_log},

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from jobs.known_moment import BALLAST_BYTES
-from support import checked, from_environment, run
+from support import BINARY, checked, from_environment, run
 
 JOBS = Path(__file__).parent / "jobs"
 SCRIPTS = ["lora_trainer", "generate", "lightning_timm", "whisper_tiny", "compiled", "served", "notebook"]
@@ -90,3 +90,14 @@ def test_a_worker_that_has_changed_its_user_is_read(watch):
     command = *COMMANDS["served"], "leaks", "--user=nobody", "--group=nogroup"
     _, one = watch("--leaks", *command)
     assert {finding["held_by"] for finding in one["findings"]} == {"served.KEPT[*]"}
+
+
+@pytest.mark.parametrize(
+    "planted, leaks", [("views", {("the lru_cache of served.first_row", "view")}), ("none", set())]
+)
+def test_a_server_that_was_started_without_memprobe_is_watched_while_it_serves(env, planted, leaks):
+    command = "python", JOBS / "inspected_server.py", BINARY, planted
+    finished = subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True)
+    results = checked(finished.stdout, finished.returncode)["results"]
+    assert {(one["held_by"], one["held_as"]) for result in results for one in result["findings"]} == leaks
+    assert [result["status"] for result in results] == ["pass"] + 2 * ["fail" if leaks else "pass"]

@@ -1,5 +1,7 @@
 """gunicorn with two forked workers. As a script, this starts it, sends requests and stops it."""
 
+import contextlib
+import functools
 import socket
 import subprocess
 import sys
@@ -9,6 +11,13 @@ from pathlib import Path
 from known_moment import peak_here
 
 KEPT = []
+
+
+@functools.lru_cache(maxsize=None)
+def first_row(number):
+    import torch
+
+    return torch.full((64, 512), number)[0]
 
 
 def application(leaks=False):
@@ -25,7 +34,9 @@ def application(leaks=False):
             outputs = model(torch.full((16, 512), number / 100))
         if number == 3:
             peak_here(model)
-        if leaks:
+        if leaks == "views":
+            first_row(number)
+        elif leaks:
             KEPT.append(outputs)
         return f"{outputs.sum():.1f}"
 
@@ -33,20 +44,26 @@ def application(leaks=False):
     return app
 
 
-def main(*options):
-    leaks = "leaks" in options
+@contextlib.contextmanager
+def serving(leaks, *options):
+    """The server's process, and a function that asks it about a number."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "gunicorn", "--preload", "--workers=2", "--threads=2", "--no-control-socket"]
-        command += [f"--bind=fd://{listener.fileno()}", *(one for one in options if one != "leaks")]
+        command += [f"--bind=fd://{listener.fileno()}", *options]
         server = subprocess.Popen(
-            [*command, f"served:application({leaks})"], pass_fds=[listener.fileno()], cwd=Path(__file__).parent
+            [*command, f"served:application({leaks!r})"], pass_fds=[listener.fileno()], cwd=Path(__file__).parent
         )
         port = listener.getsockname()[1]
     try:
         client = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        answers = {client.open(f"http://127.0.0.1:{port}/{turn % 4}", timeout=120).read() for turn in range(1500)}
+        yield server, lambda number: client.open(f"http://127.0.0.1:{port}/{number}", timeout=120).read()
     finally:
         server.terminate()
+
+
+def main(*options):
+    with serving("leaks" in options, *(one for one in options if one != "leaks")) as (server, ask):
+        answers = {ask(turn % 4) for turn in range(1500)}
     print(sorted(answers), server.wait())
 
 

@@ -82,6 +82,36 @@ TEST_P(LookAtImage, DamageAndChangeNeverInventBytes) {
   }
 }
 
+TEST_P(LookAtImage, AWholeLookNeedsNoTableOfBlocksAndSurvivesDamageAndChange) {
+  std::map<std::string, std::int64_t> mebibytes;
+  for (const HeapHolder& row : image.whole_look().heap.value_or(Heap()).holders) {
+    if (row.content == Content::tensors) mebibytes[row.holder.path] = row.amount.bytes >> 20;
+  }
+  using testing::Pair;
+  EXPECT_THAT(mebibytes, testing::IsSupersetOf({Pair("kept[*]", 2), Pair("train(): batch[0]", 1), Pair("row", 1),
+                                                Pair("history['loss']", 1), Pair("sessions[*]", 1)}));
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    const ChangingImage changing(image_with_every_holder(python_layout_in(GetParam())), seed);
+    for (unsigned count = 0; count < seed; ++count) changing.change_a_word();
+    EXPECT_LE(changing.whole_look().heap.value_or(Heap()).live_bytes(), 2 * fuzz::kImageStart) << seed;
+  }
+}
+
+TEST(Look, AWholeLookCountsEachDeviceByItselfAndNotMeta) {
+  constexpr std::uint16_t kSecondGpu = 1 | 1 << 8;
+  constexpr std::uint16_t kFirstXpu = 12;
+  PythonImage image(python_layout_in(4));
+  std::vector<Address> tensors;
+  for (const std::uint16_t device :
+       std::array<std::uint16_t, 4>{kSecondGpu, kSecondGpu, kFirstXpu, torch_layout::kMetaDevice})
+    tensors.push_back(image.tensor(in_global, PythonImage::kBlockBytes, device));
+  const ByteImage whole(image.script({{image.string("kept"), image.list(tensors)}}));
+  std::map<std::string, std::int64_t> mebibytes;
+  for (const HeapHolder& row : whole.whole_look().heap.value_or(Heap()).holders)
+    mebibytes[row.device] += row.amount.bytes >> 20;
+  EXPECT_EQ(mebibytes, (std::map<std::string, std::int64_t>{{"cpu", 0}, {"cuda:1", 2}, {"xpu:0", 1}}));
+}
+
 TEST(Look, AnUnknownPythonIsNamedAndNothingIsGuessed) {
   ByteImage image(image_with_every_holder(python_layout_in(0)));
   image.bytes[offsetof(PythonPlace, minor_version)] = kNewestPython + 1;

@@ -73,10 +73,12 @@ class PythonImage {
   }
 
   /// Its data is a counted block of that site.
-  Address tensor(std::uint32_t site, std::uint64_t elements = kBlockBytes) {
+  Address tensor(std::uint32_t site, std::uint64_t elements = kBlockBytes, std::uint16_t device = 0) {
     const torch_layout::Tensor& fields = torch_layout::kTensors.back();
     const Address storage = cxx_object("N3c1011StorageImplE", 112);
     put(storage, torch_layout::kAfterNarrowCounts, block(site));
+    put(storage, torch_layout::kAfterNarrowCounts + torch_layout::kDeviceAfterData, device);
+    put(storage, torch_layout::kAfterNarrowCounts + torch_layout::kSizeAfterData, kBlockBytes);
     const Address own = cxx_object("N3c1010TensorImplE", 176);
     put(own, fields.storage, storage);
     put(own, fields.numel, elements);
