@@ -10,6 +10,9 @@ if(PKG_CONFIG_FOUND)
 endif()
 find_path(MEMPROBE_XXHASH_INCLUDE xxhash.h)
 find_path(MEMPROBE_PUGIXML_INCLUDE pugixml.hpp)
+find_path(MEMPROBE_PROTOZERO_INCLUDE protozero/pbf_writer.hpp)
+find_path(MEMPROBE_ZLIB_INCLUDE zlib.h)
+find_library(MEMPROBE_ZLIB NAMES libz.a z)
 # Loading the shared C++ runtime takes a good part of a quick check, so what would bring it is linked in where it can be.
 find_library(MEMPROBE_PUGIXML NAMES libpugixml.a pugixml)
 find_path(MEMPROBE_LIBIBERTY_INCLUDE demangle.h PATH_SUFFIXES libiberty)
@@ -29,6 +32,8 @@ memprobe_need(PKG_CONFIG_FOUND pkg-config pkgconf-pkg-config)
 memprobe_need(libdw_FOUND libdw-dev elfutils-devel)
 memprobe_need(MEMPROBE_XXHASH_INCLUDE libxxhash-dev xxhash-devel)
 memprobe_need(MEMPROBE_PUGIXML_INCLUDE libpugixml-dev pugixml-devel)
+memprobe_need(MEMPROBE_PROTOZERO_INCLUDE libprotozero-dev protozero-devel)
+memprobe_need(MEMPROBE_ZLIB_INCLUDE zlib1g-dev zlib-devel)
 memprobe_need(MEMPROBE_LIBIBERTY_INCLUDE libiberty-dev binutils-devel)
 
 # A build that is carried to another host must start there, and many hosts have no libdw.

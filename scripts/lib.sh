@@ -34,7 +34,7 @@ need_packages() {
 # shellcheck disable=SC2034
 allocator_packages=(libjemalloc2 libmimalloc2.0 libtcmalloc-minimal4)
 build_packages=(g++ cmake make pkg-config libcli11-dev nlohmann-json3-dev libfmt-dev libdw-dev libbz2-dev libpugixml-dev
-  libiberty-dev libxxhash-dev valgrind)
+  libiberty-dev libprotozero-dev zlib1g-dev libxxhash-dev valgrind)
 # shellcheck disable=SC2034
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3-dev
   jq zsh fish mandoc systemd dpkg-dev file bubblewrap gdb)

@@ -48,14 +48,22 @@ struct Frame {
   std::string module;
   std::string file;  ///< empty without debug information
   int line = 0;
-  std::string source;      ///< the text of a Python line
-  std::string cxx_name;    ///< of a Rust function: how it reads as C++, which is its name in a baseline of 0.2.0
-  std::uint32_t cell = 0;  ///< its number, if the file is a notebook's cell
+  std::string source;        ///< the text of a Python line
+  std::string cxx_name;      ///< of a Rust function: how it reads as C++, which is its name in a baseline of 0.2.0
+  std::uint32_t cell = 0;    ///< its number, if the file is a notebook's cell
+  bool is_own = false;       ///< its file is installed, and still counts as the user's
+  bool is_compiled = false;  ///< it did not run; the frame within it is what `torch.compile` made of it
 
   bool operator==(const Frame&) const = default;
 };
 
 using Stack = std::vector<Frame>;
+
+/// What a tensor or an array consists of.
+struct Elements {
+  std::string dtype;  ///< empty where that is not known
+  std::vector<std::int64_t> shape;
+};
 
 enum class BufferRole { other, input, output };
 
@@ -79,6 +87,8 @@ struct ProgramPlace {
   std::vector<std::string> tests;  ///< the pytest tests that showed it, the first one first
   std::optional<Frame> caller;     ///< the user's innermost native frame, where the finding's stack ends before that
   std::string test_command;        ///< that runs the first of the tests alone
+  std::string variable;            ///< that leads to the tensor or the array of the fault
+  Elements elements;               ///< of that
 };
 
 struct Finding {

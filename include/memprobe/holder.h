@@ -24,6 +24,10 @@ enum class StepKind : std::uint8_t {
   nameless,   ///< an object of that type, which no variable leads to
   attribute,  ///< without the dot
   item,       ///< without the brackets
+  // These two stand for all steps so far.
+  cache,      ///< the function that an `lru_cache` wraps
+  pack_hook,  ///< through which a graph holds itself
+  remark,
 };
 
 /// Stands for a key or an attribute that is not known, or that may be a user's data.
@@ -48,6 +52,7 @@ struct Holder {
   double used_share = 1;            ///< of the storage of views
   std::string other_path;           ///< of a second one that holds much
   bool is_of_library_call = false;  ///< the path starts at a local variable of a library's function
+  bool is_by_pack_hook = false;     ///< it is a cycle that Python's collector cannot see
 };
 
 }  // namespace memprobe

@@ -46,10 +46,11 @@ struct LiveBlock {
   TestTag tag;
   std::uint16_t fork_depth = 0;  ///< of the process that made it
   std::int16_t times_saved = 0;
-  BlockKind kind = BlockKind::block;
+  BlockKind kind{};  ///< all zeros, so that a table of these takes no room in the library's file
   Role role = Role::parameters;
   Maker maker = Maker::native;
   Space space = kHostSpace;
+  std::uint32_t part = 0;  ///< as in PeakSiteRecord
 };
 
 /// Cells that each start with a word, which is 0 in an empty one. A LiveBlock follows that.

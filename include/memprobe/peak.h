@@ -18,11 +18,39 @@ struct PeakSite {
   Role role = Role::other;
   Stack python_stack;
   Stack stack;
-  std::string dtype;  ///< of its largest tensor, where that is known
-  std::vector<std::int64_t> shape;
+  Elements elements;                         ///< of its largest tensor or array
   std::optional<std::int64_t> change_bytes;  ///< against a baseline
   std::optional<Holder> holder;
   bool is_sampled = false;  ///< so its bytes and blocks are estimates
+  Phase phase = Phase::other;
+  std::string module;
+  // In a backward pass, of the node that was running.
+  std::string operator_name;
+  Stack forward_stack;
+};
+
+/// One `nn.Module` without its children, or like ones together.
+struct PeakModule {
+  std::string name;
+  std::string class_name;
+  RoleBytes roles{};
+};
+
+/// Starts the name that stands for the work which follows a module, such as a loss.
+inline constexpr std::string_view kAfterModule = "after ";
+
+enum class TradeoffKind : std::uint8_t { foreach, checkpointing, attention, gathered, prefetch, allocator };
+
+inline constexpr std::array kTradeoffNames{"foreach",  "checkpointing", "attention",
+                                           "gathered", "prefetch",      "allocator"};
+
+/// A change that would lower a figure by about that much, and that costs something.
+struct Tradeoff {
+  TradeoffKind kind = TradeoffKind::foreach;
+  std::int64_t bytes = 0;
+  std::string cost;
+  std::string change;
+  std::string figure;  ///< that it lowers, unless that is the live peak
 };
 
 enum class SavingKind : std::uint8_t { no_grad, view, cycle, traceback, idle };
@@ -74,6 +102,10 @@ struct Peak {
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> baseline_bytes;
   std::optional<std::vector<HeapHolder>> held_at_end;  ///< when the main script of that process ended
+  Phase phase = Phase::other;
+  std::uint32_t step = 0;           ///< 0 unless the job trains
+  std::vector<PeakModule> modules;  ///< the largest first
+  std::vector<Tradeoff> tradeoffs;
 };
 
 }  // namespace memprobe

@@ -14,7 +14,8 @@ namespace memprobe {
 inline constexpr std::size_t kMaxTimePoints = 256;
 
 struct TensorShape {
-  std::int8_t scalar_type = -1;  ///< LibTorch's number for it; negative where the shape is not known
+  SentBool is_known = false;
+  std::uint8_t scalar_type = 0;  ///< LibTorch's number for it
   std::uint8_t rank = 0;
   std::array<std::int64_t, 6> sizes{};
 };
@@ -34,7 +35,7 @@ using FileName = FixedText<512>;
 /// The pages of a mapped file that tensors of one role stand on, as far as they are not live. Its FileName follows.
 struct MappedFileRecord {
   std::uint16_t name = 0;  ///< only the process knows these numbers
-  Role role = Role::tensors;
+  Role role{};
   std::int64_t bytes = 0;
   std::int64_t resident_bytes = 0;
 };
@@ -76,14 +77,27 @@ struct PeakRecord {
 /// What became of the graphs that saved a site's tensors. Where they differ, the later in this list counts.
 enum class GraphFate : std::uint8_t { unknown, dropped, ran };
 
-/// What a site held at the peak.
+/// Where in a model a tensor was made. A module goes by the address of its object.
+struct LayerRecord {
+  std::uint64_t module = 0;    ///< the innermost that was running
+  std::uint64_t finished = 0;  ///< the last that had returned to it
+  FixedText<48> module_class{};
+  // In a backward pass. The modules are then those of the forward pass that made the node.
+  FixedText<80> node_type{};  ///< its mangled name
+  SentBool has_maker = false;
+  std::uint32_t maker_site = 0;  ///< which has the Python stack that made the node
+};
+
+/// What a site held at the peak, for one layer.
 struct PeakSiteRecord {
   std::uint32_t site = 0;
+  std::uint32_t part = 0;  ///< a number for the site and the layer; 0 for what was made outside any
   RoleBytes bytes{};
   RoleBytes blocks{};
   TensorShape shape;  ///< of its largest tensor
   GraphFate graph_fate = GraphFate::unknown;
   SentBool is_sampled = false;  ///< so its figures are estimates
+  LayerRecord layer;
 };
 
 /// A high moment other than the peak, which would be the peak if that were lower. Its Python stack follows, and then a

@@ -96,12 +96,25 @@ inline constexpr const char* kSharedMemoryFolder = "/dev/shm";
 
 enum class Resource : std::uint8_t { none, descriptors, shared_memory };
 
-/// The first time that a process ran out of something. Without a descriptor it could send no message.
-struct ShortageRecord {
-  std::atomic<bool> taken = false;
-  std::atomic<Resource> resource = Resource::none;  ///< written last
-  std::uint64_t limit = 0;
+/// The first time that something happened in any process of the job, which is worth no more than a note.
+template <typename Facts>
+struct FirstTime {
+  std::atomic<bool> is_taken = false;
+  std::atomic<bool> is_written = false;
+  Facts facts;
   std::array<char, 65'536> python_stack{};  ///< as it is sent
+};
+
+/// A process has run out of something. Without a descriptor it could send no message.
+struct ShortageRecord {
+  Resource resource = Resource::none;
+  std::uint64_t limit = 0;
+};
+
+/// A tensor was made on memory whose address is no multiple of its elements' size.
+struct MisalignmentRecord {
+  std::uint16_t scalar_type = 0;
+  std::uint8_t remainder = 0;
 };
 
 /// A process in which the plugin runs tests. A fault of its descendants is that of its test too.
@@ -178,7 +191,8 @@ struct ProgramState {
   std::array<std::atomic<ProcessBytes>, 256> live_now;      ///< by pid, as of each process's last block with a site
   Count heartbeat = 0;                                      ///< the supervisor raises it for as long as it runs
   Count stalled_at = 0;  ///< one more than the heartbeat at which a process last gave up waiting
-  ShortageRecord shortage;
+  FirstTime<ShortageRecord> shortage;
+  FirstTime<MisalignmentRecord> misalignment;
   std::array<TestRunner, 256> test_runners;
 
   // The launcher writes these, as compute-sanitizer does not pass on how a program ended.

@@ -28,7 +28,8 @@ struct JobPoint {
   double seconds = 0;
   std::int64_t bytes = 0;  ///< as `peak_job_bytes` counts them
   std::int64_t shared_bytes = 0;
-  std::int64_t descriptors = 0;  ///< the most of one process
+  std::int64_t descriptors = 0;     ///< the most of one process
+  std::int64_t resident_bytes = 0;  ///< of the process that has had the most live bytes
 };
 
 /// How the memory of a program went.

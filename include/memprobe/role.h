@@ -22,10 +22,16 @@ struct RoleBytes : std::array<std::int64_t, kRoleNames.size()> {
   }
 };
 
+enum class Phase : std::uint8_t { other, loading, forward, backward, optimizer };
+
+inline constexpr std::array kPhaseNames{"other", "loading", "forward", "backward", "optimizer"};
+
 /// The highest moment of a stretch of time.
 struct TimePoint {
   double seconds = 0;
   RoleBytes bytes{};
+  std::uint32_t step = 0;  ///< each forward pass that follows a backward pass begins one; the first is 1
+  Phase phase = Phase::other;
 };
 
 }  // namespace memprobe

@@ -5,9 +5,9 @@ memprobe_sources(sources fleet report cli)
 list(FILTER sources EXCLUDE REGEX "/cli/main.cpp$")
 add_library(memprobe_supervisor STATIC ${sources})
 target_link_libraries(memprobe_supervisor PUBLIC memprobe_common nlohmann_json::nlohmann_json
-  PRIVATE CLI11::CLI11 ${MEMPROBE_PUGIXML} ${MEMPROBE_LIBDW} ${MEMPROBE_LIBIBERTY})
+  PRIVATE CLI11::CLI11 ${MEMPROBE_PUGIXML} ${MEMPROBE_LIBDW} ${MEMPROBE_LIBIBERTY} ${MEMPROBE_ZLIB})
 target_include_directories(memprobe_supervisor SYSTEM PRIVATE ${libdw_INCLUDE_DIRS} ${MEMPROBE_PUGIXML_INCLUDE}
-  ${MEMPROBE_LIBIBERTY_INCLUDE})
+  ${MEMPROBE_LIBIBERTY_INCLUDE} ${MEMPROBE_PROTOZERO_INCLUDE} ${MEMPROBE_ZLIB_INCLUDE})
 target_compile_definitions(memprobe_supervisor PUBLIC MEMPROBE_VERSION="${PROJECT_VERSION}"
   PRIVATE MEMPROBE_LIBEXEC="${MEMPROBE_LIBEXEC}" MEMPROBE_SHARE="${MEMPROBE_SHARE}")
 

@@ -21,7 +21,7 @@
 #include "supervisor/detectors/compute_sanitizer/sanitizer_log.h"
 #include "supervisor/detectors/valgrind/valgrind_log.h"
 #include "supervisor/fleet/comparison.h"
-#include "supervisor/heap/core_image.h"
+#include "supervisor/heap/image/core_image.h"
 #include "supervisor/program/counts/counts_message.h"
 #include "supervisor/program/program_stacks.h"
 #include "supervisor/report/comparison_formats.h"

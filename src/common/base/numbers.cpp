@@ -145,7 +145,7 @@ std::string roughly_size(double bytes) {
   const std::array units{"bytes", "KiB", "MiB", "GiB", "TiB"};
   std::size_t unit = 0;
   for (bytes = std::max(bytes, 0.0); bytes >= 1024 && unit + 1 < units.size(); ++unit) bytes /= 1024;
-  return fmt::format("{:.{}f} {}", bytes, unit == 0 || bytes >= 100 ? 0 : 1, units.at(unit));
+  return fmt::format("{:.{}f} {}", bytes, unit == 0 || bytes >= 99.95 ? 0 : (bytes >= 9.995 ? 1 : 2), units.at(unit));
 }
 
 std::string describe_size(std::uint64_t bytes) {

@@ -34,10 +34,14 @@ constexpr bool is_of_standard_library(std::string_view file) {
   });
 }
 
+constexpr bool is_generated_by_inductor(std::string_view file) {
+  return file.find("/torchinductor_") != std::string_view::npos;
+}
+
 /// Whether a file is the user's own, and not that of an installed package, of Python, of memprobe or of generated code.
 constexpr bool is_users_python_file(std::string_view file) {
-  constexpr std::array kOthers{"/torchinductor_", "<frozen ", "<eval_with_key>", "/torch_memprobe/watch.py"};
-  return path_among_packages(file).empty() && !is_of_standard_library(file) &&
+  constexpr std::array kOthers{"<frozen ", "<eval_with_key>", "/torch_memprobe/watch.py", "/share/memprobe/python/"};
+  return path_among_packages(file).empty() && !is_of_standard_library(file) && !is_generated_by_inductor(file) &&
          std::ranges::none_of(kOthers, [&](const char* part) { return file.find(part) != std::string_view::npos; });
 }
 

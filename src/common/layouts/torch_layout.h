@@ -83,6 +83,9 @@ inline constexpr int kIntrusiveEdgeBytes = 16;
 inline constexpr int kLeastNodeBytes = 384;
 /// A SavedVariable starts with its tensor, and then a shared_ptr that is empty outside forward-mode autograd.
 inline constexpr int kSavedForwardGrad = 8;
+/// Under `saved_tensors_hooks` it has a PySavedVariableHooks instead, with the hook and what that returned.
+inline constexpr int kPackHookInHooks = 8;
+inline constexpr int kPackedInHooks = 24;
 
 /// The place of a TensorImpl's storage, or of a StorageImpl's data. A wide weak count is small, and never 0.
 template <typename Memory>
@@ -107,6 +110,20 @@ constexpr std::uint64_t bytes_of_element(std::uint16_t scalar_type) {
   constexpr std::array<std::uint8_t, 30> kBytes{1, 1, 2, 4, 8, 2, 4, 8, 4, 8, 16, 1, 1, 1, 4,
                                                 2, 1, 1, 1, 1, 1, 1, 2, 1, 1, 1,  1, 2, 4, 8};
   return scalar_type < kBytes.size() ? kBytes[scalar_type] : 1;
+}
+
+/// A complex number needs that of its parts.
+constexpr std::uint64_t alignment_of_element(std::uint16_t scalar_type) {
+  constexpr std::uint16_t kFirstComplex = 8;
+  constexpr std::uint16_t kLastComplex = 10;
+  return bytes_of_element(scalar_type) / (scalar_type >= kFirstComplex && scalar_type <= kLastComplex ? 2 : 1);
+}
+
+/// As far as the numbers have been the same in every version; else empty.
+constexpr const char* name_of_element(std::uint16_t scalar_type) {
+  constexpr std::array kNames{"u8",  "i8",  "i16",  "i32",  "i64", "f16", "f32",  "f64",
+                              "c32", "c64", "c128", "bool", "qi8", "qu8", "qi32", "bf16"};
+  return scalar_type < kNames.size() ? kNames.at(scalar_type) : "";
 }
 
 /// Of a TensorImpl whose layout is not known yet: it is the one in which the sizes multiply to the number of elements.

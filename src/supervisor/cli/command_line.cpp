@@ -196,6 +196,9 @@ void complete(Invocation& invocation, const std::string& name) {
     throw UsageError("--expect and --ignore are not for " + name + ", whose cases have their own expectations");
   if (settings.devices.empty()) settings.devices = {"cpu"};
   check_sanitizer_fits_devices(settings);
+  settings.writes_profile = invocation.format == Format::pprof;
+  if (settings.writes_profile && !traits.runs_program && name != "inspect" && name != "report")
+    throw UsageError("--format pprof is for run --peak, run --leaks, inspect and report, not " + name);
   settings.data_on_stdout = invocation.format != Format::text && invocation.output.empty();
   if (traits.runs_program) return refuse_for_program(invocation, name);
   const std::string inherited = environment_variable("MEMPROBE_TORCH");

@@ -28,7 +28,7 @@ void add_devices(const std::string& text, Settings& settings) {
   }
 }
 
-Words format_names() { return {"text", "json", "jsonl", "junit", "prometheus", "html"}; }
+Words format_names() { return {"text", "json", "jsonl", "junit", "prometheus", "html", "pprof"}; }
 
 Words expectation_names() {
   Words names = finding_kind_names();
@@ -89,7 +89,8 @@ std::vector<Option> common_options(Invocation& target) {
        "auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU. Or "
        "valgrind, asan (for a --load library built with it), none",
        [&](Text text) { set_sanitizer(text, settings); }, sanitizer_names()},
-      {"--format", "NAME", "text (default), json, jsonl, junit, prometheus or html",
+      {"--format", "NAME",
+       "text (default), json, jsonl, junit, prometheus, html, or for a peak, leaks and inspect pprof",
        [&](Text text) { target.format = static_cast<Format>(parse_choice(text, format_names())); }, format_names()},
       {"--json", "", "Short for --format json", [&](Text) { target.format = Format::json; }},
       {"--output", "FILE", "Write the report there instead of to stdout",

@@ -11,6 +11,7 @@
 #include "supervisor/report/html/html.h"
 #include "supervisor/report/json.h"
 #include "supervisor/report/junit.h"
+#include "supervisor/report/pprof.h"
 #include "supervisor/report/prometheus.h"
 #include "supervisor/report/text.h"
 #include "supervisor/verdict/fingerprint.h"
@@ -46,8 +47,8 @@ std::string path_for_rank(const std::string& path) {
 }
 
 std::string format_report(const Report& report, Format format) {
-  const std::array formatters{format_text,  format_json,       format_json_lines,
-                              format_junit, format_prometheus, format_html};
+  const std::array formatters{format_text,       format_json, format_json_lines, format_junit,
+                              format_prometheus, format_html, format_pprof};
   return formatters.at(static_cast<std::size_t>(format))(report);
 }
 
@@ -59,6 +60,8 @@ Destination::Destination(const Invocation& invocation)
     : format_(invocation.format),
       text_on_stderr_(invocation.runs_program() && format_ == Format::text),
       streams_failures_(invocation.settings.searches && format_ == Format::text && invocation.output.empty()) {
+  if (format_ == Format::pprof && invocation.output.empty() && isatty(STDOUT_FILENO) != 0)
+    throw UsageError("--format pprof is not text; give --output FILE");
   if (!invocation.output.empty())
     file_.emplace("--output", invocation.runs_program() ? path_for_rank(invocation.output) : invocation.output);
 }

@@ -108,7 +108,7 @@ int inspect_processes(const Invocation& invocation) {
 void answer(const Report& report, Inquiry& inquiry, Destination& destination) {
   if (!inquiry.format) {
     inquiry.answer = destination.hand_to_test(report);
-  } else if (*inquiry.format <= static_cast<std::uint32_t>(Format::html)) {
+  } else if (*inquiry.format <= static_cast<std::uint32_t>(Format::pprof)) {
     inquiry.answer = format_report(report, static_cast<Format>(*inquiry.format)) + '\0' +
                      static_cast<char>(Tally(report).exit_code());
   }

@@ -24,7 +24,7 @@ inline constexpr const char* kExamples = R"(Examples:
 
 inline constexpr const char* kExitCodes = "0 passed, 1 a finding or a difference, 2 bad usage, 3 could not check.";
 
-enum class Format { text, json, jsonl, junit, prometheus, html };
+enum class Format { text, json, jsonl, junit, prometheus, html, pprof };
 
 enum class Level { quick, standard, deep };
 

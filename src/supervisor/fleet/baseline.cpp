@@ -58,11 +58,20 @@ Finding as_cut_by_0_2_0(Finding finding) {
   return finding;
 }
 
+/// That version took no installed package for the user's, and did not lead back from compiled code.
+Finding as_owned_by_0_3_0(Finding finding) {
+  if (!finding.program) return finding;
+  std::erase_if(finding.program->python_stack, [](const Frame& one) { return one.is_compiled; });
+  for (Frame& frame : finding.program->python_stack) frame.is_own = false;
+  return finding;
+}
+
 Stack saved_stack(const Json& finding, const char* field) {
   Stack stack;
   for (const Json& frame : finding.value(field, Json::array())) {
     stack.push_back({frame.at("function"), frame.at("module"), frame.value("file", ""), frame.value("line", 0),
-                     frame.value("source", ""), "", frame.value("cell", 0U)});
+                     frame.value("source", ""), "", frame.value("cell", 0U), frame.value("own", false),
+                     frame.value("compiled", false)});
   }
   return stack;
 }
@@ -101,9 +110,16 @@ SavedHeap saved_heap(const std::string& id, const Json& result) {
 Peak saved_peak(const Json& saved) {
   Peak peak{.live_bytes = saved.at("live_bytes")};
   for (const Json& site : saved.at("sites")) {
-    peak.sites.push_back({site.at("bytes"), site.at("blocks"), saved_choice(site.at("role"), kRoleNames, Role::other),
-                          saved_stack(site, "python_stack"), saved_stack(site, "stack"), site.value("dtype", ""),
-                          site.value("shape", std::vector<std::int64_t>())});
+    peak.sites.push_back({site.at("bytes"),
+                          site.at("blocks"),
+                          saved_choice(site.at("role"), kRoleNames, Role::other),
+                          saved_stack(site, "python_stack"),
+                          saved_stack(site, "stack"),
+                          {site.value("dtype", ""), site.value("shape", std::vector<std::int64_t>())}});
+    PeakSite& own = peak.sites.back();
+    own.module = site.value("module", "");
+    own.operator_name = site.value("operator", "");
+    own.forward_stack = saved_stack(site, "forward_stack");
   }
   return peak;
 }
@@ -180,9 +196,11 @@ void Baseline::excuse(Result& result) const {
   std::vector<Finding> fresh;
   for (Finding& finding : result.findings) {
     auto known = known_.find(key_of(result.id, finding));
-    if (known == known_.end()) known = known_.find(key_of(result.id, as_named_by_0_2_0(finding)));
-    if (known == known_.end()) known = known_.find(key_of(result.id, as_cut_by_0_2_0(finding)));
-    if (known == known_.end()) known = known_.find(key_of_holder(finding));
+    const Finding earlier = as_owned_by_0_3_0(finding);
+    for (const std::string& key :
+         {key_of(result.id, earlier), key_of(result.id, as_named_by_0_2_0(earlier)),
+          key_of(result.id, as_cut_by_0_2_0(earlier)), key_of_holder(finding), key_of_holder(earlier)})
+      known = known != known_.end() ? known : known_.find(key);
     if (known == known_.end())
       known = std::ranges::find_if(known_, [&, key = key_of_holder(finding)](const auto& one) {
         return is_same_holder(one.first, key) && used[one.first] < one.second;

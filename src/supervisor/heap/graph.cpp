@@ -169,10 +169,10 @@ void ObjectGraph::walk_up_to(Tier tier, std::size_t first) {
   }
 }
 
-void ObjectGraph::walk_some_steps(int steps) {
-  for (std::uint32_t number = 1; steps > 0; --steps) {
+void ObjectGraph::walk_some_steps(int steps, Tier tier, std::size_t first) {
+  for (auto number = static_cast<std::uint32_t>(first); steps > 0; --steps) {
     for (const std::size_t end = objects_.size(); number < end && !was_stopped_; ++number) {
-      if (!objects_[number].is_expanded && objects_[number].tier == Tier::users) expand(number);
+      if (!objects_[number].is_expanded && objects_[number].tier <= tier) expand(number);
     }
   }
 }

@@ -77,8 +77,8 @@ class ObjectGraph {
 
   /// Follows the paths of that tier and those before it, from the objects that have that number or a later one.
   void walk_up_to(Tier tier, std::size_t first = 1);
-  /// Follows the user's paths by that many references more.
-  void walk_some_steps(int steps);
+  /// The same, by only that many references.
+  void walk_some_steps(int steps, Tier tier, std::size_t first);
   /// An object with more references than were seen has a holder that is not known. This draws the consequences. Unless
   /// the walk `saw_all`, objects without a path stay as they are.
   void allow_for_unseen_references(bool saw_all);

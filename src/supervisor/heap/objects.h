@@ -6,7 +6,8 @@
 #include <stdexcept>
 #include <utility>
 
-#include "supervisor/heap/memory_image.h"
+#include "memprobe/finding.h"
+#include "supervisor/heap/image/memory_image.h"
 
 namespace memprobe::heap {
 
@@ -37,6 +38,7 @@ enum class ObjectKind : std::uint8_t {
   generator,
   optimizer,
   nn_module,
+  data_loader,  ///< or its iterator
   array,
   python_tensor,
   python_storage,
@@ -73,6 +75,7 @@ struct Label {
     attributes,  ///< the target is the object's `__dict__`
     offset,      ///< `value` is where it lies in the object
     local,       ///< `value` is the name of a frame's variable
+    packed,      ///< a graph has saved the target, and `value` is the hook that gave it
   };
 
   Form form = none;

@@ -82,7 +82,7 @@ class PathFinder::Writer {
     if (!is_pythons(from.kind) || !is_pythons(to.kind)) return step_in_libtorch(from, to);
     classes_.push_back(from.kind == ObjectKind::type ? from.address
                                                      : python_.field(from.address, python_.layout.ob_type));
-    const std::uint64_t entries = from.kind == ObjectKind::lru_cache ? 0 : entries_of(python_, from.address, from.kind);
+    const std::uint64_t entries = entries_of(python_, from.address, from.kind);
     const bool is_searched = entries <= kMostEntriesSearched || keys != Keys::items;
     const Label label = is_searched ? finder_.label_between(from, to.address) : Label();
     switch (label.form) {
@@ -240,11 +240,15 @@ HolderPath PathFinder::path_to(std::uint32_t object) {
   const auto from_start = [&](std::size_t position) {
     return all[backwards.at((count - 1 - position) % kMostPathObjects)];
   };
+  std::vector<WalkedObject> objects;
+  for (std::size_t position = 0; position < std::min(count, kMostPathObjects); ++position)
+    objects.push_back(from_start(position));
+  if (HolderPath told = cycle != kNoObject ? by_its_cause(objects) : by_its_cache(objects); !told.empty()) return told;
   Writer writer(*this);
-  writer.start_at(from_start(0));
-  for (std::size_t position = 1; position < std::min(count, kMostPathObjects); ++position) {
-    if (is_of_graph(from_start(position - 1).kind) && cycle == kNoObject) break;
-    writer.step(from_start(position - 1), from_start(position));
+  writer.start_at(objects[0]);
+  for (std::size_t position = 1; position < objects.size(); ++position) {
+    if (is_of_graph(objects[position - 1].kind) && cycle == kNoObject) break;
+    writer.step(objects[position - 1], objects[position]);
   }
   return std::move(writer.steps);
 }

@@ -23,6 +23,11 @@ class PathFinder {
 
   /// The text of a string that is such a name, or nothing. `classes` are those of the objects that lead to it.
   std::string name_in_source(Address string, const std::vector<Address>& classes);
+  /// With its module and its class, as far as the object says them.
+  std::string name_of_function(Address function);
+  /// For a path that is better told by what it is than by its steps. `objects` are those on it, from its start.
+  HolderPath by_its_cache(std::span<const WalkedObject> objects);
+  HolderPath by_its_cause(std::span<const WalkedObject> cycle);
   Label label_between(const WalkedObject& from, Address target);
 
   HeapObjects heap_;

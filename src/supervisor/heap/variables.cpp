@@ -11,8 +11,12 @@ constexpr std::size_t kMostNameBytes = 64;
 
 }  // namespace
 
-Variables::Variables(PythonObjects& python, ObjectGraph& graph)
-    : python_(python), graph_(graph), threads_(read_threads(python)) {}
+Variables::Variables(PythonObjects& python, ObjectGraph& graph, OwnPackages own_packages)
+    : python_(python), graph_(graph), threads_(read_threads(python)), own_packages_(std::move(own_packages)) {
+  Words files;
+  for (const RunningFrame& frame : threads_.frames) files.push_back(file_of(frame));
+  own_packages_.learn_from(files);
+}
 
 Variables::NameRank Variables::rank_in_notebook(std::string_view name) {
   const bool is_numbered =
@@ -21,8 +25,12 @@ Variables::NameRank Variables::rank_in_notebook(std::string_view name) {
   return name == "_" || name == "__" || name == "___" ? NameRank::last_value : NameRank::own;
 }
 
-bool Variables::is_users(const RunningFrame& frame) {
-  return is_users_python_file(python_.text_of(python_.field(frame.code, python_.layout.co_filename)));
+std::string Variables::file_of(const RunningFrame& frame) {
+  return python_.text_of(python_.field(frame.code, python_.layout.co_filename));
+}
+
+bool Variables::is_users(const std::string& file) const {
+  return is_users_python_file(file) || own_packages_.has(file);
 }
 
 void Variables::add(const ProgramVariable& variable, Tier tier, const Reference& value) {
@@ -48,8 +56,7 @@ void Variables::add_users_globals(Address globals, const RunningFrame* frame) {
   if (frame != nullptr && python_.text_of(python_.field(frame->code, python_.layout.co_name)) == "<module>") {
     const Address file = python_.entry_named(globals, "__file__");
     const bool is_script = python_.text_of(python_.entry_named(globals, "__name__")) == "__main__" &&
-                           (file != 0 ? python_.text_of(file) : "<string>") ==
-                               python_.text_of(python_.field(frame->code, python_.layout.co_filename));
+                           (file != 0 ? python_.text_of(file) : "<string>") == file_of(*frame);
     variable = {0, globals, frame->code, frame->offset, false, !is_script || globals == notebook_globals_};
   }
   add_names(variable, Tier::users, NameRank::own);
@@ -65,7 +72,7 @@ void Variables::add_users_modules() {
     if (libraries.contains(package) || python_.kind_of(module) != ObjectKind::module) return;
     const Address globals = python_.globals_of_module(module);
     const std::string file = python_.text_of(python_.entry_named(globals, "__file__"));
-    if (file.empty() ? name == "__main__" : is_users_python_file(file)) return add_users_globals(globals, nullptr);
+    if (file.empty() ? name == "__main__" : is_users(file)) return add_users_globals(globals, nullptr);
     if (file.starts_with('/')) libraries.insert(package);
   });
 }
@@ -73,18 +80,18 @@ void Variables::add_users_modules() {
 void Variables::add_all_users_globals() {
   for (const RunningFrame& frame : threads_.frames) {
     if (python_.layout.frames_are_objects()) graph_.add_namespace(frame.address, ObjectKind::frame, Tier::users);
-    if (is_users(frame)) add_users_globals(frame.globals, &frame);
+    if (is_users(file_of(frame))) add_users_globals(frame.globals, &frame);
   }
   add_users_modules();
 }
 
-void Variables::add_frames(Tier tier, std::optional<Tier> walked_tier) {
+void Variables::add_frames(Tier tier, const std::function<void(std::size_t)>& walk) {
   for (const RunningFrame& frame : threads_.frames) {
-    if (is_users(frame) != (tier == Tier::users)) continue;
+    if (is_users(file_of(frame)) != (tier == Tier::users)) continue;
     const std::size_t first = graph_.objects().size();
     for (const FrameVariable& own : frame.variables)
       add({own.name, frame.globals, frame.code, frame.offset, true, own.is_shared}, tier, own.value);
-    if (walked_tier) graph_.walk_up_to(*walked_tier, first);
+    walk(first);
   }
 }
 
@@ -105,14 +112,15 @@ void Variables::add_handled_exceptions() {
 
 void Variables::walk_from_programs() {
   add_all_users_globals();
-  // What modules hold outlasts any call, so their paths get a start.
+  // What modules hold outlasts any call, and a caller's variables outlast those of its callee. So each gets a start.
   constexpr int kHeadStart = 6;
-  graph_.walk_some_steps(kHeadStart);
-  add_frames(Tier::users);
+  graph_.walk_some_steps(kHeadStart, Tier::users, 1);
+  add_frames(Tier::users, [&](std::size_t first) { graph_.walk_some_steps(kHeadStart, Tier::users, first); });
   add_exceptions();
   for (const Tier tier : {Tier::users, Tier::roundabout}) graph_.walk_up_to(tier);
   if (notebook_globals_ != 0) add_names({.globals = notebook_globals_}, Tier::library_frames, NameRank::alias);
-  add_frames(Tier::library_frames);
+  add_frames(Tier::library_frames,
+             [&](std::size_t first) { graph_.walk_some_steps(kHeadStart, Tier::library_frames, first); });
   add_handled_exceptions();
   for (const Tier tier : {Tier::library_frames, Tier::bulk}) graph_.walk_up_to(tier);
 }
@@ -150,7 +158,7 @@ void Variables::walk_from_oldest_of_users() {
   prefers_last_values_ = false;
   add_all_users_globals();
   graph_.walk_up_to(Tier::users);
-  add_frames(Tier::users, Tier::users);
+  add_frames(Tier::users, [&](std::size_t first) { graph_.walk_up_to(Tier::users, first); });
   add_exceptions();
   for (const Tier tier : {Tier::roundabout, Tier::bulk}) graph_.walk_up_to(tier);
 }
@@ -160,7 +168,7 @@ void Variables::walk_from_oldest_of_libraries() {
     if (notebook_globals_ != 0) add_names({.globals = notebook_globals_}, Tier::libraries, rank);
   }
   walk_from_libraries();
-  add_frames(Tier::library_frames, Tier::libraries);
+  add_frames(Tier::library_frames, [&](std::size_t first) { graph_.walk_up_to(Tier::libraries, first); });
   add_handled_exceptions();
   graph_.walk_up_to(Tier::exceptions);
   walk_from_temporaries();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/base/own_packages.h"
 #include "supervisor/heap/graph.h"
 #include "supervisor/heap/python/frames.h"
 
@@ -18,7 +19,7 @@ struct ProgramVariable {
 class Variables {
  public:
   /// It reads the threads at once, as they change soonest.
-  Variables(PythonObjects& python, ObjectGraph& graph);
+  Variables(PythonObjects& python, ObjectGraph& graph, OwnPackages own_packages = {});
 
   /// Follows all that they lead to, the user's first, except for the modules and classes of libraries.
   void walk_from_programs();
@@ -38,20 +39,22 @@ class Variables {
   enum class NameRank : std::uint8_t { own, last_value, alias };
 
   static NameRank rank_in_notebook(std::string_view name);
-  bool is_users(const RunningFrame& frame);
+  std::string file_of(const RunningFrame& frame);
+  [[nodiscard]] bool is_users(const std::string& file) const;
   void add(const ProgramVariable& variable, Tier tier, const Reference& value);
   void add_names(ProgramVariable variable, Tier tier, NameRank rank);
   void add_users_globals(Address globals, const RunningFrame* frame);
   void add_users_modules();
   void add_all_users_globals();
-  /// With `walked_tier`, it walks that far from each frame before it adds the next.
-  void add_frames(Tier tier, std::optional<Tier> walked_tier = {});
+  /// An argument passes, so the outer frames come first. It calls `walk` with the first object of each frame.
+  void add_frames(Tier tier, const std::function<void(std::size_t)>& walk);
   void add_handled_exceptions();
   void add_exceptions();
 
   PythonObjects& python_;
   ObjectGraph& graph_;
   RunningThreads threads_;
+  OwnPackages own_packages_;
   std::vector<ProgramVariable> variables_;
   Address notebook_globals_ = 0;
   bool prefers_last_values_ = true;  ///< `_` to `Out`

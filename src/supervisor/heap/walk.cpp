@@ -20,7 +20,7 @@ HeapWalk::HeapWalk(const MemoryImage& image, WalkInput input, Pace pace)
       torch_(python_, [this](Address data) { return !input_.never_saved.contains(data); }),
       claims_(std::move(input_.blocks)),
       graph_({python_, torch_}, claims_, std::move(pace), {.ignores_borrowers = input_.ignores_borrowers}),
-      variables_(python_, graph_),
+      variables_(python_, graph_, input_.own_packages),
       paths_({python_, torch_}, graph_, variables_) {}
 
 /// Under PYTHONMALLOC=malloc there are no pools, and objects are looked for around those that are known.
@@ -88,6 +88,7 @@ std::vector<HeldBlock> HeapWalk::held_blocks() const {
     through[claim.block] &= object.through;
     if (object.owner != kAnyOwner && object.owner != one.owner)
       one.owner = one.owner == kAnyOwner ? object.owner : kNoObject;
+    if (one.user == kNoObject && claim.is_data != 0 && object.kind != ObjectKind::storage) one.user = claim.object;
     one.was_written |= object.kind == ObjectKind::tensor && torch_.was_written(object.address);
     one.used_bytes += claim.is_data == 0 || object.is_used ? claim.bytes : 0;
     one.kind = kind_by_paths(through[claim.block], 2 * one.used_bytes <= blocks[claim.block].extent.size, saw_all());
@@ -116,6 +117,12 @@ std::uint32_t HeapWalk::container_of(std::uint32_t holder) {
     containers_[*one] = found;
   }
   return found.object;
+}
+
+Elements HeapWalk::elements_of(std::uint32_t user) {
+  const WalkedObject& object = graph_.objects()[user];
+  if (object.kind == ObjectKind::array) return elements_of_array(python_, object.address);
+  return object.kind == ObjectKind::tensor ? torch_.elements_of(object.address) : Elements();
 }
 
 std::optional<OwnVariable> HeapWalk::own_variable(std::uint32_t owner) {

@@ -7,8 +7,9 @@
 #include <unordered_set>
 
 #include "supervisor/heap/blocks.h"
-#include "supervisor/heap/optimizers.h"
 #include "supervisor/heap/paths.h"
+#include "supervisor/heap/torch/models.h"
+#include "supervisor/heap/torch/optimizers.h"
 
 namespace memprobe::heap {
 
@@ -22,6 +23,7 @@ struct HeldBlock {
   /// Native without a holder. None if its holder is passing, or changed as it was read.
   std::optional<HoldingKind> kind = HoldingKind::native;
   bool has_other_variables = false;  ///< then `owner` is only one of them. That is for a walk that ignores borrowers
+  std::uint32_t user = kNoObject;    ///< the first tensor or array that stands on it
   bool was_written = false;          ///< in place, through one of its tensors
 };
 
@@ -41,6 +43,7 @@ struct WalkInput {
   std::vector<Extent> pools;                ///< all in which Python keeps objects
   std::unordered_set<Address> never_saved;  ///< the data of tensors that no graph has saved
   bool ignores_borrowers = false;           ///< as in WalkRules
+  OwnPackages own_packages;
 };
 
 /// Its steps come in the order of their declaration, and each of the later ones may be left out. All may throw
@@ -62,6 +65,9 @@ class HeapWalk {
   HolderPath path_to(std::uint32_t holder) { return paths_.path_to(holder); }
   /// The first large container on the path to it, or else its variable. Blocks that share that have one holder.
   std::uint32_t container_of(std::uint32_t holder);
+  Elements elements_of(std::uint32_t user);
+  std::vector<WalkedModule> modules() { return modules_in({python_, torch_}, graph_); }
+  std::uint32_t prefetch_factor() { return prefetch_factor_in({python_, torch_}, graph_); }
   std::optional<OwnVariable> own_variable(std::uint32_t owner);
   OptimizerTensors tensors_of_optimizers() { return tensors_of_optimizers_in({python_, torch_}, graph_); }
 

@@ -6,7 +6,7 @@
 
 #include "common/base/errors.h"
 #include "common/base/numbers.h"
-#include "supervisor/heap/core_image.h"
+#include "supervisor/heap/image/core_image.h"
 #include "supervisor/inspect/inspect_judge.h"
 #include "supervisor/process/foreground.h"
 #include "supervisor/program/job_meter.h"

@@ -1,6 +1,7 @@
 #include "supervisor/program/fault_log.h"
 
 #include <algorithm>
+#include "supervisor/program/looks/block_names.h"
 
 #include "supervisor/process/process_watch.h"
 #include "supervisor/program/program_stacks.h"
@@ -51,8 +52,8 @@ bool FaultLog::take(const ProgramFaultRecord& sent, std::string_view python_stac
   const fs::path folder = working_folder_of(pid);
   const auto next_stack = [&] {
     Stack stack = read_python_stack(python_stacks).value_or(Stack());
-    cells_.fill_in(stack, pid, sent.python);
-    return with_source(std::move(stack), folder);
+    sources_.learn_from(stack, pid, sent.python, folder);
+    return sources_.with_source(std::move(stack), folder);
   };
   ProgramFault taken{.fault = named_fault(sent.record, map, symbolizer_),
                      .place = {.python_stack = next_stack(),
@@ -82,8 +83,14 @@ bool FaultLog::take(const ProgramFaultRecord& sent, std::string_view python_stac
     if (!same_block || fault.record.kind != FaultKind::guard_page) same->count += taken.count;
     return false;
   }
+  const Finding finding = finding_for(taken);
+  const bool has_python_object =
+      finding.buffer && (finding.buffer->name == "tensor" || finding.buffer->name == "ndarray");
+  if (const BlockRecord& block = fault.record.block;
+      has_python_object && !block.freed && sent.python.modules != 0 && !causes_.contains(fingerprint(finding)))
+    name_block({block.address, block.size_bytes}, sent.python, sources_.own_packages(), taken.place);
   faults_.push_back(std::move(taken));
-  return sent.standing == Standing::certain && causes_.insert(fingerprint(finding_for(faults_.back()))).second;
+  return sent.standing == Standing::certain && causes_.insert(fingerprint(finding)).second;
 }
 
 }  // namespace memprobe

@@ -4,7 +4,7 @@
 
 #include "memprobe/program.h"
 #include "supervisor/process/symbols.h"
-#include "supervisor/program/looks/notebook_cells.h"
+#include "supervisor/program/looks/job_sources.h"
 #include "supervisor/program/operator_names.h"
 #include "supervisor/verdict/observation.h"
 
@@ -13,7 +13,7 @@ namespace memprobe {
 /// Keeps the faults of all processes of a program, and gives names to their addresses while those still live.
 class FaultLog {
  public:
-  FaultLog(Symbolizer& symbolizer, NotebookCells& cells) : symbolizer_(symbolizer), cells_(cells) {}
+  FaultLog(Symbolizer& symbolizer, JobSources& sources) : symbolizer_(symbolizer), sources_(sources) {}
 
   /// Says whether there now is a certain fault with a new cause.
   bool take(const ProgramFaultRecord& sent, std::string_view python_stacks, pid_t pid);
@@ -26,7 +26,7 @@ class FaultLog {
   std::optional<Frame> find_caller(const ProgramFaultRecord& sent, const Stack& known, const MemoryMap& map);
 
   Symbolizer& symbolizer_;
-  NotebookCells& cells_;
+  JobSources& sources_;
   OperatorNames operator_names_;
   std::vector<ProgramFault> faults_;
   std::set<std::string> causes_;

@@ -12,7 +12,7 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/base/thinning.h"
-#include "supervisor/heap/memory_image.h"
+#include "supervisor/heap/image/memory_image.h"
 #include "supervisor/process/installation.h"
 #include "supervisor/process/machine.h"
 #include "supervisor/process/symbols.h"
@@ -130,12 +130,14 @@ void JobMeter::measure(const std::vector<pid_t>& processes, const std::map<pid_t
     most_.in_flight_bytes = processes.size() > 1 ? in_flight_bytes : 0;
     most_.free_bytes = free_memory_bytes();
   }
+  const std::string status = process_file(largest, "status");
   if (own_bytes) {
     most_.latest_bytes = *own_bytes + shared_bytes;
     add_point({seconds_since(started_), static_cast<std::int64_t>(*own_bytes + shared_bytes),
-               static_cast<std::int64_t>(shared_bytes), static_cast<std::int64_t>(most_descriptors)});
+               static_cast<std::int64_t>(shared_bytes), static_cast<std::int64_t>(most_descriptors),
+               static_cast<std::int64_t>(keyed_number(status, "VmRSS").value_or(0))});
   }
-  if (const auto bytes = keyed_number(process_file(largest, "status"), "VmHWM");
+  if (const auto bytes = keyed_number(status, "VmHWM");
       bytes && (most_.highest_resident.pid() != largest || std::cmp_greater(*bytes, most_.highest_resident.bytes())))
     most_.highest_resident = {largest, static_cast<std::int64_t>(*bytes)};
   most_.shared_bytes = std::max(most_.shared_bytes, shared_bytes);

@@ -10,6 +10,7 @@
 #include "memprobe/finding.h"
 #include "memprobe/memory_span.h"
 #include "supervisor/process/installation.h"
+#include "supervisor/program/looks/job_sources.h"
 
 namespace memprobe {
 
@@ -25,31 +26,25 @@ std::optional<Stack> read_python_stack(std::string_view& message);
 /// Keeps each of a job's Python stacks once, as a frame and the stack of its caller. The empty one has the number 0.
 class PythonStacks {
  public:
+  explicit PythonStacks(JobSources& job_sources) : sources(job_sources) {}
+
   std::uint32_t number_of(const Stack& stack);
-  [[nodiscard]] Stack stack_of(std::uint32_t number) const;
+  [[nodiscard]] Stack stack_of(std::uint32_t number) const { return sources.marked(as_sent(number)); }
+  [[nodiscard]] Stack with_source(std::uint32_t number, const fs::path& folder) const {
+    return sources.with_source(as_sent(number), folder);
+  }
+
+  JobSources& sources;
 
  private:
   using Line = std::tuple<std::string, std::string, int>;
   using Node = std::pair<const Line*, std::uint32_t>;
 
+  [[nodiscard]] Stack as_sent(std::uint32_t number) const;
+
   std::set<Line> lines_;
   std::map<Node, std::uint32_t> numbers_;
   std::vector<Node> nodes_{{}};
-  // A cell that is run again is the same code under a new number.
-  std::map<const Line*, std::string> sources_;
-  std::map<std::string, std::uint32_t> cells_;
-};
-
-/// Adds the text of the user's own lines, and leaves out memprobe's frames.
-Stack with_source(Stack stack, const fs::path& folder);
-
-/// Does so for many stacks, and for the innermost line whoever's it is. It reads each file once.
-class SourceFiles {
- public:
-  Stack with_source(Stack stack, const fs::path& folder);
-
- private:
-  std::map<fs::path, Words> lines_;
 };
 
 }  // namespace memprobe

@@ -47,8 +47,9 @@ class ProgramTask final : public Task {
  public:
   ProgramTask(const ProgramRequest& request, Symbolizer& symbolizer, News news)
       : state_(request.options, "libmemprobe-guard-run.so"),
-        faults_(symbolizer, cells_),
-        counts_(state_.settings().options, symbolizer, cells_,
+        sources_(request.own_packages),
+        faults_(symbolizer, sources_),
+        counts_(state_.settings().options, symbolizer, sources_,
                 [this](const TestPart& asked, CountedProcess& process) { return answer_plugin(asked, process); }),
         news_(std::move(news)),
         listener_(state_.settings().socket_name.data(), state_.state_file(),
@@ -312,7 +313,7 @@ class ProgramTask final : public Task {
   };
 
   SharedState state_;
-  NotebookCells cells_;
+  JobSources sources_;
   FaultLog faults_;
   CountsLog counts_;
   std::list<Asker> askers_;

@@ -50,6 +50,12 @@ bool is_readable_by_all(const fs::path& file) {
   return others_may(file, fs::perms::others_read);
 }
 
+template <typename Facts>
+Stack python_stack_in(const FirstTime<Facts>& record) {
+  std::string_view written(record.python_stack.data(), record.python_stack.size());
+  return read_python_stack(written).value_or(Stack());
+}
+
 }  // namespace
 
 SharedState::SharedState(const ProgramOptions& options, const char* library)
@@ -136,10 +142,10 @@ void SharedState::add_to(ProgramReport& report) const {
   report.pinned_bytes = state_->pinned_bytes;
   report.pinned_rounding_bytes = state_->pinned_rounding_bytes;
   report.resident_at_exit = state_->peak_resident;
-  if (const ShortageRecord& shortage = state_->shortage; shortage.resource != Resource::none) {
-    std::string_view written(shortage.python_stack.data(), shortage.python_stack.size());
-    report.shortage = {shortage.resource, shortage.limit, read_python_stack(written).value_or(Stack())};
-  }
+  if (const auto& shortage = state_->shortage; shortage.is_written)
+    report.shortage = {shortage.facts.resource, shortage.facts.limit, python_stack_in(shortage)};
+  if (const auto& tensor = state_->misalignment; tensor.is_written)
+    report.misalignment = {tensor.facts, python_stack_in(tensor)};
   report.recording = read_file(folder() / "calls").value_or("");
   report.proof_failure = text_in(state_->proof_failure);
   report.torch_version = torch_version_of(text_in(state_->torch_library));

@@ -11,7 +11,13 @@ Words finding_lines(const Finding& finding);
 /// " [3 cases]", to follow the message of a finding that showed more than once.
 std::string repeats_of(const Finding& finding);
 
-/// Relative, if it lies under the working folder.
+/// As in `f32 5x64`; empty where that is not known.
+std::string describe_elements(const Elements& elements);
+
+/// Its file, function and source.
+std::string describe_library_frame(const Frame& frame);
+
+/// Relative, if it lies under the working folder or is an installed Python file.
 std::string from_here(const std::string& path);
 
 }  // namespace memprobe

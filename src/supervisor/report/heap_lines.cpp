@@ -59,7 +59,7 @@ std::string what_is_held(const HeapHolder& row) {
 }
 
 std::string name_in(const HeapHolder& row) {
-  return (row.holder.kind == HoldingKind::cycle ? "garbage in the cycle " : "") + row.holder.path;
+  return (row.holder.kind == HoldingKind::cycle ? "garbage in " : "") + describe_holder(row.holder);
 }
 
 std::string details_of(const HeapHolder& row) {

@@ -21,8 +21,14 @@ Json json_of(const Stack& stack) {
     entry["line"] = frame.line;
     if (!frame.source.empty()) entry["source"] = frame.source;
     if (frame.cell != 0) entry["cell"] = frame.cell;
+    if (frame.is_own) entry["own"] = true;
+    if (frame.is_compiled) entry["compiled"] = true;
   }
   return frames;
+}
+
+void add_elements(const Elements& elements, Json& entry) {
+  if (!elements.dtype.empty()) entry.update({{"dtype", elements.dtype}, {"shape", elements.shape}});
 }
 
 void add_place(const ProgramPlace& place, Json& entry) {
@@ -33,6 +39,8 @@ void add_place(const ProgramPlace& place, Json& entry) {
   if (!place.tests.empty()) entry["test"] = place.tests[0];
   if (!place.tests.empty()) entry["tests"] = place.tests;
   if (!place.test_command.empty()) entry["test_command"] = place.test_command;
+  if (!place.variable.empty()) entry["buffer"]["variable"] = place.variable;
+  if (entry.contains("buffer")) add_elements(place.elements, entry["buffer"]);
   if (place.pid != 0) entry["pid"] = place.pid;
   if (!place.rank.empty()) entry["rank"] = place.rank;
 }
@@ -77,13 +85,24 @@ Json json_of(const std::vector<Finding>& findings) {
   return all;
 }
 
+Json json_of(const RoleBytes& roles) {
+  Json entry;
+  for (std::size_t role = 0; role < kRoleNames.size(); ++role) entry[kRoleNames.at(role)] = roles.at(role);
+  return entry;
+}
+
 Json json_of_moment(const Peak& peak) {
   Json entry{{"live_bytes", peak.live_bytes},
              {"seconds", std::round(peak.seconds * 1e4) / 1e4},
              {"pid", peak.processes.at(0).pid},
              {"python_stack", json_of(peak.python_stack)}};
-  for (std::size_t role = 0; role < kRoleNames.size(); ++role)
-    entry["roles"][kRoleNames.at(role)] = peak.roles.at(role);
+  entry["phase"] = kPhaseNames.at(static_cast<std::size_t>(peak.phase));
+  if (peak.step != 0) entry["step"] = peak.step;
+  entry["roles"] = json_of(peak.roles);
+  entry["modules"] = Json::array();
+  for (const PeakModule& one : peak.modules)
+    entry["modules"].push_back(
+        {{"name", one.name}, {"class", one.class_name}, {"bytes", one.roles.total()}, {"roles", json_of(one.roles)}});
   entry["sites"] = Json::array();
   for (const PeakSite& site : peak.sites) {
     Json& own = entry["sites"].emplace_back(Json{{"bytes", site.bytes},
@@ -91,7 +110,12 @@ Json json_of_moment(const Peak& peak) {
                                                  {"role", kRoleNames.at(static_cast<std::size_t>(site.role))},
                                                  {"python_stack", json_of(site.python_stack)},
                                                  {"stack", json_of(site.stack)}});
-    if (!site.dtype.empty()) own.update({{"dtype", site.dtype}, {"shape", site.shape}});
+    add_elements(site.elements, own);
+    if (!site.python_stack.empty() || site.phase != Phase::other)
+      own["phase"] = kPhaseNames.at(static_cast<std::size_t>(site.phase));
+    if (!site.module.empty()) own["module"] = site.module;
+    if (!site.operator_name.empty()) own["operator"] = site.operator_name;
+    if (!site.forward_stack.empty()) own["forward_stack"] = json_of(site.forward_stack);
     if (site.is_sampled) own["sampled"] = true;
     add_holder(site.holder, own);
     if (site.change_bytes) own["change_bytes"] = *site.change_bytes;
@@ -171,6 +195,11 @@ Json json_of(const Peak& peak) {
                                                   {"message", advice_of(saving)},
                                                   {"python_stack", json_of(saving.python_stack)}}));
   }
+  entry["tradeoffs"] = Json::array();
+  for (const Tradeoff& one : peak.tradeoffs)
+    entry["tradeoffs"].push_back({{"kind", kTradeoffNames.at(static_cast<std::size_t>(one.kind))},
+                                  {"bytes", one.bytes},
+                                  {"message", advice_of(one)}});
   if (peak.held_at_end) entry["held_at_end"] = json_of(*peak.held_at_end);
   if (peak.baseline_bytes) entry["baseline_live_bytes"] = *peak.baseline_bytes;
   for (const ProcessPeak& process : peak.processes) {

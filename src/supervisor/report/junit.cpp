@@ -68,7 +68,7 @@ void add_test_case(pugi::xml_node suite, const Result& result) {
   std::string shown;
   for (const Peak* peak : peaks_of(result)) {
     for (const std::string& line : peak_lines(*peak)) shown += printable(line) + "\n";
-    for (const std::string& line : describe_savings(*peak)) shown += printable(line) + "\n";
+    for (const std::string& line : describe_advice(*peak)) shown += printable(line) + "\n";
   }
   test.append_child("system-out").text() = shown.c_str();
 }

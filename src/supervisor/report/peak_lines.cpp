@@ -8,92 +8,36 @@
 #include <tuple>
 
 #include "common/base/numbers.h"
-#include "common/base/python_files.h"
 #include "supervisor/report/finding_lines.h"
 #include "supervisor/verdict/frames.h"
+#include "supervisor/verdict/holders/holders.h"
 
 namespace memprobe {
 namespace {
 
-constexpr std::size_t kMostPeakRows = 10;
-constexpr std::size_t kMostPeakSourceLength = 70;
+/// With what lies around them, these fill one screen.
+constexpr std::size_t kMostPeakRows = 6;
+constexpr std::size_t kMostWholeRows = 3;
 
-/// The innermost Python line if that is not the user's, or without Python the function that allocated.
-std::string librarys_place(const PeakSite& site) {
-  if (site.python_stack.empty()) {
-    const auto own = std::ranges::find_if(site.stack, is_users_native_frame);
-    const Frame* frame = own != site.stack.end() ? &*own : allocating_frame(site.stack);
-    return frame == nullptr
-               ? ""
-               : fmt::format(
-                     "{} ({})", frame->function,
-                     frame->file.empty() ? frame->module : fmt::format("{}:{}", from_here(frame->file), frame->line));
-  }
-  const Frame& frame = site.python_stack[0];
-  if (is_users_python_frame(frame)) return "";
-  const std::string_view in_package = path_among_packages(frame.file);
-  return fmt::format("{}:{}", in_package.empty() ? frame.file : in_package, frame.line);
+std::string moment_in_words(const Peak& peak) {
+  constexpr std::array kMoments{"", "while loading", "in the forward pass", "in the backward pass",
+                                "in the optimizer's update"};
+  const std::string moment = kMoments.at(static_cast<std::size_t>(peak.phase));
+  if (moment.empty()) return "";
+  return peak.step == 0 || peak.phase == Phase::loading ? moment + ", "
+                                                        : fmt::format("{} of step {}, ", moment, peak.step);
 }
 
 }  // namespace
-
-std::string place_in(const Stack& stack) {
-  const auto own = std::ranges::find_if(stack, is_users_python_frame);
-  if (own == stack.end()) return "";
-  return fmt::format("{}  {}", line_of(*own, from_here(own->file)),
-                     abbreviate(std::string(trim(own->source)), kMostPeakSourceLength));
-}
 
 std::string signed_size(std::int64_t bytes) {
   return bytes == 0 ? "" : (bytes > 0 ? "+" : "-") + roughly_size(std::abs(bytes));
 }
 
-std::string PeakRow::users_place() const {
-  if (std::string place = place_in(largest->python_stack); !place.empty()) return place;
-  if (std::string place = librarys_place(*largest); !place.empty()) return place;
-  return largest->role == Role::other ? "imports, and many small sites" : "many small sites";
-}
-
-std::string PeakRow::details() const {
-  Words parts;
-  const bool tensors = largest->role != Role::other;
-  if (blocks > 1)
-    parts.push_back((is_sampled ? "about " : "") +
-                    counted(static_cast<std::size_t>(blocks), tensors ? "tensor" : "block"));
-  if (!largest->dtype.empty())
-    parts.push_back(fmt::format("{}{} {}", blocks > 1 ? "up to " : "", largest->dtype, fmt::join(largest->shape, "x")));
-  if (const std::string place = librarys_place(*largest); !place.empty() && place != users_place())
-    parts.push_back("in " + place);
-  const auto most = std::ranges::max_element(bytes_by_holder, {}, [](const auto& one) { return one.second; });
-  if (most != bytes_by_holder.end() && 4 * most->second >= 3 * bytes) parts.push_back("held by " + most->first);
-  return join(parts, ", ");
-}
-
-std::vector<PeakRow> peak_rows(const Peak& peak) {
-  std::map<std::tuple<Role, std::string, std::string>, std::size_t> positions;
-  std::vector<PeakRow> rows;
-  for (const PeakSite& site : peak.sites) {
-    const auto [entry, is_new] =
-        positions.try_emplace({site.role, users_line(site.python_stack), librarys_place(site)}, rows.size());
-    PeakRow& row = is_new ? rows.emplace_back(PeakRow{.largest = &site}) : rows[entry->second];
-    row.bytes += site.bytes;
-    row.change_bytes += site.change_bytes.value_or(0);
-    row.blocks += site.blocks;
-    row.is_sampled = row.is_sampled || site.is_sampled;
-    if (site.bytes * row.largest->blocks > row.largest->bytes * site.blocks) row.largest = &site;
-    if (const std::optional<Holder>& holder = site.holder; holder && holder->kind != HoldingKind::native)
-      row.bytes_by_holder[holder->path + (holder->other_path.empty() ? "" : " and " + holder->other_path)] +=
-          site.bytes;
-  }
-  std::ranges::stable_sort(rows, std::greater(),
-                           [](const PeakRow& row) { return std::pair(std::abs(row.change_bytes), row.bytes); });
-  return rows;
-}
-
 std::string describe_peak(const Peak& peak, std::string_view title) {
-  std::string text =
-      fmt::format("{} {} live{} at {:.3g} s in {}", title, roughly_size(peak.live_bytes),
-                  peak.gpu ? fmt::format(" on cuda:{}", *peak.gpu) : "", peak.seconds, peak.processes.at(0).name);
+  std::string text = fmt::format("{} {} live{} {}at {:.3g} s in {}", title, roughly_size(peak.live_bytes),
+                                 peak.gpu ? fmt::format(" on cuda:{}", *peak.gpu) : "", moment_in_words(peak),
+                                 peak.seconds, peak.processes.at(0).name);
   if (peak.baseline_bytes) text += fmt::format(", where the baseline has {}", roughly_size(*peak.baseline_bytes));
   const std::string place = place_in(peak.python_stack);
   return place.empty() ? text : text + ", at " + place;
@@ -115,9 +59,10 @@ std::string advice_of(const Saving& saving) {
       return fmt::format("{} uses {:.2g}% of the storage from {}, so keep a .clone() instead, or an array's .copy()",
                          holder.path, 100 * holder.used_share, line);
     case SavingKind::cycle:
-      return fmt::format(
-          "what {} made is garbage in the cycle {}, so break that, or call gc.collect() once it is dropped", line,
-          holder.path);
+      if (holder.is_by_pack_hook)
+        return fmt::format("what {} made is kept by {}, so return tensor.detach() there", line, holder.path);
+      return fmt::format("what {} made is garbage in {}, so break that, or call gc.collect() once it is dropped", line,
+                         describe_holder(holder));
     case SavingKind::traceback:
       if (holder.path.starts_with("sys.last_"))
         return fmt::format(
@@ -141,10 +86,16 @@ std::vector<const Peak*> peaks_of(const Result& result) {
   return peaks;
 }
 
-Words describe_savings(const Peak& peak) {
+std::string advice_of(const Tradeoff& tradeoff) {
+  return fmt::format("for about {} less{}{}, at the cost of {}: {}", roughly_size(tradeoff.bytes),
+                     tradeoff.figure.empty() ? "" : " ", tradeoff.figure, tradeoff.cost, tradeoff.change);
+}
+
+Words describe_advice(const Peak& peak) {
   Words lines;
   for (const Saving& saving : peak.savings)
     lines.push_back(fmt::format("to lower it by {}: {}", roughly_size(saving.bytes), advice_of(saving)));
+  for (const Tradeoff& tradeoff : peak.tradeoffs) lines.push_back(advice_of(tradeoff));
   return lines;
 }
 
@@ -156,14 +107,18 @@ Words peak_lines(const Peak& peak, std::string_view title) {
   }
   Words lines{describe_peak(peak, title), "by role: " + join(roles, ", ")};
   const std::vector<PeakRow> rows = peak_rows(peak);
+  std::string last_callers;
   for (std::size_t i = 0; i < std::min(rows.size(), kMostPeakRows); ++i) {
     const PeakRow& row = rows[i];
     if (row.change_bytes == 0 && 100 * row.bytes < peak.live_bytes) break;
     const std::string start = fmt::format(
         "{}{:>10}  {:11}  ", peak.baseline_bytes ? fmt::format("{:>11}", signed_size(row.change_bytes)) : "",
         row.bytes == 0 ? "gone" : roughly_size(row.bytes), kRoleNames.at(static_cast<std::size_t>(row.largest->role)));
-    lines.push_back(start + row.users_place());
-    if (!row.details().empty()) lines.push_back(std::string(start.size() + 2, ' ') + row.details());
+    Words own = row.lines();
+    if (own.size() > 2 && (i >= kMostWholeRows || own.back() == std::exchange(last_callers, own.back())))
+      own.pop_back();
+    for (const std::string& text : own)
+      lines.push_back((&text == own.data() ? start : std::string(start.size() + 2, ' ')) + text);
   }
   return lines;
 }

@@ -217,7 +217,7 @@ class Page {
     for (const std::string& content : describe_job(result)) paragraph(content);
     for (const Peak* peak : peaks_of(result)) {
       for (const std::string& content : peak_lines(*peak)) line("  " + content);
-      for (const std::string& content : describe_savings(*peak)) paragraph(content);
+      for (const std::string& content : describe_advice(*peak)) paragraph(content);
       for (const std::string& content : describe_beyond_live(*peak)) paragraph(content);
       const std::vector<HolderLine> at_end = lines_on_the_end(*peak);
       if (!at_end.empty()) paragraph("still held when the script ended, by a cache, a library or garbage:");

@@ -37,6 +37,7 @@ struct ProgramRequest {
   bool has_stdin = true;
   std::optional<double> every_seconds;
   bool saves_news = false;  ///< its report is written to a file as its peak rises
+  Words own_packages;
   // Of `--peak`.
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> peak_tolerance_bytes;

@@ -94,7 +94,7 @@ bool is_from_extension(const Stack& allocated_at) {
   return frame != nullptr && is_extension_frame(*frame);
 }
 
-bool is_users_python_frame(const Frame& frame) { return is_users_python_file(frame.file); }
+bool is_users_python_frame(const Frame& frame) { return frame.is_own || is_users_python_file(frame.file); }
 
 std::string line_of(const Frame& frame, const std::string& file) {
   return (frame.cell != 0 ? "Cell In[" + std::to_string(frame.cell) + "], line " : file + ":") +

@@ -156,6 +156,10 @@ struct Shortage {
   Stack python_stack;
 };
 
+struct Misalignment : MisalignmentRecord {
+  Stack python_stack;
+};
+
 /// The last allocation that failed.
 struct Refusal {
   std::uint64_t bytes = 0;
@@ -225,10 +229,12 @@ struct ProgramReport {
   std::uint64_t pinned_rounding_bytes = 0;
   ProcessBytes resident_at_exit;  ///< the highest, of a process that then had that record
   std::optional<Shortage> shortage;
+  std::optional<Misalignment> misalignment;
   std::optional<Peak> peak;
   std::optional<Refusal> refusal;
   int killed_for_memory = 0;  ///< a pid
   bool missed_activations = false;
+  std::uint32_t prefetch_factor = 0;  ///< the highest of any DataLoader with workers that a look has met
   std::uint64_t watched_processes = 0;
   std::uint64_t unheard_processes = 0;
   std::uint64_t unset_processes = 0;

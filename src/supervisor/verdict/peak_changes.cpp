@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 
+#include "common/base/python_files.h"
 #include "memprobe/memory_span.h"
 #include "supervisor/verdict/frames.h"
 
@@ -18,11 +19,13 @@ std::string function_of(const Frame& frame) {
   return std::filesystem::path(frame.file).filename().string() + " " + frame.function + "\n";
 }
 
+/// A baseline may be from before a package counted as the user's, so the keys go by the folders alone.
 std::string key_of(const PeakSite& site, Likeness likeness) {
   const Stack& stack = site.python_stack;
   std::string key = std::to_string(static_cast<int>(site.role));
   if (stack.empty()) return key + join(kernel_of(site.stack), " ");
-  const auto own = std::ranges::find_if(stack, is_users_python_frame);
+  const auto own =
+      std::ranges::find_if(stack, [](const Frame& one) { return !one.is_compiled && is_users_python_file(one.file); });
   if (own != stack.end()) key += function_of(*own) + (likeness == Likeness::functions ? "" : own->source + "\n");
   return key + function_of(stack[0]) + (likeness == Likeness::both_lines ? stack[0].source : "");
 }
@@ -40,6 +43,20 @@ struct Sides {
   std::vector<const PeakSite*> before;
   std::vector<PeakSite*> now;  ///< the largest first
 };
+
+/// Many layers and callers share a library's line. This is the site that has gone furthest in that direction.
+PeakSite& most_changed(const Sides& sides, int direction) {
+  const auto place_of = [](const PeakSite& site) {
+    const auto own = std::ranges::find_if(site.python_stack, is_users_python_frame);
+    return site.module + site.operator_name + (own != site.python_stack.end() ? own->source : "");
+  };
+  std::map<std::string, std::int64_t> changes;
+  for (const PeakSite* site : sides.before) changes[place_of(*site)] -= site->bytes;
+  for (const PeakSite* site : sides.now) changes[place_of(*site)] += site->bytes;
+  return **std::ranges::max_element(sides.now, {}, [&](const PeakSite* site) {
+    return std::pair(direction * changes[place_of(*site)], site->bytes);
+  });
+}
 
 }  // namespace
 
@@ -63,8 +80,8 @@ void add_changes(const Peak& baseline, Peak& peak) {
       std::int64_t now = 0;
       for (const PeakSite* site : sides.before) before += site->bytes;
       for (PeakSite* site : sides.now) now += (site->change_bytes = 0, site->bytes);
-      PeakSite& largest = **std::ranges::max_element(sides.now, {}, &PeakSite::bytes);
-      largest.change_bytes = without_noise(now - before, largest, std::max(now, before));
+      PeakSite& changed = most_changed(sides, now >= before ? 1 : -1);
+      changed.change_bytes = without_noise(now - before, changed, std::max(now, before));
     }
   }
   for (PeakSite* site : unmatched.now) site->change_bytes = without_noise(site->bytes, *site, site->bytes);

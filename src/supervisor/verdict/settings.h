@@ -56,6 +56,7 @@ struct Settings {
   bool records = false;          ///< `run --record`
   bool may_install_torch = true;
   bool strict = false;
+  bool writes_profile = false;
   bool data_on_stdout = false;  ///< a report for machines goes there
   bool names_a_gpu = false;     ///< `--device` has `cuda` or `cuda:N`, and not just `all`
   Need torch_need = Need::usual;

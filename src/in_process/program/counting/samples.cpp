@@ -2,6 +2,7 @@
 
 #include "in_process/program/counting/growth/activity.h"
 #include "in_process/program/counting/levels.h"
+#include "in_process/program/counting/peak/layers.h"
 #include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/counting/peak/resident_moments.h"
 #include "in_process/program/counting/test_memory.h"
@@ -42,6 +43,7 @@ Maker maker_of(const SiteKey& key, const void* caller) {
   const TestTag tag = counts_tests() ? tag_for_test(block.kind, &library_of(block.caller)) : TestTag();
   if (counts_tests() && tag.share == TestShare::none && !proving) return;
   const SiteKey key = current_site_key(block.kind, stacks_for(block.size), block.space);
+  const Layer layer = finds_peak() && block.kind != BlockKind::block ? running_layer(key.python_stack) : Layer();
   Sample sample{{.address = block.address,
                  .size = block.size,
                  .bytes = static_cast<std::int64_t>(stands_for),
@@ -60,6 +62,7 @@ Maker maker_of(const SiteKey& key, const void* caller) {
     if (sample.site == kNoSite) return;
     CountedSite& site = counts.all_sites[sample.site];
     if (block.kind != BlockKind::block) sample.role = site.role;
+    sample.part = number_of_part(counts, sample.site, layer);
     if (!counts.samples.insert(block.address, sample)) return;
     counts.tables.samples = {address_of(counts.samples.cells()), counts.samples.capacity(),
                              sizeof(std::uintptr_t) + sizeof sample};

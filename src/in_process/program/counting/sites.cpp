@@ -1,5 +1,6 @@
 #include "in_process/program/counting/sites.h"
 
+#include "common/base/phases.h"
 #include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/counting/peak/roles.h"
 #include "in_process/program/counting/test_memory.h"
@@ -17,6 +18,13 @@ constexpr RawStack kNoStack{};
 std::uint64_t hash_of(const SiteKey& key) {
   return mix(mix(address_of(key.stack), key.python_stack), static_cast<std::uint64_t>(key.kind) * kSpaces + key.space) |
          1U;
+}
+
+Phase phase_of(std::uint32_t python_stack) {
+  PhaseFinder finder;
+  for (; python_stack != 0; python_stack = caller_of(python_stack))
+    finder.add(innermost_frame(python_stack).file, innermost_frame(python_stack).function);
+  return finder.phase();
 }
 
 }  // namespace
@@ -41,6 +49,7 @@ std::uint32_t number_of_site(Counts& counts, SiteKey key) {
   levels.compiler_sites += this_thread.activity == Activity::compiling ? 1 : 0;
   counts.all_sites[number] = {key};
   counts.all_sites[number].role = role_at(key.python_stack);
+  counts.all_sites[number].phase = finds_peak() ? phase_of(key.python_stack) : Phase::other;
   return counts.sites_by_hash.insert(hash_of(key), number) ? number : kNoSite;
 }
 
@@ -58,7 +67,7 @@ void describe_site(Counts& counts, std::uint32_t site) {
 void count_at_site(Counts& counts, const LiveBlock& block, std::int64_t bytes, std::int64_t blocks,
                    std::int64_t untouched) {
   if (block.site == kNoSite) return;
-  count_in_role(counts, block.site, block.role, bytes, blocks);
+  count_in_role(counts, block, block.role, bytes, blocks);
   bytes += untouched;
   CountedSite& site = counts.all_sites[block.site];
   History& history = counts.history;

@@ -40,6 +40,7 @@ struct CountedSite : SiteKey {
   bool was_large;
   bool is_sampled;  ///< one of its blocks has stood for others too
   Role role;        ///< that its tensors begin with
+  Phase phase;
   std::int64_t bytes;
   std::int64_t least_bytes;  ///< in this span
   std::int64_t sent_bytes;
@@ -63,6 +64,21 @@ struct SiteAtPeak {
   TensorShape shape;
   std::int64_t shape_bytes;
   GraphFate graph_fate;
+};
+
+/// What a LayerRecord is made from.
+struct Layer {
+  std::uint64_t module;
+  std::uint64_t module_type;
+  std::uint64_t finished;
+  std::uint32_t maker_stack;
+  const char* node_type;
+};
+
+/// The part of a site's tensors that one layer has made.
+struct PartAtPeak : SiteAtPeak {
+  std::uint32_t site;
+  LayerRecord layer;
 };
 
 struct Sample : LiveBlock {
@@ -195,6 +211,10 @@ struct Counts {
   AddressTable<std::uint32_t> sites_by_hash;
   std::array<CountedSite, kMaxCountedSites> all_sites;
   std::array<SiteAtPeak, kMaxCountedSites> sites_at_peak;
+  AddressTable<std::uint32_t> parts_by_hash;
+  std::array<PartAtPeak, kMaxCountedSites> all_parts;  ///< the first stands for none
+  std::uint32_t step;
+  bool is_after_backward;
   std::array<std::uint32_t, kMaxCountedSites> large_sites;  ///< all that ever were
   std::size_t large_site_count;
 
@@ -236,6 +256,7 @@ struct Counts {
   } own;
 
   std::span<CountedSite> sites() { return std::span(all_sites).first(sites_by_hash.size()); }
+  std::span<PartAtPeak> parts() { return std::span(all_parts).subspan(1, parts_by_hash.size()); }
   std::span<Mapped> mappings() { return std::span(all_mappings).first(tables.mappings.count); }
   [[nodiscard]] std::uint64_t progress_ever() const { return earlier_progress + history.progress; }
 };

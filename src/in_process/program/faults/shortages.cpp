@@ -8,8 +8,7 @@
 
 #include <cstring>
 
-#include "in_process/program/python/interpreter.h"
-#include "in_process/program/python/stacks.h"
+#include "in_process/program/python/first_time.h"
 #include "in_process/program/runtime/next.h"
 #include "in_process/program/runtime/process.h"
 
@@ -19,23 +18,7 @@ namespace {
 /// A call that needed several descriptors has closed those that it got.
 constexpr int kLastDescriptors = 8;
 
-void note_shortage(Resource resource, std::uint64_t limit) {
-  ShortageRecord& record = program->shortage;
-  if (record.taken.exchange(true)) return;
-  const RecursionGuard guard;
-  struct {
-    std::span<char> room;
-
-    void send(const void* bytes, std::size_t size) {
-      size = std::min(size, room.size());
-      std::copy_n(static_cast<const char*>(bytes), size, room.begin());
-      room = room.subspan(size);
-    }
-  } sink{record.python_stack};
-  send_frames_of(python_thread(), sink);
-  record.limit = limit;
-  record.resource = resource;
-}
+void note_shortage(Resource resource, std::uint64_t limit) { note_first_time(program->shortage, {resource, limit}); }
 
 void note_if_out_of_descriptors() {
   rlimit limit{};

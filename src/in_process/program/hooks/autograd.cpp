@@ -4,7 +4,7 @@
 
 #include "common/layouts/torch_layout.h"
 #include "in_process/guard/signals.h"
-#include "in_process/program/counting/peak/node_lines.h"
+#include "in_process/program/counting/peak/layers.h"
 #include "in_process/program/counting/peak/roles.h"
 #include "in_process/program/hooks/device_tensors.h"
 #include "in_process/program/hooks/real_function.h"
@@ -112,8 +112,8 @@ template <typename Make>
 TensorHandle with_shape(Sizes sizes, std::int8_t scalar_type, Make make) {
   const ScopedValue forgets(this_thread.next_shape, {});
   if (observes_roles() && sizes.count <= TensorShape().sizes.size()) {
-    TensorShape& shape =
-        this_thread.next_shape.emplace(TensorShape{scalar_type, static_cast<std::uint8_t>(sizes.count)});
+    TensorShape& shape = this_thread.next_shape.emplace(
+        TensorShape{true, static_cast<std::uint8_t>(scalar_type), static_cast<std::uint8_t>(sizes.count)});
     std::copy_n(sizes.data, sizes.count, shape.sizes.begin());
   }
   TensorHandle made = make();
@@ -194,12 +194,13 @@ void save_for_backward(void* saved, const TensorHandle* tensor, bool is_output, 
 
 /// An operator that works in place comes through here too.
 void set_node(const TensorHandle* tensor, const void* const* edge) {
-  if (observes_roles()) note_line_of_node(*edge);
+  if (observes_roles()) note_maker_of_node(*edge);
   real_function<set_node>(SET_NODE)(tensor, edge);
 }
 
 void run_node(void* engine, void* task, const void* node, void* inputs, const void* queue) {
-  if (observes_roles()) note_node_that_runs(node);
+  std::optional<RunningNode> running;
+  if (observes_roles()) running.emplace(node);
   real_function<run_node>(RUN_NODE)(engine, task, node, inputs, queue);
 }
 

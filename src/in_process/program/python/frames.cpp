@@ -16,6 +16,7 @@ constinit struct {
   PythonLayout layout;
   const void* code_type;
   const void* string_type;
+  const void* cell_type;
   int (*line_at)(std::uintptr_t, int);
   std::atomic<bool> is_ready;
 } reader{};
@@ -30,6 +31,13 @@ bool has_type(std::uintptr_t object, const void* type) {
 StringData string_in(std::uintptr_t code, int offset) {
   const std::uintptr_t string = field(code, offset);
   return has_type(string, reader.string_type) ? fields().string_data(string) : StringData{};
+}
+
+bool string_has(const StringData& string, std::string_view part, bool at_end) {
+  std::uint64_t at = at_end ? string.length - part.size() : 0;
+  return string.length >= part.size() && std::ranges::all_of(part, [&](char one) {
+           return fields().character_at(string, at++) == static_cast<unsigned>(one);
+         });
 }
 
 /// The address of a string may be used again for another, so its characters count too.
@@ -82,7 +90,7 @@ bool learn_python_frames(const PythonPlace& place) {
   for (int minor = std::min(static_cast<int>(place.minor_version), kNewestPython); minor > 0 && !layout; --minor)
     layout = python_layout(minor, place.is_free_threaded != 0);
   if (!layout || !resolve(reader.code_type, "PyCode_Type") || !resolve(reader.string_type, "PyUnicode_Type") ||
-      !resolve(reader.line_at, "PyCode_Addr2Line"))
+      !resolve(reader.cell_type, "PyCell_Type") || !resolve(reader.line_at, "PyCode_Addr2Line"))
     return false;
   reader.layout = *layout;
   reader.is_ready = true;
@@ -96,10 +104,10 @@ PythonFrames::PythonFrames(const void* thread)
 
 bool PythonFrames::advance() {
   for (std::size_t skipped = 0; next_frame_ != 0 && depth_ + skipped < kMaxPythonFrames; ++skipped) {
-    const std::uintptr_t frame = std::exchange(next_frame_, field(next_frame_, reader.layout.f_previous));
-    code_ = fields().code_of(frame);
-    if (fields().is_interpreters_own(frame) || !has_type(code_, reader.code_type)) continue;
-    offset_ = fields().running_offset(frame);
+    frame_ = std::exchange(next_frame_, field(next_frame_, reader.layout.f_previous));
+    code_ = fields().code_of(frame_);
+    if (fields().is_interpreters_own(frame_) || !has_type(code_, reader.code_type)) continue;
+    offset_ = fields().running_offset(frame_);
     ++depth_;
     return true;
   }
@@ -115,11 +123,17 @@ std::uint64_t PythonFrames::key() const {
 }
 
 bool PythonFrames::file_has(std::string_view part, bool at_end) const {
-  const StringData file = string_in(code_, reader.layout.co_filename);
-  std::uint64_t at = at_end ? file.length - part.size() : 0;
-  return file.length >= part.size() && std::ranges::all_of(part, [&](char one) {
-           return fields().character_at(file, at++) == static_cast<unsigned>(one);
-         });
+  return string_has(string_in(code_, reader.layout.co_filename), part, at_end);
+}
+
+/// Where `self` is shared with an inner function, its slot has a cell, or before Python 3.11 nothing. That call is made
+/// by `_wrapped_call_impl`, which comes next.
+std::uintptr_t PythonFrames::called_module() const {
+  if (!string_has(string_in(code_, reader.layout.co_name), "_call_impl", true) ||
+      !file_ends_with("/nn/modules/module.py"))
+    return 0;
+  const std::uintptr_t self = field(frame_, reader.layout.f_localsplus) & ~kStackTagBits;
+  return has_type(self, reader.cell_type) ? field(self, reader.layout.header_bytes()) : self;
 }
 
 void PythonFrames::decode(PythonFrameText& into) const {
@@ -127,6 +141,27 @@ void PythonFrames::decode(PythonFrameText& into) const {
   fields().copy_as_utf8(string_in(code_, reader.layout.co_name), into.function);
   into.line =
       std::max(reader.layout.frames_are_objects() ? reader.line_at(code_, offset_) : line_in_table(code_, offset_), 0);
+}
+
+RunningModule innermost_module(const void* thread) {
+  RunningModule module;
+  const bool faulted =
+      thread != nullptr && faults([&] {
+        for (PythonFrames frames(thread); frames.advance(); module.depth += module.object != 0 ? 1 : 0) {
+          if (module.object == 0) module.object = frames.called_module();
+        }
+        if (module.object != 0) module.type = field(module.object, reader.layout.ob_type);
+      });
+  return faulted ? RunningModule() : module;
+}
+
+void copy_name_of_type(std::uint64_t type, std::span<char> into) {
+  std::ranges::fill(into, 0);
+  if (type == 0) return;
+  faults([&] {
+    const char* name = field<const char*>(type, reader.layout.tp_name);
+    std::copy_n(name, strnlen(name, into.size() - 1), into.begin());
+  });
 }
 
 std::uint64_t python_stack_key(const void* thread) {

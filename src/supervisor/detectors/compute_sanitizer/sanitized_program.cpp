@@ -121,7 +121,7 @@ class SanitizedProgram final : public Task {
     finding.operator_name = operators_.running_in(finding.stack, c10.parent_path() / "libtorch_cpu.so");
     if (finding.buffer) finding.buffer->name = "tensor";
     finding.message = replaced(finding.message, "a temporary tensor", "a tensor");
-    finding.program = {with_source(finding.program.value_or(ProgramPlace{}).python_stack, ".")};
+    finding.program = {JobSources().with_source(finding.program.value_or(ProgramPlace{}).python_stack, ".")};
     return finding;
   }
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "common/base/numbers.h"
-#include "supervisor/heap/elf_symbols.h"
+#include "supervisor/heap/image/elf_symbols.h"
 #include "supervisor/heap/python/objects.h"
 
 namespace memprobe::heap {

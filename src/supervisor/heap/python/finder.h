@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "memprobe/python_place.h"
-#include "supervisor/heap/memory_image.h"
+#include "supervisor/heap/image/memory_image.h"
 
 namespace memprobe::heap {
 

@@ -117,6 +117,7 @@ ObjectKind PythonObjects::kind_by_name(Address type) {
   if ((field(type, layout.tp_flags) & PythonType::kIsHeapType) == 0 || name.find('.') != std::string::npos)
     return kind_of_built_in(name);
   if (name == "Optimizer") return ObjectKind::optimizer;
+  if (name == "DataLoader" || name == "_MultiProcessingDataLoaderIter") return ObjectKind::data_loader;
   return name == "Module" ? ObjectKind::nn_module : ObjectKind::none;
 }
 
@@ -151,7 +152,7 @@ PythonType PythonObjects::read_type(Address address) {
     type.built_in_bytes = static_cast<std::uint32_t>(std::min(field(base, layout.tp_basicsize), fixed_bytes));
     // A subclass of int or str may have attributes.
     type.kind = is_leaf(kind) && type.is_of_class_statement ? ObjectKind::other : kind;
-    if (kind != ObjectKind::optimizer && kind != ObjectKind::nn_module) return type;
+    if (kind != ObjectKind::optimizer && kind != ObjectKind::nn_module && kind != ObjectKind::data_loader) return type;
     type.built_in_bytes = 0;
   }
   return type;
@@ -185,6 +186,13 @@ std::string PythonObjects::text_of(Address string, std::size_t most_bytes) {
   std::string text(std::min(kMostBytesPerCharacter * length, most_bytes) + kMostBytesPerCharacter + 1, 0);
   text.resize(copy_as_utf8(string_data(string), text));
   return text;
+}
+
+/// Its first digit follows its size.
+std::optional<std::uint32_t> PythonObjects::small_number_of(Address number) {
+  if (kind_of(number) != ObjectKind::atom || type_name_of(number) != "int") return std::nullopt;
+  const bool is_zero = layout.minor_version < 12 && length_of(number) == 0;
+  return is_zero ? 0 : field<std::uint32_t>(number, layout.ob_size + 8);
 }
 
 std::string PythonObjects::bytes_of(Address bytes) {

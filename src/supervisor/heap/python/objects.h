@@ -1,12 +1,13 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 
 #include "common/layouts/python_fields.h"
 #include "memprobe/python_place.h"
-#include "supervisor/heap/cached_memory.h"
+#include "supervisor/heap/image/cached_memory.h"
 #include "supervisor/heap/objects.h"
 
 namespace memprobe::heap {
@@ -53,6 +54,8 @@ class PythonObjects : public PythonFields<CachedMemory> {
 
   /// Empty for anything but a string.
   std::string text_of(Address string, std::size_t most_bytes = 4096);
+  /// None for anything but an int. It must be from 0 to 2^30.
+  std::optional<std::uint32_t> small_number_of(Address number);
   /// Empty for anything but bytes.
   std::string bytes_of(Address bytes);
   /// The words of a list or a tuple, where they can be read.

@@ -26,12 +26,21 @@ enum DequeField : std::uint8_t { deque_first_block = 8, deque_first_index = 24, 
 constexpr std::uint64_t kDequeBlockItems = 64;
 
 /// As `_functoolsmodule.c` has them, after the object's header.
-enum CacheField : std::uint8_t { cache_dict = 56, cache_most_entries = 80 };
+enum CacheField : std::uint8_t { cache_entry_key = 24, cache_dict = 56, cache_most_entries = 80 };
 
 constexpr std::uint64_t kLinkFlags = 7;
 constexpr std::uint64_t kMostScannedBytes = 4096;
 /// A container of this many entries is read again if it moved its table meanwhile.
 constexpr std::uint64_t kLeastRereadEntries = 32;
+
+std::uint64_t item_bytes_of(const PythonObjects& python, Address dtype) {
+  const int start = python.layout.header_bytes();
+  if (python.field<char>(dtype, start + dtype_kind) == 'O') return 8;
+  const std::uint64_t older = python.field<std::uint32_t>(dtype, start + old_dtype_bytes);
+  const std::uint64_t newer = python.field(dtype, start + dtype_bytes);
+  return python.field<char>(dtype, start + old_dtype_flags) == 0 && !may_be_pointer(newer) ? std::max(older, newer)
+                                                                                           : older;
+}
 
 class ReferenceReader {
  public:
@@ -136,10 +145,7 @@ class ReferenceReader {
     const int start = layout_.header_bytes();
     const Address dtype = field(start + array_dtype);
     const bool holds_objects = python_.field<char>(dtype, start + dtype_kind) == 'O';
-    std::uint64_t bytes = holds_objects ? 8 : python_.field<std::uint32_t>(dtype, start + old_dtype_bytes);
-    if (const std::uint64_t newer = python_.field(dtype, start + dtype_bytes);
-        !holds_objects && python_.field<char>(dtype, start + old_dtype_flags) == 0 && !may_be_pointer(newer))
-      bytes = std::max(bytes, newer);
+    std::uint64_t bytes = item_bytes_of(python_, dtype);
     const Address shape = field(start + array_shape);
     Extent span{field(start + array_data), bytes};
     for (int axis = std::min(python_.field<int>(object_, start + array_rank), kMostArrayRank); axis > 0; --axis) {
@@ -267,6 +273,18 @@ std::uint64_t most_entries_of(const PythonObjects& python, Address object, Objec
   return static_cast<std::uint64_t>(std::max<std::int64_t>(python.field<std::int64_t>(object, offset), 0));
 }
 
+Elements elements_of_array(const PythonObjects& python, Address array) {
+  const int start = python.layout.header_bytes();
+  const Address dtype = python.field(array, start + array_dtype);
+  const char kind = python.field<char>(dtype, start + dtype_kind);
+  Elements elements{kind == 'b' ? "bool" : (kind == 'O' ? "object" : "")};
+  if (std::string_view("fiuc").find(kind) != std::string_view::npos)
+    elements.dtype = kind + std::to_string(8 * item_bytes_of(python, dtype));
+  for (int axis = 0; axis < std::min(python.field<int>(array, start + array_rank), kMostArrayRank); ++axis)
+    elements.shape.push_back(python.field<std::int64_t>(python.field(array, start + array_shape), 8 * axis));
+  return elements;
+}
+
 Address attribute_of(PythonObjects& python, Address object, std::string_view name) {
   Address value = 0;
   visit_python_references(python, object, python.kind_of(object), {[&](const Reference& one) {
@@ -275,6 +293,10 @@ Address attribute_of(PythonObjects& python, Address object, std::string_view nam
                               value = one.target;
                           }});
   return value;
+}
+
+bool is_key_in_cache(const PythonObjects& python, Address entry, Address target) {
+  return python.field(entry, python.layout.header_bytes() + cache_entry_key) == target;
 }
 
 bool is_in_collectors_list(PythonObjects& python, Address object) {

@@ -14,6 +14,11 @@ std::uint64_t entries_of(const PythonObjects& python, Address object, ObjectKind
 /// The most that a deque or an `lru_cache` may have; 0 where there is no bound.
 std::uint64_t most_entries_of(const PythonObjects& python, Address object, ObjectKind kind);
 
+/// For an entry of an `lru_cache` that has a bound.
+bool is_key_in_cache(const PythonObjects& python, Address entry, Address target);
+
+Elements elements_of_array(const PythonObjects& python, Address array);
+
 /// One that an instance has itself, or 0.
 Address attribute_of(PythonObjects& python, Address object, std::string_view name);
 

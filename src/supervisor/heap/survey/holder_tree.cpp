@@ -76,6 +76,7 @@ bool HolderTree::has_named_parts(std::uint32_t object) {
   switch (own.kind) {
     case variable:
     case other:
+    case data_loader:
     case cell:
     case function:
     case method:

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "memprobe/heap.h"
-#include "supervisor/heap/memory_image.h"
+#include "supervisor/heap/image/memory_image.h"
 
 namespace memprobe::heap {
 

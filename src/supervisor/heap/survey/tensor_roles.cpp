@@ -1,6 +1,6 @@
 #include "supervisor/heap/survey/tensor_roles.h"
 
-#include "supervisor/heap/optimizers.h"
+#include "supervisor/heap/torch/optimizers.h"
 
 namespace memprobe::heap {
 namespace {

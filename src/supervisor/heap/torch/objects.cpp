@@ -27,6 +27,7 @@ TorchObjects::Class TorchObjects::class_with_vtable(Address vtable) {
     if (name == "N3c1011StorageImplE") return Class::storage;
     if (name == "N5torch8autograd4NodeE") return Class::node;
     if (name == "N5torch8autograd22DifferentiableViewMetaE") return Class::view_meta;
+    if (name == "N5torch8autograd20PySavedVariableHooksE") return Class::saved_hooks;
     const bool has_one_base = form.find("__si_class") != std::string::npos;
     if (!has_one_base && form.find("__vmi_class") == std::string::npos) break;
     type = field(type, has_one_base ? 16 : 24);
@@ -53,6 +54,26 @@ Address TorchObjects::data_of_tensor(Address tensor) {
 
 Extent TorchObjects::storage_of_tensor(Address tensor) {
   return {data_of_tensor(tensor), size_of_storage(python_.memory, content_of(python_.memory, tensor))};
+}
+
+Elements TorchObjects::elements_of(Address tensor) {
+  constexpr std::uint64_t kMostRank = 64;
+  if (!layout_) return {};
+  Elements elements{name_of_element(python_.field<std::uint16_t>(tensor, layout_->data_type))};
+  const Address rank_at = tensor + static_cast<unsigned>(layout_->python_object) + 8;
+  const std::uint64_t rank = std::min(field(rank_at), kMostRank);
+  const Address sizes = rank <= kMostInlineSizes ? rank_at + 8 : field(rank_at + 8);
+  for (std::uint64_t axis = 0; axis < rank; ++axis)
+    elements.shape.push_back(static_cast<std::int64_t>(field(sizes + 8 * axis)));
+  return elements;
+}
+
+Address TorchObjects::pack_hook_between(Address node, Address packed) {
+  Address hook = 0;
+  visit_from_node(node, {[&](const Reference& one) {
+                    if (one.target == packed && one.label.form == Label::packed) hook = one.label.value;
+                  }});
+  return hook;
 }
 
 Extent TorchObjects::host_data_of_storage(Address storage) {
@@ -165,6 +186,9 @@ void TorchObjects::visit_saved_within(Extent fields, bool also_in_vectors, const
   for (Address at = fields.begin; at + kVectorBytes <= fields.end(); at += 8) {
     if (may_be_saved_variable(at) && is_a(field(at), Class::tensor) && may_be_saved_(data_of_tensor(field(at))))
       visit.refers({field(at), ObjectKind::tensor});
+    if (const Address packed = is_a(field(at), Class::saved_hooks) ? field(field(at), kPackedInHooks) : 0;
+        python_.kind_of(packed) != ObjectKind::none)
+      visit.refers({packed, python_.kind_of(packed), Link::plain, {Label::packed, field(field(at), kPackHookInHooks)}});
     const Extent items = also_in_vectors ? vector_at(at) : Extent();
     if (items.size >= kVectorBytes && may_be_saved_variable(items.begin)) visit_saved_within(items, false, visit);
   }

@@ -22,6 +22,9 @@ class TorchObjects {
   Address wrapped_by(Address python, ObjectKind kind);
   Address data_of_tensor(Address tensor);
   Extent storage_of_tensor(Address tensor);
+  Elements elements_of(Address tensor);
+  /// The function that has packed a tensor which the node has saved, if that gave this object; else 0.
+  Address pack_hook_between(Address node, Address packed);
   /// Empty for one on a device.
   Extent host_data_of_storage(Address storage);
   /// 0 if it has none.
@@ -34,7 +37,7 @@ class TorchObjects {
   [[nodiscard]] std::int32_t use_count_of(Address object) const;
 
  private:
-  enum class Class : std::uint8_t { none, tensor, storage, node, view_meta };
+  enum class Class : std::uint8_t { none, tensor, storage, node, view_meta, saved_hooks };
 
   [[nodiscard]] std::uint64_t field(Address object, std::int64_t offset = 0) const {
     return python_.field(object, offset);

@@ -35,12 +35,12 @@ void add_notes_on_holders(const ProcessMemory& process, const std::string& whose
                                 describe_rise(*process.trend.late), name_growth_sites(late)));
   const std::vector<GrowthSite> garbage = growth_sites_among(process.garbage);
   const auto is_leak = [](const GrowthSite& one) { return one.holder && one.holder->kind == HoldingKind::cycle; };
-  if (garbage.empty() || !garbage[0].holder ||
+  if (garbage.empty() || !garbage[0].holder || garbage[0].holder->is_by_pack_hook ||
       (process.trend.live && std::ranges::any_of(growth_sites_among(process.growing), is_leak)))
     return;
-  add_once(notes, fmt::format("{}at least {} of garbage piled up until Python's collector ran. The cycle {} held it, "
+  add_once(notes, fmt::format("{}at least {} of garbage piled up until Python's collector ran. It was in {}, "
                               "so break that, as with a weakref, or call gc.collect() once it is dropped",
-                              whose, roughly_size(bytes_of(process.garbage)), garbage[0].holder->path));
+                              whose, roughly_size(bytes_of(process.garbage)), describe_holder(*garbage[0].holder)));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "common/base/numbers.h"
 #include "supervisor/probes/run/program_obstacles.h"
 #include "supervisor/verdict/frames.h"
+#include "supervisor/verdict/layers/tradeoffs.h"
 #include "supervisor/verdict/peak_changes.h"
 
 namespace memprobe {
@@ -14,19 +15,24 @@ namespace {
 
 bool has_stacks(const PeakSite& site) { return !site.python_stack.empty() || !site.stack.empty(); }
 
+std::string layer_in(const PeakSite& site) {
+  return (site.forward_stack.empty() ? "" : ", in its backward pass") +
+         (site.module.empty() ? "" : (site.module.starts_with(kAfterModule) ? ", " : ", for ") + site.module);
+}
+
 /// It lies at the site for which `weight` is greatest.
 template <typename Weight>
-Finding peak_finding(FindingKind kind, std::string message, const Peak& peak, Weight weight) {
+Finding peak_finding(FindingKind kind, const std::string& message, const Peak& peak, Weight weight) {
   const PeakSite site = peak.sites.empty() ? PeakSite() : std::ranges::max(peak.sites, {}, [&](const PeakSite& one) {
     return std::pair(has_stacks(one), weight(one));
   });
-  return {
-      .kind = kind,
-      .message = std::move(message),
-      .stack = site.stack,
-      .program =
-          ProgramPlace{.python_stack = site.python_stack, .pid = peak.processes[0].pid, .rank = peak.processes[0].rank},
-      .holder = site.holder};
+  return {.kind = kind,
+          .message = message + layer_in(site),
+          .stack = site.stack,
+          .program = ProgramPlace{.python_stack = site.forward_stack.empty() ? site.python_stack : site.forward_stack,
+                                  .pid = peak.processes[0].pid,
+                                  .rank = peak.processes[0].rank},
+          .holder = site.holder};
 }
 
 std::string limit_at(const Refusal& refusal, const Peak& peak) {
@@ -108,17 +114,19 @@ void compare_with_baseline(const ProgramRequest& asked, Peak& peak, Result& resu
 }
 
 void account_for_resident_size(Peak& peak, Result& result) {
-  constexpr std::int64_t kLeastNotedKeptBytes = 64 << 20;
   std::int64_t& resident_bytes = peak.processes[0].resident_bytes;
   resident_bytes = std::max(resident_bytes, result.metrics.value("peak_resident_bytes", std::int64_t{0}));
   result.metrics["peak_resident_bytes"] = resident_bytes;
-  const std::int64_t kept_bytes =
-      std::max(peak.account.allocator_bytes, peak.resident_peak ? peak.resident_peak->account.allocator_bytes : 0);
-  if (kept_bytes < std::max(kLeastNotedKeptBytes, resident_bytes / 10)) return;
-  result.notes.push_back(
-      fmt::format("glibc's malloc kept about {} of freed memory. MALLOC_MMAP_THRESHOLD_=65536 "
-                  "gives that back, at some cost in speed",
-                  roughly_size(kept_bytes)));
+}
+
+/// Those that lower another figure than the live peak.
+void add_tradeoffs(const ProgramReport& seen, Result& result) {
+  const auto add = [](const std::optional<Tradeoff>& tradeoff, Peak& peak) {
+    if (tradeoff) peak.tradeoffs.push_back(*tradeoff);
+  };
+  add(prefetch_tradeoff(result, seen.prefetch_factor), result.peak.value());
+  add(allocator_tradeoff(result.peak.value()), result.peak.value());
+  for (Peak& peak : result.device_peaks) add(allocator_tradeoff(peak), peak);
 }
 
 }  // namespace
@@ -127,17 +135,16 @@ void judge_job_budget(std::int64_t budget_bytes, Result& result) {
   const std::int64_t bytes = result.metrics.value("peak_job_bytes", std::int64_t{0});
   if (!result.peak || bytes <= budget_bytes) return;
   const std::int64_t in_flight_bytes = result.metrics.value("in_flight_bytes", std::int64_t{0});
-  Finding finding = peak_finding(
-      FindingKind::over_budget,
+  std::string message =
       fmt::format("the job's peak of {} is {} over the job budget of {}. ", roughly_size(bytes),
-                  roughly_size(bytes - budget_bytes), describe_size(static_cast<std::uint64_t>(budget_bytes))),
-      *result.peak, [](const PeakSite& site) { return site.bytes; });
+                  roughly_size(bytes - budget_bytes), describe_size(static_cast<std::uint64_t>(budget_bytes)));
   if (in_flight_bytes >= bytes - budget_bytes)
-    finding.message += fmt::format(
+    message += fmt::format(
         "{} of it was on its way between processes. If those are a DataLoader's batches, lower num_workers or "
         "prefetch_factor. ",
         roughly_size(in_flight_bytes));
-  finding.message += "In the highest process, this line held the most";
+  Finding finding = peak_finding(FindingKind::over_budget, message + "In the highest process, this line held the most",
+                                 *result.peak, [](const PeakSite& site) { return site.bytes; });
   finding.buffer = Buffer{"processes", bytes};
   result.findings.push_back(std::move(finding));
 }
@@ -148,6 +155,7 @@ void add_peak_findings(const ProgramRequest& asked, const ProgramReport& seen, R
   account_for_resident_size(on_host, result);
   add_out_of_memory(seen, on_host, result);
   add_devices(seen, result);
+  add_tradeoffs(seen, result);
   if (asked.options.on_gpu && result.device_peaks.empty()) return;
   Peak& peak = asked.options.on_gpu ? result.device_peaks[0] : on_host;
   peak.budget_bytes = asked.budget_bytes;

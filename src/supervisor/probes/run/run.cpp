@@ -90,6 +90,15 @@ void refuse_beside_device(const RunOptions& options, const Settings& settings) {
                      " runs the program on its own allocator, so it cannot go with --sanitizer; make two runs");
 }
 
+void add_own_packages(const std::string& text, Words& packages) {
+  for (const std::string& name : split(text, ',')) {
+    if (name.empty() || name.find_first_of("/.- ") != std::string::npos)
+      throw UsageError(quote(name) +
+                       " is not the name that imports a top-level package, such as transformers or sklearn");
+    packages.push_back(name);
+  }
+}
+
 }  // namespace
 
 Subcommand run_command(RunOptions& options) {
@@ -157,6 +166,9 @@ Subcommand run_command(RunOptions& options) {
            {"--job-budget", "SIZE",
             "With --peak, fail if all processes together take more than this, as a container counts it",
             [&](Text text) { options.job_budget_bytes = parse_size(text); }},
+           {"--source", "PACKAGE",
+            "Take this installed package, by the name that imports it, as your own code; may repeat",
+            [&](Text text) { add_own_packages(text, options.own_packages); }},
            {"--every", "SECONDS", "Rewrite --output with the verdict so far at this interval, while the program runs",
             [&](Text text) { options.every_seconds = parse_positive_real(text); }},
            {"--pytest", "MODE",
@@ -188,6 +200,8 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   if (options.every_seconds && !settings.rewrites_output)
     throw UsageError("--every needs --output with a regular file, which it rewrites");
   ProgramOptions guard = options.guard;
+  if (settings.writes_profile && !guard.peak && !guard.leaks)
+    throw UsageError("--format pprof needs --peak or --leaks");
   guard.seed = settings.seed;
   guard.records = settings.records;
   if (guard.records && guard.counts())
@@ -212,6 +226,7 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   }
   ProgramRequest request{options.command, guard, settings.timeout_seconds, settings.data_on_stdout};
   request.every_seconds = options.every_seconds;
+  request.own_packages = options.own_packages;
   request.saves_news = settings.rewrites_output;
   request.options.tolerance_bytes = options.tolerance_bytes.value_or(request.options.tolerance_bytes);
   if (settings.gpu && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
@@ -229,6 +244,7 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
     label.params.update({{"leaks", true}, {"tolerance_bytes", request.options.tolerance_bytes}});
   }
   if (guard.peak) plan_peak(options, settings, label, request);
+  for (const std::string& package : options.own_packages) label.words.insert(label.words.end(), {"--source", package});
   if (options.tolerance_bytes)
     label.words.insert(label.words.end(),
                        {"--tolerance", format_size(static_cast<std::uint64_t>(request.options.tolerance_bytes))});

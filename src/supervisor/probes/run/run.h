@@ -14,6 +14,7 @@ struct RunOptions {
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> job_budget_bytes;
   std::optional<double> every_seconds;
+  Words own_packages;
   bool for_pytest = false;
 };
 

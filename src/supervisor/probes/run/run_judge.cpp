@@ -6,6 +6,7 @@
 
 #include "common/base/names.h"
 #include "common/base/python_files.h"
+#include "common/layouts/torch_layout.h"
 #include "supervisor/probes/run/job_findings.h"
 #include "supervisor/probes/run/memory_findings.h"
 #include "supervisor/probes/run/peak_findings.h"
@@ -158,7 +159,17 @@ void describe_counting(const ProgramReport& seen, Result& result) {
     result.notes.emplace_back("--timeout ended the program, so this covers what it had run until then");
 }
 
+std::string describe_misalignment(const Misalignment& tensor) {
+  const std::string line = users_line(tensor.python_stack);
+  return fmt::format(
+      "a tensor of {}{} lies {} past a multiple of {}, as those of a safetensors file with an unpadded header do. Some "
+      "kernels and devices crash on that, so .clone() it, or save the file again",
+      torch_layout::name_of_element(tensor.scalar_type), line.empty() ? "" : " that was made at " + line,
+      counted(tensor.remainder, "byte"), torch_layout::alignment_of_element(tensor.scalar_type));
+}
+
 void add_program_notes(const ProgramReport& seen, Words& notes) {
+  if (seen.misalignment) notes.push_back(describe_misalignment(*seen.misalignment));
   if (seen.canary_only_tensors + seen.canary_only_blocks != 0) {
     Words weakened;
     if (seen.canary_only_tensors != 0) weakened.push_back(counted(seen.canary_only_tensors, "tensor"));

@@ -9,6 +9,7 @@
 #include "supervisor/process/symbols.h"
 #include "supervisor/verdict/holders/holders.h"
 #include "supervisor/verdict/holders/look_policy.h"
+#include "supervisor/verdict/layers/modules.h"
 
 namespace memprobe {
 
@@ -41,6 +42,7 @@ struct CountedProcess {
   HoldingsBySite most_garbage;              ///< that one look for growth found
   std::set<std::uint32_t> stacks_that_ran;  ///< as in PeakEvidence
   std::optional<Heap> heap_at_end;
+  KnownModels models;
   LookFindings test;  ///< since its last question
 
   [[nodiscard]] std::string rank() const { return text_in(latest.rank); }

@@ -4,11 +4,11 @@
 
 namespace memprobe {
 
-CountsLog::CountsLog(const ProgramOptions& options, Symbolizer& symbolizer, NotebookCells& cells, TestAnswerer answerer)
-    : growth(options.tolerance_bytes, symbolizer, python_stacks_, variables_),
+CountsLog::CountsLog(const ProgramOptions& options, Symbolizer& symbolizer, JobSources& sources, TestAnswerer answerer)
+    : python_stacks_(sources),
+      growth(options.tolerance_bytes, symbolizer, python_stacks_, variables_),
       tests(symbolizer, python_stacks_),
-      search(options, growth, peaks, variables_),
-      cells_(cells),
+      search(options, growth, peaks, variables_, sources.own_packages()),
       answerer_(std::move(answerer)) {
   peaks.reserve(kSpaces);
   for (Space space = 0; space < kSpaces; ++space) peaks.emplace_back(symbolizer, space, python_stacks_, variables_);
@@ -21,6 +21,9 @@ ProcessPointer CountsLog::begin_process(const BatchRecord& batch, pid_t pid) {
     process->latest = parent->second->latest;
     process->map = parent->second->map;
     process->peaks = parent->second->peaks;
+    process->models = parent->second->models;
+    process->models.shares.erase(process->models.shares.lower_bound(batch.inherited_sites),
+                                 process->models.shares.end());
     for (auto& [space, own] : process->peaks) {
       own.holdings.keep_sites_below(batch.inherited_sites);
       own.unexplained.erase(own.unexplained.lower_bound(batch.inherited_sites), own.unexplained.end());
@@ -47,18 +50,20 @@ bool CountsLog::take(std::string_view message, pid_t pid, Reply reply) {
   if (!batch) return false;
   ++batches_;
   const ProcessPointer process = process_for(batch->record, pid);
-  const auto fill_in_cells = [&](Stack& stack) { cells_.fill_in(stack, pid, batch->record.python); };
+  const auto learn_from = [&](const Stack& stack) {
+    python_stacks_.sources.learn_from(stack, pid, batch->record.python, process->folder);
+  };
   bool has_peak = false;
   for (auto& part : batch->parts) {
     if (auto* site = std::get_if<SitePart>(&part)) {
-      fill_in_cells(site->python_stack);
+      learn_from(site->python_stack);
       process->sites[site->record.site] = {site->record, python_stacks_.number_of(site->python_stack)};
     } else if (const auto* span = std::get_if<SpanPart>(&part)) {
       growth.take(*span, process);
     } else if (const auto* gains = std::get_if<GainsPart>(&part)) {
       growth.take(*gains, process);
     } else if (auto* peak = std::get_if<PeakPart>(&part)) {
-      fill_in_cells(peak->python_stack);
+      learn_from(peak->python_stack);
       peaks.at(peak->record.space).take(std::move(*peak), process);
       has_peak = true;
     } else if (const auto* pause = std::get_if<Pause>(&part)) {

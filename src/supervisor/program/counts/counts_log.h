@@ -2,7 +2,7 @@
 
 #include "supervisor/program/counts/holder_search.h"
 #include "supervisor/program/counts/test_log.h"
-#include "supervisor/program/looks/notebook_cells.h"
+#include "supervisor/program/looks/job_sources.h"
 
 namespace memprobe {
 
@@ -12,7 +12,7 @@ class CountsLog {
   /// Answers the pytest plugin.
   using TestAnswerer = std::function<std::string(const TestPart&, CountedProcess&)>;
 
-  CountsLog(const ProgramOptions& options, Symbolizer& symbolizer, NotebookCells& cells, TestAnswerer answerer);
+  CountsLog(const ProgramOptions& options, Symbolizer& symbolizer, JobSources& sources, TestAnswerer answerer);
 
   /// Says whether it had news of a peak. A batch that was cut off is dropped: its sender has died, or will try again.
   bool take(std::string_view message, pid_t pid, Reply reply);
@@ -37,7 +37,6 @@ class CountsLog {
   ProcessPointer process_for(const BatchRecord& batch, pid_t pid);
   ProcessPointer begin_process(const BatchRecord& batch, pid_t pid);
 
-  NotebookCells& cells_;
   TestAnswerer answerer_;
   std::map<pid_t, ProcessPointer> processes_;  ///< those that may still run
   std::uint64_t batches_ = 0;

@@ -45,7 +45,8 @@ bool read_part(std::string_view& message, PeakPart& part) {
   if (!read_record(message, part.record) || record.space >= kSpaces ||
       !read_records(message, record.points, part.curve) || !read_resident(message, part.resident[0]) ||
       !read_resident(message, part.resident[1]) || !read_stack(message, part.python_stack) ||
-      !read_records(message, record.sites, part.changed))
+      !read_records(message, record.sites, part.changed) ||
+      std::ranges::any_of(part.curve, [](const TimePoint& one) { return one.phase > Phase::optimizer; }))
     return false;
   while (part.moments.size() < record.moments) {
     SentMoment& moment = part.moments.emplace_back();

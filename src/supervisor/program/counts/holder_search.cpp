@@ -19,7 +19,7 @@ LookRequest request_for_sites(SiteBytes sites) {
 LookRequest request_for_peak(SiteBytes sites, std::int64_t live_bytes) {
   LookRequest request = request_for_sites(std::move(sites));
   request.least_unexplained_bytes = scaled(live_bytes, kLeastUnexplainedShare);
-  request.is_of_a_moment = true;
+  request.is_of_a_moment = request.wants_models = true;
   return request;
 }
 
@@ -69,10 +69,11 @@ void HolderSearch::order(const ProcessPointer& process, LookFindings& findings, 
   const bool is_of_now = answer == nullptr;
   looks_of_now_ += is_of_now ? 1 : 0;
   Readers::Order order{.pid = process->pid};
-  order.plan = [process, &findings, is_of_now, plan = std::move(plan)] {
+  order.plan = [this, process, &findings, is_of_now, plan = std::move(plan)] {
     std::optional<LookRequest> request = process->latest.python.modules != 0 ? plan() : std::nullopt;
     if (!request) return request;
     request->python = process->latest.python;
+    request->own_packages = own_packages_;
     request->block_tables = process->latest.block_tables;
     if (!is_of_now) request->unexplained_before = findings.unexplained;
     return request;
@@ -89,6 +90,7 @@ void HolderSearch::order(const ProcessPointer& process, LookFindings& findings, 
         holding.variable =
             holding.variable == 0 ? 0 : variables_.number_of(result.variables.at(holding.variable - 1), process->pid);
     }
+    process->models.update(std::move(result.models));
     if (result.heap) process->heap_at_end = std::move(result.heap);
     findings.holdings.add(pause, result.sites);
     if (&findings == &process->growth) keep_if_most_garbage(result.sites, process->most_garbage);
@@ -148,7 +150,11 @@ void HolderSearch::look_at_end(const ProcessPointer& process, const SharedAnswer
   constexpr std::int64_t kLeastUnseenBytes = 16 << 20;
   const auto is_highest = [&](const PeakLog& log) { return log.peak_bytes_if_highest(*process) != 0; };
   if (std::ranges::none_of(peaks_, is_highest)) return;
-  const Plan plan = [] { return LookRequest{.least_unexplained_bytes = kLeastUnseenBytes, .whole = WholeLook()}; };
+  const Plan plan = [this, process] {
+    // Their files may be gone when the job has ended.
+    for (const auto& [space, own] : process->peaks) variables_.judge(own.holdings.variables());
+    return LookRequest{.least_unexplained_bytes = kLeastUnseenBytes, .whole = WholeLook()};
+  };
   order(process, process->growth, process->pauses + 1, plan, answer);
 }
 

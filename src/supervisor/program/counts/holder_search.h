@@ -11,8 +11,9 @@ namespace memprobe {
 /// Answers the pauses of a job's processes, looks at them when the policy says so, and keeps what was found with each.
 class HolderSearch {
  public:
-  HolderSearch(const ProgramOptions& options, MemoryLog& growth, std::vector<PeakLog>& peaks, VariableUses& variables)
-      : options_(options), growth_(growth), peaks_(peaks), variables_(variables) {}
+  HolderSearch(const ProgramOptions& options, MemoryLog& growth, std::vector<PeakLog>& peaks, VariableUses& variables,
+               const OwnPackages& own_packages)
+      : options_(options), growth_(growth), peaks_(peaks), variables_(variables), own_packages_(own_packages) {}
 
   void take(const ProcessPointer& process, const Pause& pause, Reply reply);
   /// For a report, while the process goes on.
@@ -47,6 +48,7 @@ class HolderSearch {
   MemoryLog& growth_;
   std::vector<PeakLog>& peaks_;
   VariableUses& variables_;
+  const OwnPackages& own_packages_;
   Readers readers_;
   std::uint64_t optional_objects_ = 0;
   std::size_t looks_of_now_ = 0;

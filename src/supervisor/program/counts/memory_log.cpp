@@ -150,7 +150,7 @@ void MemoryLog::save_history(const Running& process) const {
   if (folder.empty()) return;
   SavedHistory saved{process.history};
   for (const auto& [id, site] : process.history.sites) {
-    const Stack stack = with_source(python_stacks_.stack_of(site.python_stack), process.counted->folder);
+    const Stack stack = python_stacks_.with_source(site.python_stack, process.counted->folder);
     if (const auto own = std::ranges::find_if(stack, is_users_python_frame); own != stack.end())
       saved.lines[id] = trim(own->source);
   }
@@ -191,7 +191,7 @@ void MemoryLog::add_job_growth(const JobHistory& job, const Conclusions& all, Pr
     if (std::ranges::count(all.judged, rise.pid) != 0) continue;
     JobGrowth& growth =
         report.job_growth.emplace_back(JobGrowth{rise, rise.pid != 0 ? job.processes.at(rise.pid).name : "",
-                                                 with_source(python_stacks_.stack_of(rise.birthplace), folder_)});
+                                                 python_stacks_.with_source(rise.birthplace, folder_)});
     if (!gains_.contains(rise.pid)) continue;
     const auto& [process, gains] = gains_.at(rise.pid);
     if (total_of(gains) >= scaled(rise.rise.bytes, kLeastShareOfGains)) growth.sites = named(gains, *process);
@@ -295,7 +295,7 @@ std::vector<SiteShare> MemoryLog::named(const SiteBytes& shares, const CountedPr
   for (const auto& [id, bytes] : shares) {
     const SentSite site = process.site(id);
     const auto [python, is_new] = python_stacks.try_emplace(site.python_stack);
-    if (is_new) python->second = with_source(python_stacks_.stack_of(site.python_stack), process.folder);
+    if (is_new) python->second = python_stacks_.with_source(site.python_stack, process.folder);
     Stack stack = named_fault({.stack = site.record.stack}, *process.map, symbolizer_).stack;
     cut_at_interpreter(stack);
     sites.push_back({bytes, site.record.kind, std::move(stack), python->second, site.record.block_bytes});

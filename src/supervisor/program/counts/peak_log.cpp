@@ -7,42 +7,26 @@
 #include <tuple>
 
 #include "supervisor/process/machine.h"
+#include "supervisor/program/counts/peak_sites.h"
 #include "supervisor/program/counts/resident_account.h"
 #include "supervisor/program/job_processes.h"
 #include "supervisor/program/program_listener.h"
 #include "supervisor/verdict/holders/heap_rows.h"
+#include "supervisor/verdict/layers/tradeoffs.h"
 
 namespace memprobe {
 namespace {
 
 constexpr std::size_t kMostProcessesShown = 8;
-/// The others are summed up by role.
-constexpr std::size_t kMostSitesShown = 200;
-constexpr std::int64_t kLeastShownSiteBytes = 64 << 10;
-constexpr std::int64_t kAlwaysShownSiteBytes = 1 << 20;
 /// A parent takes some seconds to notice that its worker was killed, and a large process as long to end.
 constexpr double kSecondsFromKillToEnd = 30;
 
-/// By c10::ScalarType, as far as its numbers have been the same in every version.
-std::string dtype_named(std::int8_t scalar_type) {
-  constexpr std::array kNames{"u8",  "i8",  "i16",  "i32",  "i64", "f16", "f32",  "f64",
-                              "c32", "c64", "c128", "bool", "qi8", "qu8", "qi32", "bf16"};
-  return scalar_type >= 0 && scalar_type < std::ssize(kNames) ? kNames.at(static_cast<std::size_t>(scalar_type)) : "";
-}
-
-/// Sites of small blocks are estimates, and may lag behind the peak. What they do not explain is `other`, or on a GPU
-/// `tensors`.
-void add_the_rest(Peak& peak) {
-  RoleBytes rest = peak.roles;
-  for (const PeakSite& site : peak.sites) rest.of(site.role) -= site.bytes;
-  std::int64_t missing = peak.live_bytes - peak.roles.total();
-  for (std::size_t role = rest.size() - (peak.gpu ? 1 : 0); role-- > 0;) {
-    const std::int64_t taken = std::max(missing, -peak.roles[role]);
-    missing -= taken;
-    peak.roles[role] += taken;
-    if (rest[role] + taken > 0) peak.sites.push_back({.bytes = rest[role] + taken, .role = static_cast<Role>(role)});
-  }
-  std::ranges::stable_sort(peak.sites, std::greater(), &PeakSite::bytes);
+/// That of the nearest point, if there has been a backward pass.
+std::uint32_t step_at(const std::vector<TimePoint>& curve, double seconds) {
+  const auto has_trained = [](const TimePoint& one) { return one.step > 1 || one.phase == Phase::backward; };
+  if (std::ranges::none_of(curve, has_trained)) return 0;
+  return std::ranges::min_element(curve, {}, [&](const TimePoint& one) { return std::abs(one.seconds - seconds); })
+      ->step;
 }
 
 }  // namespace
@@ -75,7 +59,7 @@ void PeakLog::note_refusal(const Sent& process, const std::vector<PeakSiteRecord
     if (rlimit limit{}; prlimit(counted.pid, resource, nullptr, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
       refused_->refusal.ulimits[option] = limit.rlim_cur;
   }
-  for (const PeakSiteRecord& site : sites) refused_->process.sites[site.site] = site;
+  for (const PeakSiteRecord& site : sites) refused_->process.sites[{site.site, site.part}] = site;
   refused_->process.record.seconds = record.seconds;
   refused_->process.record.pauses = record.pauses;
 }
@@ -91,7 +75,7 @@ void PeakLog::take(PeakPart part, const ProcessPointer& counted) {
   process.python_stack = python_stacks_.number_of(part.python_stack);
   process.resident = std::move(part.resident);
   for (const PeakSiteRecord& site : part.changed) {
-    process.sites[site.site] = site;
+    process.sites[{site.site, site.part}] = site;
     if (site.graph_fate == GraphFate::ran) counted->stacks_that_ran.insert(counted->site(site.site).python_stack);
   }
   for (SentMoment& moment : part.moments)
@@ -120,12 +104,9 @@ std::int64_t PeakLog::peak_bytes_if_highest(const CountedProcess& counted) const
 }
 
 SiteBytes PeakLog::sites_at_peak(const CountedProcess& counted) const {
-  SiteBytes sites;
   const Sent* own = sent_by(counted);
-  if (own == nullptr) return sites;
-  for (const auto& [number, site] : own->sites) {
-    if (site.bytes.total() >= kLeastShownSiteBytes) sites[number] = site.bytes.total();
-  }
+  SiteBytes sites = own != nullptr ? own->bytes_by_site() : SiteBytes();
+  std::erase_if(sites, [](const auto& entry) { return entry.second < kLeastShownSiteBytes; });
   return sites;
 }
 
@@ -167,64 +148,29 @@ Stack PeakLog::native_stack(std::uint32_t site, const Sent& process) {
   return stack;
 }
 
-/// One for each Python stack and role, with the native stack and the shape of its largest part.
-std::vector<PeakSite> PeakLog::sites_of(const Sent& process, bool with_native) {
-  struct Group {
-    PeakSite sum;
-    const PeakSiteRecord* largest = nullptr;
-    Holdings holdings;
-  };
-  CountedProcess& counted = *process.counted;
-  std::map<std::tuple<std::uint32_t, std::uint32_t, Role>, Group> by_place;
-  for (const auto& [number, site] : process.sites) {
-    for (std::size_t i = 0; i < site.bytes.size(); ++i) {
-      if (site.bytes[i] <= 0) continue;
-      const auto role = static_cast<Role>(i);
-      const std::uint32_t python_stack = counted.site(number).python_stack;
-      Group& group = by_place[{python_stack, python_stack == 0 ? number : 0, role}];
-      group.sum = {.bytes = group.sum.bytes + site.bytes[i],
-                   .blocks = group.sum.blocks + site.blocks[i],
-                   .role = role,
-                   .is_sampled = group.sum.is_sampled || site.is_sampled};
-      if (group.largest == nullptr || site.bytes[i] > group.largest->bytes[i]) group.largest = &site;
-      if (const SiteHoldings* known = counted.peaks[space_].holdings.of(number, process.record.pauses))
-        std::ranges::copy(known->in_role(role).scaled_to(site.bytes[i]), std::back_inserter(group.holdings));
-    }
-  }
-  std::vector<Group> groups;
-  groups.reserve(by_place.size());
-  for (auto& [place, group] : by_place) groups.push_back(std::move(group));
-  std::ranges::stable_sort(groups, std::greater(), [](const Group& one) { return one.sum.bytes; });
-  std::vector<PeakSite> sites;
-  for (auto& [site, largest, holdings] : groups) {
-    if (site.bytes < (sites.size() < kMostSitesShown ? kLeastShownSiteBytes : kAlwaysShownSiteBytes)) break;
-    site.python_stack = sources_.with_source(python_stacks_.stack_of(counted.site(largest->site).python_stack),
-                                             process.counted->folder);
-    if (with_native) site.stack = native_stack(largest->site, process);
-    site.holder = holder_of_all(holdings, site.bytes);
-    // A library's own block may well belong to a Python object, by ways that a walk cannot follow.
-    if (site.role == Role::other && site.holder && site.holder->kind == HoldingKind::native) site.holder.reset();
-    const TensorShape& shape = largest->shape;
-    site.dtype = dtype_named(shape.scalar_type);
-    if (!site.dtype.empty())
-      site.shape.assign(shape.sizes.begin(),
-                        shape.sizes.begin() + std::min<std::size_t>(shape.rank, shape.sizes.size()));
-    sites.push_back(std::move(site));
-  }
-  return sites;
+std::vector<PeakSiteRecord> PeakLog::Sent::parts() const {
+  std::vector<PeakSiteRecord> all;
+  all.reserve(sites.size());
+  for (const auto& [numbers, part] : sites) all.push_back(part);
+  return all;
+}
+
+SiteBytes PeakLog::Sent::bytes_by_site() const {
+  SiteBytes bytes;
+  for (const auto& [numbers, part] : sites) bytes[part.site] += part.bytes.total();
+  return bytes;
 }
 
 Peak PeakLog::moment_of(const Sent& process, std::int64_t live_bytes, bool with_native) {
-  Peak peak{
-      .live_bytes = live_bytes,
-      .seconds = since_start(process.record.seconds),
-      .python_stack = sources_.with_source(python_stacks_.stack_of(process.python_stack), process.counted->folder),
-      .sites = sites_of(process, with_native)};
+  Peak peak{.live_bytes = live_bytes,
+            .seconds = since_start(process.record.seconds),
+            .python_stack = python_stacks_.with_source(process.python_stack, process.counted->folder),
+            .reserved_bytes = process.record.reserved_bytes,
+            .step = step_at(process.curve, process.record.seconds)};
   if (space_ != kHostSpace) peak.gpu = space_ - 1;
-  peak.reserved_bytes = process.record.reserved_bytes;
-  for (const auto& [number, site] : process.sites)
-    std::ranges::transform(peak.roles, site.bytes, peak.roles.begin(), std::plus());
-  add_the_rest(peak);
+  add_sites({*process.counted, process.parts(), process.counted->peaks[space_].holdings, process.record.pauses,
+             [&](std::uint32_t site) { return with_native ? native_stack(site, process) : Stack(); }},
+            python_stacks_, peak);
   return peak;
 }
 
@@ -239,20 +185,29 @@ void PeakLog::add_resident_size(const Sent& process, Peak& peak) {
   const std::int64_t rise = highest.record.weight() - at_peak.record.weight();
   if (rise < std::max(kLeastOtherRiseBytes, scaled(at_peak.record.weight(), kLeastShareOfOtherRise))) return;
   peak.resident_peak = {since_start(highest.record.seconds), highest.record.live_bytes,
-                        sources_.with_source(highest.python_stack, process.counted->folder),
+                        python_stacks_.sources.with_source(highest.python_stack, process.counted->folder),
                         account_of(highest, process.record.static_bytes)};
 }
 
 /// Ranks run the same code, as do a process's workers, so a change lowers all of their peaks.
-std::vector<Saving> PeakLog::savings_of(const Sent& process, std::int64_t live_bytes, const ProgramReport& report) {
-  PeakEvidence evidence{.peak = {live_bytes, process.record.pauses, process.python_stack},
+void PeakLog::add_advice(const Sent& process, const ProgramReport& report, Peak& peak) {
+  PeakEvidence evidence{.peak = {peak.live_bytes, process.record.pauses, process.python_stack},
                         .stacks_that_ran = process.counted->stacks_that_ran,
-                        .python_stack_of = [&](std::uint32_t number) { return python_stacks_.stack_of(number); },
+                        .python_stack_of =
+                            [&](std::uint32_t number) {
+                              Stack stack = python_stacks_.stack_of(number);
+                              std::erase_if(stack, [](const Frame& one) {
+                                return one.is_compiled;
+                              });  // no change can be made there alone
+                              return stack;
+                            },
                         .ended_well = !report.partial && report.wait_status == 0 && process.record.ended};
-  for (const auto& [number, site] : process.sites) {
-    evidence.sites[number] = {process.counted->site(number).python_stack, site.graph_fate};
-    if (site.bytes.total() > 0)
-      evidence.peak.sites.push_back({number, static_cast<std::uint32_t>(site.bytes.total() / 1024)});
+  for (const auto& [numbers, part] : process.sites) {
+    SiteFacts& facts = evidence.sites[part.site];
+    facts = {process.counted->site(part.site).python_stack, std::max(facts.graph_fate, part.graph_fate)};
+  }
+  for (const auto& [number, bytes] : process.bytes_by_site()) {
+    if (bytes > 0) evidence.peak.sites.push_back({number, static_cast<std::uint32_t>(bytes / 1024)});
   }
   for (const auto& [place, moment] : process.moments) evidence.other_moments.push_back(moment);
   for (const Sent& other : processes_) {
@@ -265,10 +220,12 @@ std::vector<Saving> PeakLog::savings_of(const Sent& process, std::int64_t live_b
   for (const std::uint32_t number : holdings.variables()) {
     if (const IdleVariable* idle = variables_.idle(number)) evidence.idle_variables[number] = *idle;
   }
-  std::vector<Saving> savings = savings_in(evidence, holdings);
-  for (Saving& saving : savings)
-    saving.python_stack = sources_.with_source(saving.python_stack, process.counted->folder);
-  return savings;
+  const fs::path& folder = process.counted->folder;
+  peak.savings = savings_in(evidence, holdings);
+  for (Saving& saving : peak.savings)
+    saving.python_stack = python_stacks_.sources.with_source(saving.python_stack, folder);
+  evidence.python_stack_of = [&](std::uint32_t number) { return python_stacks_.with_source(number, folder); };
+  peak.tradeoffs = tradeoffs_in({evidence, process.parts(), process.counted->models, holdings, peak.gpu.has_value()});
 }
 
 void PeakLog::add_device_to(ProgramReport& report, ProcessBytes peak_live) {
@@ -297,7 +254,7 @@ void PeakLog::add_to(ProgramReport& report) {
   const Sent& highest = processes_[0];
   Peak& peak =
       report.peak.emplace(moment_of(highest, std::max(live_bytes(highest), report.peak_live.bytes()), !report.partial));
-  peak.savings = savings_of(highest, peak.live_bytes, report);
+  add_advice(highest, report, peak);
   if (space_ == kHostSpace) add_resident_size(highest, peak);
   if (const std::optional<Heap>& heap = highest.counted->heap_at_end) {
     const std::string device = peak.gpu ? "cuda:" + std::to_string(*peak.gpu) : "cpu";
@@ -308,6 +265,7 @@ void PeakLog::add_to(ProgramReport& report) {
   peak.limit_bytes = static_cast<std::int64_t>(memory_limit_bytes(highest.cgroups));
   for (const Sent& process : processes_) {
     if (was_killed_for_memory(process)) report.killed_for_memory = process.counted->pid;
+    report.prefetch_factor = std::max(report.prefetch_factor, process.counted->models.prefetch_factor);
     if (peak.processes.size() == kMostProcessesShown) continue;
     const CountedProcess& counted = *process.counted;
     ProcessPeak& own = peak.processes.emplace_back(ProcessPeak{

@@ -44,7 +44,8 @@ class PeakLog {
   void add_device_to(ProgramReport& report, ProcessBytes peak_live);
 
  private:
-  using Sites = std::map<std::uint32_t, PeakSiteRecord>;
+  /// By site and part.
+  using Sites = std::map<std::pair<std::uint32_t, std::uint32_t>, PeakSiteRecord>;
 
   struct Sent {
     ProcessPointer counted;
@@ -56,6 +57,9 @@ class PeakLog {
     std::uint64_t earlier_cgroup_kills = 0;
     std::map<std::uint32_t, HighMoment> moments;
     std::array<SentResident, 2> resident;
+
+    [[nodiscard]] std::vector<PeakSiteRecord> parts() const;
+    [[nodiscard]] SiteBytes bytes_by_site() const;
   };
 
   struct Refused {
@@ -66,12 +70,11 @@ class PeakLog {
   Sent& begin_process(const ProcessPointer& counted);
   [[nodiscard]] const Sent* sent_by(const CountedProcess& counted) const;
   [[nodiscard]] bool was_killed_for_memory(const Sent& process) const;
-  std::vector<Saving> savings_of(const Sent& process, std::int64_t live_bytes, const ProgramReport& report);
+  void add_advice(const Sent& process, const ProgramReport& report, Peak& peak);
   void note_refusal(const Sent& process, const std::vector<PeakSiteRecord>& sites);
   void add_resident_size(const Sent& process, Peak& peak);
   static double rank_of(const Sent& process, std::int64_t live_bytes);
   Peak moment_of(const Sent& process, std::int64_t live_bytes, bool with_native);
-  std::vector<PeakSite> sites_of(const Sent& process, bool with_native);
   Stack native_stack(std::uint32_t site, const Sent& process);
   [[nodiscard]] double since_start(double monotonic_seconds) const;
 
@@ -79,7 +82,6 @@ class PeakLog {
   Space space_;
   PythonStacks& python_stacks_;
   VariableUses& variables_;
-  SourceFiles sources_;
   std::vector<Sent> processes_;  ///< those that run, and the highest of the others
   std::optional<Refused> refused_;
   std::optional<std::uint64_t> kills_;

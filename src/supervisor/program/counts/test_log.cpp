@@ -25,15 +25,14 @@ std::optional<TestMemory> TestLog::take(const TestPart& part, CountedProcess& pr
   const HoldingHistory holdings = std::exchange(process.test, {}).holdings;
   if (test.limit_bytes == kNoTestLimit || test.bytes <= test.limit_bytes) return std::nullopt;
 
-  SourceFiles sources;
   for (const TestSiteRecord& held : part.sites) {
     const SentSite site = process.site(held.site);
     Stack stack = named_fault({.stack = site.record.stack}, *process.map, symbolizer_).stack;
     cut_at_interpreter(stack);
     const SiteHoldings* known = holdings.of(held.site);
     test.sites.push_back({held.bytes, site.record.kind, std::move(stack),
-                          sources.with_source(python_stacks_.stack_of(site.python_stack), process.folder),
-                          site.record.block_bytes, known != nullptr ? known->scaled_to(held.bytes) : Holdings()});
+                          python_stacks_.with_source(site.python_stack, process.folder), site.record.block_bytes,
+                          known != nullptr ? known->scaled_to(held.bytes) : Holdings()});
   }
   return above_limits_.emplace_back(std::move(test));
 }

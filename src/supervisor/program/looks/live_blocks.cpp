@@ -55,4 +55,10 @@ std::vector<LiveBlock> read_live_blocks(const heap::MemoryImage& image, std::uin
   return blocks;
 }
 
+const LiveBlock* block_around(const std::vector<LiveBlock>& blocks, std::uint64_t address) {
+  const auto after = std::ranges::upper_bound(blocks, address, {}, &LiveBlock::address);
+  return after != blocks.begin() && address - std::prev(after)->address < std::prev(after)->size ? &*std::prev(after)
+                                                                                                 : nullptr;
+}
+
 }  // namespace memprobe

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "supervisor/program/looks/live_blocks.h"
+#include "supervisor/program/looks/model_names.h"
 #include "supervisor/program/looks/site_holdings.h"
 #include "supervisor/program/looks/whole_look.h"
 
@@ -14,12 +15,6 @@ constexpr std::size_t kMostHeldObjectsAtMoment = 1'500'000;
 constexpr std::size_t kMostHeldObjects = 200'000;
 /// What a walk over all objects could not explain must grow by this factor to call for another.
 constexpr double kGrowthBetweenFullWalks = 4;
-
-const LiveBlock* block_around(const std::vector<LiveBlock>& blocks, std::uint64_t address) {
-  const auto after = std::ranges::upper_bound(blocks, address, {}, &LiveBlock::address);
-  return after != blocks.begin() && address - std::prev(after)->address < std::prev(after)->size ? &*std::prev(after)
-                                                                                                 : nullptr;
-}
 
 /// The operator that is making the new block holds its other results, which are the newest blocks of its other sites.
 void mark_unfinished(std::vector<WantedBlock>& wanted, const LiveBlock* new_block, bool is_of_a_moment) {
@@ -54,7 +49,8 @@ std::vector<WantedBlock> choose_blocks(const std::vector<LiveBlock>& blocks, con
 
 heap::WalkInput input_for(const std::vector<LiveBlock>& blocks, const std::vector<WantedBlock>& wanted,
                           const LookRequest& request) {
-  heap::WalkInput input{.python = request.python, .ignores_borrowers = request.is_of_growth};
+  heap::WalkInput input{
+      .python = request.python, .ignores_borrowers = request.is_of_growth, .own_packages = request.own_packages};
   for (const LiveBlock& block : wanted)
     input.blocks.push_back({{block.address, block.size}, block.role != Role::other, block.maker == Maker::python_pool});
   // A LibTorch that binds its own calls is never seen to save a tensor, and one in shared memory is not either.
@@ -102,6 +98,7 @@ class Look {
       if (leaves_much_unexplained()) walk.walk_the_rest();
     }
     conclude();
+    if (request_.wants_models) result_.models = models_in(walk, blocks_);
     if (walk.was_stopped()) result_.trouble = LookTrouble::no_memory;
     return std::move(result_);
   }
@@ -191,7 +188,7 @@ void confirm_native_holders(const heap::MemoryImage& image, LookRequest request,
   request.least_unexplained_bytes = 0;
   request.unexplained_before.clear();
   request.least_variable_bytes = INT64_MAX;
-  request.wants_roles = false;
+  request.wants_roles = request.wants_models = false;
   LookResult second = Look(image, request, {nullptr, keep_going}).run();
   for (const auto& [site, bytes] : doubted) first.sites[site] = second.sites[site];
 }

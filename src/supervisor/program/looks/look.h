@@ -11,6 +11,7 @@
 #include "supervisor/heap/walk.h"
 #include "supervisor/verdict/growth/course.h"
 #include "supervisor/verdict/holders/holders.h"
+#include "supervisor/verdict/layers/modules.h"
 
 namespace memprobe {
 
@@ -39,6 +40,8 @@ struct LookRequest {
   bool wants_roles = false;
   std::int64_t least_variable_bytes = INT64_MAX;  ///< a variable that alone holds this much may be idle
   std::optional<WholeLook> whole;
+  bool wants_models = false;
+  OwnPackages own_packages;
 };
 
 /// The process may go on.
@@ -64,6 +67,7 @@ struct LookResult {
   LookTrouble trouble = LookTrouble::none;
   std::string detail;
   std::optional<Heap> heap;  ///< of a whole look
+  KnownModels models;
 };
 
 struct LookControl {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "common/protocol/packing.h"
-#include "supervisor/heap/process_image.h"
+#include "supervisor/heap/image/process_image.h"
 #include "supervisor/process/foreground.h"
 #include "supervisor/process/machine.h"
 #include "supervisor/program/job_processes.h"
@@ -18,17 +18,21 @@ MEMPROBE_MEMBERS(OwnVariable, name, offset, code, is_freed_quietly)
 MEMPROBE_MEMBERS(PathStep, kind, text, entries, is_library_owned, is_of_library_call)
 MEMPROBE_MEMBERS(Holding, kind, bytes, used_bytes, blocks, paths, role, variable, has_other_variables, is_young,
                  allows_no_saving)
-MEMPROBE_MEMBERS(SiteHoldings, bytes, is_settled, holdings)
+MEMPROBE_MEMBERS(Elements, dtype, shape)
+MEMPROBE_MEMBERS(SiteHoldings, bytes, is_settled, holdings, largest_array)
+MEMPROBE_MEMBERS(KnownModule, name, pattern, class_name, layer, is_whole_model)
+MEMPROBE_MEMBERS(ModuleShare, role, module, bytes)
+MEMPROBE_MEMBERS(KnownModels, modules, shares, prefetch_factor)
 MEMPROBE_MEMBERS(RoleRecord, block, bytes, role)
 MEMPROBE_MEMBERS(LookRelease, objects, roles)
 MEMPROBE_MEMBERS(MappedFile, file, role, bytes, resident_bytes)
 MEMPROBE_MEMBERS(ResidentAccount, resident_bytes, file_bytes, static_bytes, allocator_bytes, untouched_bytes,
                  unexplained_bytes, mapped_files)
-MEMPROBE_MEMBERS(Holder, kind, path, container, entries, used_share, other_path, is_of_library_call)
+MEMPROBE_MEMBERS(Holder, kind, path, container, entries, used_share, other_path, is_of_library_call, is_by_pack_hook)
 MEMPROBE_MEMBERS(HeldAmount, bytes, count, used_bytes, mapped_bytes, absent_bytes, shared_bytes)
 MEMPROBE_MEMBERS(HeapHolder, holder, sort, content, role, device, amount, most_entries, address, change_bytes)
 MEMPROBE_MEMBERS(Heap, account, holders, torch, objects)
-MEMPROBE_MEMBERS(LookResult, sites, variables, unexplained, trouble, detail, heap)
+MEMPROBE_MEMBERS(LookResult, sites, variables, unexplained, trouble, detail, heap, models)
 
 namespace {
 

@@ -84,6 +84,17 @@ void number_variables(heap::HeapWalk& walk, std::vector<Held>& all, std::int64_t
   for (Held& held : all) held.owner = numbers[held.owner];
 }
 
+/// The process itself tells the shapes of tensors.
+void add_largest_arrays(heap::HeapWalk& walk, const std::vector<Held>& all, LookResult& result) {
+  std::map<std::uint32_t, const Held*> largest;
+  for (const Held& held : all) {
+    if (held.user == heap::kNoObject || held.counted->kind != BlockKind::block) continue;
+    const Held*& own = largest[held.counted->site];
+    if (own == nullptr || held.counted->size > own->counted->size) own = &held;
+  }
+  for (const auto& [site, held] : largest) result.sites[site].largest_array = walk.elements_of(held->user);
+}
+
 Holding holding_of(const std::vector<const Held*>& alike, HoldingKind kind) {
   Holding holding{.kind = kind, .role = alike[0]->counted->role, .variable = alike[0]->owner, .is_young = true};
   for (const Held* held : alike) {
@@ -138,6 +149,7 @@ void add_holdings(heap::HeapWalk& walk, const std::vector<WantedBlock>& blocks, 
     const bool is_mostly_passing = 2 * tally.passing_bytes > tally.bytes;
     result.sites[site] = {tally.bytes, open_bytes <= scaled(tally.bytes, kMostOpenShare) && !is_mostly_passing};
   }
+  add_largest_arrays(walk, all, result);
   number_variables(walk, all, least_variable_bytes, result);
   std::map<std::tuple<std::uint32_t, Role, HoldingKind, std::uint32_t, std::uint32_t>, std::vector<const Held*>> groups;
   for (const Held& held : all) {

@@ -9,6 +9,7 @@
 #include "common/base/numbers.h"
 #include "supervisor/report/finding_lines.h"
 #include "supervisor/report/heap_lines.h"
+#include "supervisor/report/html/flame_graph.h"
 #include "supervisor/report/html/html_page.h"
 #include "supervisor/report/html/peak_html.h"
 #include "supervisor/report/html/plot.h"
@@ -171,6 +172,8 @@ std::string format_html(const Report& report) {
   add_results(body, report, Status::skip, "skipped");
   add_results(body, report, Status::pass, "passed");
   add_platform(body, report);
+  if (std::ranges::any_of(report.results, [](const Result& one) { return one.peak.has_value(); }))
+    add_flame_script(body);
   return page.text();
 }
 

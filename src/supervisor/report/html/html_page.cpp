@@ -25,9 +25,13 @@ h1.fail, h2.fail { color: #d33; }
 h1.error, h2.error { color: #b70; }
 h1.pass, h2.pass { color: #294; }
 article.fail { border-color: #d33; }
-svg { width: 100%; font-size: 12px; }
+svg.picture { width: 100%; font-size: 12px; }
 svg text { fill: var(--hue, var(--faint)); }
-svg text.flame { fill: #111; pointer-events: none; }
+.flames text { fill: #111; pointer-events: none; white-space: pre; }
+.flames rect { stroke: Canvas; cursor: pointer; }
+.flames .found { --hue: #fd3; }
+input { margin-right: 1rem; }
+output { color: var(--faint); }
 line { stroke: var(--hue, var(--rule)); }
 line.limit { stroke-dasharray: 6 3; }
 polyline { fill: none; stroke: var(--hue); stroke-width: 2; }
@@ -39,6 +43,12 @@ polygon, rect, circle { fill: var(--hue); }
 .tensors { --hue: #e89; }
 .other { --hue: #aab; }
 .frame { --hue: #ddd; }
+.own { --hue: #bde; }
+.whole { --hue: light-dark(#222, #eee); }
+.phase-loading { --hue: #888; }
+.phase-forward { --hue: #d80; }
+.phase-backward { --hue: #287; }
+.phase-optimizer { --hue: #85b; }
 .limit { --hue: #d33; }
 )";
 
@@ -52,6 +62,9 @@ HtmlPage::HtmlPage(const std::string& title) {
   pugi::xml_node viewport = head.append_child("meta");
   viewport.append_attribute("name") = "viewport";
   viewport.append_attribute("content") = "width=device-width";
+  pugi::xml_node policy = head.append_child("meta");
+  policy.append_attribute("http-equiv") = "Content-Security-Policy";
+  policy.append_attribute("content") = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
   add_element(head, "title", title);
   head.append_child("style").text() = kStyle;
   body_ = root.append_child("body");

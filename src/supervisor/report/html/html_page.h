@@ -6,7 +6,7 @@
 
 namespace memprobe {
 
-/// A page that loads nothing and runs no script. Text goes in only as text nodes, so it can never become markup.
+/// A page that loads nothing. Text goes in only as text nodes, so it can never become markup.
 class HtmlPage {
  public:
   explicit HtmlPage(const std::string& title);

@@ -7,6 +7,8 @@
 #include <map>
 
 #include "common/base/numbers.h"
+#include "supervisor/report/call_paths.h"
+#include "supervisor/report/html/flame_graph.h"
 #include "supervisor/report/html/plot.h"
 #include "supervisor/report/peak_lines.h"
 #include "supervisor/report/resident_lines.h"
@@ -15,7 +17,6 @@
 namespace memprobe {
 namespace {
 
-constexpr double kFlameRowHeight = 18;
 constexpr std::size_t kMostTableRowsOfPeak = 40;
 
 /// Stacked from the foot in this order, so that what changes most lies on top.
@@ -35,7 +36,18 @@ PlotPoints stacked_points(const std::vector<TimePoint>& curve, std::size_t layer
   return points;
 }
 
-void add_roles_over_time(pugi::xml_node body, const Peak& peak) {
+/// Each point stands for the time since the one before, in which its block was being worked towards.
+void add_phases(Plot& plot, const std::vector<TimePoint>& curve, bool has_steps) {
+  for (std::size_t i = 1; i < curve.size(); ++i) {
+    const TimePoint& point = curve[i];
+    if (point.phase != Phase::other)
+      plot.add_stretch(kPhaseNames.at(static_cast<std::size_t>(point.phase)), curve[i - 1].seconds, point.seconds);
+    if (has_steps && point.step != curve[i - 1].step)
+      plot.add_divider(fmt::format("step {}", point.step), curve[i - 1].seconds);
+  }
+}
+
+void add_roles_over_time(pugi::xml_node body, const Result& result, const Peak& peak) {
   const std::vector<TimePoint>& curve = peak.processes.at(0).curve;
   if (curve.empty()) return;
   PlotPoints extent = stacked_points(curve);
@@ -44,11 +56,18 @@ void add_roles_over_time(pugi::xml_node body, const Peak& peak) {
   std::map<std::string, std::int64_t> levels{{"limit", peak.limit_bytes}, {"budget", peak.budget_bytes.value_or(0)}};
   std::erase_if(levels, [&](const auto& level) { return level.second == 0 || level.second > 3 * peak.live_bytes; });
   for (const auto& [name, bytes] : levels) extent.emplace_back(0, bytes);
+  PlotPoints resident;
+  for (const JobPoint& point : result.curves.job) {
+    if (!peak.gpu && point.resident_bytes != 0)
+      extent.push_back(resident.emplace_back(point.seconds, point.resident_bytes));
+  }
   Plot plot(body, "Live memory of " + peak.processes[0].name + ", by role", extent);
   for (std::size_t layers = kStackedRoles.size(); layers > 0; --layers) {
     const char* name = name_of_role(kStackedRoles.at(layers - 1));
     plot.add_area(name, name, stacked_points(curve, layers));
   }
+  if (!resident.empty()) plot.add_line("resident", "whole", resident);
+  add_phases(plot, curve, std::ranges::count(curve, Phase::backward, &TimePoint::phase) != 0);
   for (const auto& [name, bytes] : levels) plot.add_level(name + " " + roughly_size(bytes), bytes);
   plot.add_mark("peak " + roughly_size(peak.live_bytes), peak.seconds, peak.live_bytes);
   if (!levels.contains("limit"))
@@ -68,55 +87,21 @@ void add_processes_over_time(pugi::xml_node body, const Peak& peak) {
   }
 }
 
-struct Flame {
-  std::int64_t bytes = 0;
-  RoleBytes roles{};
-  std::string source;
-  std::map<std::string, Flame> inner;
-
-  [[nodiscard]] int depth() const {
-    int deepest = 0;
-    for (const auto& [name, one] : inner) deepest = std::max(deepest, one.depth());
-    return deepest + 1;
-  }
-};
-
-/// Outermost first. A library's frames between the user's and the innermost would be most of the picture.
-Flame flame_of(const Peak& peak) {
-  Flame root;
-  for (const PeakSite& site : peak.sites) {
-    std::vector<std::pair<std::string, std::string>> path;
-    for (auto frame = site.python_stack.rbegin(); frame != site.python_stack.rend(); ++frame) {
-      if (is_users_python_frame(*frame) || frame + 1 == site.python_stack.rend())
-        path.emplace_back(line_of(*frame, std::filesystem::path(frame->file).filename().string()), trim(frame->source));
-    }
-    if (path.empty()) path.emplace_back(PeakRow{.largest = &site}.users_place(), "");
-    path.emplace_back(name_of_role(site.role), "");
-    Flame* flame = &root;
-    for (const auto& [name, source] : site.bytes > 0 ? path : decltype(path)()) {
-      flame = &flame->inner[name];
-      flame->source = source;
-      flame->bytes += site.bytes;
-      flame->roles.of(site.role) += site.bytes;
+void add_flame_graphs(pugi::xml_node body, const Peak& peak) {
+  FlameGraph by_module;
+  RoleBytes rest = peak.roles;
+  for (const PeakModule& module : peak.modules) {
+    for (std::size_t role = 0; role < rest.size(); ++role) {
+      by_module.add(module_path_of(module), static_cast<Role>(role), module.roles[role]);
+      rest[role] -= module.roles[role];
     }
   }
-  return root;
-}
-
-void add_flames(pugi::xml_node svg, const Flame& outer, double x, double y, double width_per_byte) {
-  constexpr double kLetterWidth = 6.6;
-  for (const auto& [name, flame] : outer.inner) {
-    const double width = width_per_byte * static_cast<double>(flame.bytes);
-    const std::string text = fmt::format("{}  {}  {}", name, roughly_size(flame.bytes), flame.source);
-    const auto role = static_cast<Role>(std::ranges::max_element(flame.roles) - flame.roles.begin());
-    pugi::xml_node box = add_element(svg, "rect", "", flame.inner.empty() ? name_of_role(role) : "frame");
-    set_numbers(box, {{"x", x}, {"y", y}, {"width", std::max(width - 1, 0.5)}, {"height", kFlameRowHeight - 1}});
-    add_element(box, "title", text);
-    if (const auto letters = static_cast<std::size_t>(width / kLetterWidth); letters > 6)
-      add_label(svg, x + 3, y + 13, "start", abbreviate(text, letters - 1), "flame");
-    add_flames(svg, flame, x, y + kFlameRowHeight, width_per_byte);
-    x += width;
-  }
+  for (std::size_t role = 0; role < rest.size(); ++role)
+    by_module.add({{"outside any module"}}, static_cast<Role>(role), rest[role]);
+  if (!peak.modules.empty()) by_module.draw(body, "The peak by module");
+  FlameGraph by_line;
+  for (const PeakSite& site : peak.sites) by_line.add(call_path_of(site), site.role, site.bytes);
+  by_line.draw(body, "The peak by line, outermost first");
 }
 
 void add_site_table(pugi::xml_node body, const Peak& peak, const std::string& heading) {
@@ -130,8 +115,8 @@ void add_site_table(pugi::xml_node body, const Peak& peak, const std::string& he
     add_element(line, "th", row.bytes == 0 ? "gone" : roughly_size(row.bytes));
     add_element(line, "th", name_of_role(row.largest->role), "faint");
     const pugi::xml_node cell = add_element(line, "td");
-    add_element(cell, "p", row.users_place());
-    if (!row.details().empty()) add_element(cell, "p", row.details(), "faint");
+    const Words lines = row.lines();
+    for (const std::string& text : lines) add_element(cell, "p", text, &text == lines.data() ? "" : "faint");
   }
 }
 
@@ -139,14 +124,12 @@ void add_site_table(pugi::xml_node body, const Peak& peak, const std::string& he
 
 void add_peak_sections(pugi::xml_node body, const Result& result, const Peak& peak) {
   add_element(add_element(body, "p"), "strong", describe_peak(peak));
-  for (const std::string& line : describe_savings(peak)) add_element(body, "p", line);
+  for (const std::string& line : describe_advice(peak)) add_element(body, "p", line);
   for (const std::string& line : peak.gpu ? Words() : describe_job(result)) add_element(body, "p", line);
   for (const std::string& line : describe_beyond_live(peak)) add_element(body, "p", line);
-  add_roles_over_time(body, peak);
+  add_roles_over_time(body, result, peak);
   add_processes_over_time(body, peak);
-  const Flame root = flame_of(peak);
-  add_flames(add_picture(body, "The peak by line, outermost first", kFlameRowHeight * root.depth()), root, 0, 0,
-             kPictureWidth / static_cast<double>(std::max<std::int64_t>(peak.live_bytes, 1)));
+  add_flame_graphs(body, peak);
   add_site_table(body, peak, peak.baseline_bytes ? "Changes against the baseline" : "What was live at the peak");
   if (result.at_refusal && result.at_refusal->gpu == peak.gpu)
     add_site_table(body, *result.at_refusal, describe_peak(*result.at_refusal, "At the refusal,"));

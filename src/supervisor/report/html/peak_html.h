@@ -5,7 +5,7 @@
 
 namespace memprobe {
 
-/// Memory over time by role and by process, a flame graph of the peak, and its sites with their changes.
+/// Memory over time by role and by process, flame graphs of the peak, and its sites with their changes.
 void add_peak_sections(pugi::xml_node body, const Result& result, const Peak& peak);
 
 }  // namespace memprobe

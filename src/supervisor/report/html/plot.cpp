@@ -36,9 +36,10 @@ Axis::Axis(double least, double most, double least_range) {
   steps_ = static_cast<int>(std::ceil((least + range - first_) / step_));
 }
 
-pugi::xml_node add_picture(pugi::xml_node parent, const std::string& title, double height) {
+pugi::xml_node add_picture(pugi::xml_node parent, const std::string& title, double height,
+                           const std::string& style_class) {
   add_element(parent, "h2", title);
-  pugi::xml_node svg = parent.append_child("svg");
+  pugi::xml_node svg = add_element(parent, "svg", "", "picture " + style_class);
   svg.append_attribute("viewBox") = fmt::format("0 0 {} {}", kPictureWidth, height).c_str();
   svg.append_attribute("role") = "img";
   add_element(svg, "title", title);
@@ -59,7 +60,7 @@ void add_label(pugi::xml_node svg, double x, double y, const char* anchor, const
 Plot::Plot(pugi::xml_node parent, const std::string& title, const PlotPoints& extent)
     : time_(time_axis(extent)),
       memory_(memory_axis(extent)),
-      svg_(add_picture(parent, title, kPlotBottom + 30)),
+      svg_(add_picture(parent, title, kPlotBottom + 50)),
       legend_x_(kPlotLeft) {
   for (int step = 0; step <= memory_.steps(); ++step) {
     const double y = memory_.place(memory_.mark(step), kPlotBottom, kPlotTop);
@@ -67,7 +68,7 @@ Plot::Plot(pugi::xml_node parent, const std::string& title, const PlotPoints& ex
     add_label(svg_, kPlotLeft - 8, y + 4, "end", fmt::format("{:g} MiB", memory_.mark(step)));
   }
   for (int step = 0; step <= time_.steps(); ++step)
-    add_label(svg_, x_of(time_.mark(step)), kPlotBottom + 20, "middle", fmt::format("{:g} s", time_.mark(step)));
+    add_label(svg_, x_of(time_.mark(step)), kPlotBottom + 24, "middle", fmt::format("{:g} s", time_.mark(step)));
 }
 
 double Plot::x_of(double seconds) const { return time_.place(seconds, kPlotLeft, kPlotRight); }
@@ -95,6 +96,29 @@ void Plot::add_area(const std::string& name, const std::string& style_class, con
   const std::string path = path_of(points) + path_of({{points.back().first, 0}, {points.front().first, 0}});
   add_element(svg_, "polygon", "", style_class).append_attribute("points") = path.c_str();
   add_legend("■ " + name, style_class);
+}
+
+void Plot::add_stretch(const std::string& name, double from_seconds, double to_seconds) {
+  constexpr double kRoomForName = 90;
+  const std::string style_class = "phase-" + name;
+  pugi::xml_node stretch = add_element(svg_, "rect", "", style_class);
+  set_numbers(stretch, {{"x", x_of(from_seconds)},
+                        {"y", kPlotBottom + 2},
+                        {"width", x_of(to_seconds) - x_of(from_seconds)},
+                        {"height", 8}});
+  add_element(stretch, "title", name);
+  if (stretches_.insert(name).second)
+    add_label(svg_, kPlotLeft + kRoomForName * static_cast<double>(stretches_.size() - 1), kPlotBottom + 44, "start",
+              "▬ " + name, style_class);
+}
+
+void Plot::add_divider(const std::string& name, double seconds) {
+  constexpr double kRoomForName = 52;
+  const double x = x_of(seconds);
+  if (x < free_x_) return;
+  free_x_ = x + kRoomForName;
+  set_numbers(svg_.append_child("line"), {{"x1", x}, {"x2", x}, {"y1", kPlotTop - 16}, {"y2", kPlotBottom}});
+  add_label(svg_, x + 3, kPlotTop - 6, "start", name);
 }
 
 void Plot::add_level(const std::string& name, std::int64_t bytes) {

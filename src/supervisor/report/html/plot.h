@@ -2,6 +2,8 @@
 
 // Memory over time, as a picture within a page.
 
+#include <set>
+
 #include <initializer_list>
 #include <utility>
 #include <vector>
@@ -38,6 +40,10 @@ class Plot {
   void add_line(const std::string& name, const std::string& style_class, const PlotPoints& points);
   /// From the foot of the plot up to the points.
   void add_area(const std::string& name, const std::string& style_class, const PlotPoints& points);
+  /// A stretch of the strip under the plot.
+  void add_stretch(const std::string& name, double from_seconds, double to_seconds);
+  /// A line across the plot, unless that would crowd the last.
+  void add_divider(const std::string& name, double seconds);
   void add_level(const std::string& name, std::int64_t bytes);
   void add_mark(const std::string& name, double seconds, std::int64_t bytes);
 
@@ -51,9 +57,12 @@ class Plot {
   Axis memory_;
   pugi::xml_node svg_;
   double legend_x_;
+  double free_x_ = 0;  ///< from where there is room for a divider
+  std::set<std::string> stretches_;
 };
 
-pugi::xml_node add_picture(pugi::xml_node parent, const std::string& title, double height);
+pugi::xml_node add_picture(pugi::xml_node parent, const std::string& title, double height,
+                           const std::string& style_class = "plot");
 void set_numbers(pugi::xml_node shape, std::initializer_list<std::pair<const char*, double>> numbers);
 void add_label(pugi::xml_node svg, double x, double y, const char* anchor, const std::string& text,
                const std::string& style_class = "");

@@ -49,7 +49,8 @@ bool reads_its_holder(const SiteShare& site, const Holder& holder) {
   return !path.empty() && std::ranges::any_of(site.python_stack, [&](const Frame& frame) {
     const std::size_t assignment = frame.source.find(" = ");
     const std::string value = assignment == std::string::npos ? frame.source : frame.source.substr(assignment);
-    return assignment != std::string::npos && std::ranges::count(names_in(value), path.back()) != 0;
+    return is_users_python_frame(frame) && assignment != std::string::npos &&
+           std::ranges::count(names_in(value), path.back()) != 0;
   });
 }
 

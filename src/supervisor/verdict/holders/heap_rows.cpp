@@ -30,7 +30,7 @@ HeapHolder row_of(const std::vector<heap::SurveyedPart>& parts) {
   for (const heap::SurveyedPart& part : parts) {
     row.amount.add(part.row.amount);
     holdings.push_back({.bytes = part.row.amount.bytes, .paths = part.paths});
-    if (part.paths.empty() || row.sort == HolderSort::cache) holdings.back().paths = {part.place};
+    if (part.paths.empty()) holdings.back().paths = {part.place};
   }
   // Otherwise the row stands for several containers.
   if (2 * largest_bytes <= row.amount.bytes) row.address = row.most_entries = row.holder.entries = 0;
@@ -49,9 +49,9 @@ HeapHolder row_of(const std::vector<heap::SurveyedPart>& parts) {
       row.holder.path.resize(row.holder.path.size() - step.size());
   }
   row.holder.is_of_library_call = parts[0].place[0].is_of_library_call;
-  if (row.sort == HolderSort::cache) {
-    row.holder.path = "the lru_cache of " + row.holder.path;
-  } else if (row.holder.path == row.holder.container && row.holder.entries > 1) {
+  row.holder.is_by_pack_hook = common.is_by_pack_hook;
+  if (row.sort == HolderSort::cache) return row;
+  if (row.holder.path == row.holder.container && row.holder.entries > 1) {
     row.holder.path += "[*]";
   } else if (common.entries != 0 && row.holder.path.find("[*]") != std::string::npos) {
     row.holder.entries = row.most_entries != 0 ? row.holder.entries : common.entries;

@@ -57,6 +57,9 @@ std::string typed_step(const PathStep& step, bool is_first, bool is_in_module) {
   if (step.kind == StepKind::name) return step.text;
   if (step.kind == StepKind::nameless) return (is_first ? "<" : ".<") + step.text + ">";
   if (step.kind == StepKind::attribute) return "." + step.text;
+  if (step.kind == StepKind::cache) return "the lru_cache of " + step.text;
+  if (step.kind == StepKind::pack_hook) return "a graph that holds itself through the pack hook " + step.text;
+  if (step.kind == StepKind::remark) return ", " + step.text;
   const std::string key(unquoted(step.text));
   if (!is_in_module || key.empty() || key == kAnyKey) return "[" + step.text + "]";
   return std::isdigit(static_cast<unsigned char>(key[0])) != 0 ? "[" + key + "]" : "." + key;
@@ -80,6 +83,14 @@ void end_at_module(HolderPath& steps) {
   if (!steps.empty() && is_module_table(steps.back())) steps.pop_back();
 }
 
+/// Nobody needs to know which tensor is the largest in any layer of any layer.
+void end_at_like_layers(HolderPath& steps) {
+  int many = 0;
+  for (std::size_t i = 1; i < steps.size(); ++i) {
+    if (steps[i].text == kAnyKey && is_module_table(steps[i - 1]) && ++many == 2) return steps.resize(i - 1);
+  }
+}
+
 PathStep step_at(const WeightedPath& path, std::size_t depth) {
   return depth < path.steps->size() ? (*path.steps)[depth] : PathStep();
 }
@@ -91,6 +102,7 @@ Holder take_heaviest(WeightedPaths& all, double least_bytes = 0, bool ends_at_en
   WeightedPaths paths = all;
   WeightedPaths in_container;
   std::size_t container_steps = 0;
+  std::uint32_t cache_entries = 0;
   Holder holder;
   for (std::size_t depth = 0;; ++depth) {
     const auto step_of = [&](const WeightedPath& one) { return step_at(one, depth); };
@@ -110,7 +122,8 @@ Holder take_heaviest(WeightedPaths& all, double least_bytes = 0, bool ends_at_en
     const bool is_container =
         step.kind == StepKind::item && step.text == kAnyKey && (step.entries > holder.entries || holder.entries == 0);
     if (is_container) holder.entries = std::max(step.entries, 1U);
-    if (is_container || (holder.entries == 0 && step.text != "grad_fn")) {
+    if (step.kind == StepKind::cache) cache_entries = step.entries;
+    if (is_container || (holder.entries == 0 && step.text != "grad_fn" && step.kind != StepKind::remark)) {
       container_steps = is_container ? depth : depth + 1;
       in_container = paths;
     }
@@ -123,6 +136,9 @@ Holder take_heaviest(WeightedPaths& all, double least_bytes = 0, bool ends_at_en
       static_cast<double>(largest.used_bytes) / static_cast<double>(std::max<std::int64_t>(largest.bytes, 1));
   holder.is_of_library_call = !steps.empty() && steps[0].is_of_library_call;
   holder.container = typed(std::span(steps).first(container_steps));
+  holder.is_by_pack_hook = !steps.empty() && steps[0].kind == StepKind::pack_hook;
+  holder.entries = std::max(holder.entries, cache_entries);
+  end_at_like_layers(steps);
   if (least_bytes != 0) end_at_module(steps);
   holder.path = typed(steps);
   if (holder.entries == 1 || holder.kind == HoldingKind::cycle) holder.entries = 0;
@@ -251,13 +267,23 @@ Holder common_holder(const Holdings& holdings, bool ends_at_entries) {
   return paths.empty() ? Holder() : take_heaviest(paths, kLeastCommonShare * bytes_along(paths), ends_at_entries);
 }
 
+std::string typed_path(const HolderPath& path) { return typed(path); }
+
 std::string start_of_container(const HolderPath& path) {
   return typed({path.begin(), std::ranges::find(path, std::string_view(kAnyKey), &PathStep::text)});
+}
+
+std::string describe_holder(const Holder& holder) {
+  const bool says_so = holder.is_by_pack_hook || holder.path.starts_with("the closure ");
+  return (holder.kind == HoldingKind::cycle && !says_so ? "the cycle " : "") + holder.path;
 }
 
 std::string advice_for(const Holder& holder) {
   if (holder.container == "Out")
     return "IPython keeps the value of each cell. End the cell with a semicolon, or run %reset -f out";
+  if (holder.is_by_pack_hook)
+    return "the hook returns the tensor that it is given, which refers to the graph that saves it. Without a backward "
+           "pass nothing frees that, not even gc.collect(). Return tensor.detach() instead";
   switch (holder.kind) {
     case HoldingKind::cycle:
       return "this is garbage in a cycle, which waits for Python's collector. Break the cycle, as with a weakref, or "

@@ -45,6 +45,7 @@ struct SiteHoldings {
   std::int64_t bytes = 0;
   bool is_settled = false;
   Holdings holdings;
+  Elements largest_array;
 
   /// All of them if none had that role, which may have become known only later.
   [[nodiscard]] SiteHoldings in_role(Role role) const;
@@ -81,8 +82,14 @@ std::optional<Holder> holder_of_all(const Holdings& holdings, std::int64_t bytes
 /// Its path goes as far as nearly all of the bytes take it, and if it `ends_at_entries` no further than the first
 /// `[*]`.
 Holder common_holder(const Holdings& holdings, bool ends_at_entries);
+/// As a person would type it.
+std::string typed_path(const HolderPath& path);
+
 /// The path up to its first step that stands for many.
 std::string start_of_container(const HolderPath& path);
+
+/// Its path, which for a cycle says that it is one.
+std::string describe_holder(const Holder& holder);
 
 /// What would free what it holds, or nothing.
 std::string advice_for(const Holder& holder);

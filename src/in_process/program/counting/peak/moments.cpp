@@ -81,11 +81,11 @@ std::size_t list_large_sites(Counts& counts, Space space, std::span<SiteLevel> i
   return count;
 }
 
-void add_time_point(Counts& counts, Space space, std::int64_t nanoseconds) {
+void add_time_point(Counts& counts, Space space, std::int64_t nanoseconds, Phase phase) {
   SpaceHistory* history = SpaceHistory::of(counts, space);
   if (history == nullptr) return;
-  TimePoint& point =
-      history->points[history->point_count++] = {static_cast<double>(nanoseconds) / 1e9, counts.role_bytes[space]};
+  TimePoint& point = history->points[history->point_count++] = {static_cast<double>(nanoseconds) / 1e9,
+                                                                counts.role_bytes[space], counts.step, phase};
   point.bytes.of(space == kHostSpace ? Role::other : Role::tensors) += live_bytes_in(space) - point.bytes.total();
   history->thin_out_from(history->point_count < 2 ? 0 : history->point_count - 2);
   while (history->point_count > kMaxTimePoints) {

@@ -15,7 +15,7 @@ void note_if_large(Counts& counts, std::uint32_t site);
 std::size_t list_large_sites(Counts& counts, Space space, std::span<SiteLevel> into);
 
 /// Of two points that lie too close, the higher stays.
-void add_time_point(Counts& counts, Space space, std::int64_t nanoseconds);
+void add_time_point(Counts& counts, Space space, std::int64_t nanoseconds, Phase phase);
 std::span<const TimePoint> time_points(Counts& counts, Space space);
 
 /// For after a block of that site has been counted.

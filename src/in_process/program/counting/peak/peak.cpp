@@ -14,32 +14,36 @@ namespace {
 /// After a kill, the sites lack at most this much of the peak.
 std::int64_t most_unsent_bytes(std::int64_t peak_bytes) { return std::max<std::int64_t>(1 << 20, peak_bytes / 100); }
 
-SiteAtPeak& saved_site(Counts& counts, std::uint32_t site) {
-  SiteAtPeak& own = counts.sites_at_peak[site];
-  const std::uint64_t number = levels.spaces[counts.all_sites[site].space].peak_number.load(kRelaxed);
+SiteAtPeak& figures_of(Counts& counts, std::uint32_t site, std::uint32_t part) {
+  return part != 0 ? counts.all_parts[part] : counts.sites_at_peak[site];
+}
+
+SiteAtPeak& saved_figures(Counts& counts, const LiveBlock& block) {
+  SiteAtPeak& own = figures_of(counts, block.site, block.part);
+  const std::uint64_t number = levels.spaces[counts.all_sites[block.site].space].peak_number.load(kRelaxed);
   if (std::exchange(own.saved_for, number) != number) own.saved = own.now;
   return own;
 }
 
-/// Writes the site's figures at the peak, unless the supervisor has them or needs none.
-void write_if_changed(Counts& counts, std::uint32_t site, Message& changes) {
-  SiteAtPeak& own = counts.sites_at_peak[site];
-  const CountedSite& counted = counts.all_sites[site];
-  const RoleCounts& held = own.saved_for == levels.spaces[counted.space].peak_number ? own.saved : own.now;
-  if (own.sent_hash == 0 && held.bytes.total() == 0 && !counted.was_large && own.graph_fate != GraphFate::ran) return;
-  std::uint64_t hash = mix(1, static_cast<std::uint64_t>(own.graph_fate));
-  for (const std::int64_t bytes : held.bytes) hash = mix(hash, static_cast<std::uint64_t>(bytes));
-  if (std::exchange(own.sent_hash, hash | 1U) == (hash | 1U)) return;
+void write_figures(Counts& counts, std::uint32_t site, std::uint32_t part, const RoleCounts& held, Message& into) {
+  const SiteAtPeak& own = figures_of(counts, site, part);
+  const LayerRecord& layer = counts.all_parts[part].layer;
   describe_site(counts, site);
-  changes.add(PeakSiteRecord{site, held.bytes, held.blocks, own.shape, own.graph_fate, counted.is_sampled});
+  if (layer.has_maker) describe_site(counts, layer.maker_site);
+  into.add(PeakSiteRecord{site, part, held.bytes, held.blocks, own.shape, own.graph_fate,
+                          counts.all_sites[site].is_sampled, layer});
 }
 
-void write_if_live(Counts& counts, std::uint32_t site, Message& live) {
-  const SiteAtPeak& own = counts.sites_at_peak[site];
-  if (own.now.bytes.total() == 0) return;
-  describe_site(counts, site);
-  live.add(PeakSiteRecord{site, own.now.bytes, own.now.blocks, own.shape, GraphFate::unknown,
-                          counts.all_sites[site].is_sampled});
+/// Writes the figures at the peak, unless the supervisor has them or needs none.
+void write_if_changed(Counts& counts, std::uint32_t site, std::uint32_t part, Message& changes) {
+  SiteAtPeak& own = figures_of(counts, site, part);
+  const CountedSite& counted = counts.all_sites[site];
+  const RoleCounts& held = own.saved_for == levels.spaces[counted.space].peak_number ? own.saved : own.now;
+  const bool is_wanted_anyway = part == 0 && (counted.was_large || own.graph_fate == GraphFate::ran);
+  if (own.sent_hash == 0 && held.bytes.total() == 0 && !is_wanted_anyway) return;
+  std::uint64_t hash = mix(1, static_cast<std::uint64_t>(own.graph_fate));
+  for (const std::int64_t bytes : held.bytes) hash = mix(hash, static_cast<std::uint64_t>(bytes));
+  if (std::exchange(own.sent_hash, hash | 1U) != (hash | 1U)) write_figures(counts, site, part, held, changes);
 }
 
 std::uint32_t records_in(const Message& sites) {
@@ -55,10 +59,16 @@ void write_peak(Counts& counts, Space space, bool ended, std::uint32_t refused_a
       level.peak_bytes + most_unsent_bytes(level.peak_bytes) >= program->peak_live[space].load().bytes();
   Message changes;
   Message live;
-  for (std::uint32_t site = 0; site < counts.sites().size() && (is_highest || refused_at != kNoSite); ++site) {
-    if (counts.all_sites[site].space != space) continue;
-    if (is_highest) write_if_changed(counts, site, changes);
-    if (refused_at != kNoSite) write_if_live(counts, site, live);
+  const auto write = [&](std::uint32_t site, std::uint32_t part) {
+    if (counts.all_sites[site].space != space) return;
+    if (is_highest) write_if_changed(counts, site, part, changes);
+    if (const RoleCounts& now_held = figures_of(counts, site, part).now;
+        refused_at != kNoSite && now_held.bytes.total() != 0)
+      write_figures(counts, site, part, now_held, live);
+  };
+  if (is_highest || refused_at != kNoSite) {
+    for (std::uint32_t site = 0; site < counts.sites().size(); ++site) write(site, 0);
+    for (std::uint32_t part = 1; part <= counts.parts().size(); ++part) write(counts.all_parts[part].site, part);
   }
   const std::span<const TimePoint> points = time_points(counts, space);
   PeakRecord record{.space = space,
@@ -97,16 +107,36 @@ void write_peak(Counts& counts, Space space, bool ended, std::uint32_t refused_a
 
 }  // namespace
 
-void count_in_role(Counts& counts, std::uint32_t site, Role role, std::int64_t bytes, std::int64_t blocks) {
+std::uint32_t number_of_part(Counts& counts, std::uint32_t site, const Layer& layer) {
+  const Phase phase = counts.all_sites[site].phase;
+  const bool follows_module = layer.finished != 0 && phase != Phase::optimizer && phase != Phase::loading;
+  if (layer.module == 0 && layer.node_type == nullptr && !follows_module) return 0;
+  const std::uint64_t hash = mix(mix(mix(mix(mix(1, site), layer.module), layer.module_type), layer.finished),
+                                 mix(address_of(layer.node_type), layer.maker_stack)) |
+                             1U;
+  if (const std::uint32_t* known = counts.parts_by_hash.find(hash)) return *known;
+  const auto number = static_cast<std::uint32_t>(counts.parts().size() + 1);
+  if (number == counts.all_parts.size() || !counts.parts_by_hash.insert(hash, number)) return 0;
+  const std::uint32_t maker = layer.maker_stack != 0 ? site_of_line(counts, layer.maker_stack) : kNoSite;
+  counts.all_parts[number].site = site;
+  LayerRecord& record = counts.all_parts[number].layer = {
+      .module = layer.module, .finished = layer.finished, .has_maker = maker != kNoSite, .maker_site = maker};
+  copy_name_of_type(layer.module_type, record.module_class);
+  if (layer.node_type != nullptr)
+    std::copy_n(layer.node_type, strnlen(layer.node_type, record.node_type.size()), record.node_type.begin());
+  return number;
+}
+
+void count_in_role(Counts& counts, const LiveBlock& block, Role role, std::int64_t bytes, std::int64_t blocks) {
   if (!finds_peak()) return;
-  RoleCounts& now = saved_site(counts, site).now;
+  RoleCounts& now = saved_figures(counts, block).now;
   now.bytes.of(role) += bytes;
   now.blocks.of(role) += blocks;
-  counts.role_bytes[counts.all_sites[site].space].of(role) += bytes;
+  counts.role_bytes[counts.all_sites[block.site].space].of(role) += bytes;
 }
 
 void change_role_at_peak(Counts& counts, const LiveBlock& block, Role role, std::int64_t bytes, std::int64_t blocks) {
-  RoleCounts& saved = saved_site(counts, block.site).saved;
+  RoleCounts& saved = saved_figures(counts, block).saved;
   if (saved.bytes.of(block.role) < bytes) return;  // it had yet another role then
   for (const auto& [one, sign] : {std::pair(block.role, -1), {role, 1}}) {
     saved.bytes.of(one) += sign * bytes;
@@ -117,10 +147,12 @@ void change_role_at_peak(Counts& counts, const LiveBlock& block, Role role, std:
 
 void note_shape(Counts& counts, const LiveBlock& tensor) {
   const TensorShape shape = std::exchange(this_thread.next_shape, {}).value_or(TensorShape());
-  SiteAtPeak& own = counts.sites_at_peak[tensor.site];
-  if (std::cmp_less(tensor.size, own.shape_bytes)) return;
-  own.shape = shape;
-  own.shape_bytes = static_cast<std::int64_t>(tensor.size);
+  for (const std::uint32_t part : {0U, tensor.part}) {
+    SiteAtPeak& own = figures_of(counts, tensor.site, part);
+    if (std::cmp_less(tensor.size, own.shape_bytes)) continue;
+    own.shape = shape;
+    own.shape_bytes = static_cast<std::int64_t>(tensor.size);
+  }
 }
 
 void note_graph_fate(Counts& counts, std::uint32_t site, GraphFate fate) {
@@ -134,7 +166,10 @@ bool note_block_for_peak(Counts& counts, std::uint32_t site) {
   const std::int64_t now = levels.latest_moment.nanoseconds;
   const std::int64_t peak_bytes = levels.spaces[space].peak_bytes;
   PeakOfSpace& peak = counts.own.peaks[space];
-  add_time_point(counts, space, now);
+  const Phase phase = counts.all_sites[site].phase;
+  if (phase == Phase::forward && (std::exchange(counts.is_after_backward, false) || counts.step == 0)) ++counts.step;
+  counts.is_after_backward = counts.is_after_backward || phase == Phase::backward;
+  add_time_point(counts, space, now, phase);
   note_moment(counts, counts.all_sites[site]);
   if (live_bytes_in(space) >= peak_bytes - peak_bytes / 100) peak.pauses = counts.pauses;
   const LastSentPeak& sent = peak.last_sent;
@@ -145,7 +180,7 @@ bool note_block_for_peak(Counts& counts, std::uint32_t site) {
 void write_peak(Counts& counts, Space space) { write_peak(counts, space, false); }
 
 void write_last_peak(Counts& counts, Space space) {
-  add_time_point(counts, space, now_nanoseconds());
+  add_time_point(counts, space, now_nanoseconds(), Phase::other);
   write_peak(counts, space, true);
 }
 
@@ -156,6 +191,9 @@ void forget_peak_after_fork(Counts& counts) {
   levels.latest_moment.nanoseconds = now_nanoseconds();
   for (SiteAtPeak& site : std::span(counts.sites_at_peak).first(counts.sites().size())) {
     if (site.sent_hash != 0) site.sent_hash = 0;  // a write would copy its page
+  }
+  for (PartAtPeak& part : counts.parts()) {
+    if (part.sent_hash != 0) part.sent_hash = 0;
   }
 }
 

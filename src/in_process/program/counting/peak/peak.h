@@ -6,8 +6,10 @@
 
 namespace memprobe::guard {
 
+/// 0 outside any layer, and when there is no room for more.
+std::uint32_t number_of_part(Counts& counts, std::uint32_t site, const Layer& layer);
 /// For before the live bytes rise by the block.
-void count_in_role(Counts& counts, std::uint32_t site, Role role, std::int64_t bytes, std::int64_t blocks);
+void count_in_role(Counts& counts, const LiveBlock& block, Role role, std::int64_t bytes, std::int64_t blocks);
 /// For a block whose role at the peak has become known only since.
 void change_role_at_peak(Counts& counts, const LiveBlock& block, Role role, std::int64_t bytes, std::int64_t blocks);
 /// That of the tensor which this thread is making, where LibTorch has told it.

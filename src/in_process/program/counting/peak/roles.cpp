@@ -15,8 +15,8 @@ struct CountedTensor {
   std::int64_t blocks;
 
   void set_role(Counts& counts, Role role) const {
-    count_in_role(counts, block.site, block.role, -bytes, -blocks);
-    count_in_role(counts, block.site, block.role = role, bytes, blocks);
+    count_in_role(counts, block, block.role, -bytes, -blocks);
+    count_in_role(counts, block, block.role = role, bytes, blocks);
   }
 };
 
@@ -101,7 +101,8 @@ void give_role(Counts& counts, AddressRange storage, Role role) {
   // The supervisor looks only now and then. A site that has made nothing but state, apart from the block that it is
   // making, goes on doing so.
   const RoleBytes& held = counts.sites_at_peak[sample->site].now.blocks;
-  if (role == Role::optimizer && held.total() <= held.of(role) + 1) counts.all_sites[sample->site].role = role;
+  if (role == Role::optimizer && sample->part == 0 && held.total() <= held.of(role) + 1)
+    counts.all_sites[sample->site].role = role;
 }
 
 void count_saved(std::uintptr_t block, bool (*is_slice)(const void*, std::uint64_t), const void* tensor) {

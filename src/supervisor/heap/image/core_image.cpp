@@ -1,4 +1,4 @@
-#include "supervisor/heap/core_image.h"
+#include "supervisor/heap/image/core_image.h"
 
 #include <elf.h>
 #include <libelf.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "supervisor/heap/cached_memory.h"
+#include "supervisor/heap/image/cached_memory.h"
 
 namespace memprobe::heap {
 

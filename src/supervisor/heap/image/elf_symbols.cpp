@@ -1,4 +1,4 @@
-#include "supervisor/heap/elf_symbols.h"
+#include "supervisor/heap/image/elf_symbols.h"
 
 #include <elf.h>
 #include <libelf.h>

@@ -3,7 +3,7 @@
 #include <sys/types.h>
 
 #include "common/base/files.h"
-#include "supervisor/heap/memory_image.h"
+#include "supervisor/heap/image/memory_image.h"
 
 namespace memprobe::heap {
 

@@ -1,4 +1,4 @@
-#include "supervisor/heap/optimizers.h"
+#include "supervisor/heap/torch/optimizers.h"
 
 #include <unordered_set>
 

@@ -1,10 +1,10 @@
-// Many back ends tell nobody of their allocations. But each makes its tensors through these constructors of LibTorch's,
-// so a run can at least tell that it has used a device whose memory it did not count.
+// Every tensor is made through these constructors of LibTorch's. Many back ends tell nobody of their allocations, but
+// here a run can at least tell that it has used one. It also sees tensors on memory that LibTorch did not allocate.
 
 #include "common/layouts/torch_layout.h"
 #include "in_process/guard/signals.h"
 #include "in_process/program/hooks/real_function.h"
-#include "in_process/program/python/frames.h"
+#include "in_process/program/python/first_time.h"
 #include "in_process/program/runtime/process.h"
 
 // NOLINTBEGIN(cppcoreguidelines-macro-usage): an asm label must be a literal
@@ -16,10 +16,16 @@ namespace memprobe::guard {
 namespace {
 
 /// A tensor on `meta` has no data, and neither has one that only wraps another.
-void note_device_of(const std::uintptr_t* storage) {
-  if (!counts_bytes() || torch_layout::content_of(kOwnMemory, *storage) == 0) return;
-  program->note_device(kOwnMemory.read<std::uint8_t>(torch_layout::first_field_of(kOwnMemory, *storage) +
-                                                     torch_layout::kDeviceAfterData));
+void note_new_tensor(const std::uintptr_t* storage, std::uint16_t scalar_type) {
+  const std::uintptr_t data = under_test ? torch_layout::content_of(kOwnMemory, *storage) : 0;
+  if (data == 0) return;
+  const auto device = kOwnMemory.read<std::uint8_t>(torch_layout::first_field_of(kOwnMemory, *storage) +
+                                                    torch_layout::kDeviceAfterData);
+  if (counts_bytes()) program->note_device(device);
+  // The guard heap places a block of bytes to the byte, which is no fault of the program's.
+  const std::uint64_t remainder = data % torch_layout::alignment_of_element(scalar_type);
+  if (remainder != 0 && device == 0 && !program_heap.may_hold(bytes_at(data)))
+    note_first_time(program->misalignment, {scalar_type, static_cast<std::uint8_t>(remainder)});
 }
 
 }  // namespace
@@ -33,12 +39,12 @@ void construct_base(void* impl, std::uintptr_t* storage, std::uint64_t keys,
 void construct_opaque(void* impl, std::uint64_t keys, std::uintptr_t type, std::uintptr_t device) asm(WITHOUT_STORAGE);
 
 void construct_tensor(void* impl, std::uintptr_t* storage, std::uint64_t keys, std::uintptr_t type) {
-  note_device_of(storage);
+  note_new_tensor(storage, static_cast<std::uint16_t>(type));
   real_function<construct_tensor>(WITH_STORAGE("C1"))(impl, storage, keys, type);
 }
 
 void construct_base(void* impl, std::uintptr_t* storage, std::uint64_t keys, std::uintptr_t type) {
-  note_device_of(storage);
+  note_new_tensor(storage, static_cast<std::uint16_t>(type));
   real_function<construct_base>(WITH_STORAGE("C2"))(impl, storage, keys, type);
 }
 

@@ -1,4 +1,4 @@
-#include "supervisor/heap/cached_memory.h"
+#include "supervisor/heap/image/cached_memory.h"
 
 #include <sys/mman.h>
 

@@ -1,4 +1,4 @@
-#include "supervisor/heap/process_image.h"
+#include "supervisor/heap/image/process_image.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>

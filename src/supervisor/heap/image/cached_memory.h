@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "supervisor/heap/memory_image.h"
+#include "supervisor/heap/image/memory_image.h"
 
 namespace memprobe::heap {
 

@@ -4,7 +4,7 @@
 
 #include "common/base/files.h"
 #include "common/base/text.h"
-#include "supervisor/heap/memory_image.h"
+#include "supervisor/heap/image/memory_image.h"
 
 namespace memprobe::heap {
 
