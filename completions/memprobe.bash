@@ -48,6 +48,7 @@ _memprobe() {
     run:--overhead) words='' files=0 ;;
     run:--budget) words='' files=0 ;;
     run:--job-budget) words='' files=0 ;;
+    run:--source) words='' files=0 ;;
     run:--every) words='' files=0 ;;
     run:--pytest) words='faults memory' files=0 ;;
     run:--tolerance) words='' files=0 ;;
@@ -72,7 +73,7 @@ _memprobe() {
     *:--load) words='' files=1 ;;
     *:--import) words='' files=0 ;;
     *:--sanitizer) words='auto guard valgrind asan compute-sanitizer none' files=0 ;;
-    *:--format) words='text json jsonl junit prometheus html' files=0 ;;
+    *:--format) words='text json jsonl junit prometheus html pprof' files=0 ;;
     *:--output) words='' files=1 ;;
     *:--sweep) words='' files=0 ;;
     *:--keep) words='' files=0 ;;
@@ -90,7 +91,7 @@ _memprobe() {
     roialign:*) words+=' --shape --rois --box --output-size --dtype --layout --box-layout --spatial-scale --sampling-ratio --aligned --backward' files=0 ;;
     pin:*) words+=' --size --batch --pin-fn' files=0 ;;
     op:*) words+=' --backward --equivalent' files=1 ;;
-    run:*) words+=' --guard --side --overhead --unset --leaks --peak --budget --job-budget --every --pytest --tolerance --record --baseline' files=1 ;;
+    run:*) words+=' --guard --side --overhead --unset --leaks --peak --budget --job-budget --source --every --pytest --tolerance --record --baseline' files=1 ;;
     hunt:*) words+=' --cases --minutes --shard --from --baseline' files=1 ;;
     selftest:*) words+=' --quick' files=0 ;;
     inspect:*) words+=' --watch --tolerance --baseline --no-children' files=1 ;;

@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from jupyter_client.manager import start_new_kernel
@@ -161,6 +162,21 @@ def test_a_watch_names_what_grows_and_its_healthy_twin_passes(tmp_path):
     assert (known["status"], len(known["expected_findings"])) == ("pass", 1)
 
 
+@pytest.mark.parametrize("name, holder", [("joined", "state.log"), ("generated", "classes[*]")])
+def test_a_watch_follows_what_is_replaced_at_each_step_or_made_under_new_names(name, holder):
+    with scene(name) as process:
+        findings = result(f"inspect {process.pid} --watch 3")["findings"]
+    assert any(holder in one["held_by"] for one in findings)
+    assert len(findings) == (2 if name == "generated" else 1)
+
+
+def test_a_look_makes_a_forked_process_copy_nothing():
+    with scene("forked_objects") as parent:
+        rollup = Path(f"/proc/{parent.facts['child']}/smaps_rollup")
+        assert len(report(f"inspect {parent.pid}")["results"]) == 2
+        assert int(re.search(r"Private_Dirty: +(\d+)", rollup.read_text())[1]) * 1024 < 4 * MIB
+
+
 def test_a_process_that_ends_too_soon_for_a_watch_is_no_pass():
     with scene("objects") as process:
         command = [BINARY, "inspect", str(process.pid), "--watch", "8", "--json"]
@@ -185,7 +201,7 @@ def test_a_baseline_shows_what_has_changed_in_every_format(tmp_path):
         assert "has no look at a process" in usage_error(f"inspect {process.pid} --baseline", saved)
     changes = {one["held_by"]: one["change_bytes"] / MIB for one in rows}
     assert (changes["stuck(): kept"], changes["server.index"]) == pytest.approx((-8, 9), rel=0.01)
-    assert "-8.0 MiB      gone  objects  stuck(): kept" in shown["text"] and "&lt;Box&gt;.itself" in shown["html"]
+    assert "-8.00 MiB      gone  objects  stuck(): kept" in shown["text"] and "&lt;Box&gt;.itself" in shown["html"]
     assert "<testcase" in shown["junit"] and 'memprobe_held_bytes{device="cpu",what="objects"}' in shown["prometheus"]
 
 

@@ -29,7 +29,7 @@ def test_a_loss_comes_after_the_head_and_its_backward_pass_leads_to_its_line(pyt
     activations = mebibytes(peak, "activations")
     assert (activations["after net.head"], activations["net.blocks[*]"]) == (128, 16)
     assert [mebibytes(peak, role) for role in ("parameters", "gradients", "optimizer")] == 3 * [{"net.head": 1}]
-    backward = [site for site in peak["sites"] if site["bytes"] > 100 * MIB and site["phase"] == "backward"]
+    backward = [site for site in peak["sites"] if site["bytes"] > 100 * MIB and site.get("phase") == "backward"]
     assert {site["operator"] for site in backward} == {"log_softmax", "nll_loss"}
     assert {site["forward_stack"][0]["function"] for site in backward} == {"cross_entropy"}
     text = run("run --peak --", python, LAYERS, "large_loss").stderr
@@ -40,7 +40,7 @@ def test_a_loss_comes_after_the_head_and_its_backward_pass_leads_to_its_line(pyt
 
 
 def test_like_layers_are_folded_unless_one_stands_out(python, old_torch):
-    for one in (python, old_torch / "bin/python"):
+    for one in (python, f"{old_torch}/bin/python"):
         activations = mebibytes(peak_of(one, "one_wide_block"), "activations")
         assert (activations["net.blocks[2]"], activations["net.blocks[*]"]) == (64, 8)
 
@@ -155,12 +155,12 @@ def largest_tensors(one):
 
 def test_the_package_that_is_started_is_the_users_and_the_library_below_it_is_shown(python, installed):
     text = run("run --peak --budget 1MiB --", python, "-m", "acme", "4", str(2**24), **installed).stderr
-    finding = """    held by kept[*]
+    finding = """
     at acme/__main__.py:4  helpers.evaluate(kept, int(sys.argv[2]))
     inside helpers/__init__.py:8 in pad  return torch.ones(size)
       from evaluate
 """
-    assert finding in text and "allocated in" not in text and "wrapper" not in text
+    assert finding in text and "allocated in" not in text and "wrapper" not in text and "still held" not in text
     one = result("run --peak --source helpers --", python, "-m", "acme", "1", str(2**24), **installed)
     assert own_files(largest_tensors(one)) == {"acme/__main__.py", "helpers/__init__.py"}
     assert "top-level package" in usage_error("run --source scikit-learn -- true")

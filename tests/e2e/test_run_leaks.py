@@ -160,7 +160,8 @@ def test_workers_that_copy_their_data_set_are_one_finding_at_the_line_that_made_
 
 
 def test_the_jobs_figures_are_the_kernels_and_kept_batches_are_set_against_the_limit(python):
-    script = """import time, torch
+    script = """import gc, time, torch
+gc.freeze()  # or the worker may happen to collect, and so copy what it shares
 kept = list(torch.utils.data.DataLoader(torch.ones(300, 2**16), num_workers=1))
 time.sleep(2)
 print(next(line for line in open("/proc/self/smaps_rollup") if "Pss_Anon" in line).split()[1])"""

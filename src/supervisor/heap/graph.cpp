@@ -31,6 +31,7 @@ ObjectGraph::ObjectGraph(HeapObjects heap, Claims& claims, Pace pace, WalkRules 
       pace_(std::move(pace)),
       tier_of_exceptions_(rules.takes_exceptions_last ? Tier::exceptions : Tier::roundabout),
       owner_by_borrower_(rules.ignores_borrowers ? kAnyOwner : kNoObject),
+      reads_ahead_(rules.reads_ahead),
       numbers_by_address_(kFirstCells),
       follower_{[this](const Reference& reference) { follow(reference); },
                 [this](const Owned& owned) { is_first_expansion_ ? claims_.add(referrer_, owned) : void(); }} {}
@@ -100,6 +101,9 @@ void ObjectGraph::follow(const Reference& reference) {
   const WalkedObject& from = objects_[referrer_];
   WalkedObject& object = objects_[number];
   if (object.is_namespace) return;
+  if (is_first_expansion_ && from.tier <= Tier::library_frames && from.kind < ObjectKind::array &&
+      object.parent == kNoObject && read_ahead(reference))
+    first_labels_[{from.address, reference.target}] = reference.label;
   if (object.through == kNoPath && (from.through != kNoPath || object.parent == kNoObject || object.has_weak_parent)) {
     object.parent = referrer_;
     object.has_weak_parent = reference.link == Link::back;
@@ -149,6 +153,15 @@ bool ObjectGraph::add_namespace(Address address, ObjectKind kind, Tier tier) {
   if (object.is_namespace || (object.is_expanded && object.through != kNoPath)) return false;
   object = {.address = address, .kind = kind, .tier = tier, .is_namespace = true, .is_expanded = tier == Tier::users};
   return true;
+}
+
+bool ObjectGraph::read_ahead(const Reference& value) {
+  return reads_ahead_ && heap_.read_ahead(value.target, value.kind);
+}
+
+Label ObjectGraph::first_label_between(Address from, Address target) const {
+  const auto found = first_labels_.find({from, target});
+  return found != first_labels_.end() ? found->second : Label();
 }
 
 void ObjectGraph::add_unreached(Address address, ObjectKind kind) {

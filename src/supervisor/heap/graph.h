@@ -4,6 +4,7 @@
 // have in common.
 
 #include <deque>
+#include <map>
 #include <optional>
 
 #include "memprobe/holder.h"
@@ -61,6 +62,7 @@ struct WalkRules {
   bool ignores_borrowers = false;  ///< so an object has an owner though a running call has it too
   /// A traceback leads to the frames of its callers, and so to all that libraries hold.
   bool takes_exceptions_last = false;
+  bool reads_ahead = false;  ///< for a process that does not wait
 };
 
 class ObjectGraph {
@@ -70,6 +72,8 @@ class ObjectGraph {
   void add_variable(std::uint32_t number, Tier tier, const Reference& value);
   /// A module's dict, or a frame that is running. False if it is known. Of the user's, each entry must be a variable.
   bool add_namespace(Address address, ObjectKind kind, Tier tier);
+  /// For a value that is added only later.
+  bool read_ahead(const Reference& value);
   /// An object that no path may lead to. It is a root only if it has references that the walk does not see.
   void add_unreached(Address address, ObjectKind kind);
   /// The same, for one that may be on a frame's stack of values.
@@ -91,6 +95,8 @@ class ObjectGraph {
   /// The first stands for none.
   [[nodiscard]] const std::deque<WalkedObject>& objects() const { return objects_; }
   bool knows(Address address) { return cell_of(address) != kNoObject; }
+  /// That of a reference to much data, which the program may have replaced since it was read ahead.
+  [[nodiscard]] Label first_label_between(Address from, Address target) const;
   [[nodiscard]] bool was_stopped() const { return was_stopped_; }
 
  private:
@@ -107,9 +113,11 @@ class ObjectGraph {
   Pace pace_;
   Tier tier_of_exceptions_;
   std::uint32_t owner_by_borrower_;
+  bool reads_ahead_;
   std::deque<WalkedObject> objects_{1};
   std::vector<std::uint32_t> numbers_by_address_;  ///< a hash table
   std::deque<std::uint32_t> changed_;              ///< were expanded before another path to them was found
+  std::map<std::pair<Address, Address>, Label> first_labels_;
   Visitor follower_;
   std::uint32_t referrer_ = kNoObject;
   bool is_first_expansion_ = false;

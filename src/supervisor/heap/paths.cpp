@@ -188,7 +188,7 @@ Label PathFinder::label_between(const WalkedObject& from, Address target) {
   visit_python_references(heap_.python, from.address, from.kind, {[&](const Reference& reference) {
                             if (reference.target == target && !found) found = reference.label;
                           }});
-  return found.value_or(Label());
+  return found.value_or(graph_.first_label_between(from.address, target));
 }
 
 /// It reads only as much code as it takes: the classes on the path, and then all that the walk has met.

@@ -14,6 +14,9 @@ constexpr std::size_t kMostNameBytes = 64;
 Variables::Variables(PythonObjects& python, ObjectGraph& graph, OwnPackages own_packages)
     : python_(python), graph_(graph), threads_(read_threads(python)), own_packages_(std::move(own_packages)) {
   Words files;
+  for (const RunningFrame& frame : threads_.frames) {
+    for (const FrameVariable& own : frame.variables) graph.read_ahead(own.value);
+  }
   for (const RunningFrame& frame : threads_.frames) files.push_back(file_of(frame));
   own_packages_.learn_from(files);
 }

@@ -16,6 +16,7 @@ constexpr std::size_t kMostHolderRows = 12;
 /// A row is shown from this share of its device's on, and has much from the second.
 constexpr double kLeastShownShare = 0.005;
 constexpr double kLargeShare = 0.1;
+constexpr std::int64_t kLeastLeftOutBytes = 1 << 20;
 constexpr std::int64_t kLeastLargeBytes = 16 << 20;
 
 std::map<std::string, double> bytes_by_device(const std::vector<HeapHolder>& holders) {
@@ -87,11 +88,14 @@ std::vector<HolderLine> holder_lines(const std::vector<HeapHolder>& holders) {
       std::ranges::any_of(holders, [](const HeapHolder& one) { return one.change_bytes.has_value(); });
   std::vector<const HeapHolder*> shown;
   std::size_t width = 0;
+  std::int64_t left_out_bytes = 0;
   for (const HeapHolder& row : holders) {
     const auto weight = static_cast<double>(std::max(row.weight(), 10 * std::abs(row.change_bytes.value_or(0))));
-    if (weight < kLeastShownShare * all.at(row.device) ||
-        (shown.size() >= kMostHolderRows && row.sort != HolderSort::small_ones))
+    const bool is_small = weight < kLeastShownShare * all.at(row.device);
+    if (is_small || (shown.size() >= kMostHolderRows && row.sort != HolderSort::small_ones)) {
+      left_out_bytes += row.weight();
       continue;
+    }
     shown.push_back(&row);
     width = std::max(width, what_is_held(row).size());
   }
@@ -104,6 +108,9 @@ std::vector<HolderLine> holder_lines(const std::vector<HeapHolder>& holders) {
     lines.push_back({start, name_in(*row) + (details_of(*row).empty() ? "" : "  (" + details_of(*row) + ")"),
                      is_given ? "" : advice_for(*row)});
   }
+  if (left_out_bytes >= kLeastLeftOutBytes && !lines.empty())
+    lines.push_back({fmt::format("{:>{}}  {:{}}  ", roughly_size(left_out_bytes), has_changes ? 21 : 10, "", width),
+                     counted(holders.size() - shown.size(), "smaller holder") + ", which --json lists"});
   return lines;
 }
 

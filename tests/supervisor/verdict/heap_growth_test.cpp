@@ -35,6 +35,14 @@ TEST(Watch, ASteadyRiseIsALeakWithItsRateAlsoInBurstsOrThroughNoise) {
   EXPECT_EQ(cause_in(looks_at({12, 10, 13, 19, 17, 20, 26, 24, 27})), GrowthCause::leak);
 }
 
+TEST(Watch, OneLookMayMissAHolderButOneThatComesAndGoesIsNoLeak) {
+  std::vector<TimedHeap> looks = looks_at({10, 12, 14, 16, 18, 20});
+  looks[3].heap.holders.clear();
+  EXPECT_EQ(cause_in(looks), GrowthCause::leak);
+  looks[1].heap.holders.clear();
+  EXPECT_EQ(cause_in(looks), std::nullopt);
+}
+
 TEST(Watch, OneStepASawtoothAndACacheThatHasFilledAreNoLeak) {
   EXPECT_EQ(cause_in(looks_at({1, 1, 1, 1, 1, 50})), std::nullopt);
   EXPECT_EQ(cause_in(looks_at({1, 5, 9, 2, 6, 10, 3, 7, 11})), std::nullopt);

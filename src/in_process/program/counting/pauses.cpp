@@ -41,8 +41,9 @@ std::optional<PauseReason> reason_at_peak(Counts& counts, const NewBlock& block)
     last = {live_bytes};
     return PauseReason::high;
   }
-  if (last.stack_of_new_block != 0 && last.stack_of_new_block != counts.all_sites[block.site].python_stack &&
-      new_bytes < margin)
+  // An operator's other threads allocate too, while its result has no holder yet.
+  if (last.stack_of_new_block != 0 && last.maker_of_new_block == &this_thread &&
+      last.stack_of_new_block != counts.all_sites[block.site].python_stack && new_bytes < margin)
     return PauseReason::next_line;
   if (!std::exchange(last.has_fallen, false)) return std::nullopt;
   if (last.returns_to_skip == 0) return PauseReason::high_again;
@@ -62,6 +63,7 @@ void take_answer(Counts& counts, std::span<const char> bytes, PauseReason reason
   if (site.role == Role::optimizer) give_role(counts, {block.address, block.address + block.size}, site.role);
   counts.peak_pauses[block.space].returns_to_skip = answer.returns_to_skip;
   counts.peak_pauses[block.space].stack_of_new_block = answer.wants_next_line ? site.python_stack : 0;
+  counts.peak_pauses[block.space].maker_of_new_block = &this_thread;
 }
 
 /// The moment is noted after its pause, so that the holders of that pause count for it.

@@ -187,6 +187,7 @@ struct PeakPauses {
   std::int64_t highest_bytes;
   std::uint32_t returns_to_skip;
   std::uint32_t stack_of_new_block;  ///< of the last one, if the supervisor wants the next line; else 0
+  const void* maker_of_new_block;    ///< a thread
   bool has_fallen;
 };
 

@@ -73,6 +73,12 @@ std::string CachedMemory::text_at(Address address, std::size_t most_bytes) {
   return text;
 }
 
+bool CachedMemory::is_newly_mapped(Extent extent) {
+  const std::span<const Region> known = image_.regions();
+  return (extent_at(known, extent.begin) == nullptr || extent_at(known, extent.end() - 1) == nullptr) &&
+         is_readable(extent);
+}
+
 bool CachedMemory::is_readable(Extent extent) {
   return extent.begin < extent.end() && load(extent.end() - 1) && load(extent.begin);
 }

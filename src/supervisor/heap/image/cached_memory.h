@@ -34,6 +34,8 @@ class CachedMemory {
   std::string text_at(Address address, std::size_t most_bytes);
   /// Whether its first and its last page can be read.
   bool is_readable(Extent extent);
+  /// Whether a running process has mapped it since its regions were listed.
+  bool is_newly_mapped(Extent extent);
 
   /// Reads many pages at once, for one who will go through all of them.
   void load_all(Extent extent);

@@ -2,12 +2,10 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cinttypes>
 
 #include "common/base/text.h"
@@ -31,9 +29,7 @@ void add_page(Address page, std::uint64_t entry, std::vector<TouchedPages>& part
 }  // namespace
 
 ProcessImage::ProcessImage(pid_t pid, const UniqueFd& memory)
-    : pid_(pid),
-      memory_(memory.get()),
-      page_map_(open(fmt::format("/proc/{}/pagemap", pid).c_str(), O_RDONLY | O_CLOEXEC)) {
+    : memory_(memory.get()), page_map_(open(fmt::format("/proc/{}/pagemap", pid).c_str(), O_RDONLY | O_CLOEXEC)) {
   for (const std::string& line : split(read_file(fmt::format("/proc/{}/maps", pid)).value_or(""), '\n')) {
     Region region;
     Address end = 0;
@@ -54,16 +50,10 @@ ProcessImage::ProcessImage(pid_t pid, const UniqueFd& memory)
   }
 }
 
+/// `process_vm_readv` would be faster, but it pins pages, and so makes a forked process copy all that it shares.
 bool ProcessImage::read(Address address, std::span<std::byte> into) const {
   const auto next = from_address(avoided_, address);
   if (address > INT64_MAX || (!next.empty() && next[0].begin < address + into.size())) return false;
-  if (may_read_directly_) {
-    const iovec here{into.data(), into.size()};
-    const iovec there{std::bit_cast<void*>(address), into.size()};
-    const ssize_t bytes = process_vm_readv(pid_, &here, 1, &there, 1, 0);
-    if (bytes >= 0 || errno == EFAULT) return bytes == std::ssize(into);
-    may_read_directly_ = false;
-  }
   return TEMP_FAILURE_RETRY(pread(memory_, into.data(), into.size(), static_cast<off_t>(address))) == std::ssize(into);
 }
 

@@ -18,10 +18,7 @@ class ProcessImage final : public MemoryImage {
   [[nodiscard]] std::vector<TouchedPages> touched_parts(Extent extent) const override;
 
  private:
-  pid_t pid_;
   int memory_;
-  /// `process_vm_readv` copies once, where the file copies twice. It takes no descriptor, so it may be refused.
-  mutable bool may_read_directly_ = true;
   UniqueFd page_map_;  ///< gVisor has none
   std::vector<Region> regions_;
   /// Shared memory and the pages of devices, in order. Reading those could allocate pages, or reach a device.

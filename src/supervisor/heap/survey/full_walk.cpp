@@ -28,15 +28,16 @@ class SkippedBlocks {
 
 }  // namespace
 
-FullWalk::FullWalk(const MemoryImage& image, const PythonPlace& place, const Pace& pace, std::size_t cache_bytes)
+FullWalk::FullWalk(const MemoryImage& image, const PythonPlace& place, const Pace& pace, std::size_t cache_bytes,
+                   const OwnPackages& own_packages)
     : memory(image, cache_bytes),
       python(memory, place),
       torch(python, [](Address) { return true; }),
       pages(image),
       chunks(memory, pages),
-      sizes(pages, chunks),
-      graph(heap(), sizes, pace, {.ignores_borrowers = true, .takes_exceptions_last = true}),
-      variables(python, graph),
+      sizes(memory, pages, chunks),
+      graph(heap(), sizes, pace, {.ignores_borrowers = true, .takes_exceptions_last = true, .reads_ahead = true}),
+      variables(python, graph, own_packages),
       paths(heap(), graph, variables) {}
 
 void FullWalk::walk_the_rest() {

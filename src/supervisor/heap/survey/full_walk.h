@@ -7,7 +7,8 @@ namespace memprobe::heap {
 
 /// A walk that measures every object.
 struct FullWalk {
-  FullWalk(const MemoryImage& image, const PythonPlace& place, const Pace& pace, std::size_t cache_bytes);
+  FullWalk(const MemoryImage& image, const PythonPlace& place, const Pace& pace, std::size_t cache_bytes,
+           const OwnPackages& own_packages = {});
 
   HeapObjects heap() { return {python, torch}; }
   /// Reads malloc's heaps. Then it searches all memory that is not known to be free or data, for garbage and for what

@@ -11,6 +11,11 @@ constexpr std::size_t kMostHolders = 20'000;
 /// Nothing is learnt from a path that starts at one of these.
 bool is_only_a_block(ObjectKind kind) { return kind >= ObjectKind::array; }
 
+bool is_collection(ObjectKind kind) {
+  using enum ObjectKind;
+  return kind == list || kind == dict || kind == set || kind == deque;
+}
+
 /// The walk does not follow code to its constants, nor an extension to its classes and functions.
 bool is_left_by_imports(ObjectKind kind) {
   using enum ObjectKind;
@@ -33,8 +38,8 @@ HolderTree::HolderTree(HeapObjects heap, const ObjectGraph& graph, const PathFin
     const bool is_large = bytes_below[*one] >= kLeastHolderBytes && holders_.size() < kMostHolders;
     if (parent == kNoObject) {
       holders_of_[*one] = holder_for_root(*one, is_large);
-    } else if (all_[*one].kind == ObjectKind::type && above >= shared_count && !holders_[above].is_open &&
-               all_[*one].through != kNoPath) {
+    } else if (all_[*one].kind == ObjectKind::type && !is_collection(all_[parent].kind) && above >= shared_count &&
+               !holders_[above].is_open && all_[*one].through != kNoPath) {
       // A class is no part of its first instance.
       holders_of_[*one] = is_large ? add_holder(*one, small_ones, holders_[above].is_unreached) : +small_ones;
     } else {
@@ -97,10 +102,11 @@ bool HolderTree::has_named_parts(std::uint32_t object) {
   return has_attributes;
 }
 
-/// As along a linked list or a tree.
+/// As along a linked list, a tree, or closures that wrap each other.
 bool HolderTree::repeats_a_class(const Entry& entry) {
   const auto class_of = [&](const Entry& one) {
     const WalkedObject& object = all_[one.object];
+    if (object.kind == ObjectKind::function) return heap_.python.field(object.address, heap_.python.layout.func_code);
     return object.kind == ObjectKind::other ? heap_.python.field(object.address, heap_.python.layout.ob_type) : 0;
   };
   for (std::uint32_t above = entry.above; above >= shared_count; above = holders_[above].above) {

@@ -25,8 +25,9 @@ Extent Pages::mapped_part_of(Extent extent) const {
 }
 
 HeldAmount Pages::amount_in(Extent extent) const {
-  HeldAmount amount{.bytes = bytes_of(extent), .absent_bytes = bytes_of(extent)};
+  HeldAmount amount{.bytes = bytes_of(extent)};
   visit_overlaps(regions_, extent, [&](const Region& region, Extent within) {
+    amount.absent_bytes += bytes_of(within);
     if (region.backing == Backing::file) amount.mapped_bytes += bytes_of(within);
     if (region.backing == Backing::shared_memory) amount.shared_bytes += bytes_of(within);
     visit_overlaps(touched_, within, [&](const TouchedPages& pages, Extent part) {

@@ -34,7 +34,8 @@ void Sizes::add_piece(Piece piece) {
   if (piece.extent.size == 0 || piece.extent.size > kMostDeviceBytes || type == torch_layout::kMetaDevice ||
       type > torch_layout::kMostDeviceType)
     return;
-  if (type == 0) piece = {pages_.mapped_part_of(piece.extent), piece.object, piece.content};
+  if (type == 0 && !memory_.is_newly_mapped(piece.extent)) piece.extent = pages_.mapped_part_of(piece.extent);
+  if (type == 0) piece.device = 0;
   if (piece.extent.size == 0) return;
   pieces_.push_back(piece);
   bytes_so_far_ += static_cast<std::int64_t>(piece.extent.size);

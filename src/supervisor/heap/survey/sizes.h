@@ -24,7 +24,8 @@ struct Piece {
 
 class Sizes final : public Claims {
  public:
-  Sizes(const Pages& pages, const MallocChunks& chunks) : pages_(pages), chunks_(chunks) {}
+  Sizes(CachedMemory& memory, const Pages& pages, const MallocChunks& chunks)
+      : memory_(memory), pages_(pages), chunks_(chunks) {}
 
   void add(std::uint32_t object, const Owned& owned) override;
   bool takes_leaf(std::uint32_t referrer, Extent leaf, std::int32_t references) override;
@@ -48,6 +49,7 @@ class Sizes final : public Claims {
   void add_piece(Piece piece);
   void add_use(const Use& use);
 
+  CachedMemory& memory_;
   const Pages& pages_;
   const MallocChunks& chunks_;
   std::deque<std::uint32_t> units_;  ///< of 16 bytes, by the object's number

@@ -223,7 +223,7 @@ class Parts {
 }  // namespace
 
 std::optional<Survey> survey(const MemoryImage& image, const SurveyRequest& request, const Pace& pace) {
-  FullWalk walk(image, request.python, pace, request.cache_bytes);
+  FullWalk walk(image, request.python, pace, request.cache_bytes, request.own_packages);
   walk.variables.walk_from_oldest_of_users();
   const bool sees_all = walk.sizes.bytes_so_far() < request.enough_bytes;
   if (sees_all) {

@@ -2,6 +2,7 @@
 
 // Finds all that a process's Python and LibTorch hold, with no help from the process.
 
+#include "common/base/own_packages.h"
 #include "memprobe/heap.h"
 #include "memprobe/python_place.h"
 #include "supervisor/heap/graph.h"
@@ -28,6 +29,7 @@ struct SurveyRequest {
   std::size_t cache_bytes = CachedMemory::kUsualBytes;
   /// It leaves out libraries, garbage and native code if the program's own variables hold this much.
   std::int64_t enough_bytes = INT64_MAX;
+  OwnPackages own_packages;
 };
 
 /// None if `pace` stopped it. Throws UnknownLayout.

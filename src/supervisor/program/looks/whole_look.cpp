@@ -32,6 +32,7 @@ LookResult look_at_whole_heap(const heap::MemoryImage& image, const LookRequest&
   heap::SurveyRequest asked{*python, request.whole->may_change,
                             std::clamp<std::uint64_t>(free_memory_bytes() / kFreeBytesPerCacheByte,
                                                       heap::CachedMemory::kUsualBytes, kMostCacheBytes)};
+  asked.own_packages = request.own_packages;
   if (request.block_tables != 0)
     asked.enough_bytes = counted_bytes_in(image, request) - request.least_unexplained_bytes;
   std::optional<heap::Survey> found = heap::survey(image, asked, keep_going);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <span>
 
 #include "supervisor/verdict/holders/heap_rows.h"
@@ -15,6 +16,9 @@ constexpr std::size_t kLooksForNoise = 9;
 constexpr double kLeastShareOfRate = 0.25;
 /// A step of less than this share of the mean step is neither a rise nor a fall.
 constexpr double kShareOfLevelStep = 0.1;
+
+/// A holder that is absent from more than one of this many looks comes and goes.
+constexpr std::ptrdiff_t kLooksPerGap = 4;
 
 struct SizeAt {
   double seconds = 0;
@@ -127,6 +131,40 @@ HeldAmount sum_of(const std::vector<HeapHolder>& rows) {
   return sum;
 }
 
+/// A look misses an object that is replaced just as it is read. So a lone gap is bridged.
+SizeSeries series_of(const HolderRows& rows, const std::vector<TimedHeap>& looks) {
+  SizeSeries series;
+  for (std::size_t look = 0; look < looks.size(); ++look)
+    series.push_back({looks[look].seconds, sum_of(rows[look]).live_bytes()});
+  if (std::count_if(rows.begin() + 1, rows.end(), [](const auto& own) { return own.empty(); }) * kLooksPerGap >
+      std::ssize(rows))
+    return series;
+  for (std::size_t look = 1; look + 1 < looks.size(); ++look) {
+    if (rows[look].empty() && !rows[look - 1].empty() && !rows[look + 1].empty())
+      series[look].bytes = std::midpoint(series[look - 1].bytes, series[look + 1].bytes);
+  }
+  return series;
+}
+
+/// What is too small or too short-lived to be followed, as when each step adds a module under a new name.
+std::optional<HolderGrowth> growth_of_many(const std::vector<TimedHeap>& looks, const std::vector<HolderRows>& all) {
+  SizeSeries series;
+  for (const TimedHeap& look : looks) series.push_back({look.seconds});
+  for (const HolderRows& rows : all) {
+    const HeapHolder& row = std::ranges::find_if_not(rows, &std::vector<HeapHolder>::empty)->front();
+    const SizeSeries own = series_of(rows, looks);
+    const bool came_and_stayed = rows[0].empty() && !rows.back().empty() && !steady_rise_of(own) && never_falls(own);
+    if (row.device != "cpu" || row.holder.is_of_library_call ||
+        !(row.sort == HolderSort::small_ones || came_and_stayed))
+      continue;
+    for (std::size_t look = 0; look < looks.size(); ++look) series[look].bytes += own[look].bytes;
+  }
+  const std::optional<SteadyRise> rise = steady_rise_of(series);
+  if (!rise) return std::nullopt;
+  constexpr const char* kMany = "imports, and many small holders";
+  return HolderGrowth{{.holder = {.path = kMany, .container = kMany}, .sort = HolderSort::small_ones}, *rise};
+}
+
 GrowthCause cause_of(const HeapHolder& row, const HolderRows& rows, std::int64_t resident_bytes) {
   const HeldAmount now = sum_of(rows.back());
   const bool has_larger_blocks = row.content != Content::objects && now.count <= sum_of(rows[0]).count;
@@ -142,11 +180,11 @@ GrowthCause cause_of(const HeapHolder& row, const HolderRows& rows, std::int64_t
 
 std::vector<HolderGrowth> growing_holders(const std::vector<TimedHeap>& looks) {
   std::vector<HolderGrowth> growing;
-  for (const HolderRows& rows : rows_by_holder(looks)) {
-    SizeSeries series;
-    for (std::size_t look = 0; look < looks.size(); ++look)
-      series.push_back({looks[look].seconds, sum_of(rows[look]).live_bytes()});
-    if (rows.back().empty()) continue;
+  const std::vector<HolderRows> all = rows_by_holder(looks);
+  if (std::optional<HolderGrowth> many = growth_of_many(looks, all)) growing.push_back(*std::move(many));
+  for (const HolderRows& rows : all) {
+    const SizeSeries series = series_of(rows, looks);
+    if (rows.back().empty() || rows.back()[0].sort == HolderSort::small_ones) continue;
     if (const std::optional<SteadyRise> rise = steady_rise_of(series)) {
       const HeapHolder row = row_that_grew_most(rows);
       growing.push_back({row, *rise, cause_of(row, rows, looks.back().heap.account.resident_bytes)});
@@ -160,8 +198,12 @@ std::vector<HolderGrowth> growing_holders(const std::vector<TimedHeap>& looks) {
 
 std::optional<SteadyRise> unexplained_growth(const std::vector<TimedHeap>& looks) {
   SizeSeries series;
-  for (const auto& [seconds, heap] : looks)
+  for (const auto& [seconds, heap] : looks) {
     series.push_back({seconds, heap.account.unexplained_bytes + heap.account.allocator_bytes});
+    // The collector stops tracking a tuple of plain values, and no walk finds it then.
+    for (const HeapHolder& row : heap.holders)
+      series.back().bytes += row.holder.container.starts_with("<tuple>") ? row.amount.bytes : 0;
+  }
   return steady_rise_of(series);
 }
 

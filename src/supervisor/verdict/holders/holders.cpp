@@ -114,7 +114,8 @@ Holder take_heaviest(WeightedPaths& all, double least_bytes = 0, bool ends_at_en
     if (depth >= paths[0].steps->size()) break;
     const WeightedPaths same_key = heaviest_by(paths, [&](const WeightedPath& one) { return step_of(one).text; });
     const PathStep key = step_of(same_key[0]);
-    const bool is_any_of_many = key.entries >= kManyEntries && !key.text.starts_with('\'') && same_key.size() > 1;
+    const bool is_any_of_many =
+        key.kind == StepKind::item && key.entries >= kManyEntries && !key.text.starts_with('\'') && same_key.size() > 1;
     const bool is_one = !is_any_of_many && bytes_along(same_key) >= kShareOfNamedKey * bytes_along(paths);
     if (is_one) paths = same_key;
     PathStep& step = steps.emplace_back(step_of(paths[0]));
