@@ -14,9 +14,6 @@ constexpr std::size_t kMostNameBytes = 64;
 Variables::Variables(PythonObjects& python, ObjectGraph& graph, OwnPackages own_packages)
     : python_(python), graph_(graph), threads_(read_threads(python)), own_packages_(std::move(own_packages)) {
   Words files;
-  for (const RunningFrame& frame : threads_.frames) {
-    for (const FrameVariable& own : frame.variables) graph.read_ahead(own.value);
-  }
   for (const RunningFrame& frame : threads_.frames) files.push_back(file_of(frame));
   own_packages_.learn_from(files);
 }
@@ -157,7 +154,22 @@ void Variables::walk_from_libraries() {
   graph_.walk_up_to(Tier::libraries);
 }
 
+void Variables::read_ahead() {
+  for (const RunningFrame& frame : threads_.frames) {
+    for (const FrameVariable& own : frame.variables) graph_.read_ahead(own.value);
+    if (is_users(file_of(frame)))
+      python_.visit_entries(frame.globals, [&](Address /*name*/, Address value) {
+        graph_.read_ahead({value, python_.kind_of(value)});
+      });
+  }
+}
+
+/// A first reading takes long enough for a step of the program to pass, as it meets each type and page anew.
 void Variables::walk_from_oldest_of_users() {
+  read_ahead();
+  python_.memory.forget_all();
+  threads_ = read_threads(python_);
+  read_ahead();
   prefers_last_values_ = false;
   add_all_users_globals();
   graph_.walk_up_to(Tier::users);

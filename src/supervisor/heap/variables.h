@@ -48,6 +48,7 @@ class Variables {
   void add_all_users_globals();
   /// An argument passes, so the outer frames come first. It calls `walk` with the first object of each frame.
   void add_frames(Tier tier, const std::function<void(std::size_t)>& walk);
+  void read_ahead();
   void add_handled_exceptions();
   void add_exceptions();
 

@@ -18,6 +18,7 @@ constexpr std::uint32_t kManyEntries = 16;
 /// A part of a site is always being worked on, so native code is the holder only if it has most of it.
 constexpr double kLeastShareOfHolder = 0.25;
 constexpr std::size_t kMostRepeatedSteps = 3;
+constexpr std::size_t kMostPathLength = 160;
 
 struct WeightedPath {
   const HolderPath* steps;
@@ -74,7 +75,7 @@ std::string typed(std::span<const PathStep> steps) {
     if (repeats < kMostRepeatedSteps) text += typed_step(steps[i], i == 0, i != 0 && is_module_table(steps[i - 1]));
     if (repeats == kMostRepeatedSteps) text += "...";
   }
-  return text;
+  return abbreviate(text, kMostPathLength);
 }
 
 /// "Any of its modules" says no more than the module.
