@@ -3,13 +3,12 @@
 import functools
 import json
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from jobs.known_moment import BALLAST_BYTES
-from support import BINARY, checked, from_environment, run
+from support import BINARY, checked
 
 JOBS = Path(__file__).parent / "jobs"
 SCRIPTS = ["lora_trainer", "generate", "lightning_timm", "whisper_tiny", "compiled", "served", "notebook"]
@@ -22,37 +21,12 @@ MODES = {"faults": "", "leaks": "--leaks", "peak": "--peak", "unset": "--unset",
 
 
 @pytest.fixture(scope="module")
-def env(tmp_path_factory):
-    """The variables of an environment that has the jobs' libraries, and the package with the console script."""
-    base = from_environment("MEMPROBE_TEST_REAL", "an environment with the jobs' libraries")
-    folder = tmp_path_factory.mktemp("installed")
-    subprocess.run([f"{base}/bin/python", "-m", "venv", "--system-site-packages", "--without-pip", folder], check=True)
-    package = shutil.copytree(JOBS / "package", folder / "source")
-    install = "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation", package
-    subprocess.run([folder / "bin/python", *install], check=True)
-    path = os.pathsep.join([f"{folder}/bin", f"{base}/bin", os.environ["PATH"]])
-    settings = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    return {"PATH": path, "CONDA_PREFIX": base, "PYTHONPATH": str(JOBS), **settings}
-
-
-@pytest.fixture(scope="module")
 def printed_alone(env):
     @functools.cache
     def printed(job):
         return subprocess.check_output(COMMANDS[job], env={**os.environ, **env}, text=True)
 
     return printed
-
-
-@pytest.fixture
-def watch(env, tmp_path):
-    def printed_and_result(options, *command, **more):
-        finished = run(f"run --json --output report.json {options} --", *command, env=env | more, cwd=tmp_path)
-        (one,) = checked((tmp_path / "report.json").read_text(), finished.returncode)["results"]
-        assert one["metrics"].get("exit_code") == 0, finished.stderr
-        return finished.stdout, one
-
-    return printed_and_result
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -75,6 +49,18 @@ def test_the_figures_are_the_kernels_and_cover_the_parameters(watch, job, tmp_pa
     of_parameters = (peak["roles"]["parameters"] + mapped) / known["parameters"]
     record_property("shares", f"{of_kernel:.3f} {of_parameters:.3f}")
     assert (of_kernel, of_parameters) == (pytest.approx(1, rel=0.05), pytest.approx(1, rel=0.05))
+
+
+TRAINING = ["lora_trainer", "lightning_timm", "fsdp2", "console_script"]
+
+
+@pytest.mark.parametrize("job", [pytest.param(job, marks=pytest.mark.xdist_group(job)) for job in TRAINING])
+def test_the_peak_of_a_training_job_has_its_phase_and_its_largest_tensors_their_module(watch, job):
+    peak = watch("--peak", *COMMANDS[job])[1]["peak"]
+    largest = next(site for site in peak["sites"] if site["role"] != "other" and site["python_stack"])
+    assert peak["phase"] != "other" and largest["phase"] != "other"
+    assert largest["module"].removeprefix("after ").startswith(("model", "Classifier"))
+    assert job != "console_script" or any(frame.get("own") for frame in largest["python_stack"])
 
 
 def test_the_weights_that_fsdp_gathers_are_parameters(watch):

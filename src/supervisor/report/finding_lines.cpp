@@ -1,6 +1,7 @@
 #include "supervisor/report/finding_lines.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <filesystem>

@@ -1,7 +1,6 @@
 #include "supervisor/report/peak_lines.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

@@ -18,6 +18,14 @@ const Stack& telling_stack(const PeakSite& site) {
   return site.forward_stack.empty() || site.role == Role::gradients ? site.python_stack : site.forward_stack;
 }
 
+/// Which line of a library made the most as it was imported is nothing to act on.
+bool is_of_import(const PeakSite& site) {
+  const auto own = std::ranges::find_if(site.python_stack, is_users_python_frame);
+  return site.role == Role::other && std::any_of(site.python_stack.begin(), own, [](const Frame& one) {
+           return one.file.starts_with("<frozen importlib");
+         });
+}
+
 std::string key_of_row(const PeakSite& site) {
   const Stack& stack = telling_stack(site);
   if (stack.empty()) return native_place_of(site);
@@ -32,8 +40,7 @@ bool says_more_than_module(const Holder& holder, const PeakSite& site) {
   if (holder.kind == HoldingKind::native) return false;
   if (site.module.empty() || site.role >= Role::tensors) return true;
   if (site.role == Role::activations) return !holder.is_of_library_call;
-  return site.role != Role::optimizer &&
-         holder.path.find(site.module.substr(0, site.module.find_first_of(".["))) == std::string::npos;
+  return holder.kind != HoldingKind::plain || holder.path.starts_with("the lru_cache");
 }
 
 std::string details_of(const PeakRow& row) {
@@ -95,11 +102,16 @@ Words PeakRow::lines() const {
 std::vector<PeakRow> peak_rows(const Peak& peak) {
   std::map<std::pair<Role, std::string>, std::size_t> positions;
   std::vector<PeakRow> rows;
+  static const PeakSite kRest;
   for (const PeakSite& site : peak.sites) {
-    const auto [entry, is_new] = positions.try_emplace({site.role, key_of_row(site)}, rows.size());
-    PeakRow& row = is_new ? rows.emplace_back(PeakRow{.largest = &site, .module = site.module}) : rows[entry->second];
+    const bool is_rest = site.role == Role::other && site.change_bytes.value_or(0) == 0 &&
+                         (is_of_import(site) || key_of_row(site) == key_of_row(kRest));
+    const auto [entry, is_new] = positions.try_emplace({site.role, key_of_row(is_rest ? kRest : site)}, rows.size());
+    PeakRow& row = is_new ? rows.emplace_back(PeakRow{.largest = is_rest ? &kRest : &site, .module = site.module})
+                          : rows[entry->second];
     row.bytes += site.bytes;
     row.change_bytes += site.change_bytes.value_or(0);
+    if (is_rest) continue;
     row.blocks += site.blocks;
     row.is_sampled = row.is_sampled || site.is_sampled;
     row.module = common_module(row.module, site.module);

@@ -121,6 +121,16 @@ ObjectKind PythonObjects::kind_by_name(Address type) {
   return name == "Module" ? ObjectKind::nn_module : ObjectKind::none;
 }
 
+/// `tp_base` leads only to the first of several bases. This reads no type, as it runs while one is being read.
+bool PythonObjects::is_module_by_mixin(Address type) {
+  const Address order = field(type, layout.tp_mro);
+  const std::uint64_t count = may_be_pointer(order) ? std::min<std::uint64_t>(length_of(order), kMostBases) : 0;
+  for (std::uint64_t i = 1; i < count; ++i) {
+    if (kind_by_name(field(order + 8 * i, layout.tuple_items)) == ObjectKind::nn_module) return true;
+  }
+  return false;
+}
+
 /// The type of a type is a metatype, and going on from that leads to `type`, which is its own.
 PythonType PythonObjects::read_type(Address address) {
   constexpr int kMostMetatypes = 8;
@@ -155,6 +165,8 @@ PythonType PythonObjects::read_type(Address address) {
     if (kind != ObjectKind::optimizer && kind != ObjectKind::nn_module && kind != ObjectKind::data_loader) return type;
     type.built_in_bytes = 0;
   }
+  if (type.kind == ObjectKind::other && type.is_of_class_statement && is_module_by_mixin(address))
+    type.kind = ObjectKind::nn_module;
   return type;
 }
 

@@ -86,6 +86,7 @@ class PythonObjects : public PythonFields<CachedMemory> {
   };
 
   const PythonType& type_at(Address address);
+  bool is_module_by_mixin(Address type);
   PythonType read_type(Address address);
   ObjectKind kind_by_name(Address type);
   Entries entries_in(Address keys);

@@ -21,12 +21,15 @@ constexpr std::size_t kMostProcessesShown = 8;
 /// A parent takes some seconds to notice that its worker was killed, and a large process as long to end.
 constexpr double kSecondsFromKillToEnd = 30;
 
-/// That of the nearest point, if there has been a backward pass.
+/// That of the nearest point, unless no backward pass follows, as in a last evaluation.
 std::uint32_t step_at(const std::vector<TimePoint>& curve, double seconds) {
-  const auto has_trained = [](const TimePoint& one) { return one.step > 1 || one.phase == Phase::backward; };
-  if (std::ranges::none_of(curve, has_trained)) return 0;
-  return std::ranges::min_element(curve, {}, [&](const TimePoint& one) { return std::abs(one.seconds - seconds); })
-      ->step;
+  if (curve.empty()) return 0;
+  const std::uint32_t step =
+      std::ranges::min_element(curve, {}, [&](const TimePoint& one) { return std::abs(one.seconds - seconds); })->step;
+  const auto shows_training = [&](const TimePoint& one) {
+    return one.step > step || (one.step == step && (one.phase == Phase::backward || one.phase == Phase::optimizer));
+  };
+  return std::ranges::any_of(curve, shows_training) ? step : 0;
 }
 
 }  // namespace
