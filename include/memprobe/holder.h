@@ -37,7 +37,7 @@ struct PathStep {
   StepKind kind = StepKind::name;
   std::string text;
   std::uint32_t entries = 0;        ///< of an item's container, where that is known
-  bool is_library_owned = false;    ///< for the name of a module
+  bool is_library_owned = false;    ///< for the name of a module, and for a cache
   bool is_of_library_call = false;  ///< for a local variable of a library's function
 };
 

@@ -127,14 +127,14 @@ def test_each_test_above_a_limit_fails_with_its_line_and_its_holder(suite, worke
             "large = array(30)",
             "test_spike_over(): large",
         ],
-        "test_keeps_over": ["leak: the test kept 8.0 MiB", "held by memory.kept[", "views", "kept.append(array(8)"],
+        "test_keeps_over": ["leak: the test kept 8.00 MiB", "held by memory.kept[", "views", "kept.append(array(8)"],
         "test_marker_over": ["budget:", "lots"],
     }.items():
         assert [part for part in parts if part not in failed[name]] == [], failed[name]
     summary = " ".join(finished.stdout.partition("= memprobe =")[2].split())
     assert (
         "rose by 30.0 MiB memory.py::test_its_own_budget" in summary
-        and "kept 8.0 MiB memory.py::test_keeps_over" in summary
+        and "kept 8.00 MiB memory.py::test_keeps_over" in summary
     )
     (one,) = json.loads((tmp_path / "report.json").read_text())["results"]
     assert {finding["test"].split("::")[-1] for finding in one["findings"]} == set(failed) - {"test_marker_over"}

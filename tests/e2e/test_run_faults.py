@@ -94,6 +94,7 @@ def test_text_shows_the_users_line_before_the_native_frames(python, with_extensi
     assert (finished.returncode, finished.stdout) == (1, "")
     assert lines[1] == "out-of-bounds-read: read the first byte past the end of a tensor (20 bytes)"
     assert lines[2].startswith(f"at scenes.py:{marked('over_read')}  extension.sum(values.data_ptr(), 5, planted)")
+    assert "tensor over_read(): values, f32 5" in lines
     assert "extension.cpp:" in next(line for line in lines if line.startswith("in "))
 
 

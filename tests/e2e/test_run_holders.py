@@ -54,7 +54,7 @@ def test_each_way_to_hold_an_object_has_its_path(objects):
         "ways(): generator.gi_frame.f_locals['waiting']",
         "ways(): error.__traceback__.tb_next.tb_frame.f_locals['batch']",
         "Shared.by_class[0]",
-        "cached.<dict>[*]",
+        "the lru_cache of cached",
         "collections.of_a_library",
         "in_thread(): of_thread",
         "<Box>.links['self']",

@@ -31,6 +31,7 @@ def test_a_loss_comes_after_the_head_and_its_backward_pass_leads_to_its_line(pyt
     assert [mebibytes(peak, role) for role in ("parameters", "gradients", "optimizer")] == 3 * [{"net.head": 1}]
     backward = [site for site in peak["sites"] if site["bytes"] > 100 * MIB and site.get("phase") == "backward"]
     assert {site["operator"] for site in backward} == {"log_softmax", "nll_loss"}
+    assert not any("held_by" in site for site in backward)
     assert {site["forward_stack"][0]["function"] for site in backward} == {"cross_entropy"}
     text = run("run --peak --", python, LAYERS, "large_loss").stderr
     assert "live in the backward pass of step 2" in text and "_engine_run_backward" not in text

@@ -172,7 +172,7 @@ def test_every_format_shows_the_peak(program):
     page = ElementTree.fromstring(shown("html").partition("\n")[2])
     assert len(page.findall(".//polygon")) == 6
     assert "budget 110 MiB" in [label.text for label in page.iter("text")]
-    assert "tensors  76.0 MiB  " in [box.findtext("title") for box in page.iter("rect")]
+    assert "(tensors)  76.0 MiB  " in [box.findtext("title") for box in page.iter("rect")]
 
 
 @pytest.mark.quick

@@ -90,6 +90,6 @@ def test_a_program_that_dies_of_a_full_dev_shm_is_told_so(program):
 
     if with_room("4M", "true").returncode != 0:
         pytest.skip("this user may not mount a /dev/shm of its own")
-    assert "ran out of shared memory, where /dev/shm has 4.0 MiB" in play("4M")["reason"]
-    assert "used up the 4.0 MiB of /dev/shm" in play("4M", "by touching")["findings"][0]["message"]
+    assert "ran out of shared memory, where /dev/shm has 4.00 MiB" in play("4M")["reason"]
+    assert "used up the 4.00 MiB of /dev/shm" in play("4M", "by touching")["findings"][0]["message"]
     assert outcome(play("16M")) == "pass"

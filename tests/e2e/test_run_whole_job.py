@@ -176,9 +176,13 @@ def test_static_data_is_blamed_on_no_allocator(play, tmp_path, allocator):
 
 def test_malloc_has_kept_memory_only_if_it_says_so(play):
     glibc, other = (play("--peak", "holes", env={"LD_PRELOAD": name}) for name in ("", "libtcmalloc_minimal.so.4"))
-    assert glibc["peak"]["allocator_bytes"] == pytest.approx(100e6, rel=0.05) and "MMAP_THRESHOLD" in notes_of(glibc)
+    assert glibc["peak"]["allocator_bytes"] == pytest.approx(100e6, rel=0.05)
+    (tradeoff,) = glibc["peak"]["tradeoffs"]
+    assert "set MALLOC_MMAP_THRESHOLD_=65536" in tradeoff["message"] and not other["peak"]["tradeoffs"]
+    changed = play("--peak", "holes", env={"MALLOC_MMAP_THRESHOLD_": "65536"})["peak"]
+    resident = [one.get("resident_peak", one)["resident_bytes"] for one in (glibc["peak"], changed)]
+    assert (resident[0] - resident[1], changed["tradeoffs"]) == (pytest.approx(tradeoff["bytes"], rel=0.2), [])
     assert (other["peak"]["allocator_bytes"], other["peak"]["unexplained_bytes"] > 50e6) == (0, True)
-    assert "malloc" not in json.dumps(other.get("notes", []))
 
 
 def test_a_refusal_is_set_against_the_ulimit(play):

@@ -47,11 +47,19 @@ def test_the_bytes_by_module_are_those_of_memtracker(watch, env, scene, names, r
         assert ours == pytest.approx(theirs, rel=0.05)
 
 
-def test_compiled_code_leads_back_to_the_models_line(watch):
-    site = next(
-        one for one in watch("--peak", "python", STEPS, "compiled")[1]["peak"]["sites"] if one["role"] == "tensors"
-    )
-    assert "torchinductor" in site["python_stack"][0]["file"] and site["module"] == "model"
+@pytest.mark.parametrize(
+    "scene, words",
+    [("without_a_switch", "each of model.blocks[*] through torch.utils"), ("in_evaluation_mode", "and its train()")],
+)
+def test_checkpointing_is_worded_so_that_it_works_for_that_model(watch, scene, words):
+    tradeoffs = watch("--peak", "python", STEPS, scene)[1]["peak"]["tradeoffs"]
+    assert words in next(one["message"] for one in tradeoffs if one["kind"] == "checkpointing")
+
+
+def test_compiled_code_leads_back_to_the_models_line(watch, tmp_path):
+    peak = watch("--peak", "python", STEPS, "compiled", TORCHINDUCTOR_CACHE_DIR=str(tmp_path / "made"))[1]["peak"]
+    site = next(one for one in peak["sites"] if one["role"] == "tensors")
+    assert "/made/" in site["python_stack"][0]["file"] and site["module"] == "model"
     assert next(frame["source"] for frame in site["python_stack"] if frame.get("compiled")) == "hidden = self.up(x)"
 
 

@@ -34,7 +34,7 @@ class PhaseFinder {
     const bool loads = is_one_of({"from_pretrained", "load_state_dict"}) || is_in("/torch/serialization.py") ||
                        package_of(file) == "safetensors" || file.starts_with("<frozen importlib") ||
                        (function == "_apply" && is_in("/torch/nn/")) ||
-                       (function == "__init__" && depth_ <= kMostCallsBelowConstructor);
+                       (function == "__init__" && depth_ <= kMostCallsBelowConstructor && !is_in("/torch/_"));
     return loads ? Phase::loading : Phase::other;
   }
 

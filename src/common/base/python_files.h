@@ -34,8 +34,13 @@ constexpr bool is_of_standard_library(std::string_view file) {
   });
 }
 
+/// Its cache may lie anywhere. A file there is named by a hash, in a folder of that name's second and third letter.
 constexpr bool is_generated_by_inductor(std::string_view file) {
-  return file.find("/torchinductor_") != std::string_view::npos;
+  constexpr std::size_t kEndLength = 59;
+  const std::string_view end = file.substr(file.size() - std::min(file.size(), kEndLength));
+  return file.find("/torchinductor_") != std::string_view::npos ||
+         (end.size() == kEndLength && end[0] == '/' && end.substr(3, 2) == "/c" &&
+          end.substr(1, 2) == end.substr(5, 2) && end.ends_with(".py"));
 }
 
 /// Whether a file is the user's own, and not that of an installed package, of Python, of memprobe or of generated code.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/python_files.h"
 #include "common/base/text.h"
 #include "supervisor/heap/paths.h"
 
@@ -37,7 +38,9 @@ HolderPath PathFinder::by_its_cache(std::span<const WalkedObject> objects) {
   const auto entries = static_cast<std::uint32_t>(entries_of(python, cache->address, cache->kind) & INT32_MAX);
   const std::string name = name_of_function(function);
   if (name.empty()) return {};
-  HolderPath path{{StepKind::cache, name, entries}};
+  const std::string file =
+      python.text_of(python.field(python.field(function, python.layout.func_code), python.layout.co_filename));
+  HolderPath path{{StepKind::cache, name, entries, !is_users_python_file(file)}};
   // A key is a tuple of the arguments, in the cache's dict and in its list of entries.
   const auto key = std::find_if(cache + 1, objects.end(), [&](const WalkedObject& one) {
     return one.kind != ObjectKind::dict &&

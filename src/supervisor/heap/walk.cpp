@@ -73,6 +73,7 @@ std::vector<HeldBlock> HeapWalk::held_blocks() const {
   const std::vector<Block>& blocks = claims_.blocks();
   std::vector<HeldBlock> held(blocks.size());
   std::vector<std::uint8_t> through(blocks.size(), kNoPath);
+  std::vector<std::uint64_t> bytes_of_users(blocks.size());
   for (std::uint32_t i = 0; i < held.size(); ++i) held[i] = {.block = i, .owner = kAnyOwner};
   const auto is_sure = [](std::uint8_t bits) { return (bits & kThroughUnknown) == 0; };
   for (const Claim& claim : claims_.claims()) {
@@ -88,7 +89,10 @@ std::vector<HeldBlock> HeapWalk::held_blocks() const {
     through[claim.block] &= object.through;
     if (object.owner != kAnyOwner && object.owner != one.owner)
       one.owner = one.owner == kAnyOwner ? object.owner : kNoObject;
-    if (one.user == kNoObject && claim.is_data != 0 && object.kind != ObjectKind::storage) one.user = claim.object;
+    if (claim.is_data != 0 && object.kind != ObjectKind::storage && claim.bytes > bytes_of_users[claim.block]) {
+      one.user = claim.object;
+      bytes_of_users[claim.block] = claim.bytes;
+    }
     one.was_written |= object.kind == ObjectKind::tensor && torch_.was_written(object.address);
     one.used_bytes += claim.is_data == 0 || object.is_used ? claim.bytes : 0;
     one.kind = kind_by_paths(through[claim.block], 2 * one.used_bytes <= blocks[claim.block].extent.size, saw_all());

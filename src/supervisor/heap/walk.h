@@ -23,7 +23,7 @@ struct HeldBlock {
   /// Native without a holder. None if its holder is passing, or changed as it was read.
   std::optional<HoldingKind> kind = HoldingKind::native;
   bool has_other_variables = false;  ///< then `owner` is only one of them. That is for a walk that ignores borrowers
-  std::uint32_t user = kNoObject;    ///< the first tensor or array that stands on it
+  std::uint32_t user = kNoObject;    ///< the tensor or array that covers the most of it
   bool was_written = false;          ///< in place, through one of its tensors
 };
 

@@ -117,9 +117,9 @@ Words finding_lines(const Finding& finding) {
                     (holder->entries != 0 ? fmt::format("  ({} entries or more)", holder->entries) : ""));
     if (!holder->other_path.empty()) lines.push_back("  and by " + holder->other_path);
   }
-  if (!place.variable.empty() || !place.elements.dtype.empty()) lines.push_back(describe_tensor(finding, place));
   add_python("at", place.python_stack, 3, lines);
   add_library(place.python_stack, lines);
+  if (!place.variable.empty() || !place.elements.dtype.empty()) lines.push_back(describe_tensor(finding, place));
   if (!place.tests.empty()) lines.push_back("test " + first_few(place.tests, 3));
   if (!place.rank.empty()) lines.push_back("rank " + place.rank);
   if (finding.program && !finding.operator_name.empty()) lines.push_back("operator " + finding.operator_name);

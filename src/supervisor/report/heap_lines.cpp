@@ -6,7 +6,7 @@
 #include <map>
 
 #include "common/base/numbers.h"
-#include "supervisor/report/peak_lines.h"
+#include "supervisor/report/peak/peak_lines.h"
 #include "supervisor/verdict/holders/heap_rows.h"
 
 namespace memprobe {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "common/base/names.h"
-#include "supervisor/report/peak_lines.h"
+#include "supervisor/report/peak/peak_lines.h"
 #include "supervisor/report/tally.h"
 #include "supervisor/verdict/holders/heap_rows.h"
 

@@ -9,7 +9,7 @@
 #include "common/base/names.h"
 #include "common/base/text.h"
 #include "supervisor/report/finding_lines.h"
-#include "supervisor/report/peak_lines.h"
+#include "supervisor/report/peak/peak_lines.h"
 
 namespace memprobe {
 namespace {

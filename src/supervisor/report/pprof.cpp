@@ -5,10 +5,10 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "common/base/errors.h"
-#include "supervisor/report/call_paths.h"
 #include "supervisor/report/finding_lines.h"
 #include "supervisor/report/heap_lines.h"
-#include "supervisor/report/peak_lines.h"
+#include "supervisor/report/peak/call_paths.h"
+#include "supervisor/report/peak/peak_lines.h"
 #include "supervisor/verdict/fingerprint.h"
 
 namespace memprobe {

@@ -12,8 +12,8 @@
 #include "supervisor/report/curve.h"
 #include "supervisor/report/finding_lines.h"
 #include "supervisor/report/heap_lines.h"
-#include "supervisor/report/peak_lines.h"
-#include "supervisor/report/resident_lines.h"
+#include "supervisor/report/peak/peak_lines.h"
+#include "supervisor/report/peak/resident_lines.h"
 #include "supervisor/report/tally.h"
 
 namespace memprobe {

@@ -55,6 +55,16 @@ def timm_steps():
         optimizer.zero_grad()
 
 
+def without_a_switch():
+    model = timm.create_model("convit_tiny")
+    model(torch.randn(8, 3, 224, 224)).sum().backward()
+
+
+def in_evaluation_mode():
+    model = gpt2().eval()
+    model(torch.randint(2000, (8, 256))).logits.sum().backward()
+
+
 class Wide(torch.nn.Module):
     def __init__(self):
         super().__init__()

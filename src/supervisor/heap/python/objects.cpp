@@ -202,7 +202,8 @@ std::string PythonObjects::text_of(Address string, std::size_t most_bytes) {
 
 /// Its first digit follows its size.
 std::optional<std::uint32_t> PythonObjects::small_number_of(Address number) {
-  if (kind_of(number) != ObjectKind::atom || type_name_of(number) != "int") return std::nullopt;
+  if (kind_of(number) != ObjectKind::atom || !matches_any("int bool", std::string(type_name_of(number))))
+    return std::nullopt;
   const bool is_zero = layout.minor_version < 12 && length_of(number) == 0;
   return is_zero ? 0 : field<std::uint32_t>(number, layout.ob_size + 8);
 }

@@ -54,7 +54,7 @@ class PythonObjects : public PythonFields<CachedMemory> {
 
   /// Empty for anything but a string.
   std::string text_of(Address string, std::size_t most_bytes = 4096);
-  /// None for anything but an int. It must be from 0 to 2^30.
+  /// None for anything but an int or a bool. It must be from 0 to 2^30.
   std::optional<std::uint32_t> small_number_of(Address number);
   /// Empty for anything but bytes.
   std::string bytes_of(Address bytes);

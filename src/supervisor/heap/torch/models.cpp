@@ -52,6 +52,9 @@ std::vector<WalkedModule> modules_in(HeapObjects heap, const ObjectGraph& graph)
   for (std::size_t position = 0; position < modules.size(); ++position) {
     const Address address = modules[position].address;
     modules[position].class_name = printable(python.type_name_of(address));
+    modules[position].has_checkpoint_switch = attribute_of(python, address, "gradient_checkpointing") != 0 ||
+                                              attribute_of(python, address, "grad_checkpointing") != 0;
+    modules[position].is_training = python.small_number_of(attribute_of(python, address, "training")) == 1;
     visit_table(python, address, "_parameters", [&](Address /*name*/, Address parameter) {
       if (!seen.insert(parameter).second) return;
       add_data_of(heap, parameter, modules[position].parameters);

@@ -12,6 +12,8 @@ struct WalkedModule {
   std::optional<std::size_t> parent;  ///< its position in the same list, which is an earlier one
   std::string key;                    ///< under which that has it
   std::string class_name;
+  bool has_checkpoint_switch = false;  ///< of Transformers or timm
+  bool is_training = false;
   // The data of its own parameters, and of what optimizers keep for those.
   std::vector<Extent> parameters;
   std::vector<Extent> state;

@@ -17,8 +17,11 @@ namespace {
 bool is_cache_of_library(const SiteShare& site, const HolderPath& path) {
   if (path.empty() || !path[0].is_library_owned) return false;
   if (site.kind == BlockKind::mapping) return true;  // an arena's line is whichever filled the last one
+  const auto is_its_function = [&](const Frame& frame) { return ("." + path[0].text).ends_with("." + frame.function); };
+  if (path[0].kind == StepKind::cache && std::ranges::none_of(site.python_stack, is_its_function)) return false;
   if (site.python_stack.empty() || is_users_python_frame(site.python_stack[0])) return false;
   if (site.kind != BlockKind::tensor && std::ranges::none_of(site.stack, is_numpy_frame)) return true;
+  if (path[0].kind == StepKind::cache) return true;
   const std::string package = path[0].text.substr(0, path[0].text.find('.'));
   return package != "torch" &&
          std::ranges::any_of(site.python_stack, [&](const Frame& frame) { return package_of(frame.file) == package; });

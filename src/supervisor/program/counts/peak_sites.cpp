@@ -34,7 +34,9 @@ std::vector<PartGroup> groups_of(const SentPeak& sent, const ModuleAccount& acco
                    .module = module,
                    .operator_name = operator_name};
       if (group.largest == nullptr || part.bytes[i] > group.largest->bytes[i]) group.largest = &part;
-      if (const SiteHoldings* known = sent.holdings.of(part.site, sent.pauses))
+      // The site's holders are those of other layers' finished gradients.
+      const bool is_in_flight = !operator_name.empty() && role == Role::tensors;
+      if (const SiteHoldings* known = is_in_flight ? nullptr : sent.holdings.of(part.site, sent.pauses))
         std::ranges::copy(known->in_role(role).scaled_to(part.bytes[i]), std::back_inserter(group.holdings));
     }
   }

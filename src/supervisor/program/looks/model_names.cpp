@@ -38,7 +38,12 @@ struct Children {
 };
 
 KnownModule child_named(const heap::WalkedModule& child, const KnownModule& parent, const Children& siblings) {
-  KnownModule own{parent.name, parent.pattern, "", parent.layer, parent.is_whole_model && siblings.count == 1};
+  KnownModule own{parent.name,
+                  parent.pattern,
+                  "",
+                  parent.layer,
+                  parent.is_whole_model && siblings.count == 1,
+                  parent.has_checkpoint_switch};
   if (matches_any("_orig_mod _*_wrapped_module", child.key)) return own;
   const std::string step = is_index(child.key) ? "[" + child.key + "]" : "." + child.key;
   const bool is_one_of_many = is_index(child.key) && siblings.are_alike(child.class_name);
@@ -63,6 +68,8 @@ KnownModels models_in(heap::HeapWalk& walk, const std::vector<LiveBlock>& blocks
     KnownModule own = one.parent ? child_named(one, models.modules[walked[*one.parent].address], children[*one.parent])
                                  : root_named(walk.path_to(one.object), one.class_name);
     own.class_name = one.class_name;
+    own.has_checkpoint_switch = own.has_checkpoint_switch || one.has_checkpoint_switch;
+    own.has_trained = one.is_training;
     if (!one.parent) {
       own.is_whole_model = own.name == own.pattern;
       own.layer = own.is_whole_model ? 0 : one.address;

@@ -20,7 +20,7 @@ MEMPROBE_MEMBERS(Holding, kind, bytes, used_bytes, blocks, paths, role, variable
                  allows_no_saving)
 MEMPROBE_MEMBERS(Elements, dtype, shape)
 MEMPROBE_MEMBERS(SiteHoldings, bytes, is_settled, holdings, largest_array)
-MEMPROBE_MEMBERS(KnownModule, name, pattern, class_name, layer, is_whole_model)
+MEMPROBE_MEMBERS(KnownModule, name, pattern, class_name, layer, is_whole_model, has_checkpoint_switch, has_trained)
 MEMPROBE_MEMBERS(ModuleShare, role, module, bytes)
 MEMPROBE_MEMBERS(KnownModels, modules, shares, prefetch_factor)
 MEMPROBE_MEMBERS(RoleRecord, block, bytes, role)

@@ -33,6 +33,7 @@ svg text { fill: var(--hue, var(--faint)); }
 input { margin-right: 1rem; }
 output { color: var(--faint); }
 line { stroke: var(--hue, var(--rule)); }
+text.limit { stroke: Canvas; stroke-width: 4; paint-order: stroke; }
 line.limit { stroke-dasharray: 6 3; }
 polyline { fill: none; stroke: var(--hue); stroke-width: 2; }
 polygon, rect, circle { fill: var(--hue); }

@@ -7,11 +7,11 @@
 #include <map>
 
 #include "common/base/numbers.h"
-#include "supervisor/report/call_paths.h"
 #include "supervisor/report/html/flame_graph.h"
 #include "supervisor/report/html/plot.h"
-#include "supervisor/report/peak_lines.h"
-#include "supervisor/report/resident_lines.h"
+#include "supervisor/report/peak/call_paths.h"
+#include "supervisor/report/peak/peak_lines.h"
+#include "supervisor/report/peak/resident_lines.h"
 #include "supervisor/verdict/frames.h"
 
 namespace memprobe {
@@ -38,10 +38,13 @@ PlotPoints stacked_points(const std::vector<TimePoint>& curve, std::size_t layer
 
 /// Each point stands for the time since the one before, in which its block was being worked towards.
 void add_phases(Plot& plot, const std::vector<TimePoint>& curve, bool has_steps) {
-  for (std::size_t i = 1; i < curve.size(); ++i) {
+  for (std::size_t i = 1, start = 0; i < curve.size(); ++i) {
     const TimePoint& point = curve[i];
-    if (point.phase != Phase::other)
-      plot.add_stretch(kPhaseNames.at(static_cast<std::size_t>(point.phase)), curve[i - 1].seconds, point.seconds);
+    if (i + 1 == curve.size() || curve[i + 1].phase != point.phase) {
+      const double from = curve[std::exchange(start, i)].seconds;
+      if (point.phase != Phase::other)
+        plot.add_stretch(kPhaseNames.at(static_cast<std::size_t>(point.phase)), from, point.seconds);
+    }
     if (has_steps && point.step != curve[i - 1].step)
       plot.add_divider(fmt::format("step {}", point.step), curve[i - 1].seconds);
   }
@@ -100,7 +103,8 @@ void add_flame_graphs(pugi::xml_node body, const Peak& peak) {
     by_module.add({{"outside any module"}}, static_cast<Role>(role), rest[role]);
   if (!peak.modules.empty()) by_module.draw(body, "The peak by module");
   FlameGraph by_line;
-  for (const PeakSite& site : peak.sites) by_line.add(call_path_of(site), site.role, site.bytes);
+  for (const PeakSite& site : peak.sites)
+    by_line.add(call_path_of(is_of_import(site) ? PeakSite() : site), site.role, site.bytes);
   by_line.draw(body, "The peak by line, outermost first");
 }
 

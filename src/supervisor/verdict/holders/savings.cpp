@@ -135,7 +135,9 @@ class SavingsJudge {
 
   [[nodiscard]] std::optional<Change> change_for(const Holding& holding) const {
     const std::string root = holding.paths.empty() || holding.paths[0].empty() ? "" : holding.paths[0][0].text;
-    if (holding.allows_no_saving) return std::nullopt;
+    // A graph is needed while it is built, and no look tells that moment from those at which it holds itself.
+    const bool is_by_pack_hook = !root.empty() && holding.paths[0][0].kind == StepKind::pack_hook;
+    if (holding.allows_no_saving || is_by_pack_hook) return std::nullopt;
     switch (holding.kind) {
       case HoldingKind::cycle: return Change(SavingKind::cycle, "");
       case HoldingKind::traceback: return Change(SavingKind::traceback, root);

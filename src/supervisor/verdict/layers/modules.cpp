@@ -19,6 +19,8 @@ constexpr double kLeastStandOutShare = 0.02;
 }  // namespace
 
 void KnownModels::update(KnownModels later) {
+  for (auto& [address, module] : later.modules)
+    module.has_trained = module.has_trained || (modules.contains(address) && modules.at(address).has_trained);
   later.modules.merge(modules);
   later.shares.merge(shares);
   later.prefetch_factor = std::max(later.prefetch_factor, prefetch_factor);

@@ -51,7 +51,7 @@ struct WholeSite {
   }
 };
 
-/// The activations at the peak of the layers of one class.
+/// The activations at the peak of the layers of one class, or of all that a library's one switch would checkpoint.
 struct LikeLayers {
   struct Layer {
     std::int64_t bytes = 0;
@@ -63,10 +63,12 @@ struct LikeLayers {
   std::set<std::string> patterns;
   std::int64_t bytes = 0;
   std::uint32_t last_part = 0;
+  bool has_switch = false;
+  bool has_trained = false;
 
   /// A checkpoint keeps each layer's input, which is the last tensor of any size that the one before has made.
   [[nodiscard]] std::int64_t bytes_of_inputs() const {
-    constexpr double kLeastShareOfOutput = 0.02;
+    constexpr double kLeastShareOfOutput = 0.002;
     std::int64_t inputs = 0;
     for (const auto& [address, layer] : layers) {
       const auto output = std::find_if(
@@ -139,34 +141,28 @@ class TradeoffJudge {
       remade -= part.part > like.last_part ? part.bytes.of(Role::activations) : 0;
     const Stack& stack =
         sites_.at(std::ranges::max_element(like.by_site, {}, [](const auto& one) { return one.second; })->first).stack;
-    return {
-        TradeoffKind::checkpointing, gain([&](const HighMoment& moment) {
-          const bool is_backward = phase_of(evidence_.moments.python_stack_of(moment.python_stack)) == Phase::backward;
-          return bytes_at(moment, shares) - (is_backward ? std::max<std::int64_t>(remade, 0) : 0);
-        }),
-        "a second forward pass", how_to_checkpoint(stack, first_few({like.patterns.begin(), like.patterns.end()}, 4))};
+    return {TradeoffKind::checkpointing, gain([&](const HighMoment& moment) {
+              const bool is_backward =
+                  phase_of(evidence_.moments.python_stack_of(moment.python_stack)) == Phase::backward;
+              return bytes_at(moment, shares) - (is_backward ? std::max<std::int64_t>(remade, 0) : 0);
+            }),
+            "a second forward pass", how_to_checkpoint(stack, like)};
   }
 
+  /// For the one function that has the most. One with several softmaxes is no plain attention.
   [[nodiscard]] Tradeoff attention() const {
-    std::map<std::string, std::int64_t> lengths;  // by the function that has a softmax
-    const Stack* stack = nullptr;
+    std::map<std::string, std::map<int, const WholeSite*>> softmaxes;  // by function and line
     for (const auto& [number, site] : sites_) {
-      if (site.square_length() == 0 || !is_line_with(site.stack, "softmax")) continue;
-      lengths[working_function(site.stack)] = site.square_length();
-      stack = &site.stack;
+      if (site.square_length() != 0 && is_line_with(site.stack, "softmax"))
+        softmaxes[working_function(site.stack)][working_frame(site.stack)->line] = &site;
     }
-    if (stack == nullptr) return {};
-    SiteShares shares;
-    for (const auto& [number, site] : sites_) {
-      const auto has_length = [length = site.square_length()](const auto& one) { return one.second == length; };
-      const bool is_beside = lengths.contains(working_function(site.stack)) || phase_of(site.stack) == Phase::backward;
-      if (!is_beside || std::ranges::none_of(lengths, has_length)) continue;
-      // With dropout, the CPU has no fused kernel and makes the same squares.
-      if (!evidence_.is_on_gpu && is_line_with(site.stack, "drop")) return {};
-      shares[number] = 1;
+    Tradeoff best;
+    for (const auto& [function, lines] : softmaxes) {
+      const Tradeoff own =
+          lines.size() == 1 ? attention_beside(*lines.begin()->second, softmaxes.size() == 1) : Tradeoff();
+      if (own.bytes > best.bytes) best = own;
     }
-    return {TradeoffKind::attention, gain([&](const HighMoment& moment) { return bytes_at(moment, shares); }),
-            "the attention weights, and slightly other rounding", how_to_fuse_attention(*stack)};
+    return best;
   }
 
   [[nodiscard]] Tradeoff gathered() const {
@@ -211,6 +207,21 @@ class TradeoffJudge {
     return all.peak.live_bytes - highest;
   }
 
+  /// The squares of a backward pass are known to be its own only if it `is_the_only` one.
+  [[nodiscard]] Tradeoff attention_beside(const WholeSite& softmax, bool is_the_only) const {
+    SiteShares shares;
+    for (const auto& [number, site] : sites_) {
+      const bool is_beside = working_function(site.stack) == working_function(softmax.stack) ||
+                             (is_the_only && phase_of(site.stack) == Phase::backward);
+      if (!is_beside || site.square_length() == 0) continue;
+      // With dropout, the CPU has no fused kernel and makes the same squares.
+      if (!evidence_.is_on_gpu && is_line_with(site.stack, "drop")) return {};
+      shares[number] = 1;
+    }
+    return {TradeoffKind::attention, gain([&](const HighMoment& moment) { return bytes_at(moment, shares); }),
+            "the attention weights, and slightly other rounding", how_to_fuse_attention(softmax.stack)};
+  }
+
   [[nodiscard]] LikeLayers largest_like_layers() const {
     std::map<std::string, LikeLayers> by_class;
     for (const PeakSiteRecord& part : evidence_.parts) {
@@ -218,7 +229,11 @@ class TradeoffJudge {
       const std::int64_t bytes = part.bytes.of(Role::activations);
       if (module == nullptr || module->layer == 0 || bytes <= 0) continue;
       const KnownModule& layer = evidence_.models.modules.at(module->layer);
-      LikeLayers& like = by_class[layer.class_name];
+      const bool has_switch =
+          layer.has_checkpoint_switch || runs_in(sites_.at(part.site).stack, "transformers/modeling_layers.py");
+      LikeLayers& like = by_class[has_switch ? "" : layer.class_name];
+      like.has_switch = has_switch;
+      like.has_trained = like.has_trained || layer.has_trained;
       like.layers[module->layer].bytes += bytes;
       like.layers[module->layer].by_part[part.part] =
           bytes / std::max<std::int64_t>(part.blocks.of(Role::activations), 1);
@@ -231,12 +246,15 @@ class TradeoffJudge {
     return largest != by_class.end() ? largest->second : LikeLayers();
   }
 
-  static std::string how_to_checkpoint(const Stack& stack, const std::string& layers) {
-    const bool is_of_transformers = runs_in(stack, "transformers/models/");
-    if (is_of_transformers && is_under_trainer(stack)) return "give TrainingArguments gradient_checkpointing=True";
-    if (is_of_transformers) return "call the model's gradient_checkpointing_enable()";
-    if (runs_in(stack, "timm/models/")) return "call the timm model's set_grad_checkpointing()";
-    return fmt::format("call each of {} through torch.utils.checkpoint.checkpoint, with use_reentrant=False", layers);
+  static std::string how_to_checkpoint(const Stack& stack, const LikeLayers& like) {
+    if (like.has_switch && runs_in(stack, "transformers/models/")) {
+      if (is_under_trainer(stack)) return "give TrainingArguments gradient_checkpointing=True";
+      return std::string("call the model's gradient_checkpointing_enable()") +
+             (like.has_trained ? "" : ", and its train(), as that does nothing in evaluation mode");
+    }
+    if (like.has_switch && runs_in(stack, "timm/models/")) return "call the timm model's set_grad_checkpointing()";
+    return fmt::format("call each of {} through torch.utils.checkpoint.checkpoint, with use_reentrant=False",
+                       first_few({like.patterns.begin(), like.patterns.end()}, 4));
   }
 
   static std::string how_to_fuse_attention(const Stack& stack) {

@@ -167,8 +167,12 @@ bool note_block_for_peak(Counts& counts, std::uint32_t site) {
   const std::int64_t peak_bytes = levels.spaces[space].peak_bytes;
   PeakOfSpace& peak = counts.own.peaks[space];
   const Phase phase = counts.all_sites[site].phase;
-  if (phase == Phase::forward && (std::exchange(counts.is_after_backward, false) || counts.step == 0)) ++counts.step;
-  counts.is_after_backward = counts.is_after_backward || phase == Phase::backward;
+  // A framework's hooks and a compiler's tracing have these phases too, but make no tensors.
+  if (const BlockKind kind = counts.all_sites[site].kind;
+      kind == BlockKind::tensor || kind == BlockKind::device_tensor) {
+    if (phase == Phase::forward && (std::exchange(counts.is_after_backward, false) || counts.step == 0)) ++counts.step;
+    counts.is_after_backward = counts.is_after_backward || phase == Phase::backward;
+  }
   add_time_point(counts, space, now, phase);
   note_moment(counts, counts.all_sites[site]);
   if (live_bytes_in(space) >= peak_bytes - peak_bytes / 100) peak.pauses = counts.pauses;

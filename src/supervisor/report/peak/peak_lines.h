@@ -4,7 +4,7 @@
 
 #include "common/base/text.h"
 #include "memprobe/report.h"
-#include "supervisor/report/peak_rows.h"
+#include "supervisor/report/peak/peak_rows.h"
 
 namespace memprobe {
 

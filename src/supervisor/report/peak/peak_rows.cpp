@@ -1,4 +1,4 @@
-#include "supervisor/report/peak_rows.h"
+#include "supervisor/report/peak/peak_rows.h"
 
 #include <fmt/format.h>
 
@@ -16,14 +16,6 @@ constexpr std::size_t kMostPeakSourceLength = 70;
 /// The line that made a node says more than the one that started the backward pass. But all gradients are one row.
 const Stack& telling_stack(const PeakSite& site) {
   return site.forward_stack.empty() || site.role == Role::gradients ? site.python_stack : site.forward_stack;
-}
-
-/// Which line of a library made the most as it was imported is nothing to act on.
-bool is_of_import(const PeakSite& site) {
-  const auto own = std::ranges::find_if(site.python_stack, is_users_python_frame);
-  return site.role == Role::other && std::any_of(site.python_stack.begin(), own, [](const Frame& one) {
-           return one.file.starts_with("<frozen importlib");
-         });
 }
 
 std::string key_of_row(const PeakSite& site) {
@@ -53,10 +45,18 @@ std::string details_of(const PeakRow& row) {
     parts.push_back((row.blocks > 1 ? "up to " : "") + describe_elements(largest.elements));
   const auto most = std::ranges::max_element(row.bytes_by_holder, {}, [](const auto& one) { return one.second; });
   if (most != row.bytes_by_holder.end() && 4 * most->second >= 3 * row.bytes) parts.push_back("held by " + most->first);
+  if (row.library_lines.size() > 1) parts.push_back(fmt::format("from {} lines such as", row.library_lines.size()));
   return join(parts, ", ");
 }
 
 }  // namespace
+
+bool is_of_import(const PeakSite& site) {
+  const auto own = std::ranges::find_if(site.python_stack, is_users_python_frame);
+  return site.role == Role::other && std::any_of(site.python_stack.begin(), own, [](const Frame& one) {
+           return one.file.starts_with("<frozen importlib");
+         });
+}
 
 std::string place_in(const Stack& stack) {
   const auto own = std::ranges::find_if(stack, is_users_python_frame);
@@ -113,6 +113,8 @@ std::vector<PeakRow> peak_rows(const Peak& peak) {
     row.change_bytes += site.change_bytes.value_or(0);
     if (is_rest) continue;
     row.blocks += site.blocks;
+    if (const Stack library = library_frames_of(telling_stack(site)).innermost; !library.empty())
+      row.library_lines.insert(line_of(library[0], library[0].file));
     row.is_sampled = row.is_sampled || site.is_sampled;
     row.module = common_module(row.module, site.module);
     if (site.bytes * row.largest->blocks > row.largest->bytes * site.blocks) row.largest = &site;

@@ -1,10 +1,10 @@
-#include "supervisor/report/resident_lines.h"
+#include "supervisor/report/peak/resident_lines.h"
 
 #include <fmt/format.h>
 
 #include "common/base/numbers.h"
 #include "supervisor/report/finding_lines.h"
-#include "supervisor/report/peak_lines.h"
+#include "supervisor/report/peak/peak_lines.h"
 
 namespace memprobe {
 namespace {

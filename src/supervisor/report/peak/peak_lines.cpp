@@ -1,4 +1,4 @@
-#include "supervisor/report/peak_lines.h"
+#include "supervisor/report/peak/peak_lines.h"
 
 #include <fmt/format.h>
 
@@ -58,8 +58,6 @@ std::string advice_of(const Saving& saving) {
       return fmt::format("{} uses {:.2g}% of the storage from {}, so keep a .clone() instead, or an array's .copy()",
                          holder.path, 100 * holder.used_share, line);
     case SavingKind::cycle:
-      if (holder.is_by_pack_hook)
-        return fmt::format("what {} made is kept by {}, so return tensor.detach() there", line, holder.path);
       return fmt::format("what {} made is garbage in {}, so break that, or call gc.collect() once it is dropped", line,
                          describe_holder(holder));
     case SavingKind::traceback:

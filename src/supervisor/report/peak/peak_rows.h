@@ -3,6 +3,7 @@
 // The sites of a peak, grouped and worded as a person reads them.
 
 #include <map>
+#include <set>
 
 #include "common/base/text.h"
 #include "memprobe/peak.h"
@@ -18,6 +19,7 @@ struct PeakRow {
   const PeakSite* largest = nullptr;
   std::string module;
   std::map<std::string, std::int64_t> bytes_by_holder;
+  std::set<std::string> library_lines;
 
   /// What it is, and then where it was made. The last of those is the user's line, if there is one.
   [[nodiscard]] Words lines() const;
@@ -25,6 +27,9 @@ struct PeakRow {
 
 /// The largest first, or with a baseline the largest change.
 std::vector<PeakRow> peak_rows(const Peak& peak);
+
+/// Which line of a library made the most as it was imported is nothing to act on.
+bool is_of_import(const PeakSite& site);
 
 /// The user's innermost line, with its source.
 std::string place_in(const Stack& stack);

@@ -1,6 +1,6 @@
-#include "supervisor/report/call_paths.h"
+#include "supervisor/report/peak/call_paths.h"
 
-#include "supervisor/report/peak_rows.h"
+#include "supervisor/report/peak/peak_rows.h"
 #include "supervisor/verdict/layers/library_frames.h"
 
 namespace memprobe {
