@@ -1,5 +1,5 @@
-# For metrics that memprobe.timer refreshes every hour, or `memprobe run --every`.
-# Test with: promtool test rules alerts_test.yml
+# For metrics that memprobe.timer refreshes every hour, or `memprobe run --every`. The label `report` tells the files
+# of one node apart. Test with: promtool test rules alerts_test.yml
 groups:
   - name: memprobe
     rules:
@@ -10,25 +10,26 @@ groups:
         annotations:
           summary: "{{ $labels.instance }}: {{ $labels.probe }} found {{ $labels.kind }} on {{ $labels.device }}"
       - alert: MemprobeCouldNotCheck
-        expr: memprobe_success == 0 unless on (instance) (memprobe_findings > 0 or memprobe_running)
+        expr: memprobe_success == 0 unless on (instance, report) (memprobe_findings > 0 or memprobe_running)
         for: 90m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }}: memprobe could not check twice in a row"
       - alert: MemprobeWithoutTorch
-        expr: memprobe_info{torch=""}
+        expr: memprobe_without_torch == 1
         for: 90m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }}: memprobe finds no PyTorch, so it checks no operator; set MEMPROBE_TORCH"
+      # A memprobe that was killed leaves a file that says it is running, so this goes by the file's age alone.
       - alert: MemprobeStale
-        expr: time() - memprobe_last_run_timestamp_seconds > 3 * 3600 unless on (instance) memprobe_running
+        expr: time() - memprobe_written_timestamp_seconds > 3 * 3600
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.instance }}: memprobe has not run for three hours"
+          summary: "{{ $labels.instance }}: memprobe has not written {{ $labels.report }} for three hours"
       - alert: MemprobeJobWillReachItsLimit
         expr: >
           predict_linear(memprobe_job_bytes[30m], 6 * 3600) > memprobe_limit_bytes

@@ -5,12 +5,16 @@ tests:
     input_series:
       - {series: 'memprobe_success{instance="good"}', values: 1x240}
       - {series: 'memprobe_success{instance="odd"}', values: 0x240}
-      - {series: 'memprobe_success{instance="blind"}', values: 0x240}
+      - {series: 'memprobe_success{instance="blind",report="check"}', values: 0x240}
+      - {series: 'memprobe_success{instance="blind",report="job"}', values: 0x240}
+      - {series: 'memprobe_running{instance="blind",report="job"}', values: 1x240}
       - {series: 'memprobe_findings{instance="odd",probe="align",device="cpu",kind="misaligned"}', values: 4x240}
-      - {series: 'memprobe_last_run_timestamp_seconds{instance="good"}', values: 0+60x240}
-      - {series: 'memprobe_last_run_timestamp_seconds{instance="stuck"}', values: 0x240}
-      - {series: 'memprobe_info{instance="good",torch="2.13.0"}', values: 1x240}
-      - {series: 'memprobe_info{instance="bare",torch=""}', values: 1x240}
+      - {series: 'memprobe_written_timestamp_seconds{instance="good"}', values: 0+60x240}
+      - {series: 'memprobe_written_timestamp_seconds{instance="killed",report="job"}', values: 0x240}
+      - {series: 'memprobe_running{instance="killed",report="job"}', values: 1x240}
+      - {series: 'memprobe_info{instance="good",torch=""}', values: 1x240}
+      - {series: 'memprobe_without_torch{instance="good"}', values: 0x240}
+      - {series: 'memprobe_without_torch{instance="bare"}', values: 1x240}
     alert_rule_test:
       - eval_time: 5m
         alertname: MemprobeFinding
@@ -21,7 +25,7 @@ tests:
       - eval_time: 2h
         alertname: MemprobeCouldNotCheck
         exp_alerts:
-          - exp_labels: {severity: warning, instance: blind}
+          - exp_labels: {severity: warning, instance: blind, report: check}
             exp_annotations: {summary: "blind: memprobe could not check twice in a row"}
       - eval_time: 2h
         alertname: MemprobeWithoutTorch
@@ -32,8 +36,8 @@ tests:
       - eval_time: 4h
         alertname: MemprobeStale
         exp_alerts:
-          - exp_labels: {severity: warning, instance: stuck}
-            exp_annotations: {summary: "stuck: memprobe has not run for three hours"}
+          - exp_labels: {severity: warning, instance: killed, report: job}
+            exp_annotations: {summary: "killed: memprobe has not written job for three hours"}
   - interval: 1m
     input_series:
       - {series: 'memprobe_job_bytes{instance="leaks"}', values: 1000+20x240}
@@ -46,7 +50,7 @@ tests:
       - {series: 'memprobe_leaked_bytes_per_second{instance="trickles"}', values: 0.02x240}
       - {series: 'memprobe_leaked_bytes_per_second{instance="loads"}', values: 0x240}
       - {series: 'memprobe_running{instance="leaks"}', values: 1x240}
-      - {series: 'memprobe_last_run_timestamp_seconds{instance="leaks"}', values: 0x240}
+      - {series: 'memprobe_written_timestamp_seconds{instance="leaks"}', values: 0+60x240}
     alert_rule_test:
       - eval_time: 1h
         alertname: MemprobeJobWillReachItsLimit

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -100,7 +101,8 @@ struct Platform {
   std::string cpu;
   std::vector<std::string> torches;  ///< the version of each LibTorch that the run used
   std::vector<GpuInfo> gpus;
-  std::string cuda_runtime;  ///< the CUDA version of the first of them
+  std::map<std::string, std::optional<std::uint64_t>> limits;  ///< by their names in JSON; none for no limit
+  std::string cuda_runtime;                                    ///< the CUDA version of the first of them
 };
 
 struct Report {

@@ -151,5 +151,5 @@ def test_a_line_under_another_malloc_is_reported_as_that_ones():
     assert "libjemalloc" in said and "glibc" not in said
     assert [one["malloc"][:11] for one in report("check -", input=other + usual)["results"]] == ["libjemalloc", "glibc"]
     metrics = run("check - --format prometheus", input=other + usual).stdout
-    assert 'memprobe_min_alignment_bytes{device="cpu",allocator="malloc"} 16' in metrics
-    assert 'allocator="malloc",malloc="libjemalloc.so.2"} 8' in metrics
+    assert 'memprobe_min_alignment_bytes{device="cpu",allocator="malloc",report="align"} 16' in metrics
+    assert 'allocator="malloc",malloc="libjemalloc.so.2",report="align"} 8' in metrics

@@ -1,9 +1,10 @@
 import gzip
 import itertools
 import json
+import resource
 
 import pytest
-from support import ROOT, run, usage_error
+from support import ROOT, limited, run, usage_error
 
 
 def node(name, form="json", probe="align --size 2", **env):
@@ -225,3 +226,24 @@ def test_other_versions_are_remarked_on_and_change_no_exit_code():
     parsed = compare("-", input=node("a").replace('"torch": null', '"torch": "2.13.0"') + json.dumps(other))
     assert parsed["status"] == "pass"
     assert ["2.13.0 on a; 2.6.0 on b" in parsed["remarks"][0], "9.9.9 on b" in parsed["remarks"][1]] == [True, True]
+
+
+def test_an_odd_host_comes_with_its_findings_message_and_the_limits_that_differ(tmp_path):
+    odd = run(
+        "align --size 2 --json",
+        env={"SLURMD_NODENAME": "b", "LD_PRELOAD": "libjemalloc.so.2"},
+        **limited(resource.RLIMIT_MEMLOCK, 4096),
+    ).stdout
+    reports = node("a") + odd + node("c")
+    group = compare(input=reports)["groups"][1]
+    messages = {one["id"]: one["findings"][0]["message"] for one in json.loads(odd)["results"] if one["findings"]}
+    assert {one["id"]: one["message"] for one in group["differences"]} == messages != {}
+    assert [one["value"] for one in group["platform"] if one["fact"] == "ulimit -l"] == ["4.00 KiB"]
+    assert all(message in run("compare", input=reports).stdout for message in messages.values())
+
+
+def test_what_could_not_be_read_is_not_called_no_worse_than_the_baseline(tmp_path):
+    (tmp_path / "base.json").write_text(node("a"))
+    for reports, code in [(node("a"), 0), (node("a") + node("b")[:200], 3), (node("b")[:200], 3)]:
+        finished = run("compare --baseline", tmp_path / "base.json", input=reports)
+        assert (finished.returncode, "no worse" in finished.stdout) == (code, code == 0)

@@ -1,5 +1,6 @@
 """Each format is read by its real consumer, with a path and a message that are as awkward as they can be."""
 
+import contextlib
 import html.parser
 import json
 import os
@@ -7,13 +8,13 @@ import pty
 import shutil
 import socket
 import subprocess
-import time
+import urllib.parse
 import urllib.request
 import xml.etree.ElementTree
 
 import junitparser
 import pytest
-from support import BINARY, ROOT, run
+from support import BINARY, ROOT, run, wait_until
 
 AWKWARD = os.fsdecode(b"a\"b'<&>\\\n\x1b[31m\xff\xef\xbf\xbf.so")
 
@@ -113,31 +114,55 @@ def test_promtool_accepts_the_metrics_and_the_alert_rules(mixed):
     subprocess.run(["promtool", "test", "rules", "alerts_test.yml"], cwd=ROOT / "deploy/prometheus", check=True)
 
 
-def test_node_exporter_serves_the_textfile(mixed, tmp_path):
-    mixed("prometheus", "--output", tmp_path / "memprobe.prom")
+@contextlib.contextmanager
+def serving(name, *flags):
+    """Gives the address of a server of ours on this machine."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    flags = ["--collector.disable-defaults", "--collector.textfile", f"--collector.textfile.directory={tmp_path}"]
-    with subprocess.Popen([tool("prometheus-node-exporter"), f"--web.listen-address={address}", *flags]) as exporter:
-        served = ""
+    with subprocess.Popen([tool(name), f"--web.listen-address={address}", *flags], stderr=subprocess.DEVNULL) as server:
         try:
-            for _ in range(200):
-                try:
-                    served = (
-                        urllib.request.build_opener(urllib.request.ProxyHandler({}))
-                        .open(f"http://{address}/metrics")
-                        .read()
-                        .decode()
-                    )
-                    break
-                except OSError:
-                    time.sleep(0.05)
+            yield address
         finally:
-            exporter.terminate()
-    assert "node_textfile_scrape_error 0" in served
-    assert 'memprobe_findings{device="cpu",kind="misaligned",probe="align"} 1' in served
-    assert "\nmemprobe_last_run_timestamp_seconds " in served
+            server.terminate()
+
+
+def answer_to(address, query):
+    """The series as pairs of labels and value; none while the server is starting."""
+    url = f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': query})}"
+    try:
+        answer = json.load(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url))
+    except OSError:
+        return []
+    return [(one["metric"], float(one["value"][1])) for one in answer["data"]["result"]]
+
+
+def test_node_exporter_serves_each_report_of_a_node_and_the_dashboard_shows_them(mixed, python, tmp_path):
+    run("align --size 2 --format prometheus --output", tmp_path / "a-{host}.prom", env={"SLURMD_NODENAME": "n1"})
+    mixed("prometheus", "--output", tmp_path / "mixed.prom")
+    killed = tmp_path / "job.prom"
+    job = "import sys, torch\nwhile 'job_bytes' not in open(sys.argv[1]).read(): torch.ones(9)\nprint(open(sys.argv[1]).read())"
+    killed.touch()
+    killed.write_text(
+        run("run --leaks --every 0.2 --format prometheus --output", killed, "--", python, "-c", job, killed).stdout
+    )
+    flags = "--collector.disable-defaults", "--collector.textfile", f"--collector.textfile.directory={tmp_path}"
+    with serving("prometheus-node-exporter", *flags) as exporter:
+        scraping = {"job_name": "node", "scrape_interval": "1s", "static_configs": [{"targets": [exporter]}]}
+        (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scraping]}))
+        flags = f"--config.file={tmp_path}/prometheus.yml", f"--storage.tsdb.path={tmp_path}/data"
+        with serving("prometheus", *flags) as address:
+            wait_until(lambda: answer_to(address, "memprobe_success"))
+            successes = {labels["report"]: value for labels, value in answer_to(address, "memprobe_success")}
+            assert successes == {"a-n1": 1, "mixed": 0, "job": 0}
+            assert not answer_to(address, "memprobe_without_torch == 1")
+            panels = json.loads((ROOT / "deploy/grafana/memprobe.json").read_text())["panels"]
+            shown = {
+                one["title"]: answer_to(address, one["targets"][0]["expr"].replace("$instance", ".+")) for one in panels
+            }
+    assert [shown[one["title"]][0][1] for one in panels if one["type"] == "stat"] == [1, 0, 0, 0]
+    assert [(labels["report"], labels["kind"]) for labels, _ in shown["Findings"]] == [("mixed", "misaligned")]
+    assert [title for title, series in shown.items() if not series] in ([], ["Steady growth"])
 
 
 def test_systemd_accepts_the_units(tmp_path):

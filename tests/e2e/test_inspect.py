@@ -202,7 +202,7 @@ def test_a_baseline_shows_what_has_changed_in_every_format(tmp_path):
     changes = {one["held_by"]: one["change_bytes"] / MIB for one in rows}
     assert (changes["stuck(): kept"], changes["server.index"]) == pytest.approx((-8, 9), rel=0.01)
     assert "-8.00 MiB      gone  objects  stuck(): kept" in shown["text"] and "&lt;Box&gt;.itself" in shown["html"]
-    assert "<testcase" in shown["junit"] and 'memprobe_held_bytes{device="cpu",what="objects"}' in shown["prometheus"]
+    assert "<testcase" in shown["junit"] and 'memprobe_held_bytes{device="cpu",what="objects",' in shown["prometheus"]
 
 
 @pytest.fixture

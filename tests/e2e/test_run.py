@@ -54,7 +54,7 @@ def test_a_program_that_failed_is_no_green_skip_in_junit(watched):
     "name, text",
     [
         ("jsonl", '"status":"fail"'),
-        ("prometheus", 'memprobe_findings{probe="run",device="cpu",kind="out-of-bounds-read"} 1'),
+        ("prometheus", 'memprobe_findings{probe="run",device="cpu",kind="out-of-bounds-read",report='),
     ],
 )
 def test_the_other_formats(tensor_program, name, text):

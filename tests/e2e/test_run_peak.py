@@ -168,7 +168,7 @@ def test_every_format_shows_the_peak(program):
         return finished.stdout or finished.stderr
 
     assert all("76.0 MiB  tensors      brief_peak" in shown(name) for name in ("text", "junit"))
-    assert 'memprobe_peak_live_bytes{role="tensors"} 79691776' in shown("prometheus")
+    assert re.search(r'memprobe_peak_live_bytes\{role="tensors",report=".*"\} 79691776', shown("prometheus"))
     page = ElementTree.fromstring(shown("html").partition("\n")[2])
     assert len(page.findall(".//polygon")) == 6
     assert "budget 110 MiB" in [label.text for label in page.iter("text")]

@@ -90,7 +90,7 @@ def test_every_rewrites_the_output_with_the_verdict_so_far(guests, tmp_path, for
         for _ in range(300):
             time.sleep(0.1)
             text = output.read_text() if output.exists() else ""
-            if "memprobe_success 1" in text or '"status": "pass"' in text:
+            if 'memprobe_success{report="now"} 1' in text or '"status": "pass"' in text:
                 break
     if form == "json":
         VALIDATOR.validate(json.loads(text))

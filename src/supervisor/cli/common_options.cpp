@@ -93,7 +93,7 @@ std::vector<Option> common_options(Invocation& target) {
        "text (default), json, jsonl, junit, prometheus, html, or for a peak, leaks and inspect pprof",
        [&](Text text) { target.format = static_cast<Format>(parse_choice(text, format_names())); }, format_names()},
       {"--json", "", "Short for --format json", [&](Text) { target.format = Format::json; }},
-      {"--output", "FILE", "Write the report there instead of to stdout",
+      {"--output", "FILE", "Write the report there instead of to stdout; {host} and {rank} are filled in",
        [&](Text text) { target.output = text == "-" ? "" : text; }},
       {"--sweep", "N", "Run N cases, the given one and edge cases around it; fold and shrink the findings",
        [&](Text text) { settings.sweep = parse_count(text, 1, kMaxCases); }},

@@ -46,10 +46,17 @@ std::string path_for_rank(const std::string& path) {
   return replaced(replaced(path, "{host}", describe_platform().host), "{rank}", rank.empty() ? "0" : rank);
 }
 
-std::string format_report(const Report& report, Format format) {
-  const std::array formatters{format_text,       format_json, format_json_lines, format_junit,
-                              format_prometheus, format_html, format_pprof};
-  return formatters.at(static_cast<std::size_t>(format))(report);
+std::string format_report(const Report& report, Format format, const std::string& file_name) {
+  switch (format) {
+    case Format::json: return format_json(report);
+    case Format::jsonl: return format_json_lines(report);
+    case Format::junit: return format_junit(report);
+    case Format::prometheus: return format_prometheus(report, file_name);
+    case Format::html: return format_html(report);
+    case Format::pprof: return format_pprof(report);
+    case Format::text: break;
+  }
+  return format_text(report);
 }
 
 bool is_for_plugin(const Report& report) {
@@ -58,12 +65,12 @@ bool is_for_plugin(const Report& report) {
 
 Destination::Destination(const Invocation& invocation)
     : format_(invocation.format),
+      file_name_(std::filesystem::path(path_for_rank(invocation.output)).stem()),
       text_on_stderr_(invocation.runs_program() && format_ == Format::text),
       streams_failures_(invocation.settings.searches && format_ == Format::text && invocation.output.empty()) {
   if (format_ == Format::pprof && invocation.output.empty() && isatty(STDOUT_FILENO) != 0)
     throw UsageError("--format pprof is not text; give --output FILE");
-  if (!invocation.output.empty())
-    file_.emplace("--output", invocation.runs_program() ? path_for_rank(invocation.output) : invocation.output);
+  if (!invocation.output.empty()) file_.emplace("--output", path_for_rank(invocation.output));
 }
 
 bool Destination::streams(const Result& result) const {
@@ -114,10 +121,10 @@ void Destination::tell_what_tests_did_not(const Report& report) const {
 void Destination::deliver(const Report& report) const {
   if (is_for_plugin(report)) {
     tell_what_tests_did_not(report);
-    return file_ ? deliver(format_report(report, format_)) : void();
+    return file_ ? deliver(format_report(report, format_, file_name_)) : void();
   }
   if (format_ != Format::jsonl || file_)
-    deliver(streams_failures_ ? format_text_after_failures(report) : format_report(report, format_));
+    deliver(streams_failures_ ? format_text_after_failures(report) : format_report(report, format_, file_name_));
   if (file_) tell(format_summary(report));
 }
 
@@ -129,7 +136,7 @@ void Destination::deliver_partial(const Report& report, bool is_verdict) {
   });
   if (news.findings.empty() && !news.peak && !is_verdict) return;
   try {
-    if (file_ && can_rewrite()) file_->write(format_report(report, format_));
+    if (file_ && can_rewrite()) file_->write(format_report(report, format_, file_name_));
   } catch (const CannotCheck& error) {
     tell(error.what());
   }

@@ -17,7 +17,7 @@ void print(const std::string& text);
 /// The ranks of a job share one command line, and each needs a file of its own: this fills in `{host}` and `{rank}`.
 std::string path_for_rank(const std::string& path);
 
-std::string format_report(const Report& report, Format format);
+std::string format_report(const Report& report, Format format, const std::string& file_name = "");
 
 /// Whether it is that of `run --pytest`.
 bool is_for_plugin(const Report& report);
@@ -46,7 +46,8 @@ class Destination {
   void tell_what_tests_did_not(const Report& report) const;
 
   Format format_;
-  bool text_on_stderr_;  ///< stdout is the program's
+  std::string file_name_;  ///< without folder and suffix
+  bool text_on_stderr_;    ///< stdout is the program's
   bool streams_failures_;
   std::optional<OutputFile> file_;
   std::set<std::string> printed_findings_;

@@ -174,7 +174,7 @@ int execute(Invocation& invocation) {
   Destination destination(invocation);
   std::optional<OutputFile> repro;
   std::optional<Checklist> checklist;
-  if (!invocation.repro.empty()) repro.emplace("--repro", invocation.repro);
+  if (!invocation.repro.empty()) repro.emplace("--repro", path_for_rank(invocation.repro));
   if (invocation.action == Action::check) checklist.emplace(invocation);
   const Words warnings = checklist ? checklist->warnings() : Words();
   for (const std::string& warning : warnings) tell("warning: " + warning);

@@ -100,6 +100,19 @@ void compare_with_baseline(const std::vector<Difference>& changes, HostGroup& gr
   }
 }
 
+/// That of a member where there is one, and else that of another host with the same outcome.
+void add_messages(const Fleet::Causes& causes, const Members& members, std::vector<Difference>& all) {
+  for (Difference& difference : all) {
+    const auto found = causes.find({difference.name, difference.here});
+    if (found == causes.end()) continue;
+    const auto own = std::ranges::find_if(found->second, [&](const auto& entry) {
+      return std::ranges::count(members, entry.first, &Fleet::Host::plain_name) != 0;
+    });
+    const auto& [host, message] = own != found->second.end() ? *own : *found->second.begin();
+    difference.message = own != found->second.end() && members.size() == 1 ? message : "on " + host + ", " + message;
+  }
+}
+
 std::size_t failing_results(const Fleet& fleet, const Table& outcomes) {
   return static_cast<std::size_t>(std::count_if(outcomes.begin(), outcomes.end(), [&](const auto& entry) {
     return is_failure(fleet.text(entry.second)) || fleet.text(entry.second) == "error";
@@ -210,6 +223,7 @@ Comparison compare_reports(const Words& paths, const CompareOptions& options) {
   if (!options.baseline.empty()) fleet.read({options.baseline});
   std::vector<Fleet::Host> base = fleet.take_hosts();
   fleet.take_peaks();
+  fleet.take_causes();
   fleet.read(paths);
   std::vector<Fleet::Host> hosts = fleet.take_hosts();
   std::vector<Fleet::Host*> everyone;
@@ -229,6 +243,7 @@ Comparison compare_reports(const Words& paths, const CompareOptions& options) {
   const std::vector<Members> groups = grouped(fleet, hosts);
   find_shared_outcomes(fleet, groups, comparison);
   find_missing_hosts(hosts, options, comparison);
+  const Fleet::Causes causes = fleet.take_causes();
   const FactValues usual_facts(fleet, groups.empty() ? Members() : groups[0]);
   for (const Members& members : groups) {
     const Table& outcomes = *members[0]->outcomes;
@@ -238,6 +253,7 @@ Comparison compare_reports(const Words& paths, const CompareOptions& options) {
                     .facts = FactValues(fleet, members).apart_from(usual_facts)};
     for (const Fleet::Host* host : members) group.hosts.push_back(host->name);
     if (!base.empty()) compare_with_baseline(differences(fleet, outcomes, *base[0].outcomes), group);
+    for (auto* all : {&group.differences, &group.new_failures, &group.missing}) add_messages(causes, members, *all);
     comparison.groups.push_back(std::move(group));
   }
   return comparison;

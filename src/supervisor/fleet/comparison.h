@@ -13,6 +13,7 @@ struct Difference {
   std::string name;
   std::string here;
   std::string there;
+  std::string message;  ///< of a finding or a reason, on one of these hosts
 };
 
 /// Hosts whose results all agree.

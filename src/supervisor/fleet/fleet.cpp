@@ -14,6 +14,7 @@
 
 #include "common/base/errors.h"
 #include "common/base/files.h"
+#include "common/base/numbers.h"
 #include "common/base/plan_text.h"
 #include "supervisor/fleet/report_stream.h"
 
@@ -21,6 +22,22 @@ namespace memprobe {
 namespace {
 
 constexpr std::int64_t kNewestSchema = 1;
+/// Hosts of several groups may share an outcome, and each group needs one of its own.
+constexpr std::size_t kMostCausesOfOutcome = 16;
+
+/// As an administrator sets it.
+std::string name_of_limit(const std::string& field) {
+  static const std::map<std::string, std::string> kNames{{"memlock_bytes", "ulimit -l"},
+                                                         {"address_space_bytes", "ulimit -v"},
+                                                         {"data_bytes", "ulimit -d"},
+                                                         {"stack_bytes", "ulimit -s"},
+                                                         {"descriptors", "ulimit -n"},
+                                                         {"memory_bytes", "memory limit"},
+                                                         {"shared_memory_bytes", "size of /dev/shm"},
+                                                         {"max_map_count", "vm.max_map_count"},
+                                                         {"overcommit_memory", "vm.overcommit_memory"}};
+  return kNames.contains(field) ? kNames.at(field) : field;
+}
 
 bool shares_a_key(const Table& a, const Table& b) {
   return std::any_of(b.begin(), b.end(), [&](const auto& entry) {
@@ -51,9 +68,13 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   std::string started;
   Table outcomes;
   Table facts;
-  std::map<std::string, std::uint64_t> peaks;  ///< by result id
+  std::map<std::string, std::uint64_t> peaks;                         ///< by result id
+  std::map<std::pair<std::string, std::string>, std::string> causes;  ///< by result id and outcome
 
-  bool null() override { return true; }
+  bool null() override {
+    if (is_at_limit()) add_fact(name_of_limit(path_[2]), "unlimited");
+    return true;
+  }
   bool boolean(bool /*value*/) override { return true; }
   bool number_integer(number_integer_t /*value*/) override { return true; }
   bool number_float(number_float_t value, const string_t& /*text*/) override {
@@ -84,6 +105,8 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   bool number_unsigned(number_unsigned_t value) override {
     if (depth_ == 1 && path_[0] == "schema") schema = static_cast<std::int64_t>(value);
     if (depth_ == 2 && path_[0] == "platform") add_fact(path_[1], std::to_string(value));
+    if (is_at_limit())
+      add_fact(name_of_limit(path_[2]), path_[2].ends_with("_bytes") ? roughly_size(value) : std::to_string(value));
     const std::size_t level = path_[0] == "results" ? 1 : 0;
     if (depth_ == level + 2 && path_[level] == "peak" && path_[level + 1] == "live_bytes") peak_bytes_ = value;
     return true;
@@ -94,6 +117,8 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
     if (depth_ == level + 1 && path_[level] == "id") id_ = value;
     if (depth_ == level + 1 && path_[level] == "status") status_ = value;
     if (depth_ == level + 1 && path_[level] == "reason") has_reason_ = true;
+    const bool is_message = depth_ == level + 2 && path_[level] == "findings" && path_[level + 1] == "message";
+    if (is_message || (depth_ == level + 1 && path_[level] == "reason")) keep_cause(value, is_message);
     if (depth_ == level + 1 && path_[level] == "detectors") detectors_ += value + ",";
     if (depth_ == level + 2 && path_[level + 1] == "kind") {
       if (path_[level] == "findings") kinds_.insert(value);
@@ -118,6 +143,15 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   }
 
  private:
+  [[nodiscard]] bool is_at_limit() const { return depth_ == 3 && path_[0] == "platform" && path_[1] == "limits"; }
+
+  /// The first finding's message, or without one the reason.
+  void keep_cause(const std::string& text, bool is_message) {
+    constexpr std::size_t kMostCauseLength = 300;
+    if (!std::exchange(has_message_, has_message_ || is_message))
+      cause_ = abbreviate(text.substr(0, text.find('\n')), kMostCauseLength);
+  }
+
   void add_fact(const std::string& name, const std::string& value) {
     facts.emplace_back(fleet_.number_of(name), fleet_.number_of(value));
   }
@@ -140,6 +174,9 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
       outcome += " accepting " + listed(expected_kinds_);
     if (status_ == "pass" && has_reason_) outcome += " accepting a refusal";
     outcomes.emplace_back(fleet_.number_of(id_), fleet_.number_of(outcome + kDetectorsMark + detectors_));
+    if (status_ != "pass" && !cause_.empty()) causes[{id_, outcome}] = cause_;
+    cause_.clear();
+    has_message_ = false;
     if (peak_bytes_ != 0) peaks[id_] = std::exchange(peak_bytes_, 0);
     id_.clear();
     has_planted_param_ = false;
@@ -156,6 +193,8 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
   std::string status_;
   std::uint64_t peak_bytes_ = 0;
   bool has_reason_ = false;
+  bool has_message_ = false;
+  std::string cause_;
   bool has_planted_param_ = false;
   std::string detectors_;
   std::set<std::string> kinds_;
@@ -177,7 +216,13 @@ const Table* Fleet::shared(Table table) {
   return &tables_.try_emplace(std::move(table)).first->first;
 }
 
-void Fleet::keep_peaks(const Summary& summary) {
+void Fleet::keep_peaks_and_causes(const Summary& summary) {
+  for (const auto& [outcome, message] : summary.causes) {
+    const std::scoped_lock lock(mutex_);
+    std::map<std::string, std::string>& by_host = causes_[outcome];
+    by_host.try_emplace(summary.host, message);
+    if (by_host.size() > kMostCausesOfOutcome) by_host.erase(std::prev(by_host.end()));
+  }
   for (const auto& [id, bytes] : summary.peaks) {
     const std::scoped_lock lock(mutex_);
     peaks_[id].emplace_back(bytes,
@@ -217,7 +262,7 @@ void Fleet::read_stream(int fd, const std::string& name, Content& content) {
     if (summary.schema > kNewestSchema)
       return content.problems.push_back(
           fmt::format("{}: schema {} needs a newer memprobe", place_of(where), summary.schema));
-    keep_peaks(summary);
+    keep_peaks_and_causes(summary);
     if (summary.has_results)
       return content.runs.push_back(
           {summary.host, place_of(where), shared(summary.outcomes), shared(summary.facts), summary.rank});

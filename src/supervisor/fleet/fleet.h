@@ -43,6 +43,10 @@ class Fleet {
   /// Those that were read since the last call.
   Peaks take_peaks() { return std::exchange(peaks_, {}); }
 
+  /// By result id and an outcome other than a pass: what the first few hosts said of it, by their names.
+  using Causes = std::map<std::pair<std::string, std::string>, std::map<std::string, std::string>>;
+  Causes take_causes() { return std::exchange(causes_, {}); }
+
   /// Each report that is cut off, damaged or missing, with where it is.
   [[nodiscard]] const Words& problems() const { return problems_; }
   /// Each file that was left out and does not count as a missing report, with the reason.
@@ -72,7 +76,7 @@ class Fleet {
   };
 
   // These three are thread-safe.
-  void keep_peaks(const Summary& summary);
+  void keep_peaks_and_causes(const Summary& summary);
   Content read_source(const Source& source);
   void read_stream(int fd, const std::string& name, Content& content);
   /// Notes what of the source was not read. `beside_its_report` tells whether it is the log of a host that reported.
@@ -84,6 +88,7 @@ class Fleet {
   std::map<Table, bool> tables_;
   std::vector<Run> runs_;
   Peaks peaks_;
+  Causes causes_;
   Words problems_;
   Words passed_over_;
 };

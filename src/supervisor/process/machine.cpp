@@ -79,6 +79,27 @@ std::uint64_t installed_bytes() { return static_cast<std::uint64_t>(sysconf(_SC_
 
 }  // namespace
 
+/// Those that change what a check or a job may allocate.
+static std::map<std::string, std::optional<std::uint64_t>> limits_of_machine() {
+  std::map<std::string, std::optional<std::uint64_t>> limits;
+  for (const auto& [name, resource] : {std::pair("memlock_bytes", RLIMIT_MEMLOCK),
+                                       {"address_space_bytes", RLIMIT_AS},
+                                       {"data_bytes", RLIMIT_DATA},
+                                       {"stack_bytes", RLIMIT_STACK},
+                                       {"descriptors", RLIMIT_NOFILE}}) {
+    rlimit limit{};
+    limits[name] = getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? std::optional(limit.rlim_cur)
+                                                                                       : std::nullopt;
+  }
+  for (const char* name : {"max_map_count", "overcommit_memory"})
+    limits[name] = read_integer(trim(read_file(std::string("/proc/sys/vm/") + name).value_or("")));
+  limits["memory_bytes"] = memory_limit_bytes(read_file("/proc/self/cgroup").value_or(""));
+  std::error_code error;
+  const std::filesystem::space_info shared = std::filesystem::space("/dev/shm", error);
+  limits["shared_memory_bytes"] = error ? 0 : shared.capacity;
+  return limits;
+}
+
 Platform describe_platform() {
   utsname system{};
   uname(&system);
@@ -91,7 +112,8 @@ Platform describe_platform() {
           .malloc = malloc_name(loaded_malloc_library()),
           .preload = environment_variable("LD_PRELOAD"),
           .page_bytes = page_bytes(),
-          .cpu = cpu_name()};
+          .cpu = cpu_name(),
+          .limits = limits_of_machine()};
 }
 
 std::string malloc_name(const std::string& library_path) {

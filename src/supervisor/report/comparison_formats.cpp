@@ -16,6 +16,7 @@ std::string difference_lines(const char* label, const std::vector<Difference>& a
     lines +=
         printable(fmt::format("  {:8} {}: {}; {}: {}", label, all[i].name, all[i].here, other_side, all[i].there)) +
         "\n";
+    if (!all[i].message.empty()) lines += std::string(13, ' ') + printable(all[i].message) + "\n";
   }
   return all.size() > kMaxListed
              ? lines + fmt::format("  {:8} {} more; --json lists them\n", label, all.size() - kMaxListed)
@@ -25,8 +26,10 @@ std::string difference_lines(const char* label, const std::vector<Difference>& a
 Json difference_list(const std::vector<Difference>& all, const char* name_key, const char* here_key,
                      const char* there_key) {
   Json list = Json::array();
-  for (const Difference& difference : all)
+  for (const Difference& difference : all) {
     list.push_back({{name_key, difference.name}, {here_key, difference.here}, {there_key, difference.there}});
+    if (!difference.message.empty()) list.back()["message"] = difference.message;
+  }
   return list;
 }
 
@@ -39,7 +42,8 @@ void add_difference_table(pugi::xml_node parent, const char* label, const std::v
     for (const std::string& cell : cells) add_element(row, tag, cell);
   };
   add_row("th", {label, "These hosts", other_side});
-  for (const Difference& difference : all) add_row("td", {difference.name, difference.here, difference.there});
+  for (const Difference& difference : all)
+    add_row("td", {difference.name, difference.here + "\n" + difference.message, difference.there});
 }
 
 std::string status_of(const Comparison& comparison) {
@@ -69,8 +73,9 @@ std::string last_line(const Comparison& comparison) {
     parts.push_back(counted(comparison.shared_errors, "case") + " could not be checked on any host");
   if (comparison.strict && comparison.has_unchecked)
     parts.emplace_back("--strict accepts no case that was not checked");
-  if (comparison.has_baseline)
-    parts.emplace_back(comparison.has_regressions() ? "worse than the baseline" : "no worse than the baseline");
+  if (comparison.has_regressions()) parts.emplace_back("worse than the baseline");
+  if (comparison.has_baseline && !comparison.has_regressions() && whole && hosts != 0 && !comparison.nothing_checked)
+    parts.emplace_back("no worse than the baseline");
   if (!comparison.problems.empty())
     parts.push_back(counted(comparison.problems.size(), "report") + " could not be read");
   if (comparison.missing_host_count != 0)

@@ -261,6 +261,7 @@ Json json_of(const Platform& platform) {
                              {"driver_cuda", gpu.driver_cuda},
                              {"runtime", platform.cuda_runtime.empty() ? Json() : Json(platform.cuda_runtime)}});
   }
+  for (const auto& [name, limit] : platform.limits) entry["limits"][name] = limit ? Json(*limit) : Json();
   if (!platform.rank.empty()) entry["rank"] = platform.rank;
   if (!platform.preload.empty()) entry["ld_preload"] = platform.preload;
   return entry;

@@ -2,7 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <map>
+#include <set>
 #include <span>
 
 #include "common/base/names.h"
@@ -32,10 +34,12 @@ class Gauge {
 
   [[nodiscard]] const char* name() const { return name_; }
 
-  [[nodiscard]] std::string text() const {
+  [[nodiscard]] std::string text(const std::string& report_name) const {
     std::string lines =
         samples_.empty() ? "" : fmt::format("# HELP memprobe_{0} {1}\n# TYPE memprobe_{0} gauge\n", name_, help_);
-    for (const auto& [labels, value] : samples_) lines += fmt::format("memprobe_{}{} {}\n", name_, labels, value);
+    for (const auto& [labels, value] : samples_)
+      lines += fmt::format("memprobe_{}{{{}{}{}}} {}\n", name_, labels, labels.empty() ? "" : ",",
+                           key_of({{"report", report_name}}), value);
     return lines;
   }
 
@@ -46,7 +50,7 @@ class Gauge {
       const std::string escaped = replaced(replaced(printable(value), "\\", "\\\\"), "\"", "\\\"");
       pairs.push_back(fmt::format("{}=\"{}\"", name, escaped));
     }
-    return pairs.empty() ? "" : "{" + join(pairs, ",") + "}";
+    return join(pairs, ",");
   }
 
   const char* name_;
@@ -78,12 +82,21 @@ void add_held_bytes(const Heap& heap, Gauge& held) {
     held.keep_most({{"device", key.first}, {"what", kContentNames.at(static_cast<std::size_t>(key.second))}}, bytes);
 }
 
+/// For a report that goes to no file. A job goes by its id, which has its command.
+std::string name_by_probes(const Report& report) {
+  std::set<std::string> names;
+  for (const Result& result : report.results) names.insert(result.probe == "run" ? result.id : result.probe);
+  return join({names.begin(), names.end()}, ",");
+}
+
 }  // namespace
 
-std::string format_prometheus(const Report& report) {
+std::string format_prometheus(const Report& report, const std::string& file_name) {
   Gauge info("info", "The versions that the last run used.");
   Gauge success("success", "1 if the last run passed, and 0 after a finding or when it could not check.");
   Gauge last_run("last_run_timestamp_seconds", "When the last run started.");
+  Gauge written("written_timestamp_seconds", "When this was written, which for a running job is later than its start.");
+  Gauge without_torch("without_torch", "1 if a case needed PyTorch, and none was found.");
   Gauge duration("duration_seconds", "How long the last run took.");
   Gauge results("results", "Cases of the last run, by status.");
   Gauge findings("findings", "Findings of the last run, by kind.");
@@ -109,6 +122,9 @@ std::string format_prometheus(const Report& report) {
   success.add({}, Tally(report).status() == Status::pass ? 1 : 0);
   if (report.partial) running.add({}, 1);
   last_run.add({}, static_cast<double>(report.started_unix_seconds));
+  written.add({}, static_cast<double>(report.started_unix_seconds) + std::ceil(report.duration_seconds));
+  const auto lacked_torch = [](const Result& one) { return one.obstacle == Obstacle::no_torch; };
+  without_torch.add({}, report.platform.torches.empty() && std::ranges::any_of(report.results, lacked_torch) ? 1 : 0);
   duration.add({}, report.duration_seconds);
   for (const Result& result : report.results) {
     for (const std::string& status : status_names()) {
@@ -129,11 +145,12 @@ std::string format_prometheus(const Report& report) {
     if (const auto bytes = metric_of(result, "leaked_bytes")) leaked.add({{"device", result.device}}, *bytes);
     if (const auto bytes = metric_of(result, "memlock_limit_bytes")) memlock.keep_least({}, *bytes);
   }
+  const std::string name = file_name.empty() ? name_by_probes(report) : file_name;
   std::string text;
-  for (const Gauge* gauge : {&info, &success, &last_run, &duration, &results, &findings, &alignment, &leaked, &peak,
-                             &running, &held, &memlock})
-    text += gauge->text();
-  for (const Gauge& gauge : of_job) text += gauge.text();
+  for (const Gauge* gauge : {&info, &success, &last_run, &written, &without_torch, &duration, &results, &findings,
+                             &alignment, &leaked, &peak, &running, &held, &memlock})
+    text += gauge->text(name);
+  for (const Gauge& gauge : of_job) text += gauge.text(name);
   return text;
 }
 

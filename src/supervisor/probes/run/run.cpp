@@ -119,8 +119,7 @@ Subcommand run_command(RunOptions& options) {
   return {
       .description = "Find memory faults, leaks or the peak of a whole program, unmodified",
       .epilogue =
-          "-- COMMAND... is any command whose processes load PyTorch. The text report goes to stderr. In --output, "
-          "{host} and {rank} are filled in.\n\n"
+          "-- COMMAND... is any command whose processes load PyTorch. The text report goes to stderr.\n\n"
           "Examples:\n  memprobe run -- python train.py\n  memprobe run --leaks --timeout 600 -- python train.py\n  "
           "memprobe run --peak --budget 8GiB -- python train.py\n  "
           "memprobe run --device cuda -- python train.py\n  "
