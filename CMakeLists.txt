@@ -94,7 +94,7 @@ foreach(folder common in_process/kernels in_process/guard in_process/program in_
   add_subdirectory(src/${folder})
 endforeach()
 
-set_target_properties(memprobe_common memprobe_reference memprobe-worker memprobe_supervisor PROPERTIES UNITY_BUILD_MODE GROUP)
+set_target_properties(memprobe_common memprobe_reference memprobe_worker memprobe_supervisor PROPERTIES UNITY_BUILD_MODE GROUP)
 
 include(cmake/packaging.cmake)
 

@@ -11,7 +11,7 @@ namespace memprobe::adapter {
 struct Value;     ///< an argument or a result; give it back with `release`
 struct Operator;  ///< lives as long as the process
 
-enum class Status : int { ok, threw, out_of_memory };
+enum class Status : int { ok, threw, out_of_memory, not_implemented };
 
 struct Parameter {
   const char* name;
@@ -23,13 +23,45 @@ struct Parameter {
   bool is_return;
 };
 
-/// Where a tensor lives, when it is not on the GPU of that index.
+/// Where a tensor lives, when it is not on the device of that index.
 inline constexpr int kHost = -1;
 inline constexpr int kPinnedHost = -2;
 
 struct DeviceBytes {
   std::int64_t allocated;
   std::int64_t reserved;
+};
+
+/// Who says how many bytes a device's tensors have.
+enum class ByteSource : int {
+  profiler,    ///< the allocator tells one its totals
+  statistics,  ///< as for `torch.accelerator.memory_allocated`
+  storages,    ///< nobody does, so those that operators return are added up
+};
+
+/// Between the host and the start of a storage on a device, as a contiguous tensor of this form.
+struct Transfer {
+  void* device_storage;
+  void* host;
+  bool to_device;
+  int dtype;
+  int rank;
+  const std::int64_t* sizes;
+};
+
+/// What lies around each tensor that an operator makes on the device, and what that holds at first.
+struct Bands {
+  std::size_t before_bytes;
+  std::size_t after_bytes;  ///< 0 for no bands at all
+  unsigned char band_fill;
+  unsigned char fill;
+};
+
+struct BandState {
+  bool has_bands;
+  bool is_written;
+  std::int64_t offset_bytes;  ///< of the written byte, from the tensor's start
+  std::size_t size_bytes;
 };
 
 struct DenseTensor {
@@ -60,6 +92,7 @@ struct Part {
   bool on_gpu;
   bool conjugated;  ///< these two say what is still to be done to the stored elements
   bool negated;
+  void* device_storage;  ///< LibTorch's object for it
 };
 
 /// Functions that return a pointer return null on failure; `last_failure` then says why.
@@ -103,8 +136,17 @@ struct Api {
   Value* (*backward)(const Value* outputs, const Value* output_gradients, const Value* inputs, void (*running)(bool));
   bool (*inspect)(const Value*, void (*visit)(void* context, const Part&), void* context);
 
-  /// The totals of the CUDA caching allocator; zeros when it does not report them.
-  bool (*device_bytes)(int device, DeviceBytes*);
+  /// Zeros when that source has nothing to say.
+  bool (*device_bytes)(int device, ByteSource, DeviceBytes*);
+
+  /// Until this is called, a device is one of CUDA's. The rest go through PyTorch's interfaces for any back end.
+  bool (*use_back_end)(const char* device_name);
+  bool (*synchronize)();
+  bool (*transfer)(const Transfer&);
+  void (*set_bands)(const Bands&);
+  bool (*read_bands)(void* device_storage, BandState*);
+  /// The operators that the back end has passed to LibTorch's CPU fallback since the last time.
+  void (*take_fallbacks)(void (*visit)(void* context, const char* name), void* context);
 };
 
 inline constexpr const char* kSymbol = "memprobe_adapter_api";

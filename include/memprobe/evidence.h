@@ -44,6 +44,9 @@ struct NamedBlock {
 
 /// In a chain, says which step the faults that follow belong to: -1 once the last is over.
 struct StepStarted {
+  /// In any program, this stands for the run on the CPU that a device's results are compared with.
+  static constexpr int kOnCpu = -2;
+
   int step = -1;
 };
 
@@ -56,6 +59,8 @@ struct AlignEvidence {
   std::string refusal;  ///< why the allocator stopped giving blocks
   bool unsupported = false;
   std::uint64_t outside_block_bytes = 0;  ///< of a segment that a loader pushed out of its block
+  bool gives_handles = false;             ///< where others give addresses
+  bool blocks_overlap = false;
 };
 
 struct GpuList {
@@ -70,6 +75,15 @@ struct GpuPinEvidence {
   bool pinned = false;
   bool still_pinned = false;  ///< after it was released
   std::optional<std::uint64_t> first_wrong_byte;
+};
+
+struct CopyEvidence {
+  std::uint64_t copies = 0;
+  std::uint64_t refused_copies = 0;
+  std::string refusal;                 ///< the first
+  std::string wrong_copy;              ///< the first, in words
+  std::uint64_t first_wrong_byte = 0;  ///< of its target's storage
+  bool wrote_beside = false;           ///< that byte is none of the target's elements
 };
 
 struct LockEvidence {
@@ -98,6 +112,7 @@ struct Description {
 struct Thrown {
   std::string message;
   bool out_of_memory = false;
+  bool not_implemented = false;
 };
 
 /// Bytes of one tensor that a detector objects to.
@@ -114,6 +129,7 @@ struct BufferDamage {
 struct Mismatch {
   std::string buffer;
   std::string what;
+  std::string values;  ///< against the CPU: whether they are floats, integers or booleans
 };
 
 /// A written argument, such as `out=`, that shares bytes with an input.
@@ -145,6 +161,11 @@ struct OperatorEvidence {
   std::vector<std::string> without_gradient;  ///< the arguments that the operator refused to differentiate
   std::string not_compared;                   ///< why not with the plain program
   std::vector<Value> returned;
+  // On a back end.
+  std::vector<BufferDamage> overrun_outputs;
+  std::vector<std::string> outputs_without_bands;
+  std::vector<std::string> cpu_fallbacks;
+  std::string not_compared_with_cpu;  ///< why not
 };
 
 /// The least and most of a resource that was held between calls, over one stretch of calls.
@@ -173,6 +194,8 @@ struct DeviceLeakEvidence {
   Series cached_bytes;
   Series driver_bytes;  ///< in use on the device beyond those two, by any process
   bool driver_growth_is_ours = false;
+  bool has_driver = true;
+  bool counts_storages = false;  ///< for want of figures from the allocator
 };
 
 struct LeakEvidence {
@@ -190,6 +213,7 @@ struct LeakEvidence {
   std::string retained_input;   ///< one that is still alive after the last call
   std::string newest_descriptor;
   std::uint64_t refused_bytes = 0;
+  std::vector<std::string> cpu_fallbacks;
 };
 
 /// What became of the `pin_memory` method of a class.
@@ -217,7 +241,7 @@ struct BatchEvidence {
 
 /// The answer to a request. It is empty until one arrives.
 using Evidence = std::variant<std::monostate, Trouble, AlignEvidence, LockEvidence, BatchEvidence, OperatorEvidence,
-                              LeakEvidence, Description, GpuList, ProofRan, GpuPinEvidence>;
+                              LeakEvidence, Description, GpuList, ProofRan, GpuPinEvidence, CopyEvidence>;
 
 /// All that a worker sends: news of itself and of the case that it runs, and then the answer.
 using Message = std::variant<Ready, ChildStarted, ChildEnded, Heartbeat, NamedBlock, StepStarted, Evidence>;

@@ -106,6 +106,7 @@ struct Finding {
   std::optional<Holder> holder;       ///< of a program's leak, or of a peak's site
   std::optional<GrowthBasis> growth;  ///< of a program's leak or fragmentation
   std::string reproduce;              ///< of a program's finding: an `op` command that shows it too
+  std::string wrong_values;           ///< as in Mismatch; each sort of values has a kernel of its own
 };
 
 }  // namespace memprobe

@@ -95,6 +95,8 @@ struct GuardApi {
   ProofFailure (*prove)(const BlockSource* tensors);
   /// While on, the tables that newly loaded libraries allocate for themselves are guarded.
   void (*guard_loading)(bool on);
+  /// From here on, only the malloc blocks of these callers are guarded.
+  void (*guard_only)(bool (*is_guarded)(const void* caller));
 
   /// From here on, for the rest of the process, every allocation and free is counted.
   void (*begin_ledger)(std::uint64_t max_live_bytes);

@@ -15,6 +15,7 @@ enum class Obstacle {
   not_applicable,   ///< the case means nothing for this device or allocator
   unsupported,      ///< this build or driver refuses input that is known to be valid
   cannot_call,      ///< LibTorch cannot make an argument, or lacks the operator or its kernel
+  not_on_device,    ///< a back end lacks what the case needs: a kernel, a dtype, a layout or pinned memory
   over_budget,      ///< the case needs more memory or time than it is allowed
   busy_machine,     ///< the process was starved, stopped, killed from outside or refused a thread
   interrupted,      ///< a signal from outside ended the user's program

@@ -97,8 +97,8 @@ struct Peak {
   ResidentAccount account;
   std::optional<ResidentPeak> resident_peak;  ///< where much more was resident at another moment
   std::int64_t limit_bytes = 0;               ///< of the job's cgroup or the machine
-  std::optional<int> gpu;                     ///< as its process numbers them; none for the host
-  std::int64_t reserved_bytes = 0;            ///< the most that PyTorch's allocator took of that
+  std::optional<std::string> gpu;             ///< a device of any type, as its process numbers them; none for the host
+  std::int64_t reserved_bytes = 0;            ///< the most that PyTorch's allocator took of that; 0 if it does not say
   std::optional<std::int64_t> budget_bytes;
   std::optional<std::int64_t> baseline_bytes;
   std::optional<std::vector<HeapHolder>> held_at_end;  ///< when the main script of that process ended

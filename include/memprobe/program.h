@@ -86,8 +86,8 @@ class ProcessBytes {
   std::uint64_t word_ = 0;
 };
 
-/// Memory that has a peak of its own: 0 is the host's, and the rest are the GPUs' in order. Further GPUs share the
-/// last.
+/// Memory that has a peak of its own: 0 is the host's, and the rest are the devices' in the order of their first
+/// use. Further devices share the last.
 using Space = std::uint8_t;
 inline constexpr Space kHostSpace = 0;
 inline constexpr Space kSpaces = 17;
@@ -172,11 +172,14 @@ struct ProgramState {
   Count sent_batches = 0;                             ///< of counts
   Count skipped_counts = 0;                           ///< for want of a lock
   Count device_allocations = 0;                       ///< from the CUDA runtime
-  Count cached_device_tensors = 0;                    ///< from PyTorch's caching allocator
+  Count cached_device_tensors = 0;                    ///< from PyTorch's caching allocator for CUDA
   Count device_asserts = 0;                           ///< calls of the CUDA runtime that ended with a failed one
   Count pinned_bytes = 0;                             ///< the most of any process
   Count pinned_rounding_bytes = 0;                    ///< the part of that which no tensor asked for
   Count device_types = 0;                             ///< a bit for each c10::DeviceType on which a tensor has had data
+  Count reporting_types = 0;                          ///< the same for those whose allocators tell the profiler
+  std::array<std::atomic<std::uint16_t>, kSpaces> space_devices{};  ///< each a c10::Device, or 0
+  FixedText<64> back_end_name{};                                    ///< that another package has given its type
   std::atomic<bool> had_full_site_table = false;
   Count failed_proofs = 0;
   FixedText<256> proof_failure{};                            ///< the first

@@ -73,7 +73,8 @@ struct Result {
   std::optional<Peak> at_refusal;             ///< what was live at a fatal one, where that was not the peak
   std::optional<Heap> heap;                   ///< of `inspect`
   std::vector<std::string> detectors;
-  std::string detector_summary;  ///< for people
+  std::string detector_summary;            ///< for people
+  std::vector<std::string> cpu_fallbacks;  ///< the operators for which a back end had no kernel of its own
   std::vector<Finding> findings;
   std::vector<Finding> expected_findings;
   std::vector<std::string> notes;
@@ -101,6 +102,7 @@ struct Platform {
   std::string cpu;
   std::vector<std::string> torches;  ///< the version of each LibTorch that the run used
   std::vector<GpuInfo> gpus;
+  std::map<std::string, std::string> devices;                  ///< the models of a back end's devices, by their names
   std::map<std::string, std::optional<std::uint64_t>> limits;  ///< by their names in JSON; none for no limit
   std::string cuda_runtime;                                    ///< the CUDA version of the first of them
 };

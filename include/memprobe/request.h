@@ -46,6 +46,7 @@ struct WorkerSetup {
   bool copies_are_watched = false;  ///< by a tool that objects to a copy of device memory that was never written
   /// False makes the worker its own only child: for a tool that follows one process, or when it has nothing to load.
   bool forks = true;
+  std::string back_end;  ///< the type of that device, unless it is reached through NVIDIA's driver
 
   bool operator==(const WorkerSetup&) const = default;
 };
@@ -80,7 +81,8 @@ struct AlignRequest {
   Loader loader = Loader::file;
 };
 
-enum class PinMethod { mlock, page_locked, registered, torch };
+/// `copies` pins nothing, and sends patterns to a device and back in many forms.
+enum class PinMethod { mlock, page_locked, registered, torch, copies };
 
 struct LockRequest {
   std::uint64_t size_bytes = 0;
@@ -120,7 +122,6 @@ struct RoiAlignCheck {
   std::int64_t box_zero_point = 0;
 };
 
-/// An output of a call that may hold unset bytes by design.
 struct OutputIndex {
   int step = 0;
   int output = 0;
@@ -149,6 +150,8 @@ struct OperatorRequest {
   std::uint64_t spared_serial = 0;
   std::optional<Program> plain;  ///< one that must give the same results
   bool describes_outputs = false;
+  std::optional<Program> on_cpu;  ///< one that must give the same results there, but for the next
+  std::vector<OutputIndex> may_differ;
 };
 
 struct LeakRequest {

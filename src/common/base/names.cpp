@@ -99,6 +99,7 @@ std::string name_of(Obstacle obstacle) {
     case Obstacle::not_applicable: return "not-applicable";
     case Obstacle::unsupported: return "unsupported";
     case Obstacle::cannot_call: return "cannot-call";
+    case Obstacle::not_on_device: return "not-on-device";
     case Obstacle::over_budget: return "over-budget";
     case Obstacle::busy_machine: return "busy-machine";
     case Obstacle::detector_failed: return "detector-failed";

@@ -50,6 +50,9 @@ inline constexpr std::array<Context, 2> kFunctionContexts{{{.data = 0, .function
 inline constexpr std::array kDeviceTypes{"cpu",  "cuda", "mkldnn", "opengl", "opencl", "ideep", "hip",
                                          "fpga", "maia", "xla",    "vulkan", "metal",  "xpu",   "mps",
                                          "meta", "hpu",  "ve",     "lazy",   "ipu"};
+inline constexpr unsigned kCudaDevice = 1;
+/// AMD's allocator may give this type for tensors that have the one above.
+inline constexpr unsigned kHipDevice = 6;
 inline constexpr unsigned kMetaDevice = 14;
 inline constexpr unsigned kMostDeviceType = 20;
 

@@ -113,16 +113,20 @@ void load(Dtype dtype, const std::byte* first, std::int64_t stride_bytes, std::s
   load_run(dtype, first, stride_bytes, values);
 }
 
-std::vector<double> load_all(const TensorView& tensor) {
-  std::vector<double> values(static_cast<std::size_t>(element_count(tensor.sizes)));
+template <typename T>
+std::vector<T> load_all(const TensorView& tensor) {
+  std::vector<T> values(static_cast<std::size_t>(element_count(tensor.sizes)));
   const auto bytes = static_cast<std::int64_t>(info(tensor.dtype).bytes);
-  std::span<double> rest(values);
+  std::span<T> rest(values);
   for_each_run(tensor.sizes, tensor.strides, [&](std::int64_t offset, std::int64_t length, std::int64_t stride) {
     load(tensor.dtype, tensor.data + offset * bytes, stride * bytes, rest.first(static_cast<std::size_t>(length)));
     rest = rest.subspan(static_cast<std::size_t>(length));
   });
   return values;
 }
+
+template std::vector<double> load_all(const TensorView&);
+template std::vector<std::int64_t> load_all(const TensorView&);
 
 void copy_elements(const TensorView& from, std::size_t element_bytes, std::byte* to, const Shape& to_strides) {
   const auto bytes = static_cast<std::int64_t>(element_bytes);

@@ -63,7 +63,8 @@ void load(Dtype dtype, const std::byte* first, std::int64_t stride_bytes, std::s
 void load(Dtype dtype, const std::byte* first, std::int64_t stride_bytes, std::span<std::int64_t> values);
 
 /// Every element of a real tensor, in row-major order. Quantized ones come as their stored integers.
-std::vector<double> load_all(const TensorView& tensor);
+template <typename T = double>
+std::vector<T> load_all(const TensorView& tensor);
 
 /// Copies each element to the same index of a tensor with other strides.
 void copy_elements(const TensorView& from, std::size_t element_bytes, std::byte* to, const Shape& to_strides);

@@ -27,13 +27,18 @@ Status last_failure(const char** message) {
 }
 
 bool seed(std::uint64_t value, int device) {
-  return shielded([&] {
-    for (const int where : {kHost, device}) {
+  const auto seed_on = [&](int where) {
+    return shielded([&] {
       at::Generator generator = at::globalContext().defaultGenerator(options_for(where).device());
       generator.set_current_seed(value);
-    }
-    return true;
-  });
+      return true;
+    });
+  };
+  // A back end need not have a generator. It is asked once, since each exception of LibTorch's takes a backtrace.
+  static bool lacks_generator = false;
+  if (device == kHost || !has_back_end()) return seed_on(kHost) && seed_on(device);
+  lacks_generator = lacks_generator || !seed_on(device);
+  return seed_on(kHost);
 }
 
 Value* make_list(Value* const* items, std::size_t count) {
@@ -63,6 +68,8 @@ Value* wrap_list(std::vector<c10::IValue> items) {
 void remember_failure() noexcept {
   try {
     throw;
+  } catch (const c10::NotImplementedError& error) {
+    failure() = {Status::not_implemented, error.what_without_backtrace()};
   } catch (const c10::Error& error) {
     const std::string message = error.what_without_backtrace();
     // Only some versions have an exception type for it.
@@ -108,6 +115,12 @@ extern "C" [[gnu::visibility("default")]] const Api memprobe_adapter_api{
     backward,
     inspect,
     device_bytes,
+    use_back_end,
+    synchronize,
+    [](const Transfer& transfer) { return shielded([&] { return copy_storage(transfer), true; }); },
+    set_bands,
+    read_bands,
+    take_fallbacks,
 };
 
 }  // namespace memprobe::adapter

@@ -1,4 +1,4 @@
-// Makes tensors over LibTorch's CPU allocator, and takes values apart into dense pieces.
+// Makes tensors over LibTorch's allocators, and takes values apart into dense pieces.
 
 #include <ATen/ops/_empty_affine_quantized.h>
 #include <ATen/ops/_sparse_coo_tensor_unsafe.h>
@@ -55,7 +55,8 @@ struct Inspector {
 
   void dense(const at::Tensor& tensor, const std::string& suffix) const {
     if (tensor.is_meta() || tensor._is_zerotensor()) return;
-    if (!(tensor.is_cpu() || tensor.is_cuda()) || tensor.is_nested() || !tensor.has_storage()) return opaque(suffix);
+    const bool on_device = tensor.device().type() == options_for(0).device().type();
+    if (!(tensor.is_cpu() || on_device) || tensor.is_nested() || !tensor.has_storage()) return opaque(suffix);
     const auto* storage = static_cast<const char*>(tensor.storage().data_ptr().get());
     const std::size_t storage_bytes = tensor.storage().nbytes();
     const auto type = tensor.scalar_type();
@@ -64,8 +65,8 @@ struct Inspector {
     const auto element_bytes = static_cast<std::size_t>(tensor.element_size());
     const char* data = storage + static_cast<std::size_t>(tensor.storage_offset()) * element_bytes;
     visit(context, {suffix.c_str(), false, static_cast<int>(type), element_bytes, static_cast<int>(tensor.dim()),
-                    tensor.sizes().data(), tensor.strides().data(), data, storage, storage_bytes, tensor.is_cuda(),
-                    tensor.is_conj(), tensor.is_neg()});
+                    tensor.sizes().data(), tensor.strides().data(), data, storage, storage_bytes, on_device,
+                    tensor.is_conj(), tensor.is_neg(), tensor.storage().unsafeGetStorageImpl()});
   }
 
   void bytes(const void* data, std::size_t size_bytes, const void* storage, const std::string& suffix) const {
@@ -143,6 +144,9 @@ Value* make_dense(const DenseTensor& tensor, void** storage) {
     const at::Tensor made = c10::isQIntType(type)
                                 ? at::_empty_affine_quantized(first_shape, options, tensor.scale, tensor.zero_point)
                                 : at::empty(first_shape, options);
+    TORCH_CHECK_NOT_IMPLEMENTED(made.scalar_type() == type, "the back end gives ", made.scalar_type(), " for ", type);
+    TORCH_CHECK_NOT_IMPLEMENTED(tensor.shift_bytes == 0 || made.is_cpu() || !has_back_end(),
+                                "a storage cannot start within a block of this device");
     if (tensor.shift_bytes != 0) shift_storage(made, tensor.shift_bytes);
     made.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, c10::IntArrayRef(tensor.strides, sizes.size()));
     made.unsafeGetTensorImpl()->set_storage_offset(tensor.offset);

@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 #include <ATen/core/jit_type.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
 #include <exception>
 #include <utility>
@@ -35,7 +36,9 @@ auto shielded(Work&& work) noexcept -> decltype(work()) {
   }
 }
 
-/// Tells the heap that an operator runs during its scope.
+c10::DispatchKeySet keys_for_bands();
+
+/// Tells the heap and the guard bands that an operator runs during its scope.
 class Running {
  public:
   explicit Running(void (*tell)(bool)) : tell_(tell) { tell_(true); }
@@ -45,10 +48,20 @@ class Running {
 
  private:
   void (*tell_)(bool);
+  c10::impl::IncludeDispatchKeyGuard bands_{keys_for_bands()};
 };
 
 at::TensorOptions options_for(int device);
-bool device_bytes(int device, DeviceBytes* bytes);
+bool device_bytes(int device, ByteSource source, DeviceBytes* bytes);
+
+bool use_back_end(const char* device_name);
+bool has_back_end();
+bool synchronize();
+/// Throws what LibTorch throws.
+void copy_storage(const Transfer& transfer);
+void take_fallbacks(void (*visit)(void*, const char*), void* context);
+void set_bands(const Bands& bands);
+bool read_bands(void* device_storage, BandState* state);
 
 void use_allocator(void* (*allocate)(std::size_t));
 Value* make_dense(const DenseTensor& tensor, void** storage);

@@ -21,6 +21,9 @@ class AddressTable {
   [[nodiscard]] const void* cells() const { return cells_; }
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
 
+  /// For a walk in small steps, which may go round and round. It is 0 for an empty cell.
+  [[nodiscard]] std::uintptr_t key_at(std::size_t turn) const { return size_ == 0 ? 0 : cells_[turn % capacity_].key; }
+
   Entry* find(std::uintptr_t key) {
     if (size_ == 0) return nullptr;
     Cell& cell = cells_[position_of(key)];

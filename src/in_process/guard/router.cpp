@@ -24,6 +24,7 @@ constinit Ledger ledger;
 constinit std::atomic<bool> guarding_tensors = false;
 constinit std::atomic<bool> guarding_malloc = false;
 constinit std::atomic<std::uint64_t> refused_bytes = 0;
+constinit std::atomic<bool (*)(const void*)> is_guarded_caller = nullptr;
 
 struct Loading {
   std::size_t first_new_library;
@@ -90,6 +91,11 @@ bool is_load_time_table(const Allocation& allocation) {
   return true;
 }
 
+bool is_operators_block(const Allocation& allocation) {
+  const auto is_guarded = is_guarded_caller.load();
+  return guarding_malloc && (is_guarded == nullptr || is_guarded(allocation.caller));
+}
+
 std::uint64_t serial_of(const void* block) {
   BlockRecord record;
   return heap.find_block(address_of(block), record) ? record.serial : 0;
@@ -135,7 +141,7 @@ void* allocate(const Allocation& allocation) {
   if (self.bypass) return platform_allocate(allocation);
   const Bypass bypass;
   void* block = nullptr;
-  if (allocation.tensor ? guarding_tensors.load() : guarding_malloc || is_load_time_table(allocation)) {
+  if (allocation.tensor ? guarding_tensors.load() : is_operators_block(allocation) || is_load_time_table(allocation)) {
     block = heap.allocate(allocation, self.argument);
   } else {
     block = ledger.active() ? allocate_counted(allocation) : platform_allocate(allocation);
@@ -184,6 +190,7 @@ extern "C" [[gnu::visibility("default")]] const GuardApi memprobe_guard_api{
     .report_faults_to = report_faults_to,
     .prove = [](const BlockSource* tensors) { return prove_heap(kHeapApi, read_faults, tensors); },
     .guard_loading = guard_loading,
+    .guard_only = [](bool (*is_guarded)(const void*)) { is_guarded_caller = is_guarded; },
     .begin_ledger = begin_ledger,
     .trace_ledger = [](bool on) { ledger.trace(on); },
     .live_bytes = [] { return ledger.live_bytes(); },

@@ -2,6 +2,7 @@
 // when that is false. They take contiguous f32 tensors unless they say otherwise, and build as C++17.
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/alias.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
 #include <dlfcn.h>
@@ -133,7 +134,32 @@ Tensor cuda_kernel(const Tensor& input, const std::string& name, bool planted) {
   return output;
 }
 
+/// For a device of any type, this needs no more of its back end than `empty` and `copy_`.
+Tensor by_copies(const Tensor& input, const std::string& fault, bool planted) {
+  const auto is = [&](const char* name) { return planted && fault == name; };
+  const std::int64_t count = input.numel();
+  const auto write = [](const Tensor& tensor, std::int64_t first, const Tensor& values) {
+    const Tensor place = at::alias(tensor);
+    place.unsafeGetTensorImpl()->set_sizes_contiguous(values.sizes());
+    place.unsafeGetTensorImpl()->set_storage_offset(tensor.storage_offset() + first);
+    place.copy_(values);
+  };
+  const Tensor values = input.cpu().add(is("wrong") && !input.is_cpu() ? 1 : 0);
+  Tensor output = at::empty({count}, input.options());
+  write(output, 0, values.narrow(0, 0, is("unset") ? count / 2 : count));
+  const Tensor stray = at::zeros({1}, values.options());
+  if (is("after-output")) write(output, count, stray);
+  if (is("before-output") && output.storage_offset() > 0) write(output, -1, stray);
+  if (is("after-input")) write(input, count, stray);
+  if (is("input")) write(input, 0, stray);
+  if (is("leak")) opaque(new Tensor(output));
+  std::vector<float> scratch(3);
+  opaque(scratch.data())[is("host") ? 3 : 2] = 7;
+  return output;
+}
+
 TORCH_LIBRARY(memprobe_selftest, library) {
+  library.def("by_copies(Tensor input, str fault, bool planted) -> Tensor", by_copies);
   library.def("cuda_kernel(Tensor input, str name, bool planted) -> Tensor", cuda_kernel);
   library.def("sparse_add(Tensor dense, Tensor sparse, bool planted) -> Tensor", sparse_add);
   library.def("topk(Tensor input, int k, bool planted) -> (Tensor values, Tensor indices)", topk);

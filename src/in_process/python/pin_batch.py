@@ -19,6 +19,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from back_end import start_device
 from batch_view import Describer, values_of
 
 CHANNEL = 3
@@ -54,7 +55,6 @@ def load_file(path: str) -> Any:
 def load_function(name: str) -> Any:
     """Finds MODULE:FUNCTION or FILE.py:FUNCTION."""
     where, _, attributes = name.rpartition(":")
-    sys.path.append(os.getcwd())
     found = load_file(where) if where.endswith(".py") else importlib.import_module(where)
     return functools.reduce(getattr, attributes.split("."), found)
 
@@ -102,10 +102,21 @@ class PinRecorder:
         return self.storage_key(tensor) in self.pinned
 
 
-def pin_test(torch: Any, gpu: int) -> Callable[[Any], bool]:
-    if gpu < 0:
+class NoPinnedMemoryError(Exception):
+    pass
+
+
+def pin_test(torch: Any, device: str) -> Callable[[Any], bool]:
+    if device == "cpu":
         return PinRecorder(torch).is_pinned
-    torch.cuda.set_device(gpu)
+    if device.startswith("cuda:"):
+        torch.cuda.set_device(device)
+    else:
+        start_device(torch, device)
+        try:
+            torch.ones(1).pin_memory()
+        except RuntimeError as error:
+            raise NoPinnedMemoryError(str(error)) from error
     if torch.ones(1).is_pinned() or not torch.ones(1).pin_memory().is_pinned():
         raise RuntimeError("is_pinned() does not tell pinned from ordinary memory")
     # An empty tensor has no memory for the driver to call pinned.
@@ -165,16 +176,21 @@ def needs_a_gpu(error: Exception) -> bool:
     return isinstance(error, (RuntimeError, AssertionError)) and any(word in str(error).lower() for word in words)
 
 
-def check(function_name: str, packages: str, gpu: int, source: str, request: Any) -> dict[str, Any]:
+def check(
+    function_name: str, packages: str, device: str, source: str, modules: list[str], request: Any
+) -> dict[str, Any]:
     if os.path.realpath(packages) not in map(os.path.realpath, sys.path):
         sys.path.insert(0, packages)
     try:
         torch = importlib.import_module("torch")
     except Exception as error:
         return {"broken_torch": f"the PyTorch in {packages} is broken: it cannot be imported: {explain(error)}"}
-    step = f"pin memory for cuda:{gpu} with torch {torch.__version__}" if gpu >= 0 else "use torch"
+    step = f"pin memory for {device} with torch {torch.__version__}" if device != "cpu" else "use torch"
     try:
-        is_pinned = pin_test(torch, gpu)
+        sys.path.append(os.getcwd())
+        for module in modules:
+            importlib.import_module(module)
+        is_pinned = pin_test(torch, device)
         step = f"load --pin-fn {function_name}"
         function = load_pin_function(function_name)
         step = f"get a batch from {source}" if source else "build the batch"
@@ -186,6 +202,8 @@ def check(function_name: str, packages: str, gpu: int, source: str, request: Any
                 "trouble": f"{source} gave a {type(batch).__name__} with no tensor in it, so there is nothing to pin"
             }
         describer.watch_own_pins()
+    except NoPinnedMemoryError as error:
+        return {"not_on_device": f"the back end has no pinned memory: {error}"[:2000]}
     except Exception as error:
         return {"trouble": f"cannot {step}: {explain(error)}"}
     send({"started": True})
@@ -202,7 +220,7 @@ def check(function_name: str, packages: str, gpu: int, source: str, request: Any
 
 
 if __name__ == "__main__":
-    _, pin_function, site_packages, gpu_index, batch_source = sys.argv
+    _, pin_function, site_packages, device_name, batch_source, *imports = sys.argv
     del sys.argv[1:]  # the user's module may parse them
-    send(check(pin_function, site_packages, int(gpu_index), batch_source, receive()))
+    send(check(pin_function, site_packages, device_name, batch_source, imports, receive()))
     os._exit(0)

@@ -19,10 +19,11 @@ bool is_device_error(const Thrown& thrown) {
 
 Thrown LibTorch::last_failure() const {
   const char* message = nullptr;
-  const bool out_of_memory = api_.last_failure(&message) == adapter::Status::out_of_memory;
+  const adapter::Status status = api_.last_failure(&message);
   // A missing kernel's message goes on for pages about every backend.
   const std::string_view text(message);
-  return {abbreviate(trim(text.substr(0, text.find(" This could be because the operator"))), 2000), out_of_memory};
+  return {abbreviate(trim(text.substr(0, text.find(" This could be because the operator"))), 2000),
+          status == adapter::Status::out_of_memory, status == adapter::Status::not_implemented};
 }
 
 void LibTorch::fail() const {
@@ -67,7 +68,7 @@ Words LibTorch::backends_of(const std::string& name) const {
     const std::string key = replaced(line.substr(0, line.find(':')), "[alias]", "");
     has_autograd = has_autograd || key == "Autograd" || key == "AutogradCPU";
     if (!key.starts_with("Auto") &&
-        matches_any("*CPU *CUDA *HIP *XPU *MPS *MTIA *Meta *PrivateUse? Composite*[a-z]", key))
+        matches_any("*CPU *CUDA *HIP *XPU *MPS *MTIA *HPU *XLA *Meta *PrivateUse? Composite*[a-z]", key))
       backends.push_back(key);
     if (key == "catchall") backends.emplace_back("CompositeImplicitAutograd");
   }
@@ -89,9 +90,9 @@ void LibTorch::seed(std::uint64_t seed, int device) const {
   if (!api_.seed(seed, device)) fail();
 }
 
-adapter::DeviceBytes LibTorch::device_bytes(int device) const {
+adapter::DeviceBytes LibTorch::device_bytes(int device, adapter::ByteSource source) const {
   adapter::DeviceBytes bytes{};
-  if (!api_.device_bytes(device, &bytes)) fail();
+  if (!api_.device_bytes(device, source, &bytes)) fail();
   return bytes;
 }
 
@@ -137,6 +138,7 @@ std::vector<Piece> LibTorch::pieces(const Handle& value, const std::string& name
     piece.conjugated = part.conjugated;
     piece.negated = part.negated;
     piece.on_gpu = part.on_gpu;
+    piece.device_storage = part.device_storage;
     if (part.on_gpu) piece.gpu_address = reinterpret_cast<std::uintptr_t>(part.storage);
     static_cast<std::vector<Piece>*>(context)->push_back(std::move(piece));
   };

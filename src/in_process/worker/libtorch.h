@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "in_process/worker/device/accelerator.h"
 #include "memprobe/adapter.h"
 #include "memprobe/evidence.h"
 
@@ -27,6 +28,9 @@ struct Piece {
   bool on_gpu = false;                           ///< even if it is empty, and so has no address
   bool conjugated = false;
   bool negated = false;
+  void* device_storage = nullptr;
+
+  [[nodiscard]] DeviceBlock block() const { return {gpu_address, device_storage}; }
 };
 
 /// The adapter, with C++ types. Where LibTorch refuses anything but the call itself, CannotCheck is thrown.
@@ -46,7 +50,7 @@ class LibTorch {
   /// A contiguous tensor of bytes, and its address.
   [[nodiscard]] std::pair<Handle, void*> allocate(std::size_t size_bytes, int device = adapter::kHost) const;
   void seed(std::uint64_t seed, int device) const;
-  [[nodiscard]] adapter::DeviceBytes device_bytes(int device) const;
+  [[nodiscard]] adapter::DeviceBytes device_bytes(int device, adapter::ByteSource source) const;
   /// Returns the list of results, or what the operator threw.
   [[nodiscard]] std::variant<Handle, Thrown> call(const std::string& name, const std::vector<Handle>& arguments,
                                                   void (*running)(bool)) const;
@@ -56,9 +60,9 @@ class LibTorch {
   [[nodiscard]] Handle list_of(const std::vector<adapter::Value*>& items) const;
   [[nodiscard]] Handle item(const Handle& list, std::size_t index) const;
   [[nodiscard]] std::vector<Piece> pieces(const Handle& value, const std::string& name) const;
+  [[nodiscard]] Thrown last_failure() const;
 
  private:
-  [[nodiscard]] Thrown last_failure() const;
   [[noreturn]] void fail() const;
 
   const adapter::Api& api_;

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -22,6 +23,7 @@
 #include "in_process/worker/allocators/loaders.h"
 #include "in_process/worker/allocators/page_lock.h"
 #include "in_process/worker/cuda/gpu_memory.h"
+#include "in_process/worker/device/back_end_memory.h"
 #include "in_process/worker/heaps/proofs.h"
 #include "in_process/worker/leak/leak_run.h"
 #include "in_process/worker/loading.h"
@@ -31,19 +33,24 @@
 namespace memprobe {
 namespace {
 
+/// What Python does for a worker that it has loaded, in back_end.py.
+struct Host {
+  pid_t (*fork)() = ::fork;
+  /// Starts a device as Python's first tensor on it does. If that fails, it writes why.
+  void (*start_device)(const char* name, char* failure, std::size_t room_bytes) = nullptr;
+};
+
 /// Answers one child's requests.
 class Server {
  public:
-  Server(Context context, const Loaded& loaded) : context_(std::move(context)), loaded_(loaded), setup_(loaded.setup) {}
+  Server(Context context, const Loaded& loaded, Host host)
+      : context_(std::move(context)), loaded_(loaded), setup_(loaded.setup), host_(host) {}
 
   /// Starting is no case's fault, so a heartbeat starts the case's clock once that is done.
   Evidence answer(const Request& request) {
     if (!std::holds_alternative<DescribeRequest>(request)) {
-      if (setup_.gpu >= 0 && !gpu_) start_gpu();
-      if (std::holds_alternative<OperatorRequest>(request) && context_.heap.api != nullptr && !heap_proven_) {
-        prove_heap_watch(context_);
-        heap_proven_ = true;
-      }
+      if (setup_.gpu >= 0 && context_.accelerator == nullptr) start_device();
+      if (std::holds_alternative<OperatorRequest>(request) && !proven_) prove_detectors();
       context_.send(Heartbeat{});
     }
     return std::visit(*this, request);
@@ -51,9 +58,12 @@ class Server {
 
   Evidence operator()(const AlignRequest& request) const {
     if (request.allocator == Allocator::executorch) return sample_loader(context_, request);
+    if (back_end_) return sample_back_end_allocator(context_, request);
     return gpu_ ? sample_gpu_allocator(context_, request) : sample_allocator(context_, request);
   }
   Evidence operator()(const LockRequest& request) const {
+    if (request.method == PinMethod::copies) return check_copies(context_, request);
+    if (back_end_) return pin_for_back_end(context_, request);
     return gpu_ ? Evidence(pin_for_gpu(context_, request)) : lock_pages(request);
   }
   Evidence operator()(const ListGpusRequest& /*request*/) const { return list_gpus(); }
@@ -71,6 +81,7 @@ class Server {
   Evidence operator()(const LeakRequest& request) const {
     Context counting = context_;
     counting.counts_threads = true;
+    counting.band_bytes = 0;
     return run_leak(counting, request);
   }
   Evidence operator()(const OperatorRequest& request) const {
@@ -79,16 +90,33 @@ class Server {
   }
 
  private:
-  void start_gpu() {
+  std::unique_ptr<BackEnd> open_back_end() const {
+    const std::string name = setup_.back_end + ":" + std::to_string(setup_.gpu);
+    std::array<char, 2048> failure{};
+    host_.start_device(name.c_str(), failure.data(), failure.size() - 1);
+    if (failure[0] != 0) throw CannotCheck(name + " does not start: " + failure.data());
+    return std::make_unique<BackEnd>(*context_.torch, name, setup_.gpu);
+  }
+
+  void prove_detectors() {
+    if (context_.heap.api != nullptr) prove_heap_watch(context_);
+    if (back_end_) back_end_->prove_copies();
+    if (back_end_ && context_.heap.guard != nullptr) guard_only_users_of_libtorch(*context_.heap.guard);
+    proven_ = true;
+  }
+
+  void start_device() {
     constexpr std::size_t kBandBytes = 4096;
-    auto gpu = open_gpu(setup_.gpu);
+    if (setup_.back_end.empty()) gpu_ = open_gpu(setup_.gpu);
+    if (!setup_.back_end.empty()) back_end_ = open_back_end();
     try {
       if (context_.torch != nullptr) static_cast<void>(context_.torch->allocate(1, setup_.gpu));
     } catch (const CannotCheck& error) {
       throw CannotCheck(Obstacle::failed, error.what());  // whatever the reason, it is not the case's input
     }
-    gpu_ = std::move(gpu);
     context_.gpu = gpu_.get();
+    context_.back_end = back_end_.get();
+    context_.accelerator = gpu_ ? static_cast<Accelerator*>(gpu_.get()) : back_end_.get();
     context_.band_bytes = setup_.guard_bands ? kBandBytes : 0;
     context_.copies_are_watched = setup_.copies_are_watched;
   }
@@ -96,8 +124,10 @@ class Server {
   Context context_;
   const Loaded& loaded_;
   const WorkerSetup& setup_;
+  Host host_;
   std::unique_ptr<Gpu> gpu_;
-  bool heap_proven_ = false;
+  std::unique_ptr<BackEnd> back_end_;
+  bool proven_ = false;
 };
 
 Trouble trouble_in_flight() {
@@ -112,7 +142,7 @@ Trouble trouble_in_flight() {
   }
 }
 
-[[noreturn]] void serve(const Loaded& loaded, ChildSockets sockets) {
+[[noreturn]] void serve(const Loaded& loaded, Host host, ChildSockets sockets) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   Channel channel(std::move(sockets[0]));
   if (loaded.heap.guard != nullptr) {
@@ -126,7 +156,7 @@ Trouble trouble_in_flight() {
                         }};
   on_refused_thread(context.send);
   if (torch) torch->api().set_threads(loaded.setup.threads);
-  Server server(context, loaded);
+  Server server(context, loaded, host);
   while (const auto bytes = channel.receive()) {
     try {
       context.send(server.answer(decode_request(*bytes)));
@@ -145,14 +175,14 @@ void limit_damage_of_a_crash() {
   if (score) write_all(score.get(), "1000");
 }
 
-void fork_children(const Loaded& loaded, Channel& control) {
+void fork_children(const Loaded& loaded, Host host, Channel& control) {
   while (auto sockets = control.receive_sockets()) {
-    if (!loaded.setup.forks && control.send(encode(ChildStarted{getpid()}))) serve(loaded, std::move(*sockets));
-    const pid_t child = fork();
+    if (!loaded.setup.forks && control.send(encode(ChildStarted{getpid()}))) serve(loaded, host, std::move(*sockets));
+    const pid_t child = host.fork();
     if (child < 0) throw CannotCheck(Obstacle::busy_machine, with_errno("cannot fork", errno));
     if (child == 0) {
       control = {};
-      serve(loaded, std::move(*sockets));
+      serve(loaded, host, std::move(*sockets));
     }
     sockets.reset();
     int status = 0;
@@ -163,7 +193,7 @@ void fork_children(const Loaded& loaded, Channel& control) {
 }
 
 /// A tool that starts the worker may not pass descriptors on, so then the argument names a socket to connect to.
-int run(const char* socket_name) {
+int run(const char* socket_name, Host host = {}) {
   Channel control(socket_name != nullptr ? connect_to(socket_name) : UniqueFd(kControlFd));
   struct stat status {};
   if (fstat(control.fd(), &status) != 0 || !S_ISSOCK(status.st_mode)) {
@@ -178,7 +208,7 @@ int run(const char* socket_name) {
     const Loaded loaded = load(decode_setup(control.receive().value_or("")));
     const GuardApi* guard = loaded.heap.guard;
     const Ready ready{guard != nullptr ? loaded_malloc_library(guard->platform_malloc()) : loaded_malloc_library()};
-    if (control.send(encode(ready))) fork_children(loaded, control);
+    if (control.send(encode(ready))) fork_children(loaded, host, control);
     return EXIT_SUCCESS;
   } catch (const std::exception&) {
     tell(trouble_in_flight());
@@ -187,6 +217,12 @@ int run(const char* socket_name) {
 }
 
 }  // namespace
+
+extern "C" [[gnu::visibility("default")]] void memprobe_serve(decltype(Host::fork) fork,
+                                                              decltype(Host::start_device) start_device) {
+  _exit(run(nullptr, {fork, start_device}));
+}
+
 }  // namespace memprobe
 
 // LibTorch's static destructors take long and have nothing to save.

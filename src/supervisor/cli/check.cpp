@@ -111,7 +111,8 @@ Checklist::Checklist(const Invocation& check) : check_(check) {
   const bool chose_device = std::any_of(defaults.begin(), defaults.end(),
                                         [](const std::string& word) { return word.starts_with("--device="); });
   if (check.operands.empty())
-    add_plan("the suite", suite_plan(check.check.level.value_or(Level::standard), !chose_device));
+    add_plan("the suite", suite_plan(check.check.level.value_or(Level::standard),
+                                     chose_device ? Words() : accelerator_types(check.settings)));
   for (const std::string& path : check.operands) add_plan(plan_name(path), read_plan(path));
   if (lines_.empty())
     throw UsageError(check.check.only.empty() ? "the plan has no command in it"
@@ -127,7 +128,7 @@ void Checklist::add_plan(const std::string& name, const std::string& bytes) {
     settings.may_install_torch = false;
     settings.torch_need = check_.check.requires_torch ? Need::required : Need::optional;
     settings.gpu_need = check_.settings.names_a_gpu ? Need::usual : Need::optional;
-    if (check_.check.required_gpus > 0) settings.gpu_need = Need::required;
+    if (!check_.check.required_devices.empty()) settings.gpu_need = Need::required;
     // Choosing and listing lines must not need a LibTorch, so they go by a count that binds no call.
     if (check_.check.list || !check_.check.only.empty()) {
       const std::size_t count = at_place(line.place, [&] { return count_cases(planner_of(line), settings); });
@@ -150,8 +151,7 @@ Planner Checklist::planner_of(const Line& line) const {
     std::vector<Case> cases = line.invocation.planner(catalog, settings);
     const std::string& probe = line.invocation.probe->name;
     const auto is_wanted = [&](const Case& planned) {
-      const std::string id =
-          case_id(probe, planned.label, settings.gpu ? fmt::format("cuda:{}", *settings.gpu) : "cpu");
+      const std::string id = case_id(probe, planned.label, settings.device_name());
       bool wanted = false;
       for (const std::string& glob : check_.check.only) {
         if (fnmatch(glob.c_str(), id.c_str(), 0) != 0 && fnmatch(glob.c_str(), probe.c_str(), 0) != 0) continue;
@@ -187,7 +187,10 @@ Report Checklist::run(const Observer& observer) const {
   Session session(observer);
   std::vector<Result> requirements;
   if (check_.check.requires_torch) requirements.push_back(session.require_torch(check_.settings));
-  if (check_.check.required_gpus > 0) requirements.push_back(session.require_gpus(check_.check.required_gpus));
+  for (const auto& [type, count] : check_.check.required_devices)
+    requirements.push_back(at_place("--require", [&, &type = type, count = count] {
+      return session.require_devices(type, count, check_.settings);
+    }));
   // A mistake on a late line must not cost the results of the early ones.
   std::vector<Plan> plans;
   std::size_t total = 0;

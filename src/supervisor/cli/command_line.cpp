@@ -164,7 +164,7 @@ void refuse_for_program(const Invocation& invocation, const std::string& name) {
   }
   const Settings& settings = invocation.settings;
   if (settings.devices.size() != 1)
-    throw UsageError(name + " takes one --device: cpu, cuda for all GPUs, or cuda:N; make a run for each");
+    throw UsageError(name + " takes one --device: cpu, a type such as cuda, or TYPE:N; make a run for each");
   const Sanitizer own = settings.devices[0] == "cpu" ? Sanitizer::guard : Sanitizer::compute_sanitizer;
   if (settings.sanitizer != Sanitizer::automatic && settings.sanitizer != own)
     throw UsageError(name +

@@ -15,13 +15,10 @@ constexpr std::int64_t kMaxParallel = 1024;
 void add_devices(const std::string& text, Settings& settings) {
   Words& devices = settings.devices;
   for (std::string device : split(lowercase(text), ',')) {
-    const auto index = device.starts_with("cuda:") ? read_integer(device.substr(5)) : std::nullopt;
-    if (index && *index >= 0) {
-      device = "cuda:" + std::to_string(*index);
-    } else if (device != "cpu" && device != "cuda" && device != "all") {
-      throw UsageError(quote(device) + " is not one of cpu, cuda, cuda:N, all");
-    }
-    settings.names_a_gpu = settings.names_a_gpu || device.starts_with("cuda");
+    const auto [type, index] = split_device(device);
+    if (index) device = type + ":" + std::to_string(*index);
+    settings.all_devices = settings.all_devices || device == "all";
+    settings.names_a_gpu = settings.names_a_gpu || (device != "cpu" && device != "all");
     for (const std::string& each : device == "all" ? Words{"cpu", "cuda"} : Words{device}) {
       if (std::find(devices.begin(), devices.end(), each) == devices.end()) devices.push_back(each);
     }
@@ -64,6 +61,17 @@ std::uint64_t parse_memory_limit(const std::string& text) {
 
 }  // namespace
 
+std::pair<std::string, std::optional<std::int64_t>> split_device(const std::string& text) {
+  const std::size_t colon = text.find(':');
+  const std::string type = text.substr(0, colon);
+  const auto number = colon == std::string::npos ? std::nullopt : read_integer(text.substr(colon + 1));
+  if (type == "meta") throw UsageError("meta has no memory to check");
+  if (type.empty() || type.find_first_not_of("abcdefghijklmnopqrstuvwxyz_") != std::string::npos ||
+      (colon != std::string::npos && (number.value_or(-1) < 0 || type == "cpu" || type == "all")))
+    throw UsageError(quote(text) + " is not one of cpu, cuda, cuda:N, all, or another TYPE or TYPE:N");
+  return {type, number};
+}
+
 std::string torch_path(const std::string& text) {
   std::error_code ignored;
   return text.find('/') == std::string::npos && !fs::exists(text, ignored) ? text : absolute_path(text);
@@ -74,9 +82,9 @@ std::vector<Option> common_options(Invocation& target) {
   return {
       {"--device",
        "LIST",
-       "Where to run: cpu (default), cuda for every visible GPU, cuda:N, or all",
+       "Where to run: cpu (default), all, or a type such as cuda, xpu or npu for each of its devices, or TYPE:N",
        [&](Text text) { add_devices(text, settings); },
-       {"cpu", "cuda", "all"}},
+       {"cpu", "cuda", "xpu", "all"}},
       {"--torch", "PATH",
        "A venv or conda prefix, Python, torch package folder or unpacked LibTorch; repeat to compare (env "
        "MEMPROBE_TORCH)",

@@ -31,7 +31,7 @@ enum class Level { quick, standard, deep };
 struct CheckOptions {
   std::optional<Level> level;
   bool requires_torch = false;
-  std::size_t required_gpus = 0;
+  std::map<std::string, std::size_t> required_devices;  ///< how many, by type
   bool list = false;
   Words only;
 };
@@ -75,5 +75,8 @@ std::string torch_path(const std::string& text);
 /// The options write into `target`, which must outlive them.
 std::vector<Option> common_options(Invocation& target);
 std::vector<Choice> subcommands(Invocation& target);
+
+/// `npu:1` as its type and its number. Throws UsageError.
+std::pair<std::string, std::optional<std::int64_t>> split_device(const std::string& text);
 
 }  // namespace memprobe

@@ -13,11 +13,12 @@ namespace {
 
 void add_requirement(Text text, CheckOptions& check) {
   const std::string what = lowercase(text);
-  if (what != "torch" && what != "cuda" && !what.starts_with("cuda:"))
-    throw UsageError(quote(text) + " is not one of torch, cuda, cuda:COUNT");
   check.requires_torch = check.requires_torch || what == "torch";
-  if (what != "torch")
-    check.required_gpus = static_cast<std::size_t>(what == "cuda" ? 1 : parse_integer(what.substr(5), 1));
+  if (what == "torch") return;
+  const auto [type, count] = split_device(what);
+  if (type == "cpu" || type == "all" || type == "torch" || count == 0)
+    throw UsageError(quote(text) + " is not one of torch, a type of device such as cuda, or TYPE:COUNT from 1 on");
+  check.required_devices[type] = static_cast<std::size_t>(count.value_or(1));
 }
 
 Option baseline_option(Invocation& target) {
@@ -74,7 +75,7 @@ Subcommand check_command(Invocation& target) {
             [&, levels](Text text) { check.level = static_cast<Level>(parse_choice(text, levels)); }, levels},
            {"--require",
             "LIST",
-            "torch, cuda or cuda:COUNT: what is an error to lack, and not a skip",
+            "torch, a type of device such as cuda, or TYPE:COUNT: what is an error to lack, and not a skip",
             [&](Text text) {
               for (const std::string& item : split(text, ',')) add_requirement(item, check);
             },

@@ -39,13 +39,18 @@ roialign --shape 1x3x16x16 --sweep 200 --device cuda
 
 }  // namespace
 
-std::string suite_plan(Level level, bool with_gpus) {
+std::string suite_plan(Level level, const Words& device_types) {
   const auto up_to_level = [&](const std::string& quick, const char* standard, const char* deep) {
     return quick + (level >= Level::standard ? standard : "") + (level >= Level::deep ? deep : "");
   };
   const std::string selftest = level == Level::quick ? "selftest --quick\n" : "selftest\n";
-  return selftest + up_to_level(kQuick, kStandard, kDeep) +
-         (with_gpus ? up_to_level(kQuickOnGpus, kStandardOnGpus, kDeepOnGpus) : "");
+  const std::string anywhere = selftest + up_to_level(kQuick, kStandard, kDeep);
+  std::string plan = anywhere;
+  for (const std::string& type : device_types) {
+    plan += type == "cuda" ? up_to_level(kQuickOnGpus, kStandardOnGpus, kDeepOnGpus)
+                           : replaced(anywhere, "\n", " --device " + type + "\n");
+  }
+  return plan;
 }
 
 }  // namespace memprobe

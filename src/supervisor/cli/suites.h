@@ -2,11 +2,13 @@
 
 #include <string>
 
+#include "common/base/text.h"
+
 #include "supervisor/cli/options.h"
 
 namespace memprobe {
 
-/// The built-in suite of `check`, as a plan. With `with_gpus`, it has lines of its own for `--device cuda`.
-std::string suite_plan(Level level, bool with_gpus);
+/// The built-in suite of `check`, as a plan, with lines of their own for these types of device.
+std::string suite_plan(Level level, const Words& device_types);
 
 }  // namespace memprobe

@@ -69,15 +69,18 @@ void check_sanitizer_fits_devices(const Settings& settings) {
   const bool cpu_only = settings.devices == Words{"cpu"};
   if (row.on_gpu == nullptr && !cpu_only)
     throw UsageError(option + " watches the CPU only; auto picks one for each --device");
-  if (row.on_cpu == nullptr && cpu_only) throw UsageError(option + " needs --device cuda");
+  const auto is_cuda = [](const std::string& device) { return device.starts_with("cuda"); };
+  if (row.on_cpu == nullptr && std::ranges::none_of(settings.devices, is_cuda))
+    throw UsageError(option + " needs --device cuda");
 }
 
 std::unique_ptr<Detector> make_detector(const Settings& settings) {
-  return maker_of(row_of(settings), settings)(settings);
+  return (settings.on_back_end() ? make_back_end_detector : maker_of(row_of(settings), settings))(settings);
 }
 
 std::string sanitizer_option(const Settings& settings) {
   const DetectorRow& row = row_of(settings);
+  if (settings.on_back_end()) return row.sanitizer == Sanitizer::none ? row.name : "";
   if (settings.gpu && settings.tool != SanitizerTool::memcheck) return row.name + (":" + name_of(settings.tool));
   return maker_of(row, settings) == maker_of(kDetectors[0], settings) ? "" : row.name;
 }

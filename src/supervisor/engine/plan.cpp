@@ -1,7 +1,6 @@
 #include "supervisor/engine/plan.h"
 
 #include "common/base/errors.h"
-#include "common/base/numbers.h"
 #include "supervisor/detectors/table.h"
 #include "supervisor/engine/scheduler.h"
 #include "supervisor/probes/op/operator_names.h"
@@ -12,6 +11,7 @@ namespace {
 
 Settings on_device(Settings settings, const Device& device) {
   settings.gpu = device.gpu;
+  settings.back_end = device.back_end;
   settings.max_memory_bytes = settings.given_max_memory_bytes ? *settings.given_max_memory_bytes
                                                               : free_memory_bytes() / 2 / job_count(settings);
   settings.page_bytes = page_bytes();
@@ -67,9 +67,14 @@ std::size_t Plan::case_count() const {
 }
 
 Plan make_plan(const Probe& probe, const Planner& planner, const Settings& settings, SharedWorkers& shared) {
-  Devices found = find_devices(settings.devices, shared.symbolizer);
-  // A program runs once, and chooses among the GPUs itself.
-  if (probe.traits.runs_program) found.chosen = {{settings.devices[0], found.chosen[0].gpu, found.chosen[0].obstacle}};
+  // A program runs once, imports its back end itself, and chooses among the devices.
+  const Device first = device_named(settings.devices[0]);
+  Devices found = probe.traits.runs_program && !first.back_end.empty() ? Devices{{first}}
+                                                                       : find_devices(settings, shared.symbolizer);
+  if (probe.traits.runs_program) {
+    found.chosen.resize(1);
+    found.chosen[0].name = first.name;
+  }
   Plan plan{&probe, found.visible};
   for (const Device& device : found.chosen) {
     DevicePlan& part = plan.devices.emplace_back(DevicePlan{device, on_device(settings, device)});
@@ -86,23 +91,22 @@ Plan make_plan(const Probe& probe, const Planner& planner, const Settings& setti
 
 std::vector<ListedOperator> list_operators(const Words& patterns, const Settings& settings) {
   SharedWorkers shared;
-  TorchEnvironment torch(settings.torches.empty() ? "" : settings.torches[0], settings, shared.libraries,
-                         shared.imports);
+  const Device first = device_named(settings.devices[0]);
+  const Device device = first.back_end.empty() ? Device() : find_devices(settings, shared.symbolizer).chosen.at(0);
+  if (device.obstacle) throw CannotCheck(*device.obstacle);
+  const Settings own = on_device(settings, device);
+  TorchEnvironment torch(settings.torches.empty() ? "" : settings.torches[0], own, shared.libraries, shared.imports);
   Detector none;
   // Only a case starts the driver, so CUDA's kernels are listed on any machine.
   const bool has_cuda = !torch.install().library("libtorch_cuda.so").empty();
-  WorkerRunner runner(torch, none, shared, 1, 1, has_cuda ? std::optional(0) : std::nullopt);
-  return choose_operators(patterns, runner.catalog(), settings);
+  WorkerRunner runner(torch, none, shared, 1, 1, has_cuda ? own.gpu.value_or(0) : own.gpu);
+  return choose_operators(patterns, runner.catalog(), own);
 }
 
 std::size_t count_cases(const Planner& planner, const Settings& settings) {
   std::size_t count = 0;
-  for (const std::string& device : settings.devices) {
-    const auto index = static_cast<int>(read_integer(device.substr(device.find(':') + 1)).value_or(0));
-    count += planner(refusing_catalog({}),
-                     on_device(settings, {device, device == "cpu" ? std::nullopt : std::optional(index)}))
-                 .size();
-  }
+  for (const std::string& device : settings.devices)
+    count += planner(refusing_catalog({}), on_device(settings, device_named(device))).size();
   return count;
 }
 

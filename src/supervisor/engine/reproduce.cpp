@@ -15,8 +15,9 @@ void add_call_options(const Probe& probe, const Settings& settings, Words& words
   const auto add = [&](const char* option, const std::string& value) { words.insert(words.end(), {option, value}); };
   const std::string sanitizer = sanitizer_option(settings);
   if (probe.traits.runs_program && !sanitizer.empty()) add("--sanitizer", sanitizer);
-  if (!probe.traits.calls_operators) return;
+  if (!probe.traits.calls_operators && !settings.on_back_end()) return;
   for (const std::string& module : settings.imports) add("--import", module);
+  if (!probe.traits.calls_operators) return;
   for (const std::string& library : settings.libraries) add("--load", library);
   if (!sanitizer.empty()) add("--sanitizer", sanitizer);
   if (settings.threads != 1) add("--threads", std::to_string(settings.threads));

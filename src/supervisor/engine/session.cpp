@@ -50,6 +50,8 @@ void Session::run(Plan plan) {
   if (plan.probe->traits.runs_program) run_.report.platform.rank = launcher_rank();
   if (!plan.visible_gpus.empty()) run_.report.platform.gpus = plan.visible_gpus;
   for (DevicePlan& part : plan.devices) {
+    if (part.settings.on_back_end() && !part.device.obstacle && !plan.probe->traits.runs_program)
+      run_.report.platform.devices[part.device.name] = part.device.model;
     for (Case& planned : part.unrunnable) {
       Result result = not_run(planned, *part.device.obstacle, part.settings);
       add_outcome({std::move(planned), std::move(result)}, *plan.probe, part, "");
@@ -163,14 +165,20 @@ Result Session::require_torch(const Settings& settings) {
   return requirement("torch", obstacle, named);
 }
 
-Result Session::require_gpus(std::size_t count) {
-  const Devices devices = find_devices({"cuda"}, shared_.symbolizer);
-  run_.report.platform.gpus = devices.visible;
-  std::optional<Trouble> obstacle = devices.chosen.at(0).obstacle;
-  if (!obstacle && devices.visible.size() < count)
-    obstacle = {Obstacle::no_gpu,
-                fmt::format("the driver sees {}, and {} are required", counted(devices.visible.size(), "GPU"), count)};
-  return requirement(fmt::format("cuda:{}", count), obstacle, {});
+Result Session::require_devices(const std::string& type, std::size_t count, Settings settings) {
+  settings.devices = {type};
+  settings.all_devices = false;
+  const Devices devices = find_devices(settings, shared_.symbolizer);
+  if (!devices.visible.empty()) run_.report.platform.gpus = devices.visible;
+  const bool is_back_end = !devices.chosen.at(0).back_end.empty();
+  std::optional<Trouble> obstacle = devices.chosen[0].obstacle;
+  if (!obstacle && devices.chosen.size() < count)
+    obstacle = {Obstacle::no_gpu, fmt::format("{} sees {}, and {} are required", is_back_end ? "PyTorch" : "the driver",
+                                              counted(devices.chosen.size(), is_back_end ? "device" : "GPU"), count)};
+  Words options;
+  for (const std::string& module : is_back_end ? settings.imports : Words())
+    options.insert(options.end(), {"--import", module});
+  return requirement(fmt::format("{}:{}", type, count), obstacle, options);
 }
 
 Run Session::finish() {

@@ -38,7 +38,7 @@ class Session {
 
   /// These give a result that is an `error` unless the machine has what they ask for.
   Result require_torch(const Settings& settings);
-  Result require_gpus(std::size_t count);
+  Result require_devices(const std::string& type, std::size_t count, Settings settings);
   /// Adds a result that comes from no plan.
   void add(Result result);
 

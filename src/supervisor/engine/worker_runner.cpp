@@ -117,7 +117,10 @@ std::unique_ptr<Task> WorkerRunner::start_task(Job& job) {
   std::unique_ptr<Task> task;
   if (const auto* batch = std::get_if<BatchRequest>(&attempt.work)) {
     if (gpu_) torch_.require_cuda();
-    task = start_batch(*batch, attempt.limits, torch_.install(), gpu_, shared_.symbolizer);
+    const std::string& type = torch_.back_end();
+    task = start_batch(*batch, attempt.limits, torch_.install(),
+                       gpu_ ? fmt::format("{}:{}", type.empty() ? "cuda" : type, *gpu_) : "cpu",
+                       type.empty() ? Words() : torch_.modules(), shared_.symbolizer);
   } else if (const auto* program = std::get_if<ProgramRequest>(&attempt.work)) {
     ProgramRequest request = *program;
     if (request.own_script) request.command.insert(request.command.begin(), python_of(torch_.install()));
@@ -146,6 +149,11 @@ WorkerSpec WorkerRunner::plain_spec() {
 }
 
 WorkerSpec WorkerRunner::allocator_spec(const Case& planned, WorkerPool& pool) {
+  if (!torch_.back_end().empty()) {  // its worker takes seconds to start, so one serves all probes
+    WorkerSpec spec = plain_spec();
+    detector_.count_bytes(spec, torch_);
+    return spec;
+  }
   WorkerSpec spec = needs_torch(planned.work) ? torch_.worker_spec(threads_, gpu_)
                                               : WorkerSpec{{.gpu = gpu_.value_or(-1), .forks = false}};
   if (!planned.launch.malloc.empty()) spec = with_malloc(spec, planned.launch.malloc, pool);

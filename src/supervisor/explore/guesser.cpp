@@ -9,6 +9,7 @@
 #include "supervisor/explore/edges.h"
 #include "supervisor/explore/refusals.h"
 #include "supervisor/explore/tensor_edits.h"
+#include "supervisor/libtorch/back_ends.h"
 
 namespace memprobe {
 namespace {
@@ -65,18 +66,18 @@ void change_option(Call& call, const TensorSpec& like, Random& random) {
 }
 
 /// An operator that makes a tensor from nothing does that on the CPU, unless it is told otherwise.
-void ask_for_the_gpu(Call& call) {
+void ask_for_device(Call& call, const std::string& type) {
   for (std::size_t i = 0; i < call.values.size(); ++i) {
     const Parameter& parameter = call.schema.arguments[i];
-    if (parameter.type == "Device" || parameter.type == "Device?") call.values[i] = bind_argument(parameter, "cuda");
+    if (parameter.type == "Device" || parameter.type == "Device?") call.values[i] = bind_argument(parameter, type);
   }
 }
 
 }  // namespace
 
-Guesser::Guesser(Schema schema, const Words& backends, std::uint64_t seed, bool on_gpu)
-    : schema_(std::move(schema)), random_(seed), on_gpu_(on_gpu) {
-  const std::string device = on_gpu ? "CUDA" : "CPU";
+Guesser::Guesser(Schema schema, const Words& backends, std::uint64_t seed, std::string device_type)
+    : schema_(std::move(schema)), random_(seed), device_type_(std::move(device_type)) {
+  const std::string device = dispatch_key_of(device_type_);
   for (const std::string& backend : backends) {
     if (backend == "Sparse" + device) special_kinds_.emplace_back(Layout::sparse, Dtype::f32);
     if (backend == "SparseCsr" + device) special_kinds_.emplace_back(Layout::csr, Dtype::f32);
@@ -114,7 +115,8 @@ Call Guesser::next() {
                                return a.second.tries < b.second.tries;
                              })->second;
       ++least_tried.tries;
-      const bool is_about_device = on_gpu_ && lowercase(least_tried.message).find("cpu") != std::string::npos;
+      const bool is_about_device =
+          device_type_ != "cpu" && lowercase(least_tried.message).find("cpu") != std::string::npos;
       calls = {least_tried.call};
       if (is_about_device && !random_.one_in(4)) {
         move_a_tensor(calls);
@@ -122,7 +124,7 @@ Call Guesser::next() {
         calls = {after_refusal(calls[0], least_tried.message, random_)};
       }
     }
-    if (on_gpu_) ask_for_the_gpu(calls[0]);
+    if (device_type_ != "cpu") ask_for_device(calls[0], device_type_);
     if (!can_be_made(calls) || most_elements(calls) > kMaxGuessedElements) continue;
     ++guesses_;
     return calls[0];

@@ -15,7 +15,7 @@ namespace memprobe {
 class Guesser {
  public:
   /// `backends` tell whether the operator is for sparse or quantized tensors only.
-  Guesser(Schema schema, const Words& backends, std::uint64_t seed, bool on_gpu = false);
+  Guesser(Schema schema, const Words& backends, std::uint64_t seed, std::string device_type = "cpu");
 
   Call next();
   void refused(const Call& call, const std::string& message);
@@ -32,7 +32,7 @@ class Guesser {
 
   Schema schema_;
   Random random_;
-  bool on_gpu_;
+  std::string device_type_;
   std::vector<std::pair<Layout, Dtype>> special_kinds_;
   bool takes_dense_ = false;
   std::size_t guesses_ = 0;

@@ -31,9 +31,13 @@ void BlockClaims::add(std::uint32_t object, const Owned& owned) {
   const Address address = owned.extent.begin;
   if (owned.form > Owned::pointee) return;
   if (owned.form != Owned::data && !may_matter(owned.extent)) return;
-  const auto block =
-      std::ranges::partition_point(blocks_, [&](const Block& one) { return one.extent.end() <= address; });
-  if (block == blocks_.end() || !block->extent.holds(address)) return;
+  const auto after =
+      std::ranges::partition_point(blocks_, [&](const Block& one) { return one.extent.begin <= address; });
+  if (after == blocks_.begin()) return;
+  const auto block = std::prev(after);
+  if (!block->extent.holds(address) || (block->is_on_device && owned.form != Owned::data) ||
+      (block->is_handle && block->extent.begin != address))
+    return;
   if (owned.form == Owned::pointee && (block->extent.begin != address || block->is_tensor)) return;
   const std::uint64_t size = std::min(owned.extent.size, block->extent.size);
   const bool is_data = owned.form == Owned::data && !block->is_pool;

@@ -15,6 +15,8 @@ struct Block {
   bool is_tensor = false;
   /// Python keeps objects in it. Those are sampled: one that covers a mark stands for the bytes up to the next.
   bool is_pool = false;
+  bool is_on_device = false;
+  bool is_handle = false;  ///< its address only names it, and others may lie within its size
 };
 
 inline constexpr std::uint64_t kBytesPerMark = 4096;

@@ -9,12 +9,6 @@
 #include "supervisor/verdict/diagnose.h"
 
 namespace memprobe {
-namespace {
-
-/// An import may compile its extension first.
-constexpr double kImportSeconds = 1800;
-
-}  // namespace
 
 Words operator_libraries(const Words& loaded) {
   Words kept;
@@ -38,7 +32,7 @@ const Words& Imports::libraries_of(const std::string& module, const TorchInstall
     throw CannotCheck("an unpacked LibTorch has no Python; give --torch an environment, or --load the library");
   const Finished finished = run_to_end(
       {.arguments = {torch.python, "-B", shared_path("python/list_imported.py"), module, torch.root.parent_path()},
-       .environment = {{"PYTHONSAFEPATH", ""}}},
+       .environment = {{"PYTHONSAFEPATH", ""}, {"TORCH_DEVICE_BACKEND_AUTOLOAD", "0"}}},
       kImportSeconds);
   if (!finished.succeeded)
     throw CannotCheck(quote(torch.python) + " cannot import " + quote(module) + describe_last_output(finished.output));

@@ -8,6 +8,9 @@
 
 namespace memprobe {
 
+/// An import may compile its extension first.
+inline constexpr double kImportSeconds = 1800;
+
 /// Finds out what `--import` stands for, once for each module and Python.
 class Imports {
  public:

@@ -40,6 +40,7 @@ Message decode_reply(std::string_view message) {
     const Json reply = Json::parse(message);
     if (reply.contains("started")) return Heartbeat{};
     if (reply.contains("broken_torch")) return Trouble{Obstacle::broken_torch, reply.at("broken_torch")};
+    if (reply.contains("not_on_device")) return Trouble{Obstacle::not_on_device, reply.at("not_on_device")};
     if (reply.contains("trouble")) return Trouble{Obstacle::failed, reply.at("trouble")};
     BatchEvidence evidence{to_view(reply.at("before")), to_view(reply.at("after"))};
     if (reply.contains("thrown")) evidence.thrown = reply.at("thrown").get<std::string>();
@@ -90,12 +91,13 @@ std::string python_of(const TorchInstall& torch) {
 }
 
 std::unique_ptr<Task> start_batch(const BatchRequest& request, const Limits& limits, const TorchInstall& torch,
-                                  std::optional<int> gpu, Symbolizer& symbolizer) {
-  const Command command{.arguments = {python_of(torch), "-B", shared_path("python/pin_batch.py"), request.function,
-                                      torch.root.parent_path(), std::to_string(gpu.value_or(-1)), request.source},
-                        .environment = {{"PYTHONSAFEPATH", ""}}};
+                                  const std::string& device, const Words& modules, Symbolizer& symbolizer) {
+  Command command{.arguments = {python_of(torch), "-B", shared_path("python/pin_batch.py"), request.function,
+                                torch.root.parent_path(), device, request.source},
+                  .environment = {{"PYTHONSAFEPATH", ""}}};
+  command.arguments.insert(command.arguments.end(), modules.begin(), modules.end());
   // Importing torch takes more memory than most batches do, so only the time is limited.
-  return std::make_unique<BatchTask>(command, request, Limits{limits.timeout_seconds}, gpu.has_value(), symbolizer);
+  return std::make_unique<BatchTask>(command, request, Limits{limits.timeout_seconds}, device != "cpu", symbolizer);
 }
 
 }  // namespace memprobe

@@ -32,10 +32,11 @@ Words torch_flags(const TorchInstall& torch, const Mapping& c10) {
 
 Recipe torch_recipe(TorchLibrary library, const TorchInstall& torch) {
   const std::string name = library == TorchLibrary::adapter ? "adapter" : "selftest";
-  const Words sources = library == TorchLibrary::adapter
-                            ? Words{"adapter/cuda.cpp", "adapter/tensors.cpp", "adapter/operators.cpp",
-                                    "adapter/gradients.cpp", "adapter/adapter.cpp"}
-                            : Words{"planted/planted_operators.cpp"};
+  const Words sources =
+      library == TorchLibrary::adapter
+          ? Words{"adapter/device.cpp",    "adapter/device_bytes.cpp", "adapter/bands.cpp",  "adapter/tensors.cpp",
+                  "adapter/operators.cpp", "adapter/gradients.cpp",    "adapter/adapter.cpp"}
+          : Words{"planted/planted_operators.cpp"};
   const fs::path c10_path = torch.library("libc10.so");
   const Mapping c10 = map_file(c10_path);
   Words arguments = torch_flags(torch, c10);

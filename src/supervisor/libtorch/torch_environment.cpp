@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/errors.h"
+#include "supervisor/libtorch/back_ends.h"
 #include "supervisor/libtorch/elf_needs.h"
 
 namespace memprobe {
@@ -33,13 +34,14 @@ TorchEnvironment::TorchEnvironment(std::string path, const Settings& settings, L
     : path_(std::move(path)),
       user_libraries_(settings.libraries),
       modules_(settings.imports),
+      back_end_(settings.back_end),
       may_install_(settings.may_install_torch),
       cache_(cache),
       imports_(imports) {}
 
 void TorchEnvironment::require_cuda() {
   const TorchInstall& torch = install();
-  if (torch.library("libtorch_cuda.so").empty()) {
+  if (back_end_.empty() && torch.library("libtorch_cuda.so").empty()) {
     throw CannotCheck(Obstacle::no_gpu, "no CUDA in LibTorch: torch " + torch.version +
                                             " is a CPU-only build; give --torch one that was built for CUDA");
   }
@@ -69,7 +71,7 @@ void TorchEnvironment::load() {
   std::string context;
   try {
     context = "--import: ";
-    for (const std::string& module : modules_) {
+    for (const std::string& module : back_end_.empty() ? modules_ : Words()) {
       for (const std::string& library : imports_.libraries_of(module, torch)) add_library(library, true);
     }
     context = "--load: ";
@@ -86,7 +88,7 @@ void TorchEnvironment::load() {
 void TorchEnvironment::add_library(const std::string& path, bool from_user) {
   const ElfNeeds needs = read_elf_needs(path);
   try {
-    if (needs.calls_python && libpython_.empty()) libpython_ = find_libpython(*install_);
+    if (needs.calls_python && libpython_.empty() && back_end_.empty()) libpython_ = find_libpython(*install_);
   } catch (const CannotCheck& error) {
     throw CannotCheck("cannot load " + quote(path) + ": " + error.what());
   }
@@ -135,8 +137,8 @@ WorkerSpec TorchEnvironment::worker_spec(int threads, std::optional<int> gpu) {
   load();
   auto [entry, is_new] = specs_.try_emplace(gpu.has_value());
   if (is_new) {
-    entry->second = bare_worker_spec();
-    entry->second.setup.libraries = load_order(gpu.has_value());
+    entry->second = back_end_.empty() ? bare_worker_spec() : hosted_spec();
+    if (back_end_.empty()) entry->second.setup.libraries = load_order(gpu.has_value());
     entry->second.setup.adapter = adapter_;
     entry->second.setup.extensions = extensions_;
   }
@@ -144,6 +146,16 @@ WorkerSpec TorchEnvironment::worker_spec(int threads, std::optional<int> gpu) {
   spec.setup.threads = threads;
   spec.setup.gpu = gpu.value_or(-1);
   return spec;
+}
+
+/// Python loads LibTorch and the modules. It is named here only for an extension that does not link it.
+WorkerSpec TorchEnvironment::hosted_spec() const {
+  return {.setup = {.libraries = {{install_->library("libc10.so")}, {install_->library("libtorch_cpu.so")}},
+                    .torch_version = install_->version,
+                    .back_end = back_end_},
+          .cxx_runtime = install_->cxx_runtime(),
+          .environment = {{"PYTHONSAFEPATH", ""}},
+          .host = back_end_command(helper_path("libmemprobe-hosted-worker.so"), *install_, modules_)};
 }
 
 WorkerSpec TorchEnvironment::bare_worker_spec() {

@@ -28,8 +28,11 @@ class TorchEnvironment {
   const TorchInstall& install(bool may_install = true);
   /// Its fields are empty until the LibTorch has been found.
   [[nodiscard]] TorchInstall found() const { return install_.value_or(TorchInstall{}); }
-  /// Throws unless it has CUDA kernels.
+  /// Throws unless it has CUDA kernels, or the device is a back end's.
   void require_cuda();
+  /// Empty on the CPU and for NVIDIA's GPUs.
+  [[nodiscard]] const std::string& back_end() const { return back_end_; }
+  [[nodiscard]] const Words& modules() const { return modules_; }
 
   /// From now on, loads the library that memprobe knows for the operator's namespace, if it knows one.
   void include_library_for(const std::string& operator_name, bool with_asan);
@@ -44,6 +47,7 @@ class TorchEnvironment {
 
  private:
   void load();
+  [[nodiscard]] WorkerSpec hosted_spec() const;
   [[nodiscard]] std::vector<Library> load_order(bool with_cuda) const;
   void add_library(const std::string& path, bool from_user);
   Words libraries_of_namespace(const std::string& name, bool with_asan);
@@ -51,6 +55,7 @@ class TorchEnvironment {
   std::string path_;
   Words user_libraries_;
   Words modules_;
+  std::string back_end_;
   bool may_install_;
   std::optional<TorchInstall> install_;
   std::optional<Trouble> failure_;

@@ -80,6 +80,7 @@ std::optional<Observation> ProcessWatch::advance() {
   if (!ending_ && Clock::now() >= next_tick_) tick();
   if (!ending_) return std::nullopt;
   seen_.process.ending = *ending_;
+  if (step_ == StepStarted::kOnCpu && *ending_ != Ending::finished) seen_.process.failed_on_cpu = true;
   seen_.process.seconds = seconds_since(began_);
   return std::move(seen_);
 }
@@ -97,6 +98,7 @@ void ProcessWatch::take_fault(const FaultRecord& record) {
       seen_.process.limits.names_crashes || (record.kind == FaultKind::guard_page && record.access != Access::write);
   seen_.faults.push_back(wants_names ? named_fault(record, MemoryMap(target_.pid), symbolizer_) : Fault{record});
   seen_.faults.back().step = step_;
+  if (step_ == StepStarted::kOnCpu) seen_.process.failed_on_cpu = true;
   seen_.process.machine_limit = limit_behind(record, target_.pid);
   send(target_.faults.get(), "", 1, MSG_NOSIGNAL);
   // The rest of the run only serves to name the block, which is not worth a long wait.

@@ -169,9 +169,10 @@ void WorkerHandle::send_request() {
   auto [request, limits] = *std::exchange(request_, std::nullopt);
   request_is_first_ = !child_used_;
   child_used_ = child_used_ || !std::holds_alternative<DescribeRequest>(request);
-  // A finding is always confirmed in a new child, so only its first case has to record where blocks come from. On a GPU
-  // that costs nothing.
-  if (auto* call = std::get_if<OperatorRequest>(&request)) call->trace = request_is_first_ || spec_.setup.gpu >= 0;
+  // A finding is always confirmed in a new child, so only its first case has to record where blocks come from. Where no
+  // heap is watched, that costs nothing.
+  if (auto* call = std::get_if<OperatorRequest>(&request))
+    call->trace = request_is_first_ || (spec_.setup.gpu >= 0 && spec_.setup.back_end.empty());
   static_cast<void>(child_.channel.send(encode(request)));  // a child that is gone is noticed by the watch
   watch_.emplace(*process_, child_, control_.fd(), limits, symbolizer_);
   enter(State::running);
@@ -181,6 +182,7 @@ void WorkerHandle::finish_request(Observation seen) {
   watch_.reset();
   seen.process.alone = request_is_first_;
   seen.process.on_gpu = spec_.setup.gpu >= 0;
+  seen.process.on_back_end = !spec_.setup.back_end.empty();
   seen.process.malloc_library = malloc_library_;
   const bool reusable =
       seen.process.ending == Ending::finished && seen.faults.empty() && !std::holds_alternative<Trouble>(seen.evidence);

@@ -33,7 +33,8 @@ std::unique_ptr<Process> start_worker(const WorkerSpec& spec, const UniqueFd& co
   Command command{.environment = spec.environment, .fixed_addresses = spec.fixed_addresses};
   for (const std::string& word : spec.tool)
     command.arguments.push_back(replaced(word, kToolFolder, replaced(tool_folder, "%", "%%")));
-  command.arguments.push_back(helper_path("memprobe-worker"));
+  for (const std::string& word : spec.host.empty() ? Words{helper_path("memprobe-worker")} : spec.host)
+    command.arguments.push_back(word);
   if (control) command.descriptors.push_back(control.get());
   if (!control) command.arguments.push_back(socket_name);
   if (!spec.tool.empty()) command.environment["TMPDIR"] = tool_folder;

@@ -22,6 +22,7 @@ struct WorkerSpec {
   Words tool;                     ///< the words before the worker's
   bool connects_by_name = false;  ///< for a tool that passes no descriptor on; the setup must not fork
   bool fixed_addresses = false;
+  Words host;  ///< a command that loads the worker as a library, in place of its executable
 
   bool operator==(const WorkerSpec&) const = default;
 };

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "common/base/errors.h"
+#include "common/layouts/torch_layout.h"
 #include "supervisor/libtorch/torch_install.h"
 #include "supervisor/process/keeper.h"
 #include "supervisor/program/program_stacks.h"
@@ -54,6 +55,25 @@ template <typename Facts>
 Stack python_stack_in(const FirstTime<Facts>& record) {
   std::string_view written(record.python_stack.data(), record.python_stack.size());
   return read_python_stack(written).value_or(Stack());
+}
+
+void name_devices(const ProgramState& state, ProgramReport& report) {
+  const auto name_of_type = [&](unsigned type) {
+    const std::string added = printable(text_in(state.back_end_name));
+    return type < torch_layout::kDeviceTypes.size() ? torch_layout::kDeviceTypes.at(type)
+                                                    : (added.empty() ? "privateuseone" : added);
+  };
+  std::uint64_t uncounted = state.device_types;
+  report.counted_devices = {"cpu"};
+  for (Space space = 1; space < kSpaces && state.space_devices[space] != 0; ++space) {
+    const unsigned device = state.space_devices[space];
+    report.counted_devices.push_back(name_of_type(device & 0xffU) + ":" + std::to_string(device >> 8U));
+    uncounted &= ~(std::uint64_t{1} << (device & 0xffU) % 64U);
+  }
+  report.uncounted_types.clear();
+  for (unsigned type = 1; type < 64; ++type) {
+    if ((uncounted >> type & 1U) != 0) report.uncounted_types.push_back(name_of_type(type));
+  }
 }
 
 }  // namespace
@@ -136,7 +156,7 @@ void SharedState::add_to(ProgramReport& report) const {
   report.lost_calls = state_->lost_calls;
   report.device_allocations = state_->device_allocations;
   report.cached_device_tensors = state_->cached_device_tensors;
-  report.device_types = state_->device_types;
+  name_devices(*state_, report);
   report.had_full_site_table = state_->had_full_site_table;
   report.peak_live = state_->peak_live[kHostSpace];
   report.pinned_bytes = state_->pinned_bytes;

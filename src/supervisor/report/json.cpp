@@ -176,8 +176,7 @@ Json json_of(const Heap& heap) {
 
 Json json_of(const Peak& peak) {
   Json entry = json_of_moment(peak);
-  if (peak.gpu)
-    entry.update({{"device", "cuda:" + std::to_string(*peak.gpu)}, {"reserved_bytes", peak.reserved_bytes}});
+  if (peak.gpu) entry.update({{"device", *peak.gpu}, {"reserved_bytes", peak.reserved_bytes}});
   if (!peak.gpu) {
     add_account(peak.account, entry);
     entry["limit_bytes"] = peak.limit_bytes;
@@ -239,6 +238,7 @@ Json json_of(const Result& result) {
   if (result.at_refusal) entry["at_refusal"] = json_of_moment(*result.at_refusal);
   if (result.heap) entry["heap"] = json_of(*result.heap);
   entry["detectors"] = result.detectors;
+  if (!result.cpu_fallbacks.empty()) entry["cpu_fallbacks"] = result.cpu_fallbacks;
   entry["findings"] = json_of(result.findings);
   entry["expected_findings"] = json_of(result.expected_findings);
   entry["notes"] = result.notes;
@@ -261,6 +261,7 @@ Json json_of(const Platform& platform) {
                              {"driver_cuda", gpu.driver_cuda},
                              {"runtime", platform.cuda_runtime.empty() ? Json() : Json(platform.cuda_runtime)}});
   }
+  if (!platform.devices.empty()) entry["devices"] = platform.devices;
   for (const auto& [name, limit] : platform.limits) entry["limits"][name] = limit ? Json(*limit) : Json();
   if (!platform.rank.empty()) entry["rank"] = platform.rank;
   if (!platform.preload.empty()) entry["ld_preload"] = platform.preload;

@@ -108,7 +108,7 @@ class ProfileWriter {
 };
 
 void add_samples(const Peak& peak, bool names_device, ProfileWriter& profile) {
-  const std::string device = peak.gpu ? "cuda:" + std::to_string(*peak.gpu) : "cpu";
+  const std::string device = peak.gpu.value_or("cpu");
   for (const PeakSite& site : peak.sites) {
     Stack path = call_path_of(site);
     if (names_device) path.insert(path.begin(), {device});

@@ -125,4 +125,25 @@ for given, expected in zip(flatten(run()), flatten(run_plain())):
 print("the two calls agree here")
 )";
 
+inline constexpr const char* kCompareWithCpu = R"(def agree(a, b):
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    if a.dtype == torch.bool:
+        return torch.equal(a.view(torch.uint8), b.view(torch.uint8))
+    if not (a.is_floating_point() or a.is_complex()):
+        return torch.equal(a, b)
+    finite = b.isfinite()
+    largest = b[finite].abs().max().item() if finite.any() else 0
+    share = min(800 * torch.finfo(a.dtype).eps, 0.01)
+    return torch.allclose(a[finite], b[finite], rtol=0, atol=share * largest)
+
+
+for given, expected in zip(flatten(run()), flatten(run_plain())):
+    a, b = torch.as_tensor(given).detach().cpu(), torch.as_tensor(expected).detach()
+    if not agree(a, b):
+        shown = [(one.view(torch.uint8) if one.dtype == torch.bool else one) for one in (a, b)]
+        sys.exit(f"the device gives\n{shown[0]}\nbut the CPU gives\n{shown[1]}")
+print("the device and the CPU agree here")
+)";
+
 }  // namespace memprobe

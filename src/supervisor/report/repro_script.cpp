@@ -148,6 +148,8 @@ std::string header(const Result& result, Proof proof) {
   text +=
       printable(fmt::format("# Found with torch {} by: {}", result.torch, abbreviate(result.reproduce, 1000))) + "\n";
   if (proof != Proof::none) return text;
+  if (result.device != "cpu" && !result.device.starts_with("cuda"))
+    return text + "# A memory fault need not crash a plain run. The command above shows it.\n";
   return text + fmt::format("# A memory fault need not crash a plain run. To see it, run this script under {}.\n",
                             result.device == "cpu" ? "valgrind"
                                                    : "compute-sanitizer,\n# with PYTORCH_NO_CUDA_MEMORY_CACHING=1");
@@ -185,23 +187,26 @@ std::string imports(const Program& program, const Settings& settings, Proof proo
 
 std::string format_repro_script(const Work& work, const Result& result, const Settings& settings) {
   const auto* request = std::get_if<OperatorRequest>(&work);
-  const Proof proof = proof_for(result, request != nullptr && request->plain);
+  const Proof proof = proof_for(result, request != nullptr && (request->plain || request->on_cpu));
+  const bool against_cpu = request != nullptr && request->on_cpu && !result.findings.at(0).wrong_values.empty();
   const Program& program = *program_of(work);
-  const auto statements_of = [&](Program calls) {
+  const auto statements_of = [&](Program calls, const std::string& device) {
     calls.without_gradient = result.params.value("without_gradient", Words());
-    Words lines = ScriptWriter(calls, result.device, proof).statements();
+    Words lines = ScriptWriter(calls, device, proof).statements();
     lines.insert(lines.begin(), fmt::format("torch.manual_seed({})", program.seed));
     return lines;
   };
-  const Words statements = statements_of(program);
+  const Words statements = statements_of(program, result.device);
   const std::string start = header(result, proof) + imports(program, settings, proof) +
                             fmt::format("torch.set_num_threads({})\n", settings.threads);
   if (proof == Proof::plain_call) {
     const auto function = [](const char* name, const Words& lines) {
       return fmt::format("\n\ndef {}():\n    outputs = []\n    {}\n    return outputs\n", name, join(lines, "\n    "));
     };
-    return start + function("run", statements) +
-           function("run_plain", statements_of(request->plain.value_or(program))) + "\n\n" + kCompareWithPlain;
+    const Words other = against_cpu ? statements_of(*request->on_cpu, "cpu")
+                                    : statements_of(request->plain.value_or(program), result.device);
+    return start + function("run", statements) + function("run_plain", other) + "\n\n" +
+           (against_cpu ? kCompareWithCpu : kCompareWithPlain);
   }
   if (proof == Proof::growth || proof == Proof::two_fills)
     return start + "\n\ndef run():\n    " + join(statements, "\n    ") + "\n\n\n" +

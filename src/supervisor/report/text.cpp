@@ -75,10 +75,14 @@ class Page {
   void passes(const Results& results) {
     std::vector<Words> rows;
     if (results.size() > kMaxTableRows) {
-      std::map<std::pair<std::string, std::string>, std::size_t> counts;
-      for (const Result* result : results) ++counts[{result->probe, result->device}];
-      for (const auto& [where, count] : counts)
-        rows.push_back({"pass", where.first, where.second, counted(count, results[0]->cases ? "operator" : "case")});
+      std::map<std::pair<std::string, std::string>, Results> groups;
+      for (const Result* result : results) groups[{result->probe, result->device}].push_back(result);
+      for (const auto& [where, group] : groups) {
+        const auto fell_back = std::ranges::count_if(group, [](auto* one) { return !one->cpu_fallbacks.empty(); });
+        rows.push_back({"pass", where.first, where.second,
+                        counted(group.size(), results[0]->cases ? "operator" : "case"),
+                        fell_back == 0 ? "" : fmt::format("{} of them fell back to the CPU", fell_back)});
+      }
       return table(rows);
     }
     Words notes;
@@ -87,6 +91,8 @@ class Page {
       if (!result->expected_findings.empty())
         summary = "found " + name_of(result->expected_findings[0].kind) + ", as expected";
       if (!result->reason.empty()) summary = "rejected, as expected";
+      if (!result->cpu_fallbacks.empty())
+        summary += (summary.empty() ? "" : "; ") + std::string("fell back to the CPU");
       rows.push_back({"pass", result->probe, result->device, title_of(*result), summary});
       for (const std::string& note : result->notes) {
         if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(note);

@@ -44,6 +44,9 @@ struct ProgramRequest {
   std::optional<std::int64_t> job_budget_bytes;
   std::shared_ptr<const Peak> baseline_peak;
   bool baseline_lacks_peak = false;
+  std::string device = "cpu";  ///< a type, or one device as the program numbers them
+
+  [[nodiscard]] bool is_for(const std::string& name) const { return name == device || name.starts_with(device + ":"); }
 };
 
 /// One of the two runs of `--side both`. Only the first, for the end, gets stdin and records calls.

@@ -37,6 +37,17 @@ std::optional<std::string> device_assert_in(const Observation& seen) {
   return "a device-side assert failed" + assertion_in(seen.process.output_tail);
 }
 
+void name_fallbacks(const Words& operators, Result& result) {
+  result.cpu_fallbacks = operators;
+  if (!operators.empty())
+    result.notes.push_back(first_few(operators, 5) +
+                           " fell back to the CPU, so there the back end's copies were checked, and no kernel of its");
+}
+
+bool says_it_is_missing(const std::string& message) {
+  return says_any(lowercase(message), {"not implemented for", "not currently implemented", "missing kernel"});
+}
+
 std::optional<Trouble> obstacle_in_device_message(const std::string& message) {
   if (says_any(message,
                {"no kernel image", "kernel image is invalid", "_STATUS_ARCH_MISMATCH", "architecture mismatch when"}))

@@ -74,6 +74,7 @@ std::string fingerprint(const Finding& finding, Across across) {
     const bool by_buffer = kernel.empty() && finding.buffer && finding.kind != FindingKind::wrong_result;
     for (const std::string& name : by_buffer ? Words{finding.buffer->name} : kernel) text += " " + name;
   }
+  if (across != Across::edits && !finding.wrong_values.empty()) text += " " + finding.wrong_values;
   if (!finding.program) return text;
   if (across == Across::repeats) return text + "\n" + whole_call(finding, *finding.program);
   return text + "\n" +

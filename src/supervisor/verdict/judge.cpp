@@ -118,6 +118,7 @@ Result judge(const Case& planned, const Observation& seen, EvidenceJudge judge_e
   }
 
   auto obstacle = obstacle_in(seen);
+  std::erase_if(findings, [](const Finding& finding) { return finding.step == StepStarted::kOnCpu; });
   if (obstacle) {
     std::erase_if(findings, [](const Finding& finding) {
       using enum FindingKind;

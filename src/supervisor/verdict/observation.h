@@ -59,6 +59,8 @@ struct ProcessReport {
   double seconds = 0;
   bool alone = true;  ///< no other case ran in it before
   bool on_gpu = false;
+  bool on_back_end = false;
+  bool failed_on_cpu = false;  ///< in the run that the device was to be compared with
   std::string malloc_library;
   std::optional<Trouble> machine_limit;  ///< one that it had reached when it last faulted
   std::string output_tail;               ///< the end of what it printed
@@ -221,7 +223,8 @@ struct ProgramReport {
   std::vector<Copier> copiers;        ///< the first few
   JobMemory job;
   std::vector<JobGrowth> job_growth;
-  std::uint64_t device_types = 0;  ///< as in ProgramState
+  Words counted_devices;  ///< by space
+  Words uncounted_types;  ///< of device, on which a tensor has had data
   bool had_full_site_table = false;
   ProcessBytes peak_live;
   std::vector<DevicePeak> device_peaks;

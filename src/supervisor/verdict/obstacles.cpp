@@ -56,9 +56,11 @@ std::optional<Trouble> obstacle_in_call(const Observation& seen) {
     if (auto trouble = obstacle_in_device_message(said)) return trouble;
   }
   if (!evidence->thrown) return std::nullopt;
-  const auto& [message, out_of_memory] = *evidence->thrown;
+  const auto& [message, out_of_memory, not_implemented] = *evidence->thrown;
+  if (seen.process.on_back_end && !out_of_memory && (not_implemented || says_it_is_missing(message)))
+    return Trouble{Obstacle::not_on_device, "the back end has no kernel for it: " + message};
   if (seen.process.on_gpu && out_of_memory)
-    return Trouble{Obstacle::over_budget, "the GPU or the host ran out of memory: " + message};
+    return Trouble{Obstacle::over_budget, "the device or the host ran out of memory: " + message};
   if (out_of_memory || evidence->refused_bytes != 0)
     return too_much_memory(evidence->refused_bytes, seen.process.limits);
   if (!message.ends_with(seen.process.on_gpu ? "from the 'CUDA' backend." : "from the 'CPU' backend.") ||
@@ -71,7 +73,14 @@ std::optional<Trouble> obstacle_in_call(const Observation& seen) {
 }  // namespace
 
 std::optional<Trouble> obstacle_in(const Observation& seen) {
-  if (const auto* trouble = std::get_if<Trouble>(&seen.evidence)) return *trouble;
+  if (const auto* trouble = std::get_if<Trouble>(&seen.evidence)) {
+    if (!seen.process.on_back_end || trouble->obstacle != Obstacle::cannot_call) return *trouble;
+    return Trouble{Obstacle::not_on_device, "the back end cannot hold this input. " + trouble->reason};
+  }
+  if (seen.process.failed_on_cpu)
+    return Trouble{Obstacle::not_applicable,
+                   "the same call faults or hangs on the CPU, so there is nothing to compare it with; --device cpu "
+                   "shows that"};
   if (auto trouble = obstacle_in_ending(seen)) return trouble;
   if (auto trouble = obstacle_in_call<OperatorEvidence>(seen)) return trouble;
   return obstacle_in_call<LeakEvidence>(seen);
@@ -84,6 +93,7 @@ Status status_for(Obstacle obstacle, Origin origin, const Settings& settings) {
   };
   switch (obstacle) {
     case Obstacle::misuse:
+    case Obstacle::not_on_device:
     case Obstacle::not_applicable: return Status::skip;
     case Obstacle::no_torch: return skip_if(may_lack(settings.torch_need));
     case Obstacle::no_gpu: return skip_if(may_lack(settings.gpu_need));

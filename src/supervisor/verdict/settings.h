@@ -58,7 +58,8 @@ struct Settings {
   bool strict = false;
   bool writes_profile = false;
   bool data_on_stdout = false;  ///< a report for machines goes there
-  bool names_a_gpu = false;     ///< `--device` has `cuda` or `cuda:N`, and not just `all`
+  bool names_a_gpu = false;     ///< `--device` names one that is not the CPU, and not just `all`
+  bool all_devices = false;     ///< it has `all`, which `devices` holds as `cpu` and `cuda`
   Need torch_need = Need::usual;
   Need gpu_need = Need::usual;
 
@@ -66,6 +67,12 @@ struct Settings {
   std::optional<int> gpu;                       ///< none on the CPU
   std::uint64_t max_memory_bytes = UINT64_MAX;  ///< the given limit, else a share of the machine's free memory
   std::uint64_t page_bytes = 4096;
+  std::string back_end;  ///< the type of the device, unless it is the CPU or is reached through NVIDIA's driver
+
+  [[nodiscard]] bool on_back_end() const { return !back_end.empty(); }
+  [[nodiscard]] bool on_nvidia() const { return gpu && back_end.empty(); }
+  [[nodiscard]] std::string device_type() const { return on_back_end() ? back_end : (gpu ? "cuda" : "cpu"); }
+  [[nodiscard]] std::string device_name() const { return device_type() + (gpu ? ":" + std::to_string(*gpu) : ""); }
 };
 
 }  // namespace memprobe

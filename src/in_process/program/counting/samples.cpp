@@ -1,5 +1,6 @@
 #include "in_process/program/counting/samples.h"
 
+#include "in_process/program/counting/device_storages.h"
 #include "in_process/program/counting/growth/activity.h"
 #include "in_process/program/counting/levels.h"
 #include "in_process/program/counting/peak/layers.h"
@@ -135,7 +136,10 @@ void count_allocated(void* block, const void* caller, bool was_moved) {
   count_block({address_of(block), std::min(tensor_bytes, bytes), BlockKind::tensor}, bytes);
 }
 
-void count_freed(void* block) { count_freed_bytes(block, platform_usable_size(block)); }
+void count_freed(void* block) {
+  count_freed_storage(address_of(block));
+  count_freed_bytes(block, platform_usable_size(block));
+}
 
 void* allocate_counted_tensor(void* (*allocate)(std::size_t), std::size_t size_bytes) {
   this_thread.last_tensor = {};

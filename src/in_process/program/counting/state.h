@@ -139,6 +139,17 @@ struct ForeignTensor {
   std::size_t rounding_bytes;  ///< of a pinned one, that no tensor asked for
 };
 
+/// A storage on a device whose allocator tells nobody, as it was last seen.
+struct DeviceStorage {
+  std::uintptr_t data;
+  std::int64_t bytes;
+  std::uint16_t device;
+
+  bool operator==(const DeviceStorage&) const = default;
+};
+
+inline constexpr std::size_t kLatestStorages = 8;
+
 /// The run since start-up, as spans of equal progress.
 struct History {
   std::uint64_t progress;
@@ -221,6 +232,10 @@ struct Counts {
 
   AddressTable<Sample> samples;
   AddressTable<ForeignTensor> foreign_tensors;
+  AddressTable<DeviceStorage> device_storages;
+  std::array<std::uintptr_t, kLatestStorages> latest_storages;
+  std::size_t storages_seen;
+  std::size_t storage_turns;
   std::array<Mapped, 65'536> all_mappings;  ///< in the order of their addresses
   BlockTables tables;                       ///< where the supervisor finds those and the samples
   std::uintptr_t newest_arena;
@@ -303,6 +318,8 @@ struct Levels {
   std::array<SpaceLevels, kSpaces> spaces;
   /// How many samples have each index. It spares nearly every free the lock.
   std::array<std::atomic<std::uint16_t>, std::size_t{1} << kSampleFilterBits> sample_filter;
+  std::atomic<bool> has_silent_device;
+  std::array<std::atomic<std::uint16_t>, 16'384> storage_filter;  ///< the same for its storages
 };
 
 struct ThreadCounts {

@@ -1,4 +1,4 @@
-// Stands in front of the CUDA runtime's allocators, and of the function that PyTorch's caching allocator calls for
+// Stands in front of the CUDA runtime's allocators, and of the function that a device's caching allocator calls for
 // every block, whether or not a profiler listens.
 
 #include "in_process/program/device/hooks.h"
@@ -7,6 +7,7 @@
 
 #include <cstring>
 
+#include "common/layouts/torch_layout.h"
 #include "in_process/program/runtime/process.h"
 
 namespace memprobe::guard {
@@ -45,13 +46,12 @@ int allocate_on_device(const char* name, const void* caller, Arguments... argume
 /// `c10::Device`, whose type is in the low byte, and its index in the next.
 using TorchDevice = std::uint32_t;
 
-bool is_watched_gpu(TorchDevice device) {
-  constexpr TorchDevice kCuda = 1;
-  return program != nullptr && (device & 0xffU) == kCuda;
-}
+bool is_watched_device(TorchDevice device) { return program != nullptr && (device & 0xffU) != 0; }
 
 DeviceUse use_of(TorchDevice device, std::size_t reserved) {
-  return {static_cast<int>(device >> 8U & 0xffU), static_cast<std::int64_t>(reserved)};
+  const bool is_hip = (device & 0xffU) == torch_layout::kHipDevice;
+  return {static_cast<std::uint16_t>(is_hip ? (device & 0xff00U) | torch_layout::kCudaDevice : device),
+          static_cast<std::int64_t>(reserved)};
 }
 
 template <typename... Arguments>
@@ -67,14 +67,17 @@ using ReportRefusal = void(std::int64_t, std::size_t, std::size_t, TorchDevice);
 void report_usage(ReportUsage*& real, const char* name, const void* caller, void* block, std::int64_t bytes,
                   std::size_t allocated, std::size_t reserved, TorchDevice device) {
   call_libtorch(real, name, caller, block, bytes, allocated, reserved, device);
-  if (program != nullptr && bytes > 0) program->note_device(static_cast<std::uint8_t>(device));
-  if (is_watched_gpu(device) && block != nullptr) on_cached_device_tensor(block, bytes, use_of(device, reserved));
+  if (!is_watched_device(device) || block == nullptr) return;
+  const DeviceUse use = use_of(device, reserved);
+  const unsigned type = use.device & 0xffU;
+  program->reporting_types |= std::uint64_t{1} << (type % 64U);
+  on_cached_device_tensor(block, bytes, use);
 }
 
 void report_refusal(ReportRefusal*& real, const char* name, const void* caller, std::int64_t bytes,
                     std::size_t allocated, std::size_t reserved, TorchDevice device) {
   call_libtorch(real, name, caller, bytes, allocated, reserved, device);
-  if (is_watched_gpu(device)) on_device_refusal(bytes, use_of(device, reserved));
+  if (is_watched_device(device)) on_device_refusal(bytes, use_of(device, reserved));
 }
 
 }  // namespace

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "common/layouts/torch_layout.h"
+
 namespace memprobe::guard {
 
 /// The function of the CUDA runtime that `caller` would have reached without this library, or null.
@@ -15,8 +17,10 @@ void* runtime_function(const char* name, const void* caller);
 void on_device_allocation(const void* caller);
 
 struct DeviceUse {
-  int gpu;
+  std::uint16_t device;         ///< a `c10::Device`
   std::int64_t reserved_bytes;  ///< that the caching allocator has taken of it
+
+  [[nodiscard]] bool is_cuda() const { return (device & 0xffU) == torch_layout::kCudaDevice; }
 };
 
 /// PyTorch's caching allocator has given out a block, or with a negative size has taken it back.

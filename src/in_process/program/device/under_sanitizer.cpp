@@ -49,8 +49,8 @@ void on_device_allocation(const void* caller) {
 }
 
 /// Some versions of PyTorch keep a cache for scratch space whatever the variable says. That is not the program's doing.
-void on_cached_device_tensor(const void* /*block*/, std::int64_t bytes, DeviceUse /*use*/) {
-  if (bytes > 0 && !torch_caching_is_off()) ++program->cached_device_tensors;
+void on_cached_device_tensor(const void* /*block*/, std::int64_t bytes, DeviceUse use) {
+  if (bytes > 0 && use.is_cuda() && !torch_caching_is_off()) ++program->cached_device_tensors;
 }
 
 // Nothing is counted here.

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "in_process/program/counting/device_storages.h"
 #include "in_process/program/counting/mapped_bytes.h"
 #include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/counting/samples.h"
@@ -16,10 +17,8 @@ namespace {
 
 constinit thread_local std::optional<NewBlock> unfinished_tensor;
 
-Space space_of(int gpu) { return static_cast<Space>(std::clamp(gpu + 1, 1, kSpaces - 1)); }
-
 void note_reserved_bytes(DeviceUse use) {
-  std::atomic<std::int64_t>& most = levels.spaces[space_of(use.gpu)].reserved_bytes;
+  std::atomic<std::int64_t>& most = levels.spaces[space_of_device(use.device)].reserved_bytes;
   if (use.reserved_bytes > most) most = use.reserved_bytes;
 }
 
@@ -29,9 +28,9 @@ void on_device_allocation(const void* /*caller*/) { prove_guard_once(); }
 
 void on_cached_device_tensor(const void* block, std::int64_t bytes, DeviceUse use) {
   prove_guard_once();
-  program->cached_device_tensors += bytes > 0 ? 1 : 0;
+  program->cached_device_tensors += bytes > 0 && use.is_cuda() ? 1 : 0;
   if (!counts_bytes()) return;
-  const Space space = space_of(use.gpu);
+  const Space space = space_of_device(use.device);
   note_reserved_bytes(use);
   if (bytes > 0) forget_refusal(space);
   if (const NewBlock made = count_device_tensor(space, block, bytes); made.address != 0) unfinished_tensor = made;
@@ -39,7 +38,7 @@ void on_cached_device_tensor(const void* block, std::int64_t bytes, DeviceUse us
 
 void on_device_refusal(std::int64_t bytes, DeviceUse use) {
   note_reserved_bytes(use);
-  note_refusal(static_cast<std::size_t>(bytes), space_of(use.gpu));
+  note_refusal(static_cast<std::size_t>(bytes), space_of_device(use.device));
 }
 
 void finish_device_tensor() {

@@ -1,8 +1,10 @@
-// Every tensor is made through these constructors of LibTorch's. Many back ends tell nobody of their allocations, but
-// here a run can at least tell that it has used one. It also sees tensors on memory that LibTorch did not allocate.
+// Every tensor is made through these constructors of LibTorch's. Many back ends tell nobody of their allocations, so
+// their storages are counted here. It also sees tensors on memory that LibTorch did not allocate.
 
 #include "common/layouts/torch_layout.h"
 #include "in_process/guard/signals.h"
+#include "in_process/program/counting/device_storages.h"
+#include "in_process/program/hooks/autograd.h"
 #include "in_process/program/hooks/real_function.h"
 #include "in_process/program/python/first_time.h"
 #include "in_process/program/runtime/process.h"
@@ -17,10 +19,14 @@ namespace {
 
 /// A tensor on `meta` has no data, and neither has one that only wraps another.
 void note_new_tensor(const std::uintptr_t* storage, std::uint16_t scalar_type) {
-  const std::uintptr_t data = under_test ? torch_layout::content_of(kOwnMemory, *storage) : 0;
-  if (data == 0) return;
-  const auto device = kOwnMemory.read<std::uint8_t>(torch_layout::first_field_of(kOwnMemory, *storage) +
+  if (!under_test || *storage == 0) return;
+  const std::uintptr_t data = torch_layout::content_of(kOwnMemory, *storage);
+  const auto place = kOwnMemory.read<std::uint16_t>(torch_layout::first_field_of(kOwnMemory, *storage) +
                                                     torch_layout::kDeviceAfterData);
+  const auto device = static_cast<std::uint8_t>(place);
+  if (counts_bytes() && device != 0) settle_roles();
+  if (counts_bytes()) count_storage(*storage, place);
+  if (data == 0) return;
   if (counts_bytes()) program->note_device(device);
   // The guard heap places a block of bytes to the byte, which is no fault of the program's.
   const std::uint64_t remainder = data % torch_layout::alignment_of_element(scalar_type);

@@ -149,13 +149,13 @@ class CudaGpu final : public Gpu {
   }
 
   /// A copy from pageable memory may return once the bytes are staged, hence the wait.
-  void copy_to_device(std::uint64_t to, std::span<const std::byte> from) override {
-    if (!from.empty()) MEMPROBE_CU(cuMemcpyHtoD, to, from.data(), from.size()).check();
+  void copy_to_device(DeviceBlock to, std::span<const std::byte> from) override {
+    if (!from.empty()) MEMPROBE_CU(cuMemcpyHtoD, to.address, from.data(), from.size()).check();
     if (const auto error = synchronize()) throw CannotCheck(*error);
   }
 
-  void copy_to_host(std::span<std::byte> to, std::uint64_t from) override {
-    if (!to.empty()) MEMPROBE_CU(cuMemcpyDtoH, to.data(), from, to.size()).check();
+  void copy_to_host(std::span<std::byte> to, DeviceBlock from) override {
+    if (!to.empty()) MEMPROBE_CU(cuMemcpyDtoH, to.data(), from.address, to.size()).check();
   }
 
   std::optional<std::string> synchronize() override {

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "in_process/worker/device/accelerator.h"
 #include "memprobe/evidence.h"
 #include "memprobe/request.h"
 
@@ -21,25 +22,14 @@ struct GpuBlock {
 };
 
 /// One GPU through the CUDA driver, with its primary context current, which is the one that LibTorch uses too.
-/// A call that fails throws CannotCheck, unless it says that it returns the error.
-class Gpu {
+class Gpu : public Accelerator {
  public:
-  virtual ~Gpu() = default;
-
-  [[nodiscard]] virtual int index() const = 0;
-
   virtual GpuBlock allocate(Allocator allocator, std::size_t size_bytes) = 0;
   virtual void release(Allocator allocator, std::uint64_t address) = 0;
   /// Returns the error, if any.
   virtual std::optional<std::string> register_host(std::span<std::byte> memory) = 0;
   virtual void unregister_host(std::byte* memory) = 0;
   virtual bool is_page_locked(const void* address) = 0;
-
-  /// Both have finished when they return.
-  virtual void copy_to_device(std::uint64_t to, std::span<const std::byte> from) = 0;
-  virtual void copy_to_host(std::span<std::byte> to, std::uint64_t from) = 0;
-  /// Waits for all work, and returns the error that any of it met.
-  virtual std::optional<std::string> synchronize() = 0;
 
   /// By every process on the device.
   virtual std::int64_t used_bytes() = 0;

@@ -6,39 +6,19 @@
 
 #include "common/base/errors.h"
 #include "common/base/files.h"
-#include "common/base/random.h"
 #include "in_process/worker/allocators/allocators.h"
 
 namespace memprobe {
 namespace {
 
-/// The device's side of a round trip is no larger than this, so that pinning more than the GPU holds can be checked.
-constexpr std::size_t kTripBytes = std::size_t{16} << 20U;
-
-/// The first byte that did not come back as it went.
-std::optional<std::uint64_t> round_trip(Gpu& gpu, std::span<std::byte> memory) {
-  const GpuBlock block = gpu.allocate(Allocator::device, std::min(memory.size(), kTripBytes));
-  if (block.address == 0) throw CannotCheck("there is no device memory for a round trip: " + block.refusal);
-  const auto pattern = [](std::size_t i) { return static_cast<std::byte>(random_at(0, i / 8) >> (i % 8 * 8) | 1U); };
-  std::optional<std::uint64_t> wrong;
-  for (std::size_t start = 0; start < memory.size() && !wrong; start += kTripBytes) {
-    const auto part = memory.subspan(start, std::min(kTripBytes, memory.size() - start));
-    for (std::size_t i = 0; i < part.size(); ++i) part[i] = pattern(start + i);
-    gpu.copy_to_device(block.address, part);
-    std::fill(part.begin(), part.end(), std::byte{0});
-    gpu.copy_to_host(part, block.address);
-    for (std::size_t i = 0; i < part.size() && !wrong; ++i) {
-      if (part[i] != pattern(start + i)) wrong = start + i;
-    }
-  }
-  gpu.release(Allocator::device, block.address);
-  return wrong;
-}
-
 GpuPinEvidence confirm_pinned(Gpu& gpu, void* address, std::size_t size_bytes) {
   const std::span memory(static_cast<std::byte*>(address), size_bytes);
-  return {.pinned = gpu.is_page_locked(&memory.front()) && gpu.is_page_locked(&memory.back()),
-          .first_wrong_byte = round_trip(gpu, memory)};
+  const GpuBlock block = gpu.allocate(Allocator::device, std::min(size_bytes, kTripBytes));
+  if (block.address == 0) throw CannotCheck("there is no device memory for a round trip: " + block.refusal);
+  GpuPinEvidence evidence{.pinned = gpu.is_page_locked(&memory.front()) && gpu.is_page_locked(&memory.back()),
+                          .first_wrong_byte = round_trip(gpu, {block.address}, memory)};
+  gpu.release(Allocator::device, block.address);
+  return evidence;
 }
 
 }  // namespace
@@ -50,7 +30,7 @@ AlignEvidence sample_gpu_allocator(const Context& context, const AlignRequest& r
   while (evidence.samples < request.samples && evidence.refusal.empty()) {
     GpuBlock block;
     if (request.allocator == Allocator::torch) {
-      auto [tensor, storage] = context.torch->allocate(request.size_bytes, context.gpu->index());
+      auto [tensor, storage] = context.torch->allocate(request.size_bytes, context.device());
       tensors.push_back(std::move(tensor));
       block.address = reinterpret_cast<std::uintptr_t>(storage);
     } else {
@@ -65,7 +45,7 @@ AlignEvidence sample_gpu_allocator(const Context& context, const AlignRequest& r
                    request, evidence);
   }
   for (const std::uint64_t address : blocks) context.gpu->release(request.allocator, address);
-  if (const auto error = context.gpu->synchronize()) throw CannotCheck(*error);
+  if (const auto error = context.accelerator->synchronize()) throw CannotCheck(*error);
   return evidence;
 }
 

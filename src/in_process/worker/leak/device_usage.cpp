@@ -18,22 +18,35 @@ constexpr unsigned kTurns = 12;
 }  // namespace
 
 DeviceUsage::DeviceUsage(const Context& context) : context_(context) {
+  using enum adapter::ByteSource;
+  if (shows_a_tensor(profiler) ||
+      (context.back_end != nullptr && (shows_a_tensor(statistics) || shows_a_tensor(storages))))
+    return;
+  throw CannotCheck(
+      Obstacle::detector_failed,
+      context.back_end != nullptr
+          ? "the detector is not working: the bytes of the back end's tensors cannot be counted"
+          : "the detector is not working: LibTorch's CUDA allocator does not report its bytes; use its native backend");
+}
+
+bool DeviceUsage::shows_a_tensor(adapter::ByteSource source) try {
   constexpr std::int64_t kProofBytes = 4096;
+  source_ = source;
   const std::int64_t without = read_now().allocated;
-  auto tensor = context.torch->allocate(kProofBytes, context.gpu->index());
+  auto tensor = context_.torch->allocate(kProofBytes, context_.device());
   const std::int64_t with = read_now().allocated;
   tensor.first.reset();
   before_ = read_now();
-  if (with - without < kProofBytes || before_.allocated != without) {
-    throw CannotCheck(
-        Obstacle::detector_failed,
-        "the detector is not working: LibTorch's CUDA allocator does not report its bytes; use its native backend");
-  }
+  // Statistics that only rise are those of an allocator that frees nothing, which is a leak to be found.
+  return with - without >= kProofBytes && (before_.allocated == without || source == adapter::ByteSource::statistics);
+} catch (const CannotCheck&) {
+  if (source != adapter::ByteSource::statistics) throw;
+  return false;  // it has no registered allocator, or one that keeps none
 }
 
 DeviceUsage::Reading DeviceUsage::read_now() const {
-  const auto [allocated, reserved] = context_.torch->device_bytes(context_.gpu->index());
-  return {allocated, reserved - allocated, context_.gpu->used_bytes() - reserved};
+  const auto [allocated, reserved] = context_.torch->device_bytes(context_.device(), source_);
+  return {allocated, reserved - allocated, context_.gpu != nullptr ? context_.gpu->used_bytes() - reserved : 0};
 }
 
 void DeviceUsage::add(bool read) {
@@ -73,8 +86,9 @@ bool DeviceUsage::grows_only_with_calls(double bytes_per_call, const std::functi
 
 DeviceLeakEvidence DeviceUsage::evidence(double tolerance_per_call, const std::function<void()>& call) {
   const Growth driver = growth_of(driver_.series(), tolerance_per_call);
-  return {allocated_.series(), cached_.series(), driver_.series(),
-          driver.trend == Trend::growing && grows_only_with_calls(driver.per_call, call)};
+  return {allocated_.series(),     cached_.series(),
+          driver_.series(),        driver.trend == Trend::growing && grows_only_with_calls(driver.per_call, call),
+          context_.gpu != nullptr, source_ == adapter::ByteSource::storages};
 }
 
 }  // namespace memprobe

@@ -7,7 +7,8 @@
 
 namespace memprobe {
 
-/// Records a GPU's memory between calls: what LibTorch has handed out, what it caches, and what else the driver counts.
+/// Records a device's memory between calls: what LibTorch has handed out, what it caches, and what else the driver
+/// counts.
 class DeviceUsage {
  public:
   /// Throws CannotCheck unless LibTorch's statistics show a tensor come and go.
@@ -31,10 +32,13 @@ class DeviceUsage {
     std::int64_t driver = 0;
   };
 
+  /// Reads from this source from now on, and says whether a tensor comes and goes in it.
+  bool shows_a_tensor(adapter::ByteSource source);
   [[nodiscard]] Reading read_now() const;
   [[nodiscard]] bool grows_only_with_calls(double bytes_per_call, const std::function<void()>& call) const;
 
   const Context& context_;
+  adapter::ByteSource source_ = adapter::ByteSource::profiler;
   Reading before_;
   Reading now_;
   SeriesRecorder allocated_;

@@ -43,7 +43,8 @@ class LeakRun {
   LeakEvidence run() {
     guard_.begin_ledger(request_.program.max_memory_bytes);
     prove_ledger(context_);
-    if (context_.gpu != nullptr) device_.emplace(context_);
+    if (context_.accelerator != nullptr) device_.emplace(context_);
+    if (context_.back_end != nullptr) context_.back_end->take_fallbacks();
     heap_before_ = guard_.live_bytes();
     before_ = usage_ = read_usage();
     const auto within_budget = [&] { return request_.budget_seconds == 0 || seconds() < request_.budget_seconds; };
@@ -63,6 +64,7 @@ class LeakRun {
     evidence_.newest_descriptor = meter_.newest_descriptor();
     if (heap_growth().trend == Trend::growing) evidence_.sites = trace();
     if (device_) evidence_.device = device_->evidence(tolerance_per_call(), [this] { call(); });
+    if (context_.back_end != nullptr) evidence_.cpu_fallbacks = context_.back_end->take_fallbacks();
     evidence_.heap_bytes = heap_.series();
     evidence_.mapped_bytes = mapped_.series();
     evidence_.descriptors = descriptors_.series();

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "common/base/errors.h"
 #include "common/tensor/bind.h"
 #include "common/tensor/dtype.h"
+#include "common/tensor/shape.h"
 #include "in_process/worker/operator/equivalence.h"
 #include "in_process/worker/operator/execution.h"
 #include "in_process/worker/operator/input_watch.h"
@@ -18,6 +20,8 @@ namespace {
 
 /// NaN as a float of any width, which no arithmetic absorbs, and -1 as an integer.
 constexpr unsigned char kFill = 0xff;
+/// For the bands of outputs in runs with that fill, so that an overrun shows whatever it writes.
+constexpr unsigned char kOtherBandFill = 0xa5;
 
 /// With more survivors than this, later cases would run short of guard pages.
 constexpr std::uint64_t kMaxSurvivingBlocks = 6'000;
@@ -51,12 +55,51 @@ class CheckedRun {
     while (drop_refused_gradient()) first = run_once({});
     if (faults_only_ || (evidence_.thrown && evidence_.thrown->out_of_memory)) return evidence_;
     if (context_.heap.fills) vary_the_heap(first);
-    if (request_.plain && !evidence_.thrown && !evidence_.device_error)
-      compare_with_plain(context_, request_, evidence_);
+    if (context_.back_end != nullptr) {
+      evidence_.cpu_fallbacks = context_.back_end->take_fallbacks();
+      if (!context_.heap.fills) run_once({.placement = Placement::against_previous_page});
+      place_outputs({});
+    }
+    if (evidence_.thrown || evidence_.device_error) return evidence_;
+    // A fault in the CPU's run would take the evidence with it, so that run comes only after a clean one.
+    if (request_.on_cpu && !has_damage()) compare_with_cpu(context_, request_, evidence_);
+    if (request_.plain && !evidence_.mismatch) compare_with_plain(context_, request_, evidence_);
     return evidence_;
   }
 
  private:
+  [[nodiscard]] bool has_damage() const {
+    return evidence_.mismatch || !evidence_.overrun_inputs.empty() || !evidence_.overrun_outputs.empty() ||
+           !evidence_.unset_outputs.empty();
+  }
+
+  /// On a back end, a run's fill and placement hold for the tensors that the operator makes there too. A band before
+  /// one gives it an offset, which a kernel need not expect. So such a run counts only for what it overwrites.
+  void place_outputs(const GuardRun& run) {
+    outputs_have_offsets_ = run.placement == Placement::against_previous_page;
+    context_.back_end->set_bands({outputs_have_offsets_ ? context_.band_bytes : 0, context_.band_bytes,
+                                  run.fill == kFill ? kOtherBandFill : static_cast<unsigned char>(kBandFill),
+                                  run.fill});
+  }
+
+  void check_output_bands(const std::vector<Piece>& outputs, const std::vector<Handle>& arguments) {
+    std::set<const void*> known;
+    for (const Handle& argument : arguments) {
+      for (const Piece& piece : context_.torch->pieces(argument, "")) known.insert(piece.device_storage);
+    }
+    for (const Piece& piece : outputs) {
+      if (!piece.on_gpu || element_count(piece.view.sizes) == 0 || !known.insert(piece.device_storage).second) continue;
+      const adapter::BandState bands = context_.back_end->bands_of(piece);
+      if (!bands.has_bands && runs_ == 0) evidence_.outputs_without_bands.push_back(piece.name);
+      if (bands.is_written && evidence_.overrun_outputs.empty())
+        evidence_.overrun_outputs.push_back({.name = piece.name,
+                                             .size_bytes = bands.size_bytes,
+                                             .offset_bytes = bands.offset_bytes,
+                                             .elements = 1,
+                                             .step = chain_step_});
+    }
+  }
+
   /// Autograd names an argument that has no derivative. Says whether there was one to leave out.
   bool drop_refused_gradient() {
     Program& program = request_.program;
@@ -80,7 +123,8 @@ class CheckedRun {
   void vary_the_heap(const RunOutcome& first) {
     const RunOutcome second = run_once({.placement = Placement::against_previous_page, .fill = kFill});
     if (first != second) confirm_difference();
-    evidence_.placement_decides_throw = first.threw != second.threw && !evidence_.fill_decides_throw;
+    evidence_.placement_decides_throw =
+        first.threw != second.threw && !evidence_.fill_decides_throw && context_.back_end == nullptr;
     if (request_.vary_padding && !evidence_.nondeterministic) look_into_padding(first);
   }
 
@@ -154,6 +198,7 @@ class CheckedRun {
     run.max_live_bytes = program.max_memory_bytes;
     run.squeeze = request_.squeeze;
     run.spared_serial = request_.spared_serial;
+    if (context_.back_end != nullptr) place_outputs(run);
     if (heap != nullptr) heap->begin_run(run);
     RunOutcome outcome;
     std::optional<Execution> execution(std::in_place, context_, program, program.seed);
@@ -214,14 +259,19 @@ class CheckedRun {
     }
     outcome.threw = thrown || evidence_.device_error;
     if (evidence_.device_error) return;
-    if (thrown && !evidence_.thrown) evidence_.thrown = std::move(thrown);
+    if (thrown && !evidence_.thrown && !outputs_have_offsets_) evidence_.thrown = std::move(thrown);
     if (faults_only_) return;
 
     const std::size_t digests_before = outcome.digests.size();
     if (!outcome.threw) record_outputs(execution.results(request_.may_be_unset), outputs, outcome);
     if (goes_back && !outcome.threw) record_gradients(execution, outputs, outcome);
     inputs->check(execution, chain_step_, evidence_);
-    if (!outcome.threw && outcome.digests.size() > digests_before && outcome.digests != judged_digests_) {
+    if (context_.back_end != nullptr && !outcome.threw) {
+      check_output_bands(execution.results({}), arguments);
+      if (goes_back) check_output_bands(execution.gradients(), arguments);
+    }
+    if (!outcome.threw && !outputs_have_offsets_ && outcome.digests.size() > digests_before &&
+        outcome.digests != judged_digests_) {
       judged_digests_ = outcome.digests;
       judge(execution, arguments);
     }
@@ -267,7 +317,7 @@ class CheckedRun {
         if (!piece.opaque && is_known(piece.view.dtype))
           list.items.push_back(tensor_value({.dtype = piece.view.dtype,
                                              .shape = piece.view.sizes,
-                                             .on_cpu = context_.gpu != nullptr && !piece.on_gpu}));
+                                             .on_cpu = context_.accelerator != nullptr && !piece.on_gpu}));
       }
       const bool is_list = schema.returns[i].type.ends_with("[]");
       evidence_.returned.push_back(is_list ? list : (list.items.size() == 1 ? list.items[0] : Value()));
@@ -276,8 +326,9 @@ class CheckedRun {
 
   void name_blocks(const std::vector<Piece>& pieces, BufferRole role) const {
     for (const Piece& piece : pieces) {
-      const std::uint64_t serial =
-          context_.heap.api != nullptr ? context_.heap.api->serial_of(piece.storage) : piece.gpu_address;
+      const std::uint64_t serial = context_.heap.api != nullptr
+                                       ? (piece.on_gpu ? 0 : context_.heap.api->serial_of(piece.storage))
+                                       : piece.gpu_address;
       if (serial != 0)
         context_.send(NamedBlock{serial, piece.name, role, piece.element_bytes, chain_step_, piece.storage_bytes});
     }
@@ -303,12 +354,17 @@ class CheckedRun {
   std::vector<std::uint64_t> judged_digests_;
   unsigned runs_ = 0;
   int chain_step_ = -1;
+  bool outputs_have_offsets_ = false;
 };
 
 }  // namespace
 
 OperatorEvidence run_checked(const Context& context, const OperatorRequest& request) {
-  return CheckedRun(context, request).run();
+  if (context.back_end == nullptr) return CheckedRun(context, request).run();
+  context.back_end->take_fallbacks();
+  OperatorEvidence evidence = CheckedRun(context, request).run();
+  context.back_end->set_bands({});
+  return evidence;
 }
 
 }  // namespace memprobe

@@ -9,4 +9,7 @@ namespace memprobe {
 /// rounding.
 void compare_with_plain(const Context& context, const OperatorRequest& request, OperatorEvidence& evidence);
 
+/// The same against `request.on_cpu`, which runs on the CPU. Integers must be equal.
+void compare_with_cpu(const Context& context, const OperatorRequest& request, OperatorEvidence& evidence);
+
 }  // namespace memprobe

@@ -97,10 +97,10 @@ template <typename Work>
 std::optional<Thrown> Execution::watched(Handle& into, Work work) {
   const auto started = std::chrono::steady_clock::now();
   auto outcome = work(context_.heap.api != nullptr ? context_.heap.api->operator_runs : +[](bool) {});
-  if (context_.gpu != nullptr) device_error_ = context_.gpu->synchronize();
+  if (context_.accelerator != nullptr) device_error_ = context_.accelerator->synchronize();
   call_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
   if (auto* thrown = std::get_if<Thrown>(&outcome)) {
-    if (context_.gpu != nullptr && is_device_error(*thrown))
+    if (context_.accelerator != nullptr && is_device_error(*thrown))
       device_error_ =
           thrown->message.substr(0, thrown->message.find('\n')) + (device_error_ ? "; " + *device_error_ : "");
     return std::move(*thrown);
@@ -237,8 +237,12 @@ Handle Execution::make_tensor(const TensorSpec& spec, std::uint64_t seed, const 
   };
   if (device != adapter::kHost) {
     std::vector<std::byte> staged(total_bytes, kBandFill);
-    fill(staged.data() + band_bytes);
-    context_.gpu->copy_to_device(reinterpret_cast<std::uintptr_t>(storage), staged);
+    if (filled || context_.back_end == nullptr) {
+      fill(staged.data() + band_bytes);
+    } else {
+      std::fill_n(staged.data() + band_bytes, storage_bytes(placed), std::byte{context_.back_end->bands().fill});
+    }
+    context_.accelerator->copy_to_device(torch_.pieces(tensor, "").at(0).block(), staged);
   } else if (filled) {
     fill(static_cast<std::byte*>(storage));
   }

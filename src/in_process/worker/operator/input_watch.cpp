@@ -56,7 +56,7 @@ std::optional<Overlap> find_overlap(const Context& context, const Call& call, co
 
 InputWatch::InputWatch(const Context& context, const Call& call, const std::vector<Handle>& arguments)
     : context_(context), call_(call), arguments_(arguments), watched_(arguments.size()) {
-  if (context.heap.api == nullptr && context.gpu == nullptr) return;
+  if (context.heap.api == nullptr && context.accelerator == nullptr) return;
   std::set<std::uint64_t> writable;  // a view of a written argument may change too
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (!call.schema.arguments[i].written) continue;

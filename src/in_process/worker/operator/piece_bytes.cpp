@@ -65,7 +65,7 @@ void copy_elements(const Context& context, const Piece& piece, std::span<std::by
   std::uint64_t copies = 0;
   for_each_stretch(piece, [&](std::int64_t offset, std::size_t size) {
     const auto at = static_cast<std::size_t>(piece.view.data - piece.storage + offset);
-    if (at + size <= to.size()) context.gpu->copy_to_host(to.subspan(at, size), piece.gpu_address + at);
+    if (at + size <= to.size()) context.gpu->copy_to_host(to.subspan(at, size), {piece.gpu_address + at});
     if (++copies % kCopiesPerHeartbeat == 0) context.send(Heartbeat{});
   });
 }
@@ -75,13 +75,15 @@ void copy_elements(const Context& context, const Piece& piece, std::span<std::by
 std::vector<Piece> fetched(const Context& context, std::vector<Piece> pieces, Written written) {
   for (Piece& piece : pieces) {
     if (piece.gpu_address == 0) continue;
-    piece.opaque = context.gpu == nullptr;  // an operator on the CPU moved it there
+    piece.opaque = context.accelerator == nullptr;  // an operator on the CPU moved it there
     if (piece.opaque) continue;
     piece.copy = std::make_shared<std::vector<std::byte>>(piece.storage_bytes);
     if (context.copies_are_watched && written == Written::elements) {
       copy_elements(context, piece, *piece.copy);
+    } else if (context.back_end != nullptr && written == Written::elements) {
+      context.back_end->read_elements(*piece.copy, piece);
     } else {
-      context.gpu->copy_to_host(*piece.copy, piece.gpu_address);
+      context.accelerator->copy_to_host(*piece.copy, piece.block());
     }
     piece.view.data = piece.copy->data() + (piece.view.data - piece.storage);
     piece.storage = piece.copy->data();

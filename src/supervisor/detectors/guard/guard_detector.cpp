@@ -21,10 +21,9 @@ bool writes_outside(const Fault& fault) {
          (fault.record.kind == FaultKind::guard_page && fault.record.access == Access::write);
 }
 
-class GuardDetector final : public Detector {
+class GuardDetector : public Detector {
  public:
-  GuardDetector()
-      : Detector({.checks = {"guard-pages", "canaries", "fill-pattern", "input-hash"}, .summary = "guard pages"}) {}
+  using Detector::Detector;
 
   void watch_calls(WorkerSpec& spec, TorchEnvironment& /*torch*/) override { add_guard_heap(spec); }
   [[nodiscard]] bool misaligns_tensors() const override { return true; }
@@ -65,10 +64,45 @@ class GuardDetector final : public Detector {
   }
 };
 
+/// Guard bands on the device, and the guard heap for the host's side unless that is turned off.
+class BackEndDetector final : public GuardDetector {
+ public:
+  /// A driver may compile each kernel on first use. The allowance is for that.
+  explicit BackEndDetector(bool guards_host)
+      : GuardDetector({.checks = guards_host ? Words{"guard-bands", "device-errors", "input-hash", "fill-pattern",
+                                                     "guard-pages", "canaries"}
+                                             : Words{"guard-bands", "device-errors", "input-hash"},
+                       .summary = guards_host ? "guard bands, and guard pages on the host" : "guard bands",
+                       .slowdown = 12,
+                       .allowance_bytes = 8192 * kMiB,
+                       .slow_to_start = true}),
+        guards_host_(guards_host) {}
+
+  void watch_calls(WorkerSpec& spec, TorchEnvironment& /*torch*/) override {
+    spec.setup.guard_bands = true;
+    if (guards_host_) add_guard_heap(spec);
+  }
+
+  void count_bytes(WorkerSpec& spec, TorchEnvironment& /*torch*/) override {
+    spec.setup.guard_bands = true;  // it can then go on to watch calls
+    add_guard_heap(spec);
+  }
+
+  [[nodiscard]] bool misaligns_tensors() const override { return guards_host_; }
+
+ private:
+  bool guards_host_;
+};
+
 }  // namespace
 
 std::unique_ptr<Detector> make_guard_detector(const Settings& /*settings*/) {
-  return std::make_unique<GuardDetector>();
+  return std::make_unique<GuardDetector>(
+      DetectorTraits{.checks = {"guard-pages", "canaries", "fill-pattern", "input-hash"}, .summary = "guard pages"});
+}
+
+std::unique_ptr<Detector> make_back_end_detector(const Settings& settings) {
+  return std::make_unique<BackEndDetector>(settings.sanitizer != Sanitizer::none);
 }
 
 }  // namespace memprobe

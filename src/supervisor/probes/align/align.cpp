@@ -44,7 +44,7 @@ bool is_gpu_allocator(Allocator allocator) { return allocator >= Allocator::devi
 /// The largest alignment that it is fair to expect without being asked to.
 std::uint64_t promised_alignment(const AlignRequest& request, const Settings& settings) {
   if (takes_alignment(request)) return UINT64_MAX;
-  if (settings.gpu) return kGpuAlignment;
+  if (settings.on_nvidia()) return kGpuAlignment;
   return maps(request) ? settings.page_bytes : kFundamental;
 }
 
@@ -99,9 +99,10 @@ Case make_case(AlignRequest request, const AlignOptions& options, const Settings
                            fmt::format("takes no alignment and promises at most {}; name it with {} to judge it anyway",
                                        promised, is_loader(request) ? "--loader" : "--allocator")};
   }
-  if (request.allocator != Allocator::torch && is_gpu_allocator(request.allocator) != settings.gpu.has_value()) {
-    planned.work = Trouble{Obstacle::not_applicable,
-                           fmt::format("this allocator belongs to --device {}", settings.gpu ? "cpu" : "cuda")};
+  if (request.allocator != Allocator::torch &&
+      (settings.on_back_end() || is_gpu_allocator(request.allocator) != settings.on_nvidia())) {
+    planned.work = Trouble{Obstacle::not_applicable, fmt::format("this allocator belongs to --device {}",
+                                                                 is_gpu_allocator(request.allocator) ? "cuda" : "cpu")};
   } else if (settings.gpu && (loads || !options.malloc.empty())) {
     planned.work = Trouble{Obstacle::not_applicable, "--file and --malloc belong to --device cpu"};
   }
@@ -150,7 +151,8 @@ std::string what_the_standard_says(const AlignRequest& asked, std::uint64_t seen
     return "the loader does not keep its promise: the alignment was part of the call";
   if (takes_alignment(asked)) return "the standard does not allow this: the alignment was part of the call";
   if (asked.allocator == Allocator::torch)
-    return "the C standard does not cover LibTorch's allocator, which aims at 64 bytes on the CPU and 256 on a GPU";
+    return "the C standard does not cover LibTorch's allocator, which aims at 64 bytes on the CPU and 256 on CUDA; the "
+           "widest dtype needs 16";
   if (is_gpu_allocator(asked.allocator))
     return fmt::format("CUDA {} this: it promises {} bytes",
                        seen_alignment < kGpuAlignment ? "does not allow" : "allows", kGpuAlignment);
@@ -165,7 +167,9 @@ std::string what_the_standard_says(const AlignRequest& asked, std::uint64_t seen
                      std::min(std::bit_floor(asked.size_bytes), kFundamental));
 }
 
-std::string what_to_do(const AlignRequest& asked) {
+std::string what_to_do(const AlignRequest& asked, bool on_device) {
+  if (on_device && asked.allocator == Allocator::torch)
+    return fmt::format("have the allocator round each block's place up to {} bytes", asked.alignment_bytes);
   if (takes_alignment(asked) || is_gpu_allocator(asked.allocator)) {
     return fmt::format("allocate {} more and align by hand, or change the allocator",
                        counted(asked.alignment_bytes - 1, "byte"));
@@ -188,10 +192,10 @@ std::vector<Case> plan_align(const AlignOptions& options, const Catalog& /*catal
   const bool bare = options.sizes.empty() && options.alignments.empty() && options.allocators.empty() &&
                     !options.samples && options.malloc.empty() && options.file.empty() && !options.offset_bytes;
   const auto sizes = bare ? std::vector<std::int64_t>{2, 24, 4096} : sizes_of(options);
-  auto alignments = or_default<std::int64_t>(options.alignments, settings.gpu ? kGpuAlignment : kFundamental);
+  auto alignments = or_default<std::int64_t>(options.alignments, settings.on_nvidia() ? kGpuAlignment : kFundamental);
   if (bare && !settings.gpu) alignments.push_back(256);
   const std::vector<Allocator> of_driver{device, pitched, stream_ordered, page_locked};
-  const auto& usual = settings.gpu ? of_driver : c_and_cpp;
+  const auto usual = settings.on_back_end() ? std::vector{torch} : (settings.gpu ? of_driver : c_and_cpp);
   const auto& allocators = options.allocators.empty() ? usual : options.allocators;
   const std::vector<AlignRequest> sources = sources_of(allocators, options);
   limit_cases({sizes.size(), alignments.size(), sources.size()});
@@ -223,7 +227,14 @@ void judge_align(const Work& work, const Observation& observation, Result& resul
                     {"min_alignment_bytes", seen.min_alignment_bytes},
                     {"overrun_bytes", std::max(seen.overrun_bytes, seen.outside_block_bytes)}};
   result.summary = fmt::format("{}, all {}-aligned", counted(seen.samples, "sample"), seen.min_alignment_bytes);
-  if (seen.refusal.empty()) {
+  if (seen.blocks_overlap) {
+    result.findings.push_back({.kind = FindingKind::wrong_result,
+                               .message = "blocks that are alive together overlap: writing one changed another",
+                               .buffer = Buffer{allocator, kMiB}});
+  } else if (seen.gives_handles) {
+    result.obstacle = Obstacle::not_on_device;
+    result.reason = "the back end's allocator gives handles and not addresses, so their alignment says nothing";
+  } else if (seen.refusal.empty()) {
     result.status = Status::pass;
   } else if (asked.size_bytes == 0) {
     result.obstacle = Obstacle::not_applicable;
@@ -234,9 +245,10 @@ void judge_align(const Work& work, const Observation& observation, Result& resul
         fmt::format("{} failed after {} of {} blocks: {}", allocator, seen.samples, asked.samples, seen.refusal);
   }
   if (seen.misaligned != 0) {
-    const std::string advice = fmt::format("{}; aligning such a block up would overrun it by {}; {}",
-                                           what_the_standard_says(asked, seen.min_alignment_bytes),
-                                           counted(seen.overrun_bytes, "byte"), what_to_do(asked));
+    const std::string advice =
+        fmt::format("{}; aligning such a block up would overrun it by {}; {}",
+                    what_the_standard_says(asked, seen.min_alignment_bytes), counted(seen.overrun_bytes, "byte"),
+                    what_to_do(asked, observation.process.on_gpu));
     result.findings.push_back(
         {.kind = FindingKind::misaligned,
          .message =

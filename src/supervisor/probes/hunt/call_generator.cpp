@@ -26,15 +26,34 @@ std::uint64_t seed_for(const OperatorUnderTest& tested, const Settings& settings
   return random_at(settings.seed, stable_hash(tested.listed.schema.name));
 }
 
+/// A back end's kernel may compute in float whatever it is given, so the integers are as large as a sum allows.
+std::vector<std::vector<Call>> in_each_dtype(const std::vector<Call>& base) {
+  using enum Dtype;
+  std::vector<std::vector<Call>> all;
+  for (const Dtype dtype : {c64, f64, bf16, f16, i8, i16, u8, i64, i32, boolean}) {
+    std::vector<Call> calls = base;
+    for (TensorSpec* spec : tensors_of(calls)) {
+      if (holds_integers(spec->dtype)) continue;
+      change_dtype(*spec, dtype);
+      if (info(dtype).category != Category::integer || spec->fill != Fill::random) continue;
+      spec->fill = Fill::range;
+      spec->values = {Number::of_integer(info(dtype).least / 2), Number::of_integer(info(dtype).most / 2)};
+    }
+    if (can_be_made(calls)) all.push_back(std::move(calls));
+  }
+  return all;
+}
+
 }  // namespace
 
 CallGenerator::CallGenerator(const OperatorUnderTest& tested, const Settings& settings)
     : tested_(tested),
       kept_(settings.keep),
+      compares_with_cpu_(settings.on_back_end()),
       random_(seed_for(tested, settings)),
-      guesser_(tested.listed.schema, tested.listed.backends, random_.bits(), settings.gpu.has_value()) {
+      guesser_(tested.listed.schema, tested.listed.backends, random_.bits(), settings.device_type()) {
   if (tested.functional)
-    functional_guesser_.emplace(*tested.functional, tested.listed.backends, random_.bits(), settings.gpu.has_value());
+    functional_guesser_.emplace(*tested.functional, tested.listed.backends, random_.bits(), settings.device_type());
   for (const Program& program : tested.given) {
     given_.push_back({program.calls, Purpose::given, InputClass::given});
     if (program.backward) given_.push_back({program.calls, Purpose::form, InputClass::given, true});
@@ -130,6 +149,9 @@ void CallGenerator::add_base(const HuntCall& hunt_call) {
     (is_given ? given_ : queue_).push_back({hunt_call.calls, Purpose::form, hunt_call.input_class, true});
   for (std::vector<Call>& moved : thorough ? in_each_layout(hunt_call.calls, kept_) : std::vector<std::vector<Call>>())
     queue_.push_back({std::move(moved), Purpose::form, InputClass::equivalent});
+  if (!compares_with_cpu_ || bases_found_ != 1) return;
+  for (const std::vector<Call>& calls : in_each_dtype(hunt_call.calls))
+    queue_.push_front({with_kept(calls, hunt_call.calls, kept_), Purpose::variation, InputClass::arbitrary});
 }
 
 bool CallGenerator::is_new(const HuntCall& hunt_call) {

@@ -34,6 +34,7 @@ class CallGenerator {
 
   const OperatorUnderTest& tested_;
   const Words& kept_;
+  bool compares_with_cpu_;
   Random random_;
   Guesser guesser_;
   std::optional<Guesser> functional_guesser_;

@@ -8,6 +8,7 @@
 #include "common/base/errors.h"
 #include "supervisor/explore/argument_guesses.h"
 #include "supervisor/explore/equivalent_calls.h"
+#include "supervisor/libtorch/back_ends.h"
 #include "supervisor/probes/hunt/operator_search.h"
 #include "supervisor/probes/op/operator_names.h"
 
@@ -35,7 +36,8 @@ GivenCalls given_calls(const HuntOptions& options, const Catalog& catalog, const
 
 /// With no pattern and no library, a plan's operators count too, whatever their namespace.
 Words patterns_of(const HuntOptions& options, const GivenCalls& given, const Settings& settings) {
-  if (!options.patterns.empty() || !settings.libraries.empty() || !settings.imports.empty()) return options.patterns;
+  if (!options.patterns.empty() || !settings.libraries.empty() || !settings.imports.empty() || settings.on_back_end())
+    return options.patterns;
   Words patterns{"aten::*"};
   for (const auto& [name, calls] : given) {
     if (!name.starts_with("aten::")) patterns.push_back(name);
@@ -45,7 +47,7 @@ Words patterns_of(const HuntOptions& options, const GivenCalls& given, const Set
 
 bool has_kernel(const Words& backends, const Settings& settings) {
   return std::any_of(backends.begin(), backends.end(), [&](const std::string& backend) {
-    return backend.ends_with(settings.gpu ? "CUDA" : "CPU") || backend.starts_with("Composite") ||
+    return backend.ends_with(dispatch_key_of(settings.device_type())) || backend.starts_with("Composite") ||
            backend == "Autograd";
   });
 }
@@ -55,6 +57,9 @@ std::optional<Trouble> obstacle_to_hunt(const OperatorUnderTest& tested, const S
   if (const std::string reason = reason_to_leave_out(schema); !reason.empty())
     return Trouble{Obstacle::not_applicable, "left out, since " + reason};
   if (!tested.given.empty()) return std::nullopt;
+  if (!has_kernel(tested.listed.backends, settings) && settings.on_back_end())
+    return Trouble{Obstacle::not_on_device,
+                   "the back end has no kernel for it, so it is missing or falls back to the CPU"};
   if (!has_kernel(tested.listed.backends, settings))
     return Trouble{Obstacle::unsupported,
                    fmt::format("it has no native kernel for the {}", settings.gpu ? "GPU" : "CPU")};

@@ -88,6 +88,7 @@ Case case_for(const HuntCall& hunt_call, const OperatorUnderTest& tested, const 
   request.program.max_memory_bytes = std::min(
       settings.max_memory_bytes, std::max(kLeastHuntBytes, saturating_multiply(planned.launch.memory_bytes, 64)));
   if (request.plain) request.plain->max_memory_bytes = request.program.max_memory_bytes;
+  if (request.on_cpu) request.on_cpu->max_memory_bytes = request.program.max_memory_bytes;
   planned.launch.tight_seconds = kTightSeconds + static_cast<double>(planned.launch.memory_bytes) / kMiB;
   return planned;
 }

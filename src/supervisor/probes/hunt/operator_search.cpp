@@ -8,6 +8,7 @@
 #include "supervisor/explore/shrinker.h"
 #include "supervisor/probes/hunt/call_generator.h"
 #include "supervisor/probes/hunt/hunt_cases.h"
+#include "supervisor/verdict/device_refusals.h"
 #include "supervisor/verdict/fingerprint.h"
 #include "supervisor/verdict/judge.h"
 
@@ -102,6 +103,7 @@ class OperatorSearch final : public Search {
                       {"given_cases", given_},
                       {"equivalent_cases", equivalent_},
                       {"backward_cases", backward_}};
+    if (settings_.on_back_end()) result.metrics["fallback_cases"] = fallbacks_;
     if (outcomes.empty()) result.cases = cases_;
     outcomes.push_back({whole, std::move(result)});
     return outcomes;
@@ -147,6 +149,8 @@ class OperatorSearch final : public Search {
     backward_ += hunt_call_->backward ? 1 : 0;
     for (const Finding& finding : result.expected_findings) ignored_.try_emplace(fingerprint(finding), finding);
     append(sample_.detectors, result.detectors);
+    append(sample_.cpu_fallbacks, result.cpu_fallbacks);
+    fallbacks_ += result.cpu_fallbacks.empty() ? 0 : 1;
     sample_.detector_summary = result.detector_summary;
     sample_.torch = result.torch;
   }
@@ -200,6 +204,7 @@ class OperatorSearch final : public Search {
     result.detectors = sample_.detectors;
     result.detector_summary = sample_.detector_summary;
     result.summary = fmt::format("{} of {} returned", passed_, counted(cases_, "case"));
+    name_fallbacks(sample_.cpu_fallbacks, result);
     if (device_asserts_ >= kMaxDeviceAsserts)
       result.notes.push_back(
           fmt::format("it was left after {} device-side asserts, as each ends a process", device_asserts_));
@@ -226,7 +231,7 @@ class OperatorSearch final : public Search {
   Result sample_;  ///< what the passing cases say of LibTorch and the detectors
   std::uint64_t cases_ = 0, passed_ = 0, rejected_ = 0, skipped_ = 0, errors_ = 0, slow_cases_ = 0, repeats_ = 0;
   std::uint64_t device_asserts_ = 0;
-  std::uint64_t given_ = 0, equivalent_ = 0, backward_ = 0;  ///< of those that passed
+  std::uint64_t given_ = 0, equivalent_ = 0, backward_ = 0, fallbacks_ = 0;  ///< of those that passed
 };
 
 }  // namespace

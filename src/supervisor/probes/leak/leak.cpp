@@ -183,6 +183,9 @@ std::vector<Case> plan_leak(const LeakOptions& options, const Catalog& catalog, 
     add.nnz = options.nnz.value_or(std::min(add.nnz, element_count(add.shape)));
     cases.push_back(make_case(add, bare ? Origin::default_set : Origin::user, catalog, loop));
   }
+  // Few back ends have sparse tensors, and all have this.
+  if (bare && settings.on_back_end())
+    cases.push_back(plan_user_calls({.steps = {{"aten::add.Tensor", "f32:16x16", "f32:16x16"}}}, catalog, loop));
   require_a_runnable_case(cases);
   return cases;
 }

@@ -6,6 +6,7 @@
 
 #include "common/base/growth.h"
 #include "common/base/numbers.h"
+#include "supervisor/verdict/device_refusals.h"
 
 namespace memprobe {
 namespace {
@@ -52,14 +53,23 @@ double judge_device(const DeviceLeakEvidence& device, const LeakEvidence& seen, 
   const Growth allocated = growth_of(device.allocated_bytes, tolerance);
   const Growth driver = growth_of(device.driver_bytes, tolerance);
   const double driver_rate = device.driver_growth_is_ours ? leak_rate(driver) : 0;
-  result.detectors.emplace_back("device-allocator");
+  result.detectors.emplace_back(device.counts_storages ? "device-storages" : "device-allocator");
+  if (device.counts_storages)
+    result.notes.emplace_back(
+        "the back end's allocator keeps no figures, so its tensors were counted, and not what it holds beside them");
   result.metrics.update({{"device_allocated_bytes", allocated.held},
                          {"device_cached_bytes", growth_of(device.cached_bytes).held},
                          {"device_driver_bytes", driver.held},
                          {"device_leaked_bytes_per_iteration", leak_rate(allocated) + driver_rate}});
   if (leak_rate(allocated) > 0)
-    result.findings.push_back(
-        resource_leak("device-tensors", rate_text(allocated.per_call, "byte") + " of GPU memory in tensors", seen));
+    result.findings.push_back(resource_leak(
+        "device-tensors",
+        rate_text(allocated.per_call, "byte") + (device.has_driver ? " of GPU memory in tensors" : " of device memory"),
+        seen));
+  if (!device.has_driver) {
+    result.metrics.erase("device_driver_bytes");
+    return leak_rate(allocated);
+  }
   if (driver_rate > 0) {
     result.findings.push_back(resource_leak(
         "device-driver", rate_text(driver_rate, "byte") + " of GPU memory outside LibTorch's allocator", seen));
@@ -94,6 +104,7 @@ void judge_leak(const Work& work, const Observation& observation, Result& result
   if (thread_rate > 0 || (untolerated_heap_rate > 0 && mapped_rate < 4 * untolerated_heap_rate + 2048)) mapped_rate = 0;
 
   result.status = Status::pass;
+  name_fallbacks(seen.cpu_fallbacks, result);
   result.detectors = {"live-bytes", "mappings", "file-descriptors", "threads"};
   const double device_rate = seen.device ? judge_device(*seen.device, seen, tolerance, result) : 0;
   if (device_rate > 0) mapped_rate = 0;  // device memory takes address space in the process too

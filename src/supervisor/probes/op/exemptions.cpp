@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "common/base/text.h"
 
@@ -41,6 +42,13 @@ constexpr std::array kUnmarkedWrites{
     Exemption{"fused_moving_avg_obs_fake_quant", "running_min running_max scale zero_point"},
 };
 
+constexpr std::array kOutputsLeftToTheDevice{
+    // Any of several equal elements may be the one.
+    Exemption{"topk sort kthvalue median nanmedian mode cummax cummin *max_pool?d *max_pool?d_with_indices", "1"},
+    // They are kept for that device's backward pass.
+    Exemption{"*batch_norm* *attention* *ctc_loss log_sigmoid_forward *margin_loss_forward nll_loss*_forward", "[1-9]"},
+};
+
 struct Difference {
   const char* operators;
   const char* reason;
@@ -61,6 +69,12 @@ constexpr std::array kDifferences{
                "it draws random numbers in the order of memory"},
 };
 
+constexpr std::array kDifferencesByDevice{
+    Difference{"*svd* *eig* *qr geqrf *linalg_lu* _lu_with_info linalg_ldl* linalg_lstsq argsort *unique*",
+               "it has several right answers"},
+    Difference{"is_pinned *pin_memory get_device data_ptr _nnz", "its result tells of the device"},
+};
+
 /// Empty for an operator of another namespace.
 std::string aten_name(const Call& call) {
   const std::string& name = call.schema.name;
@@ -75,26 +89,47 @@ bool is_listed(const Table& table, const Call& call, const std::string& what) {
   });
 }
 
-}  // namespace
+std::string reason_in(std::span<const Difference> table, const std::vector<Call>& calls) {
+  for (const Call& call : calls) {
+    for (const Difference& row : table) {
+      if (matches_any(row.operators, aten_name(call))) return row.reason;
+    }
+  }
+  return "";
+}
 
-std::vector<OutputIndex> outputs_unset_by_design(const std::vector<Call>& calls) {
+bool is_unsorted_topk(const Call& call) {
+  return aten_name(call) == "topk" && call.values.size() > 4 && call.values[4].kind == Value::Kind::boolean &&
+         call.values[4].number.real == 0;
+}
+
+std::vector<OutputIndex> outputs_in(std::span<const Exemption> table, const std::vector<Call>& calls) {
   std::vector<OutputIndex> outputs;
   for (std::size_t step = 0; step < calls.size(); ++step) {
     for (std::size_t output = 0; output < calls[step].schema.returns.size(); ++output) {
-      if (is_listed(kUnsetOutputs, calls[step], std::to_string(output)))
+      if (is_listed(table, calls[step], std::to_string(output)))
         outputs.push_back({static_cast<int>(step), static_cast<int>(output)});
     }
   }
   return outputs;
 }
 
-std::string reason_to_differ(const std::vector<Call>& calls) {
-  for (const Call& call : calls) {
-    for (const Difference& row : kDifferences) {
-      if (matches_any(row.operators, aten_name(call))) return row.reason;
-    }
-  }
-  return "";
+}  // namespace
+
+std::vector<OutputIndex> outputs_unset_by_design(const std::vector<Call>& calls) {
+  return outputs_in(kUnsetOutputs, calls);
+}
+
+std::vector<OutputIndex> outputs_left_to_the_device(const std::vector<Call>& calls) {
+  return outputs_in(kOutputsLeftToTheDevice, calls);
+}
+
+std::string reason_to_differ(const std::vector<Call>& calls) { return reason_in(kDifferences, calls); }
+
+std::string reason_to_differ_by_device(const std::vector<Call>& calls) {
+  if (std::ranges::any_of(calls, is_unsorted_topk)) return "it may give its elements in any order";
+  const std::string reason = reason_to_differ(calls);
+  return reason.empty() ? reason_in(kDifferencesByDevice, calls) : reason;
 }
 
 bool is_written_by_design(const std::vector<Call>& calls, const std::string& argument) {

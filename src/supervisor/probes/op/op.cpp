@@ -6,6 +6,7 @@
 #include "common/tensor/tensor_data.h"
 #include "supervisor/explore/call_edits.h"
 #include "supervisor/explore/equivalent_calls.h"
+#include "supervisor/explore/tensor_edits.h"
 #include "supervisor/libtorch/tensor_files.h"
 #include "supervisor/probes/op/exemptions.h"
 #include "supervisor/probes/op/operator_names.h"
@@ -39,6 +40,21 @@ void describe_checks(CallChecks checks, CaseLabel& label) {
     label.words.push_back(std::string("--") + name);
     label.title += " " + label.words.back();
     label.params[name] = true;
+  }
+}
+
+void compare_with_the_cpu(OperatorRequest& request, Words& notes) {
+  const std::vector<Call>& calls = request.program.calls;
+  request.may_differ = outputs_left_to_the_device(calls);
+  std::string exemption = reason_to_differ_by_device(calls);
+  if (exemption.empty() && request.program.backward && !request.may_differ.empty())
+    exemption = "its gradient follows an output that each device may choose";
+  if (!exemption.empty()) return notes.push_back("it was not compared with the CPU, since " + exemption);
+  if (!request.may_differ.empty())
+    notes.emplace_back("an output that each device may choose, such as an index among ties, was not compared");
+  for (const Slot& slot : slots_of(request.on_cpu.emplace(request.program).calls)) {
+    if (base_type(slot.parameter->type) == "Device" && slot.value->kind == Value::Kind::string)
+      slot.value->text = "cpu";
   }
 }
 
@@ -176,6 +192,7 @@ Case call_case(const std::vector<Call>& calls, CallChecks checks, const std::opt
   } else if (checks.equivalent) {
     request.plain = plain_program(request.program, functional);
   }
+  if (settings.on_back_end()) compare_with_the_cpu(request, planned.label.notes);
   planned.work = std::move(request);
   return planned;
 }

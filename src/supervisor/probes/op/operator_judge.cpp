@@ -4,6 +4,7 @@
 
 #include "supervisor/probes/op/exemptions.h"
 #include "supervisor/probes/op/extreme_integers.h"
+#include "supervisor/verdict/device_refusals.h"
 #include "supervisor/verdict/diagnose.h"
 
 namespace memprobe {
@@ -14,6 +15,12 @@ Finding finding_on(const BufferDamage& damage, FindingKind kind, BufferRole role
   Buffer buffer{.name = damage.name, .size_bytes = damage.size_bytes, .role = role};
   if (damage.elements != 0) buffer.offset_bytes = damage.offset_bytes;
   return {.kind = kind, .buffer = buffer, .step = damage.step};
+}
+
+Finding overrun(const BufferDamage& damage, BufferRole role) {
+  Finding finding = finding_on(damage, FindingKind::out_of_bounds_write, role);
+  finding.message = fmt::format("wrote {}; a guard band showed it afterwards", position_in(*finding.buffer));
+  return finding;
 }
 
 Finding modified_input(const BufferDamage& damage) {
@@ -67,6 +74,12 @@ void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words
         "element; its values were not checked for that",
         seen.overlap->output, seen.overlap->input));
   }
+  if (!seen.outputs_without_bands.empty())
+    notes.emplace_back(
+        "the kernel does not make its output with at::empty, so that had no guard bands and no fill; its out= form "
+        "has");
+  if (!seen.not_compared_with_cpu.empty())
+    notes.push_back("its values were not checked, since " + abbreviate(seen.not_compared_with_cpu, 300));
   if (seen.opaque_output)
     notes.emplace_back("an output's bytes cannot be reached, so it was not checked for unset memory");
   if (!seen.without_gradient.empty())
@@ -90,6 +103,9 @@ void judge_operator(const Work& work, const Observation& seen, Result& result) {
 
   result.status = Status::pass;
   result.returned = evidence->returned;
+  if (asked.on_cpu && !evidence->thrown && evidence->not_compared_with_cpu.empty())
+    result.detectors.emplace_back("cpu-call");
+  name_fallbacks(evidence->cpu_fallbacks, result);
   if (!evidence->without_gradient.empty()) result.params["without_gradient"] = evidence->without_gradient;
   result.metrics = {{"call_seconds", evidence->call_seconds},
                     {"guarded_blocks", evidence->guarded_blocks},
@@ -104,11 +120,10 @@ void judge_operator(const Work& work, const Observation& seen, Result& result) {
   if (evidence->device_error)
     result.findings.push_back({.kind = FindingKind::device_error, .message = *evidence->device_error});
   if (evidence->padding_read) result.findings.push_back(read_of_padding(*evidence->padding_read));
-  for (const BufferDamage& damage : evidence->overrun_inputs) {
-    result.findings.push_back(finding_on(damage, FindingKind::out_of_bounds_write, BufferRole::input));
-    result.findings.back().message =
-        fmt::format("wrote {}; a guard band showed it afterwards", position_in(*result.findings.back().buffer));
-  }
+  for (const BufferDamage& damage : evidence->overrun_inputs)
+    result.findings.push_back(overrun(damage, BufferRole::input));
+  for (const BufferDamage& damage : evidence->overrun_outputs)
+    result.findings.push_back(overrun(damage, BufferRole::output));
   for (const BufferDamage& damage : evidence->modified_inputs) {
     if (!is_written_by_design(asked.program.calls, damage.name)) result.findings.push_back(modified_input(damage));
   }
@@ -122,8 +137,10 @@ void judge_operator(const Work& work, const Observation& seen, Result& result) {
                                           evidence->thrown.value_or(Thrown{}).message});
   }
   if (const auto& mismatch = evidence->mismatch) {
-    result.findings.push_back(
-        {.kind = FindingKind::wrong_result, .message = mismatch->what, .buffer = Buffer{mismatch->buffer}});
+    result.findings.push_back({.kind = FindingKind::wrong_result,
+                               .message = mismatch->what,
+                               .buffer = Buffer{mismatch->buffer},
+                               .wrong_values = mismatch->values});
   }
   if (evidence->thrown) {
     result.status = Status::rejected;

@@ -7,6 +7,7 @@
 
 #include "common/base/errors.h"
 #include "common/tensor/bind.h"
+#include "supervisor/libtorch/back_ends.h"
 
 namespace memprobe {
 namespace {
@@ -77,7 +78,11 @@ std::vector<ListedOperator> choose_operators(const Words& patterns, const Catalo
   Words usual;
   Words all;
   for (const ListedOperator& listed : operators) {
-    if (has_own ? listed.from_user : listed.schema.name.starts_with("aten::")) usual.push_back(listed.schema.name);
+    const bool is_of_back_end =
+        settings.on_back_end() && std::ranges::count(listed.backends, dispatch_key_of(settings.back_end)) != 0;
+    if (is_of_back_end || listed.from_user ||
+        (!has_own && !settings.on_back_end() && listed.schema.name.starts_with("aten::")))
+      usual.push_back(listed.schema.name);
     all.push_back(listed.schema.name);
   }
   if (patterns.empty() && usual.empty())

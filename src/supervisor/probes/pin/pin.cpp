@@ -20,8 +20,10 @@ std::uint64_t batch_bytes(const BatchNode& node) {
 
 void add_lock_cases(std::uint64_t size_bytes, const Settings& settings, std::vector<Case>& cases) {
   using enum PinMethod;
-  const Words names{"mlock", "page_locked", "registered", "torch"};
-  for (const PinMethod method : settings.gpu ? std::vector{page_locked, registered, torch} : std::vector{mlock}) {
+  const Words names{"mlock", "page_locked", "registered", "torch", "copies"};
+  const auto of_device =
+      settings.on_back_end() ? std::vector{torch, copies} : std::vector{page_locked, registered, torch};
+  for (const PinMethod method : settings.gpu ? of_device : std::vector{mlock}) {
     const std::string& name = names.at(static_cast<std::size_t>(method));
     cases.push_back(
         {.label = {.name = settings.gpu ? fmt::format("size={},method={}", format_size(size_bytes), name) : "",
@@ -30,7 +32,7 @@ void add_lock_cases(std::uint64_t size_bytes, const Settings& settings, std::vec
                    .params = {{"size_bytes", size_bytes}, {"method", name}}},
          .work = LockRequest{size_bytes, method},
          .launch = {.memory_bytes = size_bytes},
-         .rules = {.origin = method == torch ? Origin::extra : Origin::user}});
+         .rules = {.origin = method == torch && !settings.on_back_end() ? Origin::extra : Origin::user}});
   }
 }
 

@@ -64,12 +64,30 @@ void judge_gpu_pin(const LockRequest& asked, const GpuPinEvidence& seen, Result&
         {.kind = FindingKind::leak, .message = "the driver still calls the memory page-locked after its release"});
 }
 
+void judge_copies(const CopyEvidence& seen, Result& result) {
+  result.status = Status::pass;
+  result.detectors = {"round-trip", "guard-bands"};
+  result.metrics = {{"copies", seen.copies}, {"refused_copies", seen.refused_copies}};
+  result.summary = counted(seen.copies, "copy", "copies") + " at awkward sizes, offsets and strides kept their bytes";
+  if (seen.refused_copies != 0)
+    result.notes.push_back(fmt::format("the back end refused {}, which were left out; the first: {}",
+                                       counted(seen.refused_copies, "copy", "copies"), seen.refusal));
+  if (seen.copies == 0) std::tie(result.obstacle, result.reason) = std::pair(Obstacle::not_on_device, seen.refusal);
+  if (seen.wrong_copy.empty()) return;
+  result.findings.push_back(
+      {.kind = seen.wrote_beside ? FindingKind::out_of_bounds_write : FindingKind::wrong_result,
+       .message = fmt::format("a copy of {} {} byte {} of the target's storage", seen.wrong_copy,
+                              seen.wrote_beside ? "wrote beside its elements, at" : "left a wrong value at",
+                              seen.first_wrong_byte)});
+}
+
 }  // namespace
 
 void judge_pin(const Work& work, const Observation& observation, Result& result) {
   if (const auto* lock = std::get_if<LockEvidence>(&observation.evidence)) judge_lock(*lock, result);
   if (const auto* pin = std::get_if<GpuPinEvidence>(&observation.evidence))
     judge_gpu_pin(std::get<LockRequest>(work), *pin, result);
+  if (const auto* copies = std::get_if<CopyEvidence>(&observation.evidence)) judge_copies(*copies, result);
   if (const auto* batch = std::get_if<BatchEvidence>(&observation.evidence)) judge_batch(*batch, result);
 }
 

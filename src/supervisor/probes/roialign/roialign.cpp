@@ -173,7 +173,7 @@ Case make_case(const Roi& roi, Origin origin, const Catalog& catalog, const Sett
     planned.work = Trouble{Obstacle::misuse, why};
     return planned;
   }
-  if (settings.gpu && roi.quantized()) {
+  if (settings.on_nvidia() && roi.quantized()) {
     planned.work = Trouble{Obstacle::not_applicable, "quantized roi_align has no CUDA kernel"};
     return planned;
   }

@@ -37,7 +37,7 @@ Finding peak_finding(FindingKind kind, const std::string& message, const Peak& p
 
 std::string limit_at(const Refusal& refusal, const Peak& peak) {
   if (peak.gpu)
-    return fmt::format("cuda:{} had {} in tensors, and PyTorch had reserved up to {}", *peak.gpu,
+    return fmt::format("{} had {} in tensors, and PyTorch had reserved up to {}", *peak.gpu,
                        roughly_size(refusal.moment.live_bytes), roughly_size(peak.reserved_bytes));
   Words limits;
   for (const auto& [option, bytes] : refusal.ulimits)
@@ -83,8 +83,10 @@ void add_devices(const ProgramReport& seen, Result& result) {
   }
   std::ranges::stable_sort(result.device_peaks, std::greater(), &Peak::live_bytes);
   if (!result.device_peaks.empty())
-    result.metrics.update({{"device_peak_bytes", result.device_peaks[0].live_bytes},
-                           {"device_reserved_bytes", result.device_peaks[0].reserved_bytes}});
+    result.metrics.update(
+        {{"device_peak_bytes", result.device_peaks[0].live_bytes},
+         {"device_reserved_bytes",
+          result.device_peaks[0].reserved_bytes != 0 ? Json(result.device_peaks[0].reserved_bytes) : Json()}});
   if (seen.pinned_bytes == 0) return;
   result.metrics.update({{"pinned_bytes", seen.pinned_bytes}, {"pinned_rounding_bytes", seen.pinned_rounding_bytes}});
   result.notes.push_back(fmt::format(
@@ -156,8 +158,10 @@ void add_peak_findings(const ProgramRequest& asked, const ProgramReport& seen, R
   add_out_of_memory(seen, on_host, result);
   add_devices(seen, result);
   add_tradeoffs(seen, result);
-  if (asked.options.on_gpu && result.device_peaks.empty()) return;
-  Peak& peak = asked.options.on_gpu ? result.device_peaks[0] : on_host;
+  const auto on_device =
+      std::ranges::find_if(result.device_peaks, [&](const Peak& one) { return asked.is_for(one.gpu.value()); });
+  if (asked.options.on_gpu && on_device == result.device_peaks.end()) return;
+  Peak& peak = asked.options.on_gpu ? *on_device : on_host;
   peak.budget_bytes = asked.budget_bytes;
   if (asked.budget_bytes && peak.live_bytes > *asked.budget_bytes) {
     result.findings.push_back(
@@ -173,7 +177,8 @@ void add_peak_findings(const ProgramRequest& asked, const ProgramReport& seen, R
   if (asked.baseline_lacks_peak)
     result.notes.emplace_back("the baseline has no peak, so only its findings were compared");
   if (!asked.options.on_gpu && !result.device_peaks.empty() && (asked.budget_bytes || asked.baseline_peak))
-    result.notes.emplace_back("the host's peak was judged; --device cuda judges the GPU's");
+    result.notes.push_back(fmt::format("the host's peak was judged; --device {} judges the device's",
+                                       split(result.device_peaks[0].gpu.value(), ':')[0]));
   if (seen.missed_activations)
     result.notes.emplace_back(
         "no graph was seen to save a tensor. If this LibTorch binds its own calls, its activations count as tensors");

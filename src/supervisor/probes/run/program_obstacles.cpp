@@ -7,7 +7,6 @@
 #include <csignal>
 
 #include "common/base/numbers.h"
-#include "common/layouts/torch_layout.h"
 #include "supervisor/probes/run/memory_findings.h"
 #include "supervisor/verdict/diagnose.h"
 #include "supervisor/verdict/frames.h"
@@ -71,8 +70,12 @@ std::optional<Trouble> obstacle_under_sanitizer(const ProgramReport& seen) {
 }
 
 std::optional<Trouble> obstacle_in_counts(const ProgramRequest& asked, const ProgramReport& seen) {
-  if (asked.options.on_gpu && seen.cached_device_tensors == 0 && !failed_by_itself(seen))
-    return Trouble{Obstacle::not_watched, "no tensor on a GPU was counted: " + why_no_device_tensor(seen)};
+  const auto is_asked_for = [&](const std::string& device) { return asked.is_for(device); };
+  if (asked.options.on_gpu && std::ranges::none_of(seen.counted_devices, is_asked_for) && !failed_by_itself(seen))
+    return Trouble{Obstacle::not_watched, asked.device == "cuda"
+                                              ? "no tensor on a GPU was counted: " + why_no_device_tensor(seen)
+                                              : fmt::format("no tensor on {} was counted: the program had them on {}",
+                                                            asked.device, join(seen.counted_devices, ", "))};
   if ((asked.options.leaks || asked.options.peak) && !failed_by_itself(seen) && !uncounted_devices(seen).empty())
     return Trouble{Obstacle::not_watched, uncounted_devices(seen)};
   if (asked.job_budget_bytes && !seen.job.peak_bytes)
@@ -99,18 +102,13 @@ std::string why_no_device_tensor(const ProgramReport& seen) {
 }
 
 std::string uncounted_devices(const ProgramReport& seen) {
-  using torch_layout::kDeviceTypes;
-  constexpr std::size_t kCuda = 1;
-  Words names;
-  for (std::size_t type = kCuda + 1; type < 64; ++type) {
-    if ((seen.device_types >> type & 1U) != 0)
-      names.emplace_back(type < kDeviceTypes.size() ? kDeviceTypes.at(type) : "a back end from another package");
-  }
+  Words names = seen.uncounted_types;
+  std::erase(names, "cuda");
   if (!names.empty())
     return fmt::format(
         "the program had tensors on {}, whose memory memprobe cannot count. The figures cover only the rest",
         join(names, " and "));
-  const bool used_cuda = seen.device_allocations != 0 || (seen.device_types >> kCuda & 1U) != 0;
+  const bool used_cuda = seen.device_allocations != 0 || !seen.uncounted_types.empty();
   return used_cuda && seen.cached_device_tensors == 0 ? "the memory of a GPU was not counted: the program did not use "
                                                         "PyTorch's caching allocator, which does the counting"
                                                       : "";

@@ -77,6 +77,9 @@ void plan_peak(const RunOptions& options, const Settings& settings, CaseLabel& l
 }
 
 void refuse_beside_device(const RunOptions& options, const Settings& settings) {
+  if (settings.on_back_end() && !options.guard.leaks && !options.guard.peak)
+    throw UsageError("--device " + settings.back_end +
+                     " needs --leaks or --peak. Without --device, run guards the host's side of a back end");
   if (options.for_pytest) throw UsageError("the pytest plugin watches host memory, so it cannot go with --device cuda");
   if (!options.guard_option.empty())
     throw UsageError(
@@ -228,7 +231,8 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   request.own_packages = options.own_packages;
   request.saves_news = settings.rewrites_output;
   request.options.tolerance_bytes = options.tolerance_bytes.value_or(request.options.tolerance_bytes);
-  if (settings.gpu && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
+  request.device = settings.on_back_end() ? settings.devices[0] : settings.device_type();
+  if (settings.on_nvidia() && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
   if (guard.under_sanitizer()) label.params = {{"command", shown}, {"tool", name_of(guard.tool)}};
   if (guard.counts()) {
     label.name = (guard.peak ? "peak," : (guard.leaks ? "leaks," : "tests,")) + label.name;

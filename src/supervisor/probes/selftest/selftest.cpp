@@ -84,6 +84,20 @@ std::vector<Planted> planted_faults(const Catalog& catalog, const Settings& sett
   const Planted unpinned_leaf{"unpinned-leaf", not_pinned, pin("skip_dicts", "list(f32:2,dict(ids=i64:4))")};
   const Planted written_input{"write-to-input", input_modified, op("negate", {"f32:8"})};
   const Planted wrong{"wrong-topk", wrong_result, wrong_topk};
+  if (settings.on_back_end()) {
+    const auto copying = [&](const std::string& fault) { return op("by_copies", {"f32:8", fault}); };
+    return {{"write-past-end", out_of_bounds_write, copying("after-output")},
+            {"write-before-start", out_of_bounds_write, copying("before-output")},
+            {"write-past-input", out_of_bounds_write, copying("after-input")},
+            {"write-into-slack", out_of_bounds_write, copying("host")},
+            {"half-written-output", uninitialized, copying("unset")},
+            {"write-to-input", input_modified, copying("input")},
+            {"differs-from-cpu", wrong_result, copying("wrong")},
+            wrong,
+            {"leak-result", leak, loop("by_copies", {"f32:8", "leak"})},
+            lost_namedtuple,
+            unpinned_leaf};
+  }
   if (settings.gpu) {
     return {{"topk-surplus-blocks", out_of_bounds_read, kernel("surplus_blocks", SanitizerTool::memcheck)},
             {"write-past-end", out_of_bounds_write, kernel("write_past_end", SanitizerTool::memcheck)},
@@ -147,6 +161,7 @@ std::vector<Case> plan_selftest(const SelftestOptions& options, const Catalog& c
       planned.label.words.clear();
       planned.label.params = {{"fault", fault.name}, {"kind", name_of(fault.kind)}, {"planted", planted}};
       planned.rules.known_valid = true;
+      if (settings.on_back_end()) planned.rules.origin = Origin::default_set;  // it may refuse a planted write
       if (planted) planned.rules.expect = Expectation{fault.kind};
       cases.push_back(std::move(planned));
     }

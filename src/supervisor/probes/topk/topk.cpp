@@ -190,7 +190,7 @@ Case make_case(const Topk& topk, Origin origin, const Catalog& catalog, const Se
     request.topk = TopkCheck{topk.k, topk.dim, !topk.smallest, !topk.unsorted};
     return request;
   });
-  if (settings.gpu) {
+  if (settings.on_nvidia()) {
     planned.family.thresholds = [catalog, &settings] {
       std::vector<Case> cases;
       for (const Topk& other : gpu_thresholds())
@@ -228,7 +228,7 @@ std::vector<Case> plan_topk(const TopkOptions& options, const Catalog& catalog, 
   std::vector<Case> cases;
   if (options == TopkOptions{}) {
     for (const Topk& topk : default_topks()) cases.push_back(make_case(topk, Origin::default_set, catalog, settings));
-    if (settings.gpu) cases.push_back(make_case(surplus_blocks(), Origin::default_set, catalog, settings));
+    if (settings.on_nvidia()) cases.push_back(make_case(surplus_blocks(), Origin::default_set, catalog, settings));
     return cases;
   }
   limit_cases(

@@ -170,7 +170,7 @@ Peak PeakLog::moment_of(const Sent& process, std::int64_t live_bytes, bool with_
             .python_stack = python_stacks_.with_source(process.python_stack, process.counted->folder),
             .reserved_bytes = process.record.reserved_bytes,
             .step = step_at(process.curve, process.record.seconds)};
-  if (space_ != kHostSpace) peak.gpu = space_ - 1;
+  if (space_ != kHostSpace) peak.gpu = device_;
   add_sites({*process.counted, process.parts(), process.counted->peaks[space_].holdings, process.record.pauses,
              [&](std::uint32_t site) { return with_native ? native_stack(site, process) : Stack(); }},
             python_stacks_, peak);
@@ -232,7 +232,8 @@ void PeakLog::add_advice(const Sent& process, const ProgramReport& report, Peak&
 }
 
 void PeakLog::add_device_to(ProgramReport& report, ProcessBytes peak_live) {
-  if (processes_.empty()) return;
+  if (processes_.empty() || space_ >= report.counted_devices.size()) return;
+  device_ = report.counted_devices[space_];
   ProgramReport own{.partial = report.partial, .pid = report.pid, .wait_status = report.wait_status};
   own.peak_live = peak_live;
   add_to(own);
@@ -260,7 +261,7 @@ void PeakLog::add_to(ProgramReport& report) {
   add_advice(highest, report, peak);
   if (space_ == kHostSpace) add_resident_size(highest, peak);
   if (const std::optional<Heap>& heap = highest.counted->heap_at_end) {
-    const std::string device = peak.gpu ? "cuda:" + std::to_string(*peak.gpu) : "cpu";
+    const std::string device = peak.gpu.value_or("cpu");
     peak.held_at_end = listed_holders(heap->holders);
     std::erase_if(*peak.held_at_end,
                   [&](const HeapHolder& one) { return one.device != device || one.sort == HolderSort::small_ones; });

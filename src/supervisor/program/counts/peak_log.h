@@ -80,6 +80,7 @@ class PeakLog {
 
   Symbolizer& symbolizer_;
   Space space_;
+  std::string device_;
   PythonStacks& python_stacks_;
   VariableUses& variables_;
   std::vector<Sent> processes_;  ///< those that run, and the highest of the others

@@ -51,8 +51,18 @@ heap::WalkInput input_for(const std::vector<LiveBlock>& blocks, const std::vecto
                           const LookRequest& request) {
   heap::WalkInput input{
       .python = request.python, .ignores_borrowers = request.is_of_growth, .own_packages = request.own_packages};
-  for (const LiveBlock& block : wanted)
-    input.blocks.push_back({{block.address, block.size}, block.role != Role::other, block.maker == Maker::python_pool});
+  const auto overlap = [](const LiveBlock& one, const LiveBlock& next) {
+    return one.space != kHostSpace && next.address - one.address < one.size;
+  };
+  const bool has_handles = std::ranges::adjacent_find(blocks, overlap) != blocks.end();
+  for (const LiveBlock& block : wanted) {
+    const bool is_on_device = block.space != kHostSpace;
+    input.blocks.push_back({{block.address, block.size},
+                            block.role != Role::other,
+                            block.maker == Maker::python_pool,
+                            is_on_device,
+                            is_on_device && has_handles});
+  }
   // A LibTorch that binds its own calls is never seen to save a tensor, and one in shared memory is not either.
   const bool sees_saving = std::ranges::any_of(blocks, [](const LiveBlock& one) { return one.times_saved != 0; });
   for (const LiveBlock& block : blocks) {

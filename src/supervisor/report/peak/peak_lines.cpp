@@ -34,9 +34,9 @@ std::string signed_size(std::int64_t bytes) {
 }
 
 std::string describe_peak(const Peak& peak, std::string_view title) {
-  std::string text = fmt::format("{} {} live{} {}at {:.3g} s in {}", title, roughly_size(peak.live_bytes),
-                                 peak.gpu ? fmt::format(" on cuda:{}", *peak.gpu) : "", moment_in_words(peak),
-                                 peak.seconds, peak.processes.at(0).name);
+  std::string text =
+      fmt::format("{} {} live{} {}at {:.3g} s in {}", title, roughly_size(peak.live_bytes),
+                  peak.gpu ? " on " + *peak.gpu : "", moment_in_words(peak), peak.seconds, peak.processes.at(0).name);
   if (peak.baseline_bytes) text += fmt::format(", where the baseline has {}", roughly_size(*peak.baseline_bytes));
   const std::string place = place_in(peak.python_stack);
   return place.empty() ? text : text + ", at " + place;

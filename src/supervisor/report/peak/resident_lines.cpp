@@ -63,9 +63,12 @@ Words describe_beyond_holders(const Heap& heap) {
 }
 
 Words describe_beyond_live(const Peak& peak) {
+  if (peak.gpu && peak.reserved_bytes == 0)
+    return {"this is what its tensors had; its allocator does not say what it holds beside them"};
   if (peak.gpu)
-    return {fmt::format("PyTorch reserved up to {}, which nvidia-smi shows together with the driver's own",
-                        roughly_size(peak.reserved_bytes))};
+    return {fmt::format("PyTorch reserved up to {}, which {} shows together with the driver's own",
+                        roughly_size(peak.reserved_bytes),
+                        peak.gpu->starts_with("cuda") ? "nvidia-smi" : "the device's monitor")};
   Words lines;
   if (peak.account.resident_bytes != 0)
     lines.push_back(

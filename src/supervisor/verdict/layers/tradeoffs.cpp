@@ -336,6 +336,7 @@ std::optional<Tradeoff> allocator_tradeoff(const Peak& peak) {
       peak.gpu ? peak.live_bytes
                : std::max(own.resident_bytes - own.allocator_bytes, other.resident_bytes - other.allocator_bytes);
   if (bytes - needed < std::max(kLeastKeptBytes, scaled(bytes, kLeastKeptShare))) return std::nullopt;
+  if (peak.gpu && !peak.gpu->starts_with("cuda")) return std::nullopt;
   if (peak.gpu)
     return Tradeoff{TradeoffKind::allocator, bytes - needed, "slower first allocations",
                     "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True", "reserved"};
