@@ -163,7 +163,7 @@ def test_the_jobs_figures_are_the_kernels_and_kept_batches_are_set_against_the_l
     script = """import gc, time, torch
 gc.freeze()  # or the worker may happen to collect, and so copy what it shares
 kept = list(torch.utils.data.DataLoader(torch.ones(300, 2**16), num_workers=1))
-time.sleep(2)
+time.sleep(8)  # on a busy machine, the job is read only every few seconds
 print(next(line for line in open("/proc/self/smaps_rollup") if "Pss_Anon" in line).split()[1])"""
     finished = run("--json run --leaks --", python, "-c", script, **limited(resource.RLIMIT_NOFILE, 500))
     (one,) = checked(finished.stdout, finished.returncode)["results"]

@@ -147,7 +147,7 @@ class Fleet::Summary : public nlohmann::json_sax<nlohmann::json> {
 
   /// The first finding's message, or without one the reason.
   void keep_cause(const std::string& text, bool is_message) {
-    constexpr std::size_t kMostCauseLength = 300;
+    constexpr std::size_t kMostCauseLength = 500;
     if (!std::exchange(has_message_, has_message_ || is_message))
       cause_ = abbreviate(text.substr(0, text.find('\n')), kMostCauseLength);
   }

@@ -41,7 +41,7 @@ void name_fallbacks(const Words& operators, Result& result) {
   result.cpu_fallbacks = operators;
   if (!operators.empty())
     result.notes.push_back(first_few(operators, 5) +
-                           " fell back to the CPU, so there the back end's copies were checked, and no kernel of its");
+                           " fell back to the CPU, so only the back end's copies were checked");
 }
 
 bool says_it_is_missing(const std::string& message) {
