@@ -68,7 +68,7 @@ _memprobe() {
     check:--baseline) words='' files=1 ;;
     compare:--baseline) words='' files=1 ;;
     compare:--hosts) words='' files=0 ;;
-    *:--device) words='cpu cuda all' files=0 ;;
+    *:--device) words='cpu cuda xpu all' files=0 ;;
     *:--torch) words='' files=1 ;;
     *:--load) words='' files=1 ;;
     *:--import) words='' files=0 ;;

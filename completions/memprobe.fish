@@ -1,13 +1,13 @@
 # Made by `memprobe manual fish`.
 complete -c memprobe -f
-complete -c memprobe -l device -x -a 'cpu cuda all' -d 'Where to run: cpu (default), cuda for every visible GPU, cuda:N, or all'
+complete -c memprobe -l device -x -a 'cpu cuda xpu all' -d 'Where to run: cpu (default), all, or a type such as cuda, xpu or npu for each of its devices, or TYPE:N'
 complete -c memprobe -l torch -rF -d 'A venv or conda prefix, Python, torch package folder or unpacked LibTorch; repeat to compare (env MEMPROBE_TORCH)'
 complete -c memprobe -l load -rF -d 'A shared library of custom operators; may repeat'
 complete -c memprobe -l import -x -d 'The libraries of custom operators that importing this Python module loads; may repeat'
 complete -c memprobe -l sanitizer -x -a 'auto guard valgrind asan compute-sanitizer none' -d 'auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU. Or valgrind, asan (for a --load library built with it), none'
 complete -c memprobe -l format -x -a 'text json jsonl junit prometheus html pprof' -d 'text (default), json, jsonl, junit, prometheus, html, or for a peak, leaks and inspect pprof'
 complete -c memprobe -l json -d 'Short for --format json'
-complete -c memprobe -l output -rF -d 'Write the report there instead of to stdout'
+complete -c memprobe -l output -rF -d 'Write the report there instead of to stdout; {host} and {rank} are filled in'
 complete -c memprobe -l sweep -x -d 'Run N cases, the given one and edge cases around it; fold and shrink the findings'
 complete -c memprobe -l shrink -d 'Shrink each finding to the smallest case that shows it, as --sweep does'
 complete -c memprobe -l keep -x -d 'Hold the argument of that name fixed in a sweep, a shrink or a hunt; may repeat'
@@ -103,7 +103,7 @@ complete -c memprobe -n '__fish_seen_subcommand_from inspect' -l no-children -d 
 complete -c memprobe -n '__fish_seen_subcommand_from inspect' -F
 complete -c memprobe -n 'not __fish_seen_subcommand_from align leak topk roialign pin op run hunt selftest inspect check ops compare report prepare manual' -a check -d 'Run the built-in suite over all five probes, or plans of your own'
 complete -c memprobe -n '__fish_seen_subcommand_from check' -l level -x -a 'quick standard deep' -d 'quick, standard (default) or deep'
-complete -c memprobe -n '__fish_seen_subcommand_from check' -l require -x -a 'torch cuda' -d 'torch, cuda or cuda:COUNT: what is an error to lack, and not a skip'
+complete -c memprobe -n '__fish_seen_subcommand_from check' -l require -x -a 'torch cuda' -d 'torch, a type of device such as cuda, or TYPE:COUNT: what is an error to lack, and not a skip'
 complete -c memprobe -n '__fish_seen_subcommand_from check' -l list -d 'Print the lines as a plan, and run nothing'
 complete -c memprobe -n '__fish_seen_subcommand_from check' -l only -x -d 'Keep the cases whose probe or id matches; may repeat'
 complete -c memprobe -n '__fish_seen_subcommand_from check' -l baseline -rF -d 'Fail only on findings that this earlier report, or folder of reports, does not hold, or on a higher --peak; may repeat'
