@@ -92,6 +92,9 @@ using Space = std::uint8_t;
 inline constexpr Space kHostSpace = 0;
 inline constexpr Space kSpaces = 17;
 
+/// What memprobe advises for glibc's MALLOC_MMAP_THRESHOLD_.
+inline constexpr std::size_t kAdvisedMmapThresholdBytes = 65'536;
+
 inline constexpr const char* kSharedMemoryFolder = "/dev/shm";
 
 enum class Resource : std::uint8_t { none, descriptors, shared_memory };
@@ -174,10 +177,11 @@ struct ProgramState {
   Count device_allocations = 0;                       ///< from the CUDA runtime
   Count cached_device_tensors = 0;                    ///< from PyTorch's caching allocator for CUDA
   Count device_asserts = 0;                           ///< calls of the CUDA runtime that ended with a failed one
-  Count pinned_bytes = 0;                             ///< the most of any process
-  Count pinned_rounding_bytes = 0;                    ///< the part of that which no tensor asked for
-  Count device_types = 0;                             ///< a bit for each c10::DeviceType on which a tensor has had data
-  Count reporting_types = 0;                          ///< the same for those whose allocators tell the profiler
+  Count freed_heap_bytes = 0;       ///< in blocks that a lower MALLOC_MMAP_THRESHOLD_ would have kept out of the heap
+  Count pinned_bytes = 0;           ///< the most of any process
+  Count pinned_rounding_bytes = 0;  ///< the part of that which no tensor asked for
+  Count device_types = 0;           ///< a bit for each c10::DeviceType on which a tensor has had data
+  Count reporting_types = 0;        ///< the same for those whose allocators tell the profiler
   std::array<std::atomic<std::uint16_t>, kSpaces> space_devices{};  ///< each a c10::Device, or 0
   FixedText<64> back_end_name{};                                    ///< that another package has given its type
   std::atomic<bool> had_full_site_table = false;

@@ -10,6 +10,7 @@ FOLDER = ROOT / "tests/fixtures/back_end"
 TOY = "--import toy --device toy --jobs 1"
 ADD = "op aten::add.Tensor f32:3x5 f32:3x5"
 MIB = 2**20
+WITHOUT_HOLES = {"MALLOC_MMAP_THRESHOLD_": "65536"}  # the toy stages each tensor on the host
 
 
 @pytest.fixture(autouse=True)
@@ -37,27 +38,40 @@ def test_check_finds_the_back_end_by_itself_and_says_what_it_left_out():
     assert ("roialign", "torchvision::roi_align") in fallbacks and "topk" not in dict(fallbacks)
 
 
+def adding(count):
+    return f"op aten::add.Tensor f32:{count} f32:{count}"
+
+
 @pytest.mark.parametrize(
-    "fault, line, kind, words",
+    "rows",
     [
-        ("misaligned", "align --size 24", "misaligned", "worst is 4-aligned"),
-        ("overlap", "align --size 24", "wrong-result", "overlap"),
-        ("not-pinned", "pin --size 4KiB", "not-pinned", "page-locked"),
-        ("copy-drops-tail", "pin --size 4KiB", "wrong-result", "u8 4097 from the host"),
-        ("copy-fills-gaps", "pin --size 4KiB", "out-of-bounds-write", "strides 2"),
-        ("wrong-topk", "topk --shape 8x64 --k 4", "wrong-result", ""),
-        ("wrong-neg", "op aten::neg i32:4", "wrong-result", "on the CPU"),
-        ("ignores-offset", ADD, "wrong-result", "overlooks its storage offset"),
-        ("writes-after", ADD, "out-of-bounds-write", "output"),
-        ("writes-before", ADD, "out-of-bounds-write", "before"),
-        ("writes-after-input", ADD, "out-of-bounds-write", "self"),
-        ("leaves-unset", ADD, "uninitialized", "1 of the 15 elements"),
-        ("host-overrun", ADD, "out-of-bounds-write", "12 bytes"),
+        [
+            ("misaligned", "align --size 24", "misaligned", "worst is 4-aligned"),
+            ("not-pinned", "pin --size 4KiB", "not-pinned", "page-locked"),
+            ("copy-drops-tail", "", "wrong-result", "u8 4097 from the host"),
+        ],
+        [
+            ("overlap", "align --size 24", "wrong-result", "overlap"),
+            ("copy-fills-gaps", "pin --size 4KiB", "out-of-bounds-write", "strides 2"),
+        ],
+        [
+            ("wrong-topk", "topk --shape 8x64 --k 4", "wrong-result", "values"),
+            ("wrong-neg", "op aten::neg i32:4", "wrong-result", "on the CPU"),
+            ("ignores-offset@10", adding(10), "wrong-result", "overlooks its storage offset"),
+            ("writes-after@11", adding(11), "out-of-bounds-write", "output"),
+            ("writes-before@12", adding(12), "out-of-bounds-write", "before"),
+            ("writes-after-input@13", adding(13), "out-of-bounds-write", "self"),
+            ("leaves-unset@14", adding(14), "uninitialized", "1 of the 14 elements"),
+            ("host-overrun@15", adding(15), "out-of-bounds-write", "12 bytes"),
+        ],
     ],
 )
-def test_each_planted_fault_is_found(fault, line, kind, words):
-    (failed,) = (one for one in report(f"{line} {TOY}", env={"TOY_FAULT": fault})["results"] if one["findings"])
-    assert (outcome(failed), words in failed["findings"][0]["message"]) == (kind, True)
+def test_each_planted_fault_is_found(rows):
+    faults, lines, kinds, words = zip(*rows)
+    parsed = report(f"check - {TOY}", input="\n".join(lines), env={"TOY_FAULTS": " ".join(faults)})
+    findings = [finding for one in parsed["results"] for finding in one["findings"]]
+    assert [finding["kind"] for finding in findings] == list(kinds)
+    assert [part for part, finding in zip(words, findings) if part not in finding["message"]] == []
 
 
 def test_the_twins_pass_and_a_fallback_or_a_missing_kernel_is_named():
@@ -82,7 +96,7 @@ def test_handles_are_not_taken_for_addresses_and_the_selftest_holds_with_them():
     "allocator, detector, size", [("", "device-storages", 4096), ("reports", "device-allocator", 4352)]
 )
 def test_leak_counts_the_devices_bytes(allocator, detector, size):
-    one = result(f"leak aten::add.Tensor f32:4 f32:4 {TOY}", env={"TOY_FAULT": "leaks", "TOY_ALLOCATOR": allocator})
+    one = result(f"leak aten::add.Tensor f32:4 f32:4 {TOY}", env={"TOY_FAULTS": "leaks", "TOY_ALLOCATOR": allocator})
     assert (outcome(one), detector in one["detectors"]) == ("leak", True)
     assert one["metrics"]["device_leaked_bytes_per_iteration"] == pytest.approx(size, rel=0.01)
 
@@ -90,7 +104,7 @@ def test_leak_counts_the_devices_bytes(allocator, detector, size):
 def test_a_hunt_tells_wrong_integers_from_wrong_booleans_and_their_scripts_show_them(python, tmp_path):
     hunt = f"hunt aten::add.Tensor --cases 80 {TOY}"
     assert outcomes(report(hunt)) == {"pass"}
-    env = {"TOY_FAULT": "adds-in-float"}
+    env = {"TOY_FAULTS": "adds-in-float"}
     found = [one for one in report(hunt, env=env)["results"] if one["findings"]]
     assert sorted(one["params"]["args"][0].split(":")[0] for one in found) == ["bool", "i32"]
     for one in found:
@@ -103,27 +117,35 @@ def test_a_hunt_tells_wrong_integers_from_wrong_booleans_and_their_scripts_show_
 def test_a_device_that_is_not_there_is_an_error_and_an_unknown_type_is_bad_usage():
     assert "--import MODULE" in usage_error("topk --device toy")
     assert "--import MODULE" in usage_error("topk --device tyo --import toy")
-    for line, env in [("--device toy:1", {}), ("--device toy", {"TOY_DEVICES": "0"}), ("--device xpu", {})]:
-        one = result(f"align --size 2 --import toy {line}", env=env)
-        assert (one["status"], one["obstacle"], "NVIDIA" in one["reason"]) == ("error", "no-gpu", False)
+    missing = report("align --size 2 --import toy --device xpu,toy:1", env={"TOY_DEVICES": "0"})["results"]
+    assert [(one["status"], one["obstacle"], "NVIDIA" in one["reason"]) for one in missing] == [
+        ("error", "no-gpu", False)
+    ] * 2
     assert "No module named" in result("align --size 2 --import no_such_package --device toy")["reason"]
     assert report("check - --import toy --require toy:2", input="align --size 2\n")["status"] == "error"
 
 
 @pytest.mark.parametrize("allocator", ["", "reports", "handles"])
 def test_run_counts_a_devices_tensors_whatever_its_allocator_tells(python, allocator):
-    env = {"TOY_ALLOCATOR": allocator}
-    one = result("run --leaks --peak --device toy --", python, FOLDER / "train.py", "leak", "200", env=env)
+    env = {"TOY_ALLOCATOR": allocator, **WITHOUT_HOLES}
+    one = result("run --leaks --peak --device toy --", python, FOLDER / "train.py", "leak", "100", env=env)
     (finding,) = one["findings"]
     assert (finding["kind"], finding["held_by"]) == ("leak", "kept[*]")
     peak = one["device_peak"]
-    assert (peak["device"], peak["live_bytes"] / MIB) == ("toy:0", pytest.approx(2 + 2 + 2 + 4 + 50, rel=0.03))
+    assert (peak["device"], peak["live_bytes"] / MIB) == ("toy:0", pytest.approx(2 + 2 + 2 + 4 + 25, rel=0.03))
+    (grown,) = (site for site in peak["sites"] if site.get("held_by") == "grown")
+    assert (grown["bytes"] / MIB, grown["python_stack"][0]["source"]) == (
+        pytest.approx(4, rel=0.01),
+        "grown.resize_(2**20)",
+    )
     assert [peak["roles"][role] / MIB for role in ("parameters", "optimizer")] == pytest.approx([2, 2], rel=0.01)
 
 
 def test_a_healthy_job_on_the_device_passes_and_its_budget_is_the_devices(python):
     job = python, FOLDER / "train.py", "clean"
-    assert outcome(result("run --leaks --peak --device toy --budget 13MiB --", *job, "200")) == "pass"
+    assert (
+        outcome(result("run --leaks --peak --device toy --budget 13MiB --", *job, "100", env=WITHOUT_HOLES)) == "pass"
+    )
     assert outcome(result("run --peak --device toy:0 --budget 9MiB --", *job, "3")) == "over-budget"
     assert result("run --peak --device xpu --", *job, "1")["obstacle"] == "not-watched"
 

@@ -179,6 +179,7 @@ def test_malloc_has_kept_memory_only_if_it_says_so(play):
     assert glibc["peak"]["allocator_bytes"] == pytest.approx(100e6, rel=0.05)
     (tradeoff,) = glibc["peak"]["tradeoffs"]
     assert "set MALLOC_MMAP_THRESHOLD_=65536" in tradeoff["message"] and not other["peak"]["tradeoffs"]
+    assert play("--peak", "holes clean")["peak"]["tradeoffs"] == [], "its blocks are too small for that setting"
     changed = play("--peak", "holes", env={"MALLOC_MMAP_THRESHOLD_": "65536"})["peak"]
     resident = [one.get("resident_peak", one)["resident_bytes"] for one in (glibc["peak"], changed)]
     assert (resident[0] - resident[1], changed["tradeoffs"]) == (pytest.approx(tradeoff["bytes"], rel=0.2), [])

@@ -159,6 +159,7 @@ void SharedState::add_to(ProgramReport& report) const {
   name_devices(*state_, report);
   report.had_full_site_table = state_->had_full_site_table;
   report.peak_live = state_->peak_live[kHostSpace];
+  report.freed_heap_bytes = state_->freed_heap_bytes;
   report.pinned_bytes = state_->pinned_bytes;
   report.pinned_rounding_bytes = state_->pinned_rounding_bytes;
   report.resident_at_exit = state_->peak_resident;

@@ -125,11 +125,14 @@ for given, expected in zip(flatten(run()), flatten(run_plain())):
 print("the two calls agree here")
 )";
 
-inline constexpr const char* kCompareWithCpu = R"(def agree(a, b):
+inline constexpr const char* kCompareWithCpu = R"(def on_host(value):
+    tensor = torch.as_tensor(value).detach()
+    return (tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor).cpu()
+
+
+def agree(a, b):
     if a.shape != b.shape or a.dtype != b.dtype:
         return False
-    if a.dtype == torch.bool:
-        return torch.equal(a.view(torch.uint8), b.view(torch.uint8))
     if not (a.is_floating_point() or a.is_complex()):
         return torch.equal(a, b)
     finite = b.isfinite()
@@ -139,10 +142,9 @@ inline constexpr const char* kCompareWithCpu = R"(def agree(a, b):
 
 
 for given, expected in zip(flatten(run()), flatten(run_plain())):
-    a, b = torch.as_tensor(given).detach().cpu(), torch.as_tensor(expected).detach()
+    a, b = on_host(given), on_host(expected)
     if not agree(a, b):
-        shown = [(one.view(torch.uint8) if one.dtype == torch.bool else one) for one in (a, b)]
-        sys.exit(f"the device gives\n{shown[0]}\nbut the CPU gives\n{shown[1]}")
+        sys.exit(f"the device gives\n{a}\nbut the CPU gives\n{b}")
 print("the device and the CPU agree here")
 )";
 

@@ -223,8 +223,9 @@ struct ProgramReport {
   std::vector<Copier> copiers;        ///< the first few
   JobMemory job;
   std::vector<JobGrowth> job_growth;
-  Words counted_devices;  ///< by space
-  Words uncounted_types;  ///< of device, on which a tensor has had data
+  std::uint64_t freed_heap_bytes = 0;  ///< as in ProgramState
+  Words counted_devices;               ///< by space
+  Words uncounted_types;               ///< of device, on which a tensor has had data
   bool had_full_site_table = false;
   ProcessBytes peak_live;
   std::vector<DevicePeak> device_peaks;

@@ -10,8 +10,8 @@ namespace memprobe::guard {
 /// Takes a `c10::Device`. All processes of the job agree on the answer.
 Space space_of_device(std::uint16_t device);
 
-/// For the storage of each new tensor, on any device. `resize_` gives a storage other data and tells nobody, so this
-/// also looks again at the latest ones, and at a few of the others in turn.
+/// For the storage of each new or changed tensor, on any device. A storage can also be given other data by itself, so
+/// this looks again at the latest ones, and at a few of the others in turn.
 void count_storage(std::uintptr_t storage, std::uint16_t device);
 
 /// Takes any malloc block.

@@ -138,7 +138,11 @@ void count_allocated(void* block, const void* caller, bool was_moved) {
 
 void count_freed(void* block) {
   count_freed_storage(address_of(block));
-  count_freed_bytes(block, platform_usable_size(block));
+  const std::size_t bytes = platform_usable_size(block);
+  // A block of glibc's heap has one word of header, and one that it has mapped has two.
+  if (bytes >= kAdvisedMmapThresholdBytes && bytes % (2 * sizeof bytes) != 0 && under_test)
+    program->freed_heap_bytes.fetch_add(bytes, kRelaxed);
+  count_freed_bytes(block, bytes);
 }
 
 void* allocate_counted_tensor(void* (*allocate)(std::size_t), std::size_t size_bytes) {

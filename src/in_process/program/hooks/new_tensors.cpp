@@ -12,17 +12,22 @@
 // NOLINTBEGIN(cppcoreguidelines-macro-usage): an asm label must be a literal
 #define WITH_STORAGE(form) "_ZN3c1010TensorImpl" form "EONS_7StorageENS_14DispatchKeySetEN6caffe28TypeMetaE"
 #define WITHOUT_STORAGE "_ZN3c1010TensorImplC2ENS_14DispatchKeySetEN6caffe28TypeMetaESt8optionalINS_6DeviceEE"
+#define BUMP_VERSION "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE"
 // NOLINTEND(cppcoreguidelines-macro-usage)
 
 namespace memprobe::guard {
 namespace {
 
+std::uint16_t device_of_storage(std::uintptr_t storage) {
+  return kOwnMemory.read<std::uint16_t>(torch_layout::first_field_of(kOwnMemory, storage) +
+                                        torch_layout::kDeviceAfterData);
+}
+
 /// A tensor on `meta` has no data, and neither has one that only wraps another.
 void note_new_tensor(const std::uintptr_t* storage, std::uint16_t scalar_type) {
   if (!under_test || *storage == 0) return;
   const std::uintptr_t data = torch_layout::content_of(kOwnMemory, *storage);
-  const auto place = kOwnMemory.read<std::uint16_t>(torch_layout::first_field_of(kOwnMemory, *storage) +
-                                                    torch_layout::kDeviceAfterData);
+  const std::uint16_t place = device_of_storage(*storage);
   const auto device = static_cast<std::uint8_t>(place);
   if (counts_bytes() && device != 0) settle_roles();
   if (counts_bytes()) count_storage(*storage, place);
@@ -43,6 +48,17 @@ void construct_tensor(void* impl, std::uintptr_t* storage, std::uint64_t keys,
 void construct_base(void* impl, std::uintptr_t* storage, std::uint64_t keys,
                     std::uintptr_t type) asm(WITH_STORAGE("C2"));
 void construct_opaque(void* impl, std::uint64_t keys, std::uintptr_t type, std::uintptr_t device) asm(WITHOUT_STORAGE);
+
+void bump_version(const std::uintptr_t* tensor) asm(BUMP_VERSION);
+
+/// It follows each operator that has changed a tensor, as `resize_` and `out=` may do to its storage.
+void bump_version(const std::uintptr_t* tensor) {
+  if (levels.has_silent_device.load(kRelaxed) && under_test) {
+    if (const std::uintptr_t storage = torch_layout::content_of(kOwnMemory, *tensor))
+      count_storage(storage, device_of_storage(storage));
+  }
+  real_function<bump_version>(BUMP_VERSION)(tensor);
+}
 
 void construct_tensor(void* impl, std::uintptr_t* storage, std::uint64_t keys, std::uintptr_t type) {
   note_new_tensor(storage, static_cast<std::uint16_t>(type));

@@ -188,7 +188,7 @@ std::vector<GrowthSite> growth_sites_among(const std::vector<SiteShare>& sites) 
 std::string describe_growth_site(const GrowthSite& group) {
   switch (group.held) {
     case Held::tensors: return "tensors";
-    case Held::device_tensors: return "tensors on the GPU";
+    case Held::device_tensors: return "tensors on the device";
     case Held::graph: return "an autograd graph";
     case Held::arrays: return "NumPy arrays";
     case Held::python_objects: return "Python objects";

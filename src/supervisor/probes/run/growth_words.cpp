@@ -80,7 +80,7 @@ void add_memory_notes(const ProcessMemory& process, std::int64_t tolerance_bytes
   const std::string whose = process.rank.empty() ? "" : "in rank " + process.rank + ", ";
   if (trend.live && trend.live->bytes >= kLeastNotedRiseBytes && trend.live->bytes <= tolerance_bytes) {
     add_once(notes, fmt::format("{}{} memory grew steadily by {}, within the --tolerance of {}{}", whose,
-                                process.on_gpu ? "GPU" : "live", describe_rise(*trend.live),
+                                process.on_gpu ? "device" : "live", describe_rise(*trend.live),
                                 describe_size(static_cast<std::uint64_t>(tolerance_bytes)),
                                 name_growth_sites(growth_sites_among(process.growing))));
   }

@@ -127,7 +127,10 @@ void add_tradeoffs(const ProgramReport& seen, Result& result) {
     if (tradeoff) peak.tradeoffs.push_back(*tradeoff);
   };
   add(prefetch_tradeoff(result, seen.prefetch_factor), result.peak.value());
-  add(allocator_tradeoff(result.peak.value()), result.peak.value());
+  // The setting does nothing for the holes that small blocks leave.
+  const std::optional<Tradeoff> of_malloc = allocator_tradeoff(result.peak.value());
+  if (of_malloc && std::cmp_greater_equal(seen.freed_heap_bytes, of_malloc->bytes / 10 * 9))
+    add(of_malloc, result.peak.value());
   for (Peak& peak : result.device_peaks) add(allocator_tradeoff(peak), peak);
 }
 
