@@ -129,7 +129,7 @@ struct BufferDamage {
 struct Mismatch {
   std::string buffer;
   std::string what;
-  std::string values;  ///< against the CPU: whether they are floats, integers or booleans
+  std::string values;  ///< against the CPU: what is wrong, such as floats, integers or the shape
 };
 
 /// A written argument, such as `out=`, that shares bytes with an input.

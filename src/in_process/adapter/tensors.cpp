@@ -147,6 +147,8 @@ Value* make_dense(const DenseTensor& tensor, void** storage) {
     TORCH_CHECK_NOT_IMPLEMENTED(made.scalar_type() == type, "the back end gives ", made.scalar_type(), " for ", type);
     TORCH_CHECK_NOT_IMPLEMENTED(tensor.shift_bytes == 0 || made.is_cpu() || !has_back_end(),
                                 "a storage cannot start within a block of this device");
+    // A back end may round the size up, and what it adds is never filled.
+    if (has_back_end() && elements != 0) made.storage().set_nbytes(tensor.storage_bytes);
     if (tensor.shift_bytes != 0) shift_storage(made, tensor.shift_bytes);
     made.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, c10::IntArrayRef(tensor.strides, sizes.size()));
     made.unsafeGetTensorImpl()->set_storage_offset(tensor.offset);

@@ -9,7 +9,7 @@
 #include "common/base/random.h"
 #include "common/tensor/elements.h"
 #include "common/tensor/shape.h"
-#include "in_process/worker/cuda/gpu_memory.h"
+#include "in_process/worker/allocators/allocators.h"
 
 namespace memprobe {
 namespace {
@@ -18,26 +18,38 @@ DeviceBlock block_of(const Context& context, const Handle& tensor) {
   return context.torch->pieces(tensor, "").at(0).block();
 }
 
-/// OpenCL's buffers, for one, are handles. Those lie closer together than their blocks could, and still each keeps its
-/// own bytes.
-void tell_addresses_from_handles(const Context& context, AlignEvidence& evidence) {
-  constexpr std::size_t kBlocks = 16;
-  std::vector<std::byte> bytes(kMiB);
+/// Tensors that are alive together, and whether any two lie closer than their size allows.
+struct Neighbours {
   std::vector<Handle> tensors;
   std::vector<std::uint64_t> addresses;
-  for (std::size_t i = 0; i < kBlocks; ++i) {
-    const DeviceBlock block =
-        block_of(context, tensors.emplace_back(context.torch->allocate(bytes.size(), context.device()).first));
-    std::ranges::fill(bytes, static_cast<std::byte>(i));
-    context.accelerator->copy_to_device(block, bytes);
-    addresses.push_back(block.address);
+  bool seem_to_overlap = false;
+
+  Neighbours(const Context& context, std::size_t count, std::size_t size_bytes) {
+    while (tensors.size() < count) {
+      auto [tensor, storage] = context.torch->allocate(size_bytes, context.device());
+      tensors.push_back(std::move(tensor));
+      addresses.push_back(reinterpret_cast<std::uintptr_t>(storage));
+    }
+    std::ranges::sort(addresses);
+    const auto overlap = [&](std::uint64_t one, std::uint64_t next) { return next - one < size_bytes; };
+    seem_to_overlap = std::ranges::adjacent_find(addresses, overlap) != addresses.end();
   }
-  std::ranges::sort(addresses);
-  const auto overlap = [&](std::uint64_t one, std::uint64_t next) { return next - one < bytes.size(); };
-  if (std::ranges::adjacent_find(addresses, overlap) == addresses.end()) return;
-  for (std::size_t i = 0; i < kBlocks && !evidence.blocks_overlap; ++i) {
-    context.accelerator->copy_to_host(bytes, block_of(context, tensors[i]));
-    evidence.blocks_overlap = std::ranges::count(bytes, static_cast<std::byte>(i)) != std::ssize(bytes);
+};
+
+/// OpenCL's buffers, for one, are handles. Those lie closer together than their blocks could, and still each keeps its
+/// own bytes.
+void look_into_overlap(const Context& context, const Neighbours& blocks, std::size_t size_bytes,
+                       AlignEvidence& evidence) {
+  if (!blocks.seem_to_overlap) return;
+  std::vector<std::byte> bytes(size_bytes);
+  const auto mark_of = [](std::size_t i) { return static_cast<std::byte>(i % 251); };
+  for (std::size_t i = 0; i < blocks.tensors.size(); ++i) {
+    std::ranges::fill(bytes, mark_of(i));
+    context.accelerator->copy_to_device(block_of(context, blocks.tensors[i]), bytes);
+  }
+  for (std::size_t i = 0; i < blocks.tensors.size() && !evidence.blocks_overlap; ++i) {
+    context.accelerator->copy_to_host(bytes, block_of(context, blocks.tensors[i]));
+    evidence.blocks_overlap = std::ranges::count(bytes, mark_of(i)) != std::ssize(bytes);
   }
   evidence.gives_handles = !evidence.blocks_overlap;
 }
@@ -134,10 +146,23 @@ std::vector<CopyEnd> awkward_ends(std::int64_t size_bytes) {
 }  // namespace
 
 AlignEvidence sample_back_end_allocator(const Context& context, const AlignRequest& request) {
+  // A device that runs on the host takes its blocks from malloc too. Those of this size never lie among the handles.
+  constexpr std::size_t kTellingBytes = 33 * kMiB;
   AlignEvidence evidence;
-  tell_addresses_from_handles(context, evidence);
+  try {
+    look_into_overlap(context, Neighbours(context, 4, kTellingBytes), kTellingBytes, evidence);
+  } catch (const CannotCheck& error) {
+    if (error.trouble().obstacle != Obstacle::over_budget) throw;
+  }
   if (evidence.gives_handles || evidence.blocks_overlap) return evidence;
-  return sample_gpu_allocator(context, request);
+  const Neighbours samples(context, request.samples, request.size_bytes);
+  look_into_overlap(context, samples, request.size_bytes, evidence);
+  if (evidence.gives_handles || evidence.blocks_overlap) return evidence;
+  for (const std::uint64_t address : samples.addresses) {
+    if (address == 0) evidence.refusal = "it gave a null pointer";
+    if (address != 0) count_sample(address, request, evidence);
+  }
+  return evidence;
 }
 
 GpuPinEvidence pin_for_back_end(const Context& context, const LockRequest& request) {

@@ -215,7 +215,7 @@ class Comparison {
       const Distance distance = distance_between(plain_[i], given[i], allowed_distance(plain_[i], tolerance, is_cpu));
       if (distance.largest != 0 && !moves_by_itself(i, distance.largest))
         return Mismatch{given[i].name, describe_difference(plain_[i], given[i], distance, yardstick_),
-                        is_cpu ? kind_of_values(plain_[i].dtype) : ""};
+                        is_cpu ? (distance.count == 0 ? "shape" : kind_of_values(plain_[i].dtype)) : ""};
     }
     return std::nullopt;
   }

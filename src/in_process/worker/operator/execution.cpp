@@ -150,7 +150,8 @@ std::optional<BufferDamage> Execution::changed_output_gradient() const {
   const std::vector<Piece> before = fetched(context_, torch_.pieces(originals, "grad_output"));
   const std::vector<Piece> now = fetched(context_, torch_.pieces(output_gradients_, "grad_output"));
   for (std::size_t i = 0; i < std::min(before.size(), now.size()); ++i) {
-    if (storage_digest(before[i]) != storage_digest(now[i])) return locate_change(now[i], before[i]);
+    if (element_count(now[i].view.sizes) != 0 && storage_digest(before[i]) != storage_digest(now[i]))
+      return locate_change(now[i], before[i]);
   }
   return std::nullopt;
 }

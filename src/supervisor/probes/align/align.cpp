@@ -230,7 +230,7 @@ void judge_align(const Work& work, const Observation& observation, Result& resul
   if (seen.blocks_overlap) {
     result.findings.push_back({.kind = FindingKind::wrong_result,
                                .message = "blocks that are alive together overlap: writing one changed another",
-                               .buffer = Buffer{allocator, kMiB}});
+                               .buffer = Buffer{allocator}});
   } else if (seen.gives_handles) {
     result.obstacle = Obstacle::not_on_device;
     result.reason = "the back end's allocator gives handles and not addresses, so their alignment says nothing";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/tensor/bind.h"
 #include "common/tensor/dtype.h"
 #include "supervisor/explore/call_edits.h"
 #include "supervisor/explore/equivalent_calls.h"
@@ -26,20 +27,34 @@ std::uint64_t seed_for(const OperatorUnderTest& tested, const Settings& settings
   return random_at(settings.seed, stable_hash(tested.listed.schema.name));
 }
 
+/// The calls with each scalar in turn made the least integer that a float as wide as the dtype cannot hold.
+void add_large_scalars(const std::vector<Call>& calls, Dtype dtype, std::vector<std::vector<Call>>& all) {
+  for (std::size_t i = 0; i < calls.back().values.size(); ++i) {
+    if (base_type(calls.back().schema.arguments[i].type) != "Scalar" ||
+        calls.back().values[i].kind == Value::Kind::list)
+      continue;
+    all.emplace_back(calls).back().values[i] =
+        integer_value((std::int64_t{1} << (dtype == Dtype::i32 ? 24U : 53U)) + 1);
+  }
+}
+
 /// A back end's kernel may compute in float whatever it is given, so the integers are as large as a sum allows.
 std::vector<std::vector<Call>> in_each_dtype(const std::vector<Call>& base) {
   using enum Dtype;
   std::vector<std::vector<Call>> all;
   for (const Dtype dtype : {c64, f64, bf16, f16, i8, i16, u8, i64, i32, boolean}) {
     std::vector<Call> calls = base;
-    for (TensorSpec* spec : tensors_of(calls)) {
-      if (holds_integers(spec->dtype)) continue;
-      change_dtype(*spec, dtype);
+    std::vector<TensorSpec*> changed = tensors_of(calls);
+    std::erase_if(changed, [](const TensorSpec* spec) { return holds_integers(spec->dtype); });
+    for (TensorSpec* spec : changed) change_dtype(*spec, dtype);
+    if (changed.empty() || !can_be_made(calls)) continue;
+    if (dtype == i32 || dtype == i64) add_large_scalars(calls, dtype, all);
+    for (TensorSpec* spec : changed) {
       if (info(dtype).category != Category::integer || spec->fill != Fill::random) continue;
       spec->fill = Fill::range;
       spec->values = {Number::of_integer(info(dtype).least / 2), Number::of_integer(info(dtype).most / 2)};
     }
-    if (can_be_made(calls)) all.push_back(std::move(calls));
+    all.push_back(std::move(calls));
   }
   return all;
 }

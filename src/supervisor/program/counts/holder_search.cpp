@@ -94,7 +94,10 @@ void HolderSearch::order(const ProcessPointer& process, LookFindings& findings, 
     if (result.heap) process->heap_at_end = std::move(result.heap);
     findings.holdings.add(pause, result.sites);
     if (&findings == &process->growth) keep_if_most_garbage(result.sites, process->most_garbage);
-    for (const auto& [site, bytes] : result.unexplained) findings.unexplained[site] = bytes;
+    for (const auto& [site, bytes] : result.unexplained) {
+      // Garbage is gone at the next collection, so each look measures it anew.
+      if (&findings != &process->growth || !process->most_garbage.contains(site)) findings.unexplained[site] = bytes;
+    }
     note_trouble(process->pid, result);
     looks_of_now_ -= is_of_now ? 1 : 0;
   };
