@@ -166,6 +166,9 @@ struct OperatorEvidence {
   std::vector<std::string> outputs_without_bands;
   std::vector<std::string> cpu_fallbacks;
   std::string not_compared_with_cpu;  ///< why not
+  bool has_ties = false;
+  bool results_are_on_host = false;  ///< though the first input is on the device
+  bool cpu_takes_it = false;         ///< where the device threw
 };
 
 /// The least and most of a resource that was held between calls, over one stretch of calls.

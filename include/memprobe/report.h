@@ -84,6 +84,7 @@ struct Result {
   std::optional<std::uint64_t> cases;
   // No report shows the rest.
   Remainder without_findings;
+  std::string counted_device;   ///< the one that a program had tensors on, if there was just one
   bool device_assert = false;   ///< a kernel refused the input in the way that costs a process
   bool too_slow = false;        ///< it is skipped for passing its tight timeout
   std::vector<Value> returned;  ///< the dtypes and shapes of the outputs, where the case asked for them

@@ -33,6 +33,9 @@ struct Library {
   bool operator==(const Library&) const = default;
 };
 
+/// On each side of a tensor on a device.
+inline constexpr std::size_t kBandBytes = 4096;
+
 /// What a worker loads once, before it forks the children that run cases.
 struct WorkerSetup {
   std::vector<Library> libraries;  ///< in loading order
@@ -152,6 +155,7 @@ struct OperatorRequest {
   bool describes_outputs = false;
   std::optional<Program> on_cpu;  ///< one that must give the same results there, but for the next
   std::vector<OutputIndex> may_differ;
+  std::vector<OutputIndex> follow_ties;  ///< these may differ too, if the first input has equal elements
 };
 
 struct LeakRequest {

@@ -1,6 +1,7 @@
 """Any device that PyTorch knows, on the back end in tests/fixtures/back_end."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -57,6 +58,9 @@ def adding(count):
         [
             ("wrong-topk", "topk --shape 8x64 --k 4", "wrong-result", "values"),
             ("wrong-neg", "op aten::neg i32:4", "wrong-result", "on the CPU"),
+            ("stays-on-host", "op aten::neg f32:7", "wrong-result", "results are on the CPU"),
+            ("drops-nan", "op aten::log f32:2=-1,2", "wrong-result", "is 0, but"),
+            ("wrong-indices", "op aten::sort.stable f32:9 stable=false", "wrong-result", "of indices"),
             ("ignores-offset@10", adding(10), "wrong-result", "overlooks its storage offset"),
             ("writes-after@11", adding(11), "out-of-bounds-write", "output"),
             ("writes-before@12", adding(12), "out-of-bounds-write", "before"),
@@ -75,11 +79,22 @@ def test_each_planted_fault_is_found(rows):
 
 
 def test_the_twins_pass_and_a_fallback_or_a_missing_kernel_is_named():
-    plan = (
-        f"{ADD}\nop aten::neg i32:4\nop aten::sin f32:4 --backward\nop aten::erfinv f32:4\npin --batch 'list(f32:2)'\n"
-    )
-    add, neg, sin, erfinv, batch = report(f"check - {TOY}", input=plan)["results"]
-    assert [outcome(one) for one in (add, neg, sin, erfinv, batch)] == ["pass", "pass", "pass", "skip", "pass"]
+    lines = {
+        ADD: "pass",
+        "op aten::neg i32:4": "pass",
+        "op aten::sin f32:4 --backward": "pass",
+        "op aten::log f32:3=0,-1,2": "pass",
+        "op aten::sort.stable f32:9 stable=false": "pass",
+        "op aten::sort.stable i32:40 stable=false": "pass",
+        "op aten::sort.stable i32:40 stable=true": "wrong-result",
+        "op aten::erfinv f32:4": "skip",
+        "op aten::log f64:4": "skip",
+        "op aten::add.Tensor f32:2 f32:3": "rejected",
+        "pin --batch 'list(f32:2)'": "pass",
+    }
+    results = report(f"check - {TOY}", input="\n".join(lines))["results"]
+    assert [outcome(one) for one in results] == list(lines.values())
+    add, neg, sin = results[:3]
     assert all("cpu-call" in one["detectors"] and "cpu_fallbacks" not in one for one in (add, neg))
     assert "aten::sin" in sin["cpu_fallbacks"] and "fell back to the CPU" in sin["notes"][0]
     assert outcome(again(neg)) == "pass"
@@ -116,7 +131,7 @@ def test_a_hunt_tells_wrong_integers_from_wrong_booleans_and_their_scripts_show_
 
 def test_a_device_that_is_not_there_is_an_error_and_an_unknown_type_is_bad_usage():
     assert "--import MODULE" in usage_error("topk --device toy")
-    assert "--import MODULE" in usage_error("topk --device tyo --import toy")
+    assert "this PyTorch has toy" in usage_error("topk --device tyo --import toy")
     missing = report("align --size 2 --import toy --device xpu,toy:1", env={"TOY_DEVICES": "0"})["results"]
     assert [(one["status"], one["obstacle"], "NVIDIA" in one["reason"]) for one in missing] == [
         ("error", "no-gpu", False)
@@ -130,7 +145,7 @@ def test_run_counts_a_devices_tensors_whatever_its_allocator_tells(python, alloc
     env = {"TOY_ALLOCATOR": allocator, **WITHOUT_HOLES}
     one = result("run --leaks --peak --device toy --", python, FOLDER / "train.py", "leak", "100", env=env)
     (finding,) = one["findings"]
-    assert (finding["kind"], finding["held_by"]) == ("leak", "kept[*]")
+    assert (finding["kind"], finding["held_by"], "tensors on toy:0" in finding["message"]) == ("leak", "kept[*]", True)
     peak = one["device_peak"]
     assert (peak["device"], peak["live_bytes"] / MIB) == ("toy:0", pytest.approx(2 + 2 + 2 + 4 + 25, rel=0.03))
     (grown,) = (site for site in peak["sites"] if site.get("held_by") == "grown")
@@ -148,6 +163,14 @@ def test_a_healthy_job_on_the_device_passes_and_its_budget_is_the_devices(python
     )
     assert outcome(result("run --peak --device toy:0 --budget 9MiB --", *job, "3")) == "over-budget"
     assert result("run --peak --device xpu --", *job, "1")["obstacle"] == "not-watched"
+
+
+def test_a_dashboard_has_the_devices_leak_and_roles_under_its_name(python):
+    job = python, FOLDER / "train.py", "leak", "100"
+    served = run("run --leaks --peak --format prometheus --", *job, env=WITHOUT_HOLES).stdout
+    for series in 'leaked_bytes{device="toy:0",', 'findings{probe="run",device="toy:0",kind="leak",':
+        assert f"memprobe_{series}" in served
+    assert re.search(r'memprobe_device_peak_live_bytes{device="toy:0",role="parameters",.*} 2097152', served)
 
 
 def test_a_triton_kernel_is_checked_without_a_gpu(python):

@@ -141,7 +141,9 @@ def test_node_exporter_serves_each_report_of_a_node_and_the_dashboard_shows_them
     run("align --size 2 --format prometheus --output", tmp_path / "a-{host}.prom", env={"SLURMD_NODENAME": "n1"})
     mixed("prometheus", "--output", tmp_path / "mixed.prom")
     killed = tmp_path / "job.prom"
-    job = "import sys, torch\nwhile 'job_bytes' not in open(sys.argv[1]).read(): torch.ones(9)\nprint(open(sys.argv[1]).read())"
+    job = """import sys, torch
+while "job_bytes" not in (text := open(sys.argv[1]).read()): torch.ones(9)
+print(text)"""
     killed.touch()
     killed.write_text(
         run("run --leaks --every 0.2 --format prometheus --output", killed, "--", python, "-c", job, killed).stdout

@@ -1,6 +1,5 @@
 """What `run` counts and judges beyond one process's malloc, on the scenes of tests/fixtures/programs/whole_job.py."""
 
-import json
 import resource
 import subprocess
 import sys

@@ -65,7 +65,8 @@ def test_compiled_code_leads_back_to_the_models_line(watch, tmp_path):
 
 DRIVER = """<script>
 const graph = document.querySelector("svg.flames");
-const box = text => [...graph.querySelectorAll("svg")].find(one => one.querySelector("text").textContent.startsWith(text));
+const boxes = [...graph.querySelectorAll("svg")];
+const box = text => boxes.find(one => one.querySelector("text").textContent.startsWith(text));
 const width = text => Math.round(box(text).width.baseVal.value);
 const seen = {before: width("after head")};
 box("after head").dispatchEvent(new Event("click"));
@@ -75,7 +76,8 @@ const search = document.querySelector("input");
 search.value = "After Head";
 search.dispatchEvent(new Event("input"));
 Object.assign(seen, {after: width("after head"), found: document.querySelector("output").textContent});
-Object.assign(seen, {injected: document.querySelectorAll("img").length, requests: performance.getEntriesByType("resource").length});
+seen.injected = document.querySelectorAll("img").length;
+seen.requests = performance.getEntriesByType("resource").length;
 document.body.textContent = JSON.stringify(seen);
 </script>"""
 

@@ -3,6 +3,7 @@
 // Where LibTorch keeps the fields of its tensors and graphs, in bytes, from 1.13 on. Its version cannot be read from
 // its objects, so each object is asked which form it has. tests/e2e/test_layouts.py checks these against the headers.
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -119,7 +120,8 @@ constexpr std::uint64_t bytes_of_element(std::uint16_t scalar_type) {
 constexpr std::uint64_t alignment_of_element(std::uint16_t scalar_type) {
   constexpr std::uint16_t kFirstComplex = 8;
   constexpr std::uint16_t kLastComplex = 10;
-  return bytes_of_element(scalar_type) / (scalar_type >= kFirstComplex && scalar_type <= kLastComplex ? 2 : 1);
+  const bool is_complex = scalar_type >= kFirstComplex && scalar_type <= kLastComplex;
+  return std::max<std::uint64_t>(bytes_of_element(scalar_type) / (is_complex ? 2 : 1), 1);
 }
 
 /// As far as the numbers have been the same in every version; else empty.

@@ -25,7 +25,7 @@ MEMPROBE_MEMBERS(RoiAlignCheck, shape, height, width, scale, ratio, aligned, bac
 MEMPROBE_MEMBERS(OutputIndex, step, output)
 MEMPROBE_MEMBERS(Program, calls, seed, max_memory, backward, without_gradient, plain)
 MEMPROBE_MEMBERS(OperatorRequest, program, topk, roi_align, may_be_unset, alignment, vary_padding, trace, squeeze,
-                 spared, plain, describes_outputs, on_cpu, may_differ)
+                 spared, plain, describes_outputs, on_cpu, may_differ, follow_ties)
 MEMPROBE_MEMBERS(LeakRequest, program, iterations, tolerance, budget, limit)
 MEMPROBE_MEMBERS(Ready, malloc_library)
 MEMPROBE_MEMBERS(Trouble, obstacle, reason)
@@ -51,7 +51,7 @@ MEMPROBE_MEMBERS(BatchEvidence, before, after, thrown, really_pinned)
 MEMPROBE_MEMBERS(OperatorEvidence, thrown, device_error, overrun, modified, unset, padding_read, overlap, mismatch,
                  fill_decides, placement_decides, nondeterministic, opaque, guarded, canary, reused, refused, slack,
                  seconds, needs_fresh, without_gradient, not_compared, returned, overrun_outputs, without_bands,
-                 fallbacks, not_compared_with_cpu)
+                 fallbacks, not_compared_with_cpu, has_ties, results_are_on_host, cpu_takes_it)
 MEMPROBE_MEMBERS(Span, low, high)
 MEMPROBE_MEMBERS(Series, spans, calls_per_span)
 MEMPROBE_MEMBERS(LeakSite, stack, argument, bytes, blocks, tensor)

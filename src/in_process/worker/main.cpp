@@ -106,7 +106,6 @@ class Server {
   }
 
   void start_device() {
-    constexpr std::size_t kBandBytes = 4096;
     if (setup_.back_end.empty()) gpu_ = open_gpu(setup_.gpu);
     if (!setup_.back_end.empty()) back_end_ = open_back_end();
     try {

@@ -67,11 +67,11 @@ void check_sanitizer_fits_devices(const Settings& settings) {
   const DetectorRow& row = row_of(settings);
   const std::string option = std::string("--sanitizer ") + row.name;
   const bool cpu_only = settings.devices == Words{"cpu"};
-  if (row.on_gpu == nullptr && !cpu_only)
-    throw UsageError(option + " watches the CPU only; auto picks one for each --device");
   const auto is_cuda = [](const std::string& device) { return device.starts_with("cuda"); };
-  if (row.on_cpu == nullptr && std::ranges::none_of(settings.devices, is_cuda))
-    throw UsageError(option + " needs --device cuda");
+  const bool has_cuda = std::ranges::any_of(settings.devices, is_cuda);
+  if (row.on_gpu == nullptr && (row.sanitizer == Sanitizer::guard ? has_cuda : !cpu_only))
+    throw UsageError(option + " watches the CPU only; auto picks one for each --device");
+  if (row.on_cpu == nullptr && !has_cuda) throw UsageError(option + " needs --device cuda");
 }
 
 std::unique_ptr<Detector> make_detector(const Settings& settings) {

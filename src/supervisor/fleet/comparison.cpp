@@ -109,7 +109,8 @@ void add_messages(const Fleet::Causes& causes, const Members& members, std::vect
       return std::ranges::count(members, entry.first, &Fleet::Host::plain_name) != 0;
     });
     const auto& [host, message] = own != found->second.end() ? *own : *found->second.begin();
-    difference.message = own != found->second.end() && members.size() == 1 ? message : "on " + host + ", " + message;
+    difference.message =
+        own != found->second.end() && members.size() == 1 ? message : fmt::format("on {}, {}", host, message);
   }
 }
 

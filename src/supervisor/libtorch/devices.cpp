@@ -23,6 +23,16 @@ std::vector<GpuInfo> ask_driver(Symbolizer& symbolizer) {
 
 std::string type_in(const std::string& name) { return name.substr(0, name.find(':')); }
 
+constexpr const char* kNeedsImport = "a back end from another package needs --import MODULE";
+
+std::string types_in(const std::map<std::string, BackEndFacts>& found) {
+  Words own;
+  for (const auto& [type, facts] : found) {
+    if (facts.is_own) own.push_back(type);
+  }
+  return own.empty() ? kNeedsImport : "this PyTorch has " + join(own, " and ");
+}
+
 /// The devices of one type, or why there are none.
 struct DevicesOfType {
   Words models;
@@ -86,10 +96,9 @@ class DeviceFinder {
     const BackEndFacts facts =
         may_be_known ? find_back_ends(*install, settings_.imports, {type}).at(type) : BackEndFacts();
     if (!facts.is_known)
-      throw UsageError(fmt::format(
-          "{} is not one of cpu, cuda, all, or another type that torch.device takes; a back end from another package "
-          "needs --import MODULE",
-          quote(type)));
+      throw UsageError(
+          fmt::format("{} is not one of cpu, cuda, all, or another type that torch.device takes; {}", quote(type),
+                      may_be_known ? types_in(find_back_ends(*install, settings_.imports, {})) : kNeedsImport));
     if (!facts.device_names.empty()) return {facts.device_names};
     const bool is_broken = facts.is_own && !facts.failure.empty();
     throw CannotCheck(is_broken ? Obstacle::failed : Obstacle::no_gpu,

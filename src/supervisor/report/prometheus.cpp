@@ -74,6 +74,20 @@ void add_program_gauges(const Result& result, Gauge& peak, std::span<Gauge> name
   }
 }
 
+/// A program's result is that of the host, unless `--device` was given.
+const std::string& device_of(const Result& result, bool is_on_device) {
+  return is_on_device && result.device == "cpu" && !result.counted_device.empty() ? result.counted_device
+                                                                                  : result.device;
+}
+
+void add_device_roles(const Result& result, Gauge& roles) {
+  for (const Peak& peak : result.device_peaks) {
+    for (std::size_t role = 0; role < kRoleNames.size(); ++role)
+      roles.add({{"device", peak.gpu.value()}, {"role", kRoleNames.at(role)}},
+                static_cast<double>(peak.roles.at(role)));
+  }
+}
+
 /// A holder's name would make too many series.
 void add_held_bytes(const Heap& heap, Gauge& held) {
   std::map<std::pair<std::string, Content>, double> sums;
@@ -103,6 +117,7 @@ std::string format_prometheus(const Report& report, const std::string& file_name
   Gauge alignment("min_alignment_bytes", "The least alignment that an allocator gave.");
   Gauge leaked("leaked_bytes", "What the leak cases leaked in all.");
   Gauge peak("peak_live_bytes", "What was live at the peak of a program; under run --peak, by role.");
+  Gauge device_roles("device_peak_live_bytes", "What was live at the peak of each device, by role.");
   Gauge running("running", "1 while the program of run has not ended.");
   Gauge held("held_bytes", "What inspect found in the process that has the most of it.");
   // Each is the metric of that name.
@@ -111,7 +126,7 @@ std::string format_prometheus(const Report& report, const std::string& file_name
       Gauge("resident_bytes", "The resident size of that process."),
       Gauge("job_bytes", "What all processes take now, with a shared page counted once and without files."),
       Gauge("limit_bytes", "What the cgroup or the machine allows the job."),
-      Gauge("device_peak_bytes", "The most that tensors took on one GPU."),
+      Gauge("device_peak_bytes", "The most that tensors took on one device."),
       Gauge("peak_job_bytes", "The most that all processes took."),
       Gauge("leaked_bytes_per_second", "The steady growth of the process that grows most.")};
   Gauge memlock("memlock_limit_bytes", "RLIMIT_MEMLOCK, where there is a limit.");
@@ -131,8 +146,11 @@ std::string format_prometheus(const Report& report, const std::string& file_name
       results.add({{"probe", result.probe}, {"device", result.device}, {"status", status}},
                   status == name_of(result.status) ? 1 : 0);
     }
-    for (const Finding& finding : result.findings)
-      findings.add({{"probe", result.probe}, {"device", result.device}, {"kind", name_of(finding.kind)}}, 1);
+    for (const Finding& finding : result.findings) {
+      const bool is_on_device = finding.buffer && finding.buffer->name == "device-tensors";
+      findings.add(
+          {{"probe", result.probe}, {"device", device_of(result, is_on_device)}, {"kind", name_of(finding.kind)}}, 1);
+    }
     if (result.planted) continue;
     add_program_gauges(result, peak, of_job);
     if (result.heap) add_held_bytes(*result.heap, held);
@@ -142,13 +160,16 @@ std::string format_prometheus(const Report& report, const std::string& file_name
         labels.emplace_back("malloc", result.malloc);
       alignment.keep_least(labels, *bytes);
     }
-    if (const auto bytes = metric_of(result, "leaked_bytes")) leaked.add({{"device", result.device}}, *bytes);
+    if (const auto bytes = metric_of(result, "leaked_bytes"))
+      leaked.add({{"device", device_of(result, bytes > 0 && bytes == metric_of(result, "device_leaked_bytes"))}},
+                 *bytes);
+    add_device_roles(result, device_roles);
     if (const auto bytes = metric_of(result, "memlock_limit_bytes")) memlock.keep_least({}, *bytes);
   }
   const std::string name = file_name.empty() ? name_by_probes(report) : file_name;
   std::string text;
   for (const Gauge* gauge : {&info, &success, &last_run, &written, &without_torch, &duration, &results, &findings,
-                             &alignment, &leaked, &peak, &running, &held, &memlock})
+                             &alignment, &leaked, &peak, &device_roles, &running, &held, &memlock})
     text += gauge->text(name);
   for (const Gauge& gauge : of_job) text += gauge.text(name);
   return text;

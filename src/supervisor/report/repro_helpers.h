@@ -127,6 +127,7 @@ print("the two calls agree here")
 
 inline constexpr const char* kCompareWithCpu = R"(def on_host(value):
     tensor = torch.as_tensor(value).detach()
+    tensor = tensor.int_repr() if tensor.is_quantized else tensor
     return (tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor).cpu()
 
 
@@ -138,7 +139,7 @@ def agree(a, b):
     finite = b.isfinite()
     largest = b[finite].abs().max().item() if finite.any() else 0
     share = min(800 * torch.finfo(a.dtype).eps, 0.01)
-    return torch.allclose(a[finite], b[finite], rtol=0, atol=share * largest)
+    return torch.equal(a.isfinite(), finite) and torch.allclose(a[finite], b[finite], rtol=0, atol=share * largest)
 
 
 for given, expected in zip(flatten(run()), flatten(run_plain())):

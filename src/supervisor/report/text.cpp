@@ -92,7 +92,7 @@ class Page {
         summary = "found " + name_of(result->expected_findings[0].kind) + ", as expected";
       if (!result->reason.empty()) summary = "rejected, as expected";
       if (!result->cpu_fallbacks.empty())
-        summary += (summary.empty() ? "" : "; ") + std::string("fell back to the CPU");
+        summary += (summary.empty() ? "" : "; ") + first_few(result->cpu_fallbacks, 2) + " fell back to the CPU";
       rows.push_back({"pass", result->probe, result->device, title_of(*result), summary});
       for (const std::string& note : result->notes) {
         if (std::find(notes.begin(), notes.end(), note) == notes.end()) notes.push_back(note);

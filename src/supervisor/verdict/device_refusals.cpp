@@ -40,8 +40,9 @@ std::optional<std::string> device_assert_in(const Observation& seen) {
 void name_fallbacks(const Words& operators, Result& result) {
   result.cpu_fallbacks = operators;
   if (!operators.empty())
-    result.notes.push_back(first_few(operators, 5) +
-                           " fell back to the CPU, so only the back end's copies were checked");
+    result.notes.push_back(
+        first_few(operators, 5) +
+        " fell back to the CPU, so the back end's copies were checked there, and no kernel of its own");
 }
 
 bool says_it_is_missing(const std::string& message) {

@@ -65,7 +65,7 @@ TEST(Watch, ALibrarysCallMayEnlargeItsTensorsButNotKeepMore) {
 
 TEST(Watch, AContainerIsFollowedWhenAnotherPathLeadsToIt) {
   std::vector<TimedHeap> looks = looks_at({1, 2, 3, 4, 5, 6}, {.address = 4096});
-  for (const std::size_t look : {0, 3}) looks[look].heap.holders[0].holder.container = "handle(): cache";
+  for (const std::size_t look : {0U, 3U}) looks[look].heap.holders[0].holder.container = "handle(): cache";
   EXPECT_EQ(cause_in(looks), GrowthCause::leak);
 }
 

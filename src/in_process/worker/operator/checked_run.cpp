@@ -60,10 +60,11 @@ class CheckedRun {
       if (!context_.heap.fills) run_once({.placement = Placement::against_previous_page});
       place_outputs({});
     }
-    if (evidence_.thrown || evidence_.device_error) return evidence_;
+    if (evidence_.device_error) return evidence_;
     // A fault in the CPU's run would take the evidence with it, so that run comes only after a clean one.
     if (request_.on_cpu && !has_damage()) compare_with_cpu(context_, request_, evidence_);
-    if (request_.plain && !evidence_.mismatch) compare_with_plain(context_, request_, evidence_);
+    if (request_.plain && !evidence_.mismatch && !evidence_.thrown && !evidence_.device_error)
+      compare_with_plain(context_, request_, evidence_);
     return evidence_;
   }
 
@@ -98,6 +99,13 @@ class CheckedRun {
                                              .elements = 1,
                                              .step = chain_step_});
     }
+  }
+
+  [[nodiscard]] bool leaves_the_device(const std::vector<Piece>& outputs, const std::vector<Handle>& arguments) const {
+    const auto is_on_host = [](const Piece& piece) { return piece.device_storage != nullptr && !piece.on_gpu; };
+    const std::vector<Piece> first =
+        arguments.empty() ? std::vector<Piece>() : context_.torch->pieces(arguments[0], "");
+    return !first.empty() && first[0].on_gpu && !outputs.empty() && std::ranges::all_of(outputs, is_on_host);
   }
 
   /// Autograd names an argument that has no derivative. Says whether there was one to leave out.
@@ -268,6 +276,7 @@ class CheckedRun {
     inputs->check(execution, chain_step_, evidence_);
     if (context_.back_end != nullptr && !outcome.threw) {
       check_output_bands(execution.results({}), arguments);
+      if (is_last) evidence_.results_are_on_host = leaves_the_device(execution.results({}), arguments);
       if (goes_back) check_output_bands(execution.gradients(), arguments);
     }
     if (!outcome.threw && !outputs_have_offsets_ && outcome.digests.size() > digests_before &&

@@ -138,21 +138,43 @@ double tolerance_of(const Program& program, bool is_cpu) {
   return tolerance;
 }
 
+/// A kernel that sums squares in a wider type stays finite where another does not.
+bool may_overflow_midway(const Program& program) {
+  bool may = false;
+  const auto look_at = [&](const TensorSpec& spec) {
+    const double large = spec.dtype == Dtype::f16 ? 100 : 1e15;
+    may = may || std::ranges::any_of(spec.values, [&](const Number& one) {
+            return !holds_integers(spec.dtype) && std::isfinite(one.real) && std::fabs(one.real) > large;
+          });
+  };
+  for (const Call& call : program.calls) {
+    for (const Value& value : call.values) for_each_tensor(value, look_at);
+  }
+  return may;
+}
+
 struct Distance {
   double largest = 0;
   std::size_t position = 0;
   std::size_t count = 0;  ///< of those beyond what is allowed
 };
 
-/// Where the plain result is no finite number, any other will do: kernels differ in what overflow leads to.
-Distance distance_between(const Numbers& plain, const Numbers& other, double allowed) {
+/// Kernels differ in whether an overflow leads to an infinity or to NaN.
+bool is_alike_beyond_finite(double plain, double other) {
+  return !std::isfinite(other) && (std::isnan(plain) || std::isnan(other) || plain == other);
+}
+
+/// Where the plain result is no finite number, any other will do unless `minds_specials`.
+Distance distance_between(const Numbers& plain, const Numbers& other, double allowed, bool minds_specials) {
   if (plain.sizes != other.sizes || plain.values.size() != other.values.size()) return {INFINITY};
   Distance distance;
   for (std::size_t i = 0; i < plain.values.size(); ++i) {
     double apart = std::isnan(other.values[i]) ? INFINITY : std::fabs(other.values[i] - plain.values[i]);
     if (i < std::min(plain.integers.size(), other.integers.size()) && plain.integers[i] != other.integers[i])
       apart = std::max(apart, 1.0);
-    if (!std::isfinite(plain.values[i]) || apart <= allowed) continue;
+    if (!std::isfinite(plain.values[i]))
+      apart = minds_specials && !is_alike_beyond_finite(plain.values[i], other.values[i]) ? INFINITY : 0;
+    if (apart <= allowed) continue;
     ++distance.count;
     if (apart > distance.largest) distance = {apart, i, distance.count};
   }
@@ -212,7 +234,8 @@ class Comparison {
                         fmt::format("{} is {}, but {} {}", given[i].name, name_of(given[i].dtype),
                                     name_of(plain_[i].dtype), yardstick_.name()),
                         "dtype"};
-      const Distance distance = distance_between(plain_[i], given[i], allowed_distance(plain_[i], tolerance, is_cpu));
+      const Distance distance =
+          distance_between(plain_[i], given[i], allowed_distance(plain_[i], tolerance, is_cpu), minds_specials_);
       if (distance.largest != 0 && !moves_by_itself(i, distance.largest))
         return Mismatch{given[i].name, describe_difference(plain_[i], given[i], distance, yardstick_),
                         is_cpu ? (distance.count == 0 ? "shape" : kind_of_values(plain_[i].dtype)) : ""};
@@ -231,7 +254,7 @@ class Comparison {
     return std::any_of(nudged_.begin(), nudged_.end(), [&](const Answer& answer) {
       const auto* all = std::get_if<std::vector<Numbers>>(&answer);
       return all == nullptr || all->size() != plain_.size() ||
-             distance_between(plain_[index], (*all)[index], least).largest != 0;
+             distance_between(plain_[index], (*all)[index], least, minds_specials_).largest != 0;
     });
   }
 
@@ -239,6 +262,7 @@ class Comparison {
   const Yardstick& yardstick_;
   std::vector<Numbers> plain_;
   std::vector<Answer> nudged_;
+  bool minds_specials_ = yardstick_.is_cpu && !may_overflow_midway(request_.program);
 };
 
 /// Returns why the two could not be compared, if so.
@@ -269,6 +293,17 @@ std::string compare_answers(const Context& context, const OperatorRequest& reque
   return "";
 }
 
+/// A chain's later inputs are not known beforehand.
+bool first_input_has_ties(const Context& cpu, const Program& program) {
+  Execution execution(cpu, program, program.seed);
+  const std::vector<Piece> pieces = cpu.torch->pieces(execution.prepare().at(0), "");
+  if (program.calls.size() != 1 || pieces.size() != 1) return true;
+  std::vector<double> values = numbers_of(pieces[0]).values;
+  if (std::ranges::any_of(values, [](double value) { return std::isnan(value); })) return true;
+  std::ranges::sort(values);
+  return std::ranges::adjacent_find(values) != values.end();
+}
+
 }  // namespace
 
 void compare_with_plain(const Context& context, const OperatorRequest& request, OperatorEvidence& evidence) {
@@ -280,7 +315,16 @@ void compare_with_cpu(const Context& context, const OperatorRequest& request, Op
   const Context cpu{context.heap, context.torch, context.send};
   Yardstick yardstick{cpu, request.on_cpu.value(), request.may_be_unset, true};
   yardstick.left_out.insert(yardstick.left_out.end(), request.may_differ.begin(), request.may_differ.end());
-  evidence.not_compared_with_cpu = compare_answers(context, request, yardstick, evidence);
+  if (evidence.thrown) {
+    evidence.cpu_takes_it = answer_of(cpu, request, yardstick.program, yardstick).index() == 0;
+    return;
+  }
+  evidence.has_ties = !request.follow_ties.empty() && first_input_has_ties(cpu, yardstick.program);
+  if (evidence.has_ties)
+    yardstick.left_out.insert(yardstick.left_out.end(), request.follow_ties.begin(), request.follow_ties.end());
+  evidence.not_compared_with_cpu = evidence.has_ties && request.program.backward
+                                       ? "its gradient follows a choice among equal elements"
+                                       : compare_answers(context, request, yardstick, evidence);
 }
 
 }  // namespace memprobe

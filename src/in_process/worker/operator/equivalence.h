@@ -9,7 +9,8 @@ namespace memprobe {
 /// rounding.
 void compare_with_plain(const Context& context, const OperatorRequest& request, OperatorEvidence& evidence);
 
-/// The same against `request.on_cpu`, which runs on the CPU. Integers must be equal.
+/// The same against `request.on_cpu`, which runs on the CPU. Integers must be equal. If the call has thrown, it only
+/// finds out whether the CPU takes it.
 void compare_with_cpu(const Context& context, const OperatorRequest& request, OperatorEvidence& evidence);
 
 }  // namespace memprobe

@@ -72,7 +72,7 @@ class BackEndDetector final : public GuardDetector {
       : GuardDetector({.checks = guards_host ? Words{"guard-bands", "device-errors", "input-hash", "fill-pattern",
                                                      "guard-pages", "canaries"}
                                              : Words{"guard-bands", "device-errors", "input-hash"},
-                       .summary = guards_host ? "guard bands, and guard pages on the host" : "guard bands",
+                       .summary = guards_host ? "guard bands with a guarded host" : "guard bands",
                        .slowdown = 12,
                        .allowance_bytes = 8192 * kMiB,
                        .slow_to_start = true}),

@@ -90,7 +90,7 @@ class Parts {
     HoldingKind kind = HoldingKind::plain;
     bool has_lost_its_model = false;
 
-    auto operator<=>(const Key&) const = default;
+    auto operator<=>(const Key&) const = default;  // NOLINT(modernize-use-nullptr): the compiler writes that 0
   };
 
   struct Sum {

@@ -42,9 +42,13 @@ constexpr std::array kUnmarkedWrites{
     Exemption{"fused_moving_avg_obs_fake_quant", "running_min running_max scale zero_point"},
 };
 
-constexpr std::array kOutputsLeftToTheDevice{
-    // Any of several equal elements may be the one.
+/// Any of several equal elements may be the one.
+constexpr std::array kOutputsThatFollowTies{
     Exemption{"topk sort kthvalue median nanmedian mode cummax cummin *max_pool?d *max_pool?d_with_indices", "1"},
+    Exemption{"argsort", "0"},
+};
+
+constexpr std::array kOutputsLeftToTheDevice{
     // They are kept for that device's backward pass.
     Exemption{"*batch_norm* *attention* *ctc_loss log_sigmoid_forward *margin_loss_forward nll_loss*_forward", "[1-9]"},
 };
@@ -70,9 +74,10 @@ constexpr std::array kDifferences{
 };
 
 constexpr std::array kDifferencesByDevice{
-    Difference{"*svd* *eig* *qr geqrf *linalg_lu* _lu_with_info linalg_ldl* linalg_lstsq argsort *unique*",
+    Difference{"*svd* *eig* *qr geqrf *linalg_lu* _lu_with_info linalg_ldl* linalg_lstsq *unique*",
                "it has several right answers"},
-    Difference{"is_pinned *pin_memory get_device data_ptr _nnz", "its result tells of the device"},
+    Difference{"is_pinned *pin_memory get_device data_ptr _nnz _to_cpu _shape_as_tensor",
+               "its result tells of the device"},
 };
 
 /// Empty for an operator of another namespace.
@@ -98,10 +103,15 @@ std::string reason_in(std::span<const Difference> table, const std::vector<Call>
   return "";
 }
 
-bool is_unsorted_topk(const Call& call) {
-  return aten_name(call) == "topk" && call.values.size() > 4 && call.values[4].kind == Value::Kind::boolean &&
-         call.values[4].number.real == 0;
+bool has_flag(const Call& call, const std::string& name, bool value) {
+  const auto& parameters = call.schema.arguments;
+  const auto found = std::ranges::find(parameters, name, &Parameter::name);
+  if (found == parameters.end()) return false;
+  const Value& given = call.values.at(static_cast<std::size_t>(found - parameters.begin()));
+  return given.kind == Value::Kind::boolean && (given.number.real != 0) == value;
 }
+
+bool is_unsorted_topk(const Call& call) { return aten_name(call) == "topk" && has_flag(call, "sorted", false); }
 
 std::vector<OutputIndex> outputs_in(std::span<const Exemption> table, const std::vector<Call>& calls) {
   std::vector<OutputIndex> outputs;
@@ -122,6 +132,13 @@ std::vector<OutputIndex> outputs_unset_by_design(const std::vector<Call>& calls)
 
 std::vector<OutputIndex> outputs_left_to_the_device(const std::vector<Call>& calls) {
   return outputs_in(kOutputsLeftToTheDevice, calls);
+}
+
+std::vector<OutputIndex> outputs_that_follow_ties(const std::vector<Call>& calls) {
+  std::vector<OutputIndex> outputs = outputs_in(kOutputsThatFollowTies, calls);
+  std::erase_if(outputs,
+                [&](OutputIndex one) { return has_flag(calls[static_cast<std::size_t>(one.step)], "stable", true); });
+  return outputs;
 }
 
 std::string reason_to_differ(const std::vector<Call>& calls) { return reason_in(kDifferences, calls); }

@@ -18,8 +18,9 @@ std::string reason_to_differ(const std::vector<Call>& calls);
 /// Whether one of the calls may write the argument with that name.
 bool is_written_by_design(const std::vector<Call>& calls, const std::string& argument);
 
-/// Why a device may give other results than the CPU; empty if it may not, but for the outputs of the second.
+/// Why a device may give other results than the CPU; empty if it may not, but for the outputs of the others.
 std::string reason_to_differ_by_device(const std::vector<Call>& calls);
 std::vector<OutputIndex> outputs_left_to_the_device(const std::vector<Call>& calls);
+std::vector<OutputIndex> outputs_that_follow_ties(const std::vector<Call>& calls);
 
 }  // namespace memprobe

@@ -46,12 +46,13 @@ void describe_checks(CallChecks checks, CaseLabel& label) {
 void compare_with_the_cpu(OperatorRequest& request, Words& notes) {
   const std::vector<Call>& calls = request.program.calls;
   request.may_differ = outputs_left_to_the_device(calls);
+  request.follow_ties = outputs_that_follow_ties(calls);
   std::string exemption = reason_to_differ_by_device(calls);
   if (exemption.empty() && request.program.backward && !request.may_differ.empty())
     exemption = "its gradient follows an output that each device may choose";
   if (!exemption.empty()) return notes.push_back("it was not compared with the CPU, since " + exemption);
   if (!request.may_differ.empty())
-    notes.emplace_back("an output that each device may choose, such as an index among ties, was not compared");
+    notes.emplace_back("what it keeps for the device's own backward pass was not compared with the CPU");
   for (const Slot& slot : slots_of(request.on_cpu.emplace(request.program).calls)) {
     if (base_type(slot.parameter->type) == "Device" && slot.value->kind == Value::Kind::string)
       slot.value->text = "cpu";

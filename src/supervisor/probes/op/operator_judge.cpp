@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "common/tensor/tensor_data.h"
 #include "supervisor/probes/op/exemptions.h"
 #include "supervisor/probes/op/extreme_integers.h"
 #include "supervisor/verdict/device_refusals.h"
@@ -20,6 +21,10 @@ Finding finding_on(const BufferDamage& damage, FindingKind kind, BufferRole role
 Finding overrun(const BufferDamage& damage, BufferRole role) {
   Finding finding = finding_on(damage, FindingKind::out_of_bounds_write, role);
   finding.message = fmt::format("wrote {}; a guard band showed it afterwards", position_in(*finding.buffer));
+  if (damage.offset_bytes == -static_cast<std::int64_t>(kBandBytes))
+    finding.message +=
+        ". That is where its storage starts, so the kernel overlooks the storage offset that the band "
+        "gives it, as it would that of a slice such as x[1:]";
   return finding;
 }
 
@@ -78,6 +83,8 @@ void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words
     notes.emplace_back(
         "the kernel does not make its output with at::empty, so that had no guard bands and no fill; its out= form "
         "has");
+  if (seen.has_ties && seen.not_compared_with_cpu.empty())
+    notes.emplace_back("its input has equal elements, so its indices were not compared with the CPU's");
   if (!seen.not_compared_with_cpu.empty())
     notes.push_back("its values were not checked, since " + abbreviate(seen.not_compared_with_cpu, 300));
   if (seen.opaque_output)
@@ -86,6 +93,17 @@ void add_notes(const OperatorRequest& asked, const OperatorEvidence& seen, Words
     notes.push_back("the operator has no derivative for " + join(seen.without_gradient, ", "));
   if (!asked.may_be_unset.empty())
     notes.emplace_back("this operator may leave output unset by design, so that output was not checked");
+}
+
+/// A custom operator may be meant to do that.
+void judge_results_on_host(const Call& call, Result& result) {
+  constexpr const char* kWhat = "its results are on the CPU, though its input is on the device";
+  bool names_the_cpu = std::ranges::any_of(call.values, [](const Value& value) { return value.text == "cpu"; });
+  for (const Value& value : call.values)
+    for_each_tensor(value, [&](const TensorSpec& spec) { names_the_cpu = names_the_cpu || spec.on_cpu; });
+  if (names_the_cpu) return;
+  if (!call.schema.name.starts_with("aten::")) return void(result.notes.emplace_back(kWhat));
+  result.findings.push_back({.kind = FindingKind::wrong_result, .message = kWhat, .wrong_values = "device"});
 }
 
 }  // namespace
@@ -142,7 +160,11 @@ void judge_operator(const Work& work, const Observation& seen, Result& result) {
                                .buffer = Buffer{mismatch->buffer},
                                .wrong_values = mismatch->values});
   }
-  if (evidence->thrown) {
+  if (evidence->results_are_on_host && asked.on_cpu) judge_results_on_host(asked.program.calls.back(), result);
+  if (evidence->cpu_takes_it) {
+    result.obstacle = Obstacle::not_on_device;
+    result.reason = "the back end refuses a call that the CPU takes: " + evidence->thrown.value_or(Thrown{}).message;
+  } else if (evidence->thrown) {
     result.status = Status::rejected;
     result.reason = evidence->thrown->message;
   } else if (!evidence->not_compared.empty()) {

@@ -173,16 +173,27 @@ void drop_host_side_of_device_tensors(std::vector<Finding>& findings, std::int64
     return one.buffer && one.buffer->name == buffer_name({held});
   };
   std::set<std::string> lines;
+  std::uint64_t device_bytes = 0;
   for (const Finding& one : findings) {
-    if (holds(one, Held::device_tensors)) lines.insert(users_line(one.program->python_stack));
+    if (!holds(one, Held::device_tensors)) continue;
+    lines.insert(users_line(one.program->python_stack));
+    device_bytes += one.buffer->size_bytes.value_or(0);
   }
   std::erase_if(findings, [&](const Finding& one) {
     if (lines.empty() || !holds(one, Held::blocks)) return false;
     if (std::cmp_less_equal(one.buffer->size_bytes.value_or(0), tolerance_bytes)) return true;
     const std::string line = users_line(one.program->python_stack);
-    return (!line.empty() && lines.contains(line)) ||
+    // A device that runs on the host may take its memory from there, on a thread of its driver's.
+    const std::uint64_t bytes = one.buffer->size_bytes.value_or(0);
+    const bool is_as_much = 4 * bytes > 3 * device_bytes && 4 * bytes < 5 * device_bytes;
+    return (line.empty() ? is_as_much : lines.contains(line)) ||
            (!one.stack.empty() && one.stack[0].module.ends_with("libc10_cuda.so"));
   });
+}
+
+void name_only_device(const std::string& device, Result& result) {
+  result.counted_device = device;
+  for (Finding& one : result.findings) one.message = replaced(one.message, " on the device", " on " + device);
 }
 
 std::string summary_of(const std::vector<ProcessMemory>& processes, const Rise& fastest) {
@@ -248,6 +259,7 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
                          {"rss_growth_bytes", resident_bytes}});
   if (fastest.steps > 0)
     result.metrics["leaked_bytes_per_step"] = std::llround(static_cast<double>(fastest.bytes) / fastest.steps);
+  if (seen.counted_devices.size() == 2) name_only_device(seen.counted_devices[1], result);
   if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
   if (const ProcessMemory* unclear = first_unclear(processes)) result.unclear_growth = unclear->trend.unclear;
   if (!obstacle_in_memory(seen))

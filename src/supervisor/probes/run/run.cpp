@@ -35,6 +35,11 @@ std::string visible_name(int gpu) {
   return position < visible.size() && !visible[position].empty() ? visible[position] : std::to_string(gpu);
 }
 
+void choose_device(const Settings& settings, ProgramRequest& request) {
+  request.device = settings.on_back_end() ? settings.devices[0] : settings.device_type();
+  if (settings.on_nvidia() && settings.devices[0] != "cuda") request.visible_gpu = visible_name(settings.gpu.value());
+}
+
 std::string counting_option(const ProgramOptions& options) {
   return options.peak ? "--peak" : (options.leaks ? "--leaks" : "--pytest memory");
 }
@@ -231,8 +236,7 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   request.own_packages = options.own_packages;
   request.saves_news = settings.rewrites_output;
   request.options.tolerance_bytes = options.tolerance_bytes.value_or(request.options.tolerance_bytes);
-  request.device = settings.on_back_end() ? settings.devices[0] : settings.device_type();
-  if (settings.on_nvidia() && settings.devices[0] != "cuda") request.visible_gpu = visible_name(*settings.gpu);
+  choose_device(settings, request);
   if (guard.under_sanitizer()) label.params = {{"command", shown}, {"tool", name_of(guard.tool)}};
   if (guard.counts()) {
     label.name = (guard.peak ? "peak," : (guard.leaks ? "leaks," : "tests,")) + label.name;

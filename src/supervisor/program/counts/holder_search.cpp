@@ -36,6 +36,12 @@ void keep_if_most_garbage(HoldingsBySite sites, HoldingsBySite& most) {
   if (lead > 0) most = std::move(sites);
 }
 
+/// It is gone at the next collection, so each look measures it anew.
+void note_garbage(const HoldingsBySite& sites, CountedProcess& process) {
+  keep_if_most_garbage(sites, process.most_garbage);
+  for (const auto& [site, found] : process.most_garbage) process.growth.unexplained.erase(site);
+}
+
 }  // namespace
 
 struct HolderSearch::Answer {
@@ -93,11 +99,8 @@ void HolderSearch::order(const ProcessPointer& process, LookFindings& findings, 
     process->models.update(std::move(result.models));
     if (result.heap) process->heap_at_end = std::move(result.heap);
     findings.holdings.add(pause, result.sites);
-    if (&findings == &process->growth) keep_if_most_garbage(result.sites, process->most_garbage);
-    for (const auto& [site, bytes] : result.unexplained) {
-      // Garbage is gone at the next collection, so each look measures it anew.
-      if (&findings != &process->growth || !process->most_garbage.contains(site)) findings.unexplained[site] = bytes;
-    }
+    for (const auto& [site, bytes] : result.unexplained) findings.unexplained[site] = bytes;
+    if (&findings == &process->growth) note_garbage(result.sites, *process);
     note_trouble(process->pid, result);
     looks_of_now_ -= is_of_now ? 1 : 0;
   };

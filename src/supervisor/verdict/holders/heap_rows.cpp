@@ -152,10 +152,10 @@ std::string advice_for(const HeapHolder& row) {
     return "IPython keeps the value of each cell. Run %reset -f out, and for the last three values also "
            "get_ipython().user_ns_hidden.update(_='', __='', ___='')";
   // One look cannot tell whether a step is over.
-  const std::string advice = row.holder.kind == HoldingKind::graph
-                                 ? "an autograd graph lives as long as its result. Unless a backward pass is still to "
-                                   "come, keep only the .detach() or .item() of that"
-                                 : advice_for(row.holder);
+  std::string advice = row.holder.kind == HoldingKind::graph
+                           ? "an autograd graph lives as long as its result. Unless a backward pass is still to "
+                             "come, keep only the .detach() or .item() of that"
+                           : advice_for(row.holder);
   if (row.sort != HolderSort::cache) return advice;
   return (advice.empty() ? "" : advice + ". ") + "Its cache_clear() frees them, and a lower maxsize keeps fewer";
 }

@@ -96,6 +96,19 @@ PathStep step_at(const WeightedPath& path, std::size_t depth) {
   return depth < path.steps->size() ? (*path.steps)[depth] : PathStep();
 }
 
+/// The key that most bytes lie under, to which the paths are then narrowed; or else any key.
+PathStep take_key(WeightedPaths& paths, std::size_t depth) {
+  const WeightedPaths same_key = heaviest_by(paths, [&](const WeightedPath& one) { return step_at(one, depth).text; });
+  const PathStep key = step_at(same_key[0], depth);
+  const bool is_any_of_many =
+      key.kind == StepKind::item && key.entries >= kManyEntries && !key.text.starts_with('\'') && same_key.size() > 1;
+  const bool is_one = !is_any_of_many && bytes_along(same_key) >= kShareOfNamedKey * bytes_along(paths);
+  if (is_one) paths = same_key;
+  PathStep step = step_at(paths[0], depth);
+  if (!is_one) step.text = kAnyKey;
+  return step;
+}
+
 /// From the start, it takes the step that most bytes take. The entries of a container count as one step. Those of the
 /// paths that lead into the holder's container are taken out. It takes no step that fewer than `least_bytes` take.
 Holder take_heaviest(WeightedPaths& all, double least_bytes = 0, bool ends_at_entries = false) {
@@ -113,14 +126,7 @@ Holder take_heaviest(WeightedPaths& all, double least_bytes = 0, bool ends_at_en
     if (bytes_along(further) < least_bytes) break;
     paths = std::move(further);
     if (depth >= paths[0].steps->size()) break;
-    const WeightedPaths same_key = heaviest_by(paths, [&](const WeightedPath& one) { return step_of(one).text; });
-    const PathStep key = step_of(same_key[0]);
-    const bool is_any_of_many =
-        key.kind == StepKind::item && key.entries >= kManyEntries && !key.text.starts_with('\'') && same_key.size() > 1;
-    const bool is_one = !is_any_of_many && bytes_along(same_key) >= kShareOfNamedKey * bytes_along(paths);
-    if (is_one) paths = same_key;
-    PathStep& step = steps.emplace_back(step_of(paths[0]));
-    if (!is_one) step.text = kAnyKey;
+    const PathStep& step = steps.emplace_back(take_key(paths, depth));
     const bool is_container =
         step.kind == StepKind::item && step.text == kAnyKey && (step.entries > holder.entries || holder.entries == 0);
     if (is_container) holder.entries = std::max(step.entries, 1U);

@@ -110,11 +110,14 @@ std::vector<PeakModule> ModuleAccount::modules() const {
 
 std::string ModuleAccount::name_of(const PeakSiteRecord& part, Role role) const {
   std::optional<std::string> name;
+  std::int64_t owned_bytes = 0;
   for (const auto& [module, bytes] : owners_of(part, role)) {
+    owned_bytes += bytes;
     const std::string& own = by_name_.at(module.name).shown_name;
     name = name ? common_module(*name, own) : own;
   }
-  return name.value_or("");
+  // A look in the middle of a first step has seen only some of the owners.
+  return 4 * owned_bytes >= 3 * part.bytes.of(role) ? name.value_or("") : "";
 }
 
 std::string common_module(std::string_view one, std::string_view other) {
