@@ -62,6 +62,7 @@ struct BandState {
   bool is_written;
   std::int64_t offset_bytes;  ///< of the written byte, from the tensor's start
   std::size_t size_bytes;
+  bool has_grown;  ///< by `resize_`, which rightly takes the room that it finds in an input's storage
 };
 
 struct DenseTensor {

@@ -87,6 +87,7 @@ def test_the_twins_pass_and_a_fallback_or_a_missing_kernel_is_named():
         "op aten::sort.stable f32:9 stable=false": "pass",
         "op aten::sort.stable i32:40 stable=false": "pass",
         "op aten::sort.stable i32:40 stable=true": "wrong-result",
+        "op aten::soft_margin_loss.out f32:2x1 f32:2x1 out=f32:scalar": "pass",  # it resizes its out= and back
         "op aten::erfinv f32:4": "skip",
         "op aten::log f64:4": "skip",
         "op aten::add.Tensor f32:2 f32:3": "rejected",

@@ -26,6 +26,7 @@ struct BandedTensors {
   Bands bands{};
   std::mutex mutex;
   std::vector<Banded> made;
+  std::vector<const c10::StorageImpl*> grown;
 };
 
 BandedTensors& banded() {
@@ -67,6 +68,16 @@ void make_banded(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     put_between_bands(made);
 }
 
+void note_growth(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::impl::ExcludeDispatchKeyGuard without(kBandKey);
+  const at::Tensor tensor = torch::jit::last(*stack, op.schema().arguments().size())[0].toTensor();
+  const std::int64_t elements = tensor.numel();
+  op.callBoxed(stack);
+  if (!tensor.has_storage() || tensor.numel() <= elements || elements == 0) return;
+  const std::lock_guard lock(banded().mutex);
+  banded().grown.push_back(tensor.storage().unsafeGetStorageImpl());
+}
+
 bool register_bands() {
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   static auto& kept = *new std::vector<c10::RegistrationHandleRAII>();
@@ -76,6 +87,9 @@ bool register_bands() {
     kept.push_back(dispatcher.registerImpl(name, kBandKey, c10::KernelFunction::makeFromBoxedFunction<make_banded>(),
                                            {}, nullptr, "memprobe"));
   }
+  kept.push_back(dispatcher.registerImpl({"aten::resize_", ""}, kBandKey,
+                                         c10::KernelFunction::makeFromBoxedFunction<note_growth>(), {}, nullptr,
+                                         "memprobe"));
   return true;
 }
 
@@ -86,6 +100,7 @@ void set_bands(const Bands& bands) {
   const std::lock_guard lock(banded().mutex);
   banded().bands = registered ? bands : Bands{};
   banded().made = std::vector<Banded>();
+  banded().grown.clear();
 }
 
 c10::DispatchKeySet keys_for_bands() {
@@ -102,6 +117,7 @@ bool read_bands(void* device_storage, BandState* state) {
              bands.before_bytes + one.size_bytes == storage->nbytes();
     });
     *state = {};
+    state->has_grown = std::count(banded().grown.begin(), banded().grown.end(), storage) != 0;
     if (known == made.end()) return true;
     std::vector<unsigned char> bytes(storage->nbytes() + bands.after_bytes);
     storage->set_nbytes(bytes.size());
