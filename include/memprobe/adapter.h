@@ -62,7 +62,6 @@ struct BandState {
   bool is_written;
   std::int64_t offset_bytes;  ///< of the written byte, from the tensor's start
   std::size_t size_bytes;
-  bool has_grown;  ///< by `resize_`, which rightly takes the room that it finds in an input's storage
 };
 
 struct DenseTensor {
@@ -75,7 +74,8 @@ struct DenseTensor {
   double scale;
   std::int64_t zero_point;
   int device;
-  std::size_t shift_bytes;  ///< of the storage, from the start of its block
+  std::size_t shift_bytes;   ///< of the storage, from the start of its block
+  std::size_t hidden_bytes;  ///< at the end of a back end's storage, which `resize_` is not to take for room
 };
 
 /// A dense piece of a value: a tensor, the indices or values of a sparse one, or a number.

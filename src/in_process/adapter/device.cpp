@@ -4,6 +4,7 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/record_function.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ScopeExit.h>
 
 #include <array>
 #include <cstring>
@@ -84,6 +85,9 @@ void copy_storage(const Transfer& transfer) {
   there.unsafeGetTensorImpl()->set_storage_keep_dtype(storage);
   there.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   const at::Tensor here = at::from_blob(transfer.host, sizes, at::dtype(type));
+  const std::size_t shown_bytes = storage.nbytes();  // a guard band may lie beyond them
+  const auto restore = c10::make_scope_exit([&] { storage.set_nbytes(shown_bytes); });
+  storage.set_nbytes(std::max(shown_bytes, here.nbytes()));
   transfer.to_device ? there.copy_(here) : here.copy_(there);
   if (back_end().has_streams) wait_for_stream();
 }

@@ -58,7 +58,7 @@ struct Inspector {
     const bool on_device = tensor.device().type() == options_for(0).device().type();
     if (!(tensor.is_cpu() || on_device) || tensor.is_nested() || !tensor.has_storage()) return opaque(suffix);
     const auto* storage = static_cast<const char*>(tensor.storage().data_ptr().get());
-    const std::size_t storage_bytes = tensor.storage().nbytes();
+    const std::size_t storage_bytes = bytes_with_input_band(tensor.storage());
     const auto type = tensor.scalar_type();
     if (type == at::kQUInt4x2 || type == at::kQUInt2x4)
       return tensor.is_cpu() ? bytes(storage, storage_bytes, storage, suffix) : opaque(suffix);
@@ -149,6 +149,7 @@ Value* make_dense(const DenseTensor& tensor, void** storage) {
                                 "a storage cannot start within a block of this device");
     // A back end may round the size up, and what it adds is never filled.
     if (has_back_end() && elements != 0) made.storage().set_nbytes(tensor.storage_bytes);
+    if (has_back_end() && tensor.hidden_bytes != 0) hide_band(made.storage(), tensor.hidden_bytes, false);
     if (tensor.shift_bytes != 0) shift_storage(made, tensor.shift_bytes);
     made.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, c10::IntArrayRef(tensor.strides, sizes.size()));
     made.unsafeGetTensorImpl()->set_storage_offset(tensor.offset);

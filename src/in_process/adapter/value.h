@@ -60,6 +60,9 @@ bool synchronize();
 /// Throws what LibTorch throws.
 void copy_storage(const Transfer& transfer);
 void take_fallbacks(void (*visit)(void*, const char*), void* context);
+/// The storage then does not admit to its last bytes, so a `resize_` moves it as it would have without them.
+void hide_band(const c10::Storage& storage, std::size_t band_bytes, bool is_output);
+std::size_t bytes_with_input_band(const c10::Storage& storage);
 void set_bands(const Bands& bands);
 bool read_bands(void* device_storage, BandState* state);
 

@@ -227,10 +227,10 @@ Handle Execution::make_tensor(const TensorSpec& spec, std::uint64_t seed, const 
   const auto offset = geometry.offset + static_cast<std::int64_t>(band_bytes / info(spec.dtype).bytes);
   const int device = spec.on_cpu ? adapter::kHost : context_.device();
   void* storage = nullptr;
-  Handle tensor =
-      torch_.own(api.make_dense({static_cast<int>(spec.dtype), rank, geometry.sizes.data(), geometry.strides.data(),
-                                 offset, total_bytes, spec.scale, spec.zero_point, device, geometry.shift_bytes},
-                                &storage));
+  Handle tensor = torch_.own(
+      api.make_dense({static_cast<int>(spec.dtype), rank, geometry.sizes.data(), geometry.strides.data(), offset,
+                      total_bytes, spec.scale, spec.zero_point, device, geometry.shift_bytes, band_bytes},
+                     &storage));
   const auto fill = [&](std::byte* first) {
     if (program_.plain) return fill_plain(spec, seed, file.bytes(), nudge_, first);
     context_.counts_threads ? fill_dense(spec, seed, file.bytes(), first)

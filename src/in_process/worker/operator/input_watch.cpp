@@ -91,8 +91,7 @@ void InputWatch::check(const Execution& execution, int chain_step, OperatorEvide
     for (std::size_t p = 0; p < now.size(); ++p) {
       const auto& [form, digest] = watched_[i][p];
       const std::size_t bands = now[p].gpu_address == form.gpu_address ? band_bytes(i) : 0;
-      const auto overrun = strip_bands(now[p], form, bands);
-      if (overrun && (context_.back_end == nullptr || !context_.back_end->bands_of(now[p]).has_grown))
+      if (const auto overrun = strip_bands(now[p], form, bands))
         add_once(evidence.overrun_inputs, *overrun, form.name, chain_step);
       if (!digest || storage_digest(now[p]) == *digest) continue;
       const Handle original = execution.remake_argument(i);

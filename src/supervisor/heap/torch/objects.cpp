@@ -238,9 +238,19 @@ void TorchObjects::visit_from_storage(Address storage, const Visitor& visit) {
   visit.owns({{storage, kStoragePythonObjectFrom}});
   const Address first = first_field_of(python_.memory, storage);
   visit.owns({{field(first), UINT64_MAX}, Owned::data});
-  visit.owns({{field(first), size_of_storage(python_.memory, storage)},
-              Owned::storage,
-              python_.field<std::uint16_t>(first, kDeviceAfterData)});
+  const auto read_data = [&] {
+    return std::tuple(field(first), size_of_storage(python_.memory, storage),
+                      python_.field<std::uint16_t>(first, kDeviceAfterData));
+  };
+  const auto [data, size_bytes, device] = read_data();
+  // One that was being made or freed has stale fields. No mapping bounds a device's bytes, so those are read twice.
+  const bool is_on_host = (device & UINT8_MAX) == 0;
+  if (!is_on_host) {
+    python_.memory.forget(storage);
+    python_.memory.forget(first + kSizeAfterData);
+  }
+  if (is_on_host || (is_a(storage, Class::storage) && read_data() == std::tuple(data, size_bytes, device)))
+    visit.owns({{data, size_bytes}, Owned::storage, device});
   // `from_numpy` and `frombuffer` keep their argument in the function that frees the data.
   const Address context = field(first, kContextAfterData);
   for (const Context& form : kFunctionContexts) {
