@@ -63,13 +63,15 @@ KnownModels models_in(heap::HeapWalk& walk, const std::vector<LiveBlock>& blocks
     ++children[*one.parent].count;
     if (is_index(one.key)) ++children[*one.parent].numbered_by_class[one.class_name];
   }
+  // Every module is in training mode as it is built.
+  const bool has_graph = std::ranges::count(blocks, Role::activations, &LiveBlock::role) != 0;
   KnownModels models{.prefetch_factor = walk.prefetch_factor()};
   for (const heap::WalkedModule& one : walked) {
     KnownModule own = one.parent ? child_named(one, models.modules[walked[*one.parent].address], children[*one.parent])
                                  : root_named(walk.path_to(one.object), one.class_name);
     own.class_name = one.class_name;
     own.has_checkpoint_switch = own.has_checkpoint_switch || one.has_checkpoint_switch;
-    own.has_trained = one.is_training;
+    own.has_trained = one.is_training && has_graph;
     if (!one.parent) {
       own.is_whole_model = own.name == own.pattern;
       own.layer = own.is_whole_model ? 0 : one.address;

@@ -116,8 +116,9 @@ std::string ModuleAccount::name_of(const PeakSiteRecord& part, Role role) const 
     const std::string& own = by_name_.at(module.name).shown_name;
     name = name ? common_module(*name, own) : own;
   }
-  // A look in the middle of a first step has seen only some of the owners.
-  return 4 * owned_bytes >= 3 * part.bytes.of(role) ? name.value_or("") : "";
+  // A look in the middle of a first step has seen only some of the owners, and so knows no more than their model.
+  if (name && 4 * owned_bytes < 3 * part.bytes.of(role)) return name->substr(0, name->find_first_of(".["));
+  return name.value_or("");
 }
 
 std::string common_module(std::string_view one, std::string_view other) {

@@ -16,7 +16,7 @@ struct KnownModule {
   std::uint64_t layer = 0;             ///< the outermost module with like siblings that it is, or is a part of
   bool is_whole_model = false;         ///< all modules above it only wrap it
   bool has_checkpoint_switch = false;  ///< it, or one above it
-  bool has_trained = false;            ///< some look found it in training mode
+  bool has_trained = false;            ///< some look found it in training mode, beside a graph
 };
 
 /// The parameters or the optimizer's state that a module has of a site's bytes.
