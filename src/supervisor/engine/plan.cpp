@@ -19,6 +19,12 @@ Settings on_device(Settings settings, const Device& device) {
   return settings;
 }
 
+Devices chosen_devices(const Settings& settings, SharedWorkers& shared) try {
+  return find_devices(settings, shared.symbolizer);
+} catch (const UsageError& error) {
+  throw UsageError(std::string("--device: ") + error.what());
+}
+
 Catalog refusing_catalog(const Trouble& trouble) {
   return {[trouble](const std::string&) -> Description { throw CannotCheck(trouble); },
           [trouble]() -> const std::vector<ListedOperator>& { throw CannotCheck(trouble); }};
@@ -69,8 +75,8 @@ std::size_t Plan::case_count() const {
 Plan make_plan(const Probe& probe, const Planner& planner, const Settings& settings, SharedWorkers& shared) {
   // A program runs once, imports its back end itself, and chooses among the devices.
   const Device first = device_named(settings.devices[0]);
-  Devices found = probe.traits.runs_program && !first.back_end.empty() ? Devices{{first}}
-                                                                       : find_devices(settings, shared.symbolizer);
+  Devices found =
+      probe.traits.runs_program && !first.back_end.empty() ? Devices{{first}} : chosen_devices(settings, shared);
   if (probe.traits.runs_program) {
     found.chosen.resize(1);
     found.chosen[0].name = first.name;
@@ -92,7 +98,7 @@ Plan make_plan(const Probe& probe, const Planner& planner, const Settings& setti
 std::vector<ListedOperator> list_operators(const Words& patterns, const Settings& settings) {
   SharedWorkers shared;
   const Device first = device_named(settings.devices[0]);
-  const Device device = first.back_end.empty() ? Device() : find_devices(settings, shared.symbolizer).chosen.at(0);
+  const Device device = first.back_end.empty() ? Device() : chosen_devices(settings, shared).chosen.at(0);
   if (device.obstacle) throw CannotCheck(*device.obstacle);
   const Settings own = on_device(settings, device);
   TorchEnvironment torch(settings.torches.empty() ? "" : settings.torches[0], own, shared.libraries, shared.imports);

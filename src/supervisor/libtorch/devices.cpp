@@ -88,9 +88,9 @@ class DeviceFinder {
   }
 
   [[nodiscard]] DevicesOfType back_end_devices(const std::string& type) const try {
-    const std::optional<TorchInstall> install = torch();
-    const bool may_be_known =
-        is_built_in_type(type) || !settings_.imports.empty() || (install && may_have_back_end(*install, {}));
+    const bool is_likely = is_built_in_type(type) || !settings_.imports.empty();
+    const std::optional<TorchInstall> install = is_likely ? torch() : torch_if_sound();
+    const bool may_be_known = is_likely || (install && may_have_back_end(*install, {}));
     if (may_be_known && !install)
       throw CannotCheck(Obstacle::no_torch, "no LibTorch: python3 cannot import torch; name one with --torch PATH");
     const BackEndFacts facts =

@@ -80,6 +80,12 @@ const std::string& device_of(const Result& result, bool is_on_device) {
                                                                                   : result.device;
 }
 
+void add_leaked_bytes(const Result& result, Gauge& leaked) {
+  const auto bytes = metric_of(result, "leaked_bytes");
+  const bool is_on_device = bytes > 0 && bytes == metric_of(result, "device_leaked_bytes");
+  if (bytes) leaked.add({{"device", device_of(result, is_on_device)}}, *bytes);
+}
+
 void add_device_roles(const Result& result, Gauge& roles) {
   for (const Peak& peak : result.device_peaks) {
     for (std::size_t role = 0; role < kRoleNames.size(); ++role)
@@ -160,9 +166,7 @@ std::string format_prometheus(const Report& report, const std::string& file_name
         labels.emplace_back("malloc", result.malloc);
       alignment.keep_least(labels, *bytes);
     }
-    if (const auto bytes = metric_of(result, "leaked_bytes"))
-      leaked.add({{"device", device_of(result, bytes > 0 && bytes == metric_of(result, "device_leaked_bytes"))}},
-                 *bytes);
+    add_leaked_bytes(result, leaked);
     add_device_roles(result, device_roles);
     if (const auto bytes = metric_of(result, "memlock_limit_bytes")) memlock.keep_least({}, *bytes);
   }

@@ -108,6 +108,12 @@ class CheckedRun {
     return !first.empty() && first[0].on_gpu && !outputs.empty() && std::ranges::all_of(outputs, is_on_host);
   }
 
+  void check_device_outputs(const Execution& execution, const std::vector<Handle>& arguments, bool has_gradients) {
+    check_output_bands(execution.results({}), arguments);
+    if (has_gradients) check_output_bands(execution.gradients(), arguments);
+    evidence_.results_are_on_host = leaves_the_device(execution.results({}), arguments);
+  }
+
   /// Autograd names an argument that has no derivative. Says whether there was one to leave out.
   bool drop_refused_gradient() {
     Program& program = request_.program;
@@ -274,11 +280,7 @@ class CheckedRun {
     if (!outcome.threw) record_outputs(execution.results(request_.may_be_unset), outputs, outcome);
     if (goes_back && !outcome.threw) record_gradients(execution, outputs, outcome);
     inputs->check(execution, chain_step_, evidence_);
-    if (context_.back_end != nullptr && !outcome.threw) {
-      check_output_bands(execution.results({}), arguments);
-      if (is_last) evidence_.results_are_on_host = leaves_the_device(execution.results({}), arguments);
-      if (goes_back) check_output_bands(execution.gradients(), arguments);
-    }
+    if (context_.back_end != nullptr && !outcome.threw) check_device_outputs(execution, arguments, goes_back);
     if (!outcome.threw && !outputs_have_offsets_ && outcome.digests.size() > digests_before &&
         outcome.digests != judged_digests_) {
       judged_digests_ = outcome.digests;

@@ -14,9 +14,18 @@ void visit_table(PythonObjects& python, Address object, const char* name, const 
   if (python.kind_of(table) == ObjectKind::dict) python.visit_entries(table, visit);
 }
 
+/// A subclass may keep its data in a tensor in one of its slots, as DTensor does.
 void add_data_of(HeapObjects heap, Address tensor, std::vector<Extent>& data) {
-  if (heap.python.kind_of(tensor) == ObjectKind::python_tensor)
-    data.push_back(heap.torch.storage_of_tensor(heap.torch.wrapped_by(tensor, ObjectKind::tensor)));
+  if (heap.python.kind_of(tensor) != ObjectKind::python_tensor) return;
+  const auto add = [&](Address one) {
+    data.push_back(heap.torch.storage_of_tensor(heap.torch.wrapped_by(one, ObjectKind::tensor)));
+  };
+  add(tensor);
+  if (data.back().begin != 0) return;
+  const auto add_slot = [&](const Reference& one) {
+    if (one.label.form == Label::offset && one.kind == ObjectKind::python_tensor) add(one.target);
+  };
+  visit_python_references(heap.python, tensor, ObjectKind::python_tensor, {add_slot});
 }
 
 /// By the object of each parameter.
