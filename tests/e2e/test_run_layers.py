@@ -94,7 +94,7 @@ TRADEOFFS = {
     "attention": ("attention", "scaled_dot_product_attention", LIVE),
     "attention_module": ("attention", "need_weights=False", LIVE),
     "gathered": ("gathered", "before gathered(): outputs keeps them", LIVE),
-    "prefetch": ("prefetch", "prefetch_factor=1, in place of 5", "peak_job_bytes"),
+    "prefetch": ("prefetch", "prefetch_factor=1, in place of 9", "peak_job_bytes"),
 }
 
 
