@@ -32,6 +32,7 @@ ObjectGraph::ObjectGraph(HeapObjects heap, Claims& claims, Pace pace, WalkRules 
       tier_of_exceptions_(rules.takes_exceptions_last ? Tier::exceptions : Tier::roundabout),
       owner_by_borrower_(rules.ignores_borrowers ? kAnyOwner : kNoObject),
       reads_ahead_(rules.reads_ahead),
+      has_changed_(std::move(rules.has_changed)),
       numbers_by_address_(kFirstCells),
       follower_{[this](const Reference& reference) { follow(reference); },
                 [this](const Owned& owned) { is_first_expansion_ ? claims_.add(referrer_, owned) : void(); }} {}
@@ -87,6 +88,7 @@ Tier ObjectGraph::least_tier_of(const Reference& reference, const WalkedObject& 
   if (reference.link == Link::globals || (kind == type && parent.kind != variable)) return Tier::libraries;
   if (kind == exception || kind == traceback) return tier_of_exceptions_;
   if (is_of_graph(kind) || kind == optimizer) return Tier::roundabout;
+  if (parent.tier == Tier::users && has_changed_ && has_changed_(parent, reference)) return Tier::bulk;
   return entries_of(heap_.python, reference.target, kind) >= kLeastBulkEntries ? Tier::bulk : Tier::users;
 }
 

@@ -63,6 +63,8 @@ struct WalkRules {
   /// A traceback leads to the frames of its callers, and so to all that libraries hold.
   bool takes_exceptions_last = false;
   bool reads_ahead = false;  ///< for a process that does not wait
+  /// What a reference that has changed meanwhile leads to is walked late, so that a lasting path to it comes first.
+  std::function<bool(const WalkedObject& from, const Reference&)> has_changed;
 };
 
 class ObjectGraph {
@@ -114,6 +116,7 @@ class ObjectGraph {
   Tier tier_of_exceptions_;
   std::uint32_t owner_by_borrower_;
   bool reads_ahead_;
+  decltype(WalkRules::has_changed) has_changed_;
   std::deque<WalkedObject> objects_{1};
   std::vector<std::uint32_t> numbers_by_address_;  ///< a hash table
   std::deque<std::uint32_t> changed_;              ///< were expanded before another path to them was found

@@ -36,7 +36,12 @@ FullWalk::FullWalk(const MemoryImage& image, const PythonPlace& place, const Pac
       pages(image),
       chunks(memory, pages),
       sizes(memory, pages, chunks),
-      graph(heap(), sizes, pace, {.ignores_borrowers = true, .takes_exceptions_last = true, .reads_ahead = true}),
+      torn_reads(python),
+      graph(heap(), sizes, pace,
+            {.ignores_borrowers = true,
+             .takes_exceptions_last = true,
+             .reads_ahead = true,
+             .has_changed = std::bind_front(&TornReads::has_changed, &torn_reads)}),
       variables(python, graph, own_packages),
       paths(heap(), graph, variables) {}
 

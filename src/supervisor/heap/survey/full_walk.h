@@ -2,6 +2,7 @@
 
 #include "supervisor/heap/paths.h"
 #include "supervisor/heap/survey/sizes.h"
+#include "supervisor/heap/survey/torn_reads.h"
 
 namespace memprobe::heap {
 
@@ -21,6 +22,7 @@ struct FullWalk {
   Pages pages;
   MallocChunks chunks;
   Sizes sizes;
+  TornReads torn_reads;
   ObjectGraph graph;
   Variables variables;
   PathFinder paths;
