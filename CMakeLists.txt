@@ -90,7 +90,7 @@ add_library(memprobe_headers INTERFACE)
 add_dependencies(memprobe_headers memprobe_layers)
 target_include_directories(memprobe_headers INTERFACE include src)
 
-foreach(folder common in_process/kernels in_process/guard in_process/program in_process/adapter in_process/worker in_process/python in_process/planted supervisor)
+foreach(folder common in_process/kernels in_process/guard in_process/program in_process/simulated_gpu in_process/adapter in_process/worker in_process/python in_process/planted supervisor)
   add_subdirectory(src/${folder})
 endforeach()
 

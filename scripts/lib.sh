@@ -143,3 +143,13 @@ tools_env() {
   python_env tools pytest==8.4.2 pytest-timeout==2.4.0 jsonschema==4.26.0 junitparser==4.0.2 numpy==2.2.6 ruff==0.17.8 \
     mypy==2.5.0 ipykernel==7.4.0 pytest-xdist==3.8.0 || die "could not install the Python tools"
 }
+
+# env_with_cuda_torch NAME REQUIREMENT... makes $cache/NAME, which also sees the official wheels of torch 2.13, or of
+# the environment that MEMPROBE_CUDA_TORCH names.
+env_with_cuda_torch() {
+  local packages base=${MEMPROBE_CUDA_TORCH:-$cache/torch-2.13.0}
+  [[ -n ${MEMPROBE_CUDA_TORCH:-} ]] || torch_env 2.13.0 0.28.0 || die "could not install torch"
+  packages=$(echo "$base"/lib/python3*/site-packages)
+  PYTHONPATH=$packages python_env "$@" || die "could not install $2"
+  echo "$packages" >"$(echo "$cache/$1"/lib/python3*/site-packages)/torch.pth"
+}

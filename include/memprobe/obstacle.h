@@ -23,6 +23,8 @@ enum class Obstacle {
   too_short,        ///< that program did too little for a verdict on its growth
   detector_failed,  ///< the detector did not start, or missed the fault that was planted to prove it
   not_repeatable,   ///< a fault showed after other cases, but not when the case ran alone
+  borderline,       ///< a job comes so near to a simulated card's limit that the error of the simulation decides
+  not_simulated,    ///< it needs something that the simulated GPU lacks
 };
 
 /// An obstacle, and what to tell the user about it.

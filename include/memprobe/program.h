@@ -12,6 +12,7 @@
 #include "memprobe/fault.h"
 #include "memprobe/python_place.h"
 #include "memprobe/sanitizer_tool.h"
+#include "memprobe/simulation.h"
 
 namespace memprobe {
 
@@ -37,9 +38,11 @@ struct ProgramOptions {
   std::uint64_t seed = 0;
   std::int64_t tolerance_bytes = 2 << 20;  ///< of `leaks`
   double overhead_percent = 0;             ///< of the time, that guard pages may take; 0 for no limit
+  SimulationOptions simulation;
 
   /// In place of guarding blocks, the library counts them.
   [[nodiscard]] bool counts() const { return leaks || peak || counts_tests; }
+  [[nodiscard]] bool simulates() const { return simulation.card.memory_bytes != 0; }
   [[nodiscard]] bool under_sanitizer() const { return on_gpu && !counts(); }
 };
 
@@ -61,7 +64,7 @@ struct ProgramSettings {
   ProgramOptions options;
   FixedText<4200> variable{};    ///< the entry in the environment that leads here
   FixedText<4096> state_file{};  ///< a process of another user cannot open it, and asks for it by a message
-  FixedText<108> socket_name{};  ///< in the abstract namespace
+  FixedText<108> socket_name{};  ///< in the abstract namespace, unless it is a path
   FixedText<4096> preload{};     ///< the library's own entry in LD_PRELOAD
   FixedText<4096> python_folder{};
   // Copies of the last two, for a user who cannot read those; else empty.
@@ -201,6 +204,8 @@ struct ProgramState {
   FirstTime<ShortageRecord> shortage;
   FirstTime<MisalignmentRecord> misalignment;
   std::array<TestRunner, 256> test_runners;
+  SimulationState simulation;
+  std::array<FirstTime<SimulatedCall>, static_cast<std::size_t>(SimulationEvent::count)> simulation_events;
 
   // The launcher writes these, as compute-sanitizer does not pass on how a program ended.
   std::atomic<int> launcher_pid = 0;

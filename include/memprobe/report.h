@@ -58,8 +58,9 @@ struct Result {
   Status status = Status::error;
   std::optional<Obstacle> obstacle;  ///< of a `skip` or an `error`
   std::string reason;
-  bool strict = false;   ///< if it is skipped or rejected, the run is not green
-  bool planted = false;  ///< its faults are memprobe's own, so its figures say nothing of the machine
+  bool strict = false;     ///< if it is skipped or rejected, the run is not green
+  bool planted = false;    ///< its faults are memprobe's own, so its figures say nothing of the machine
+  bool simulated = false;  ///< its device is a card that was not there
   std::string torch;
   std::string malloc;              ///< of `align`: the library that served it
   std::size_t torch_position = 0;  ///< which of several --torch it ran on

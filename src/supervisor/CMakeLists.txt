@@ -11,6 +11,8 @@ target_include_directories(memprobe_supervisor SYSTEM PRIVATE ${libdw_INCLUDE_DI
 target_compile_definitions(memprobe_supervisor PUBLIC MEMPROBE_VERSION="${PROJECT_VERSION}"
   PRIVATE MEMPROBE_LIBEXEC="${MEMPROBE_LIBEXEC}" MEMPROBE_SHARE="${MEMPROBE_SHARE}")
 
+memprobe_share(fit probes/fit/cards.json)
+
 add_executable(signal-witness witness/main.cpp)
 target_link_options(signal-witness PRIVATE LINKER:--as-needed)
 memprobe_helper(signal-witness)

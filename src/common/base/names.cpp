@@ -104,6 +104,8 @@ std::string name_of(Obstacle obstacle) {
     case Obstacle::busy_machine: return "busy-machine";
     case Obstacle::detector_failed: return "detector-failed";
     case Obstacle::not_repeatable: return "not-repeatable";
+    case Obstacle::borderline: return "borderline";
+    case Obstacle::not_simulated: return "not-simulated";
     case Obstacle::failed: break;
   }
   return "failed";

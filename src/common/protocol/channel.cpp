@@ -18,7 +18,7 @@ using Length = std::uint64_t;
 /// Makes a socket, and binds or connects it to the name.
 UniqueFd named_socket(const std::string& name, int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  name.copy(address.sun_path + (name.starts_with('/') ? 0 : 1), sizeof address.sun_path - 1);
   UniqueFd made(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   return made && attach(made.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0 ? std::move(made)
                                                                                                       : UniqueFd();

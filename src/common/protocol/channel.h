@@ -21,7 +21,7 @@ using ChildSockets = std::array<UniqueFd, 2>;
 /// Two connected Unix sockets of that type. Throws CannotCheck.
 std::pair<UniqueFd, UniqueFd> socket_pair(int type);
 
-/// Listens under a name in the abstract namespace, which leaves no file. Throws CannotCheck.
+/// Listens under a name in the abstract namespace, which leaves no file, or at an absolute path. Throws CannotCheck.
 UniqueFd listen_at(const std::string& name);
 /// These give none on failure. Anyone can connect: the first says who did, and the second drops another user's
 /// connection.

@@ -1,4 +1,4 @@
-"""Runs first in each Python process whose blocks `memprobe run` guards. It imports only built-in modules."""
+"""Runs first in each Python process that `run` guards, or `fit` simulates a GPU for. It imports only built-in modules."""
 
 import sys
 from _io import open  # a test may have replaced the built-in one by the time of `load`
@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 fault_listeners: "list[Callable[[int], None]]" = []
 
 
-def start(unset: int, record_file: bytes) -> None:
+def start(unset: int, record_file: bytes, simulates: int) -> None:
+    if simulates:
+        simulation = load("simulation")
+        simulation["leave_if_another_rank"]()
+        sys.meta_path.insert(0, AfterTorchImport(simulation["start"]))
     if unset or record_file:
         sys.meta_path.insert(
             0, AfterTorchImport(lambda: load("modes")["start"](load, unset, record_file, fault_listeners))

@@ -244,6 +244,7 @@ std::variant<Invocation, Reply> parse_command_line(const Words& words) {
   invocation.take_plan_line = choice->command.take_plan_line;
   invocation.common_words = sorter.common_words();
   take_operands(sorter, choice->command);
+  if (const std::string text = choice->command.reply ? choice->command.reply() : ""; !text.empty()) return Reply{text};
   complete(invocation, choice->command.name);
   return invocation;
 }

@@ -38,6 +38,8 @@ int prepare(const Settings& settings) {
     const TorchInstall torch = find_torch_at(path);
     for (const TorchLibrary library : {TorchLibrary::adapter, TorchLibrary::selftest})
       LibraryCache::install(torch_recipe(library, torch));
+    if (!torch.python.empty() && !torch.cuda_version.empty())
+      LibraryCache::install(torch_recipe(TorchLibrary::values, torch));
   }
   return 0;
 }

@@ -30,6 +30,7 @@ Option baseline_option(Invocation& target) {
 
 /// Those that are about files around a probe, and not about its cases.
 void add_file_options(const ProbeTraits& traits, Invocation& target, Subcommand& command) {
+  if (traits.simulates) return;
   if (command.take_plan_line) {
     command.options.push_back(
         {"--from", "PLAN", "Start from the calls of this plan, such as run --record writes; may repeat",

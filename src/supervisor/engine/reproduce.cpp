@@ -32,7 +32,7 @@ std::string reproduce_command(const Probe& probe, const Outcome& outcome, const 
   Words words{"memprobe", planned.label.subcommand.empty() ? probe.name : planned.label.subcommand};
   words.insert(words.end(), planned.label.words.begin(), planned.label.words.end());
   const auto add = [&](const char* option, const std::string& value) { words.insert(words.end(), {option, value}); };
-  if (result.device != "cpu") add("--device", result.device);
+  if (result.device != "cpu" && !result.simulated) add("--device", result.device);
   if (probe.traits.checks_malloc && !(planned.launch.malloc + malloc).empty())
     add("--malloc", planned.launch.malloc.empty() ? malloc : planned.launch.malloc);
   if (!torch.empty() && (!result.torch.empty() || result.status == Status::error)) add("--torch", torch);

@@ -91,12 +91,14 @@ void Session::add_to_platform(const TorchInstall& torch) {
 }
 
 void Session::label(Outcome& outcome, const Probe& probe, const DevicePlan& part, const std::string& torch_path) const {
-  const std::string& device = part.device.name;
+  const std::string& card = outcome.planned.label.card;
+  const std::string& device = card.empty() ? part.device.name : card;
   const Settings& settings = part.settings;
   Result& result = outcome.result;
   result.probe = probe.name;
   result.planted = probe.traits.plants_faults;
   result.device = device;
+  result.simulated = !card.empty();
   result.id = case_id(probe.name, outcome.planned.label, device);
   if (settings.torches.size() > 1) result.id += "@" + (result.torch.empty() ? "no-torch" : result.torch);
   result.reproduce = reproduce_command(probe, outcome, settings, torch_path, inherited_malloc_);

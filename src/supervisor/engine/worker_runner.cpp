@@ -10,6 +10,7 @@
 #include "supervisor/libtorch/python_worker.h"
 #include "supervisor/process/interrupt.h"
 #include "supervisor/program/both_sides.h"
+#include "supervisor/program/simulation/fit_task.h"
 #include "supervisor/verdict/diagnose.h"
 
 namespace memprobe {
@@ -121,7 +122,9 @@ std::unique_ptr<Task> WorkerRunner::start_task(Job& job) {
     task = start_batch(*batch, attempt.limits, torch_.install(),
                        gpu_ ? fmt::format("{}:{}", type.empty() ? "cuda" : type, *gpu_) : "cpu",
                        type.empty() ? Words() : torch_.modules(), shared_.symbolizer);
-  } else if (const auto* program = std::get_if<ProgramRequest>(&attempt.work)) {
+  } else if (const auto* program = std::get_if<ProgramRequest>(&attempt.work); program != nullptr && program->fit) {
+    task = start_fit(*program, shared_.symbolizer);
+  } else if (program != nullptr) {
     ProgramRequest request = *program;
     if (request.own_script) request.command.insert(request.command.begin(), python_of(torch_.install()));
     const News news = [this, planned = attempt.planned](const Observation& so_far) { on_news(*planned, so_far); };

@@ -28,15 +28,29 @@ Words torch_flags(const TorchInstall& torch, const Mapping& c10) {
       {needs_cpp20 ? "-std=c++20" : "-std=c++17", fmt::format("-D_GLIBCXX_USE_CXX11_ABI={:d}", cxx11_abi)});
 }
 
+struct LibraryParts {
+  std::string name;
+  Words sources;
+  Words headers;
+};
+
+LibraryParts parts_of(TorchLibrary library) {
+  const Words of_adapter{"adapter/value.h", "memprobe/adapter.h"};
+  if (library == TorchLibrary::values)
+    return {"simulation",
+            {"values/storages.cpp", "values/guesses.cpp", "values/operators.cpp"},
+            {"values/values.h", "memprobe/simulation.h"}};
+  if (library != TorchLibrary::adapter) return {"selftest", {"planted/planted_operators.cpp"}, of_adapter};
+  return {"adapter",
+          {"adapter/device.cpp", "adapter/device_bytes.cpp", "adapter/bands.cpp", "adapter/tensors.cpp",
+           "adapter/operators.cpp", "adapter/gradients.cpp", "adapter/adapter.cpp"},
+          of_adapter};
+}
+
 }  // namespace
 
 Recipe torch_recipe(TorchLibrary library, const TorchInstall& torch) {
-  const std::string name = library == TorchLibrary::adapter ? "adapter" : "selftest";
-  const Words sources =
-      library == TorchLibrary::adapter
-          ? Words{"adapter/device.cpp",    "adapter/device_bytes.cpp", "adapter/bands.cpp",  "adapter/tensors.cpp",
-                  "adapter/operators.cpp", "adapter/gradients.cpp",    "adapter/adapter.cpp"}
-          : Words{"planted/planted_operators.cpp"};
+  const auto [name, sources, own_headers] = parts_of(library);
   const fs::path c10_path = torch.library("libc10.so");
   const Mapping c10 = map_file(c10_path);
   Words arguments = torch_flags(torch, c10);
@@ -44,10 +58,10 @@ Recipe torch_recipe(TorchLibrary library, const TorchInstall& torch) {
   // The worker has loaded these before it loads the library, so they are linked by name and with no path.
   const Words libraries{"-Wl,--no-as-needed", "-ltorch_cpu", "-lc10"};
   std::error_code ignored;
-  const std::string identity = fmt::format(
-      "{} {} {}{}{}{}{}", torch.version, std::hash<std::string_view>()(c10.text()),
-      fs::file_size(torch.library("libtorch_cpu.so"), ignored), text_of_sources(sources),
-      text_of_sources({"adapter/value.h", "memprobe/adapter.h"}), join(arguments, " "), join(libraries, " "));
+  const std::string identity =
+      fmt::format("{} {} {}{}{}{}{}", torch.version, std::hash<std::string_view>()(c10.text()),
+                  fs::file_size(torch.library("libtorch_cpu.so"), ignored), text_of_sources(sources),
+                  text_of_sources(own_headers), join(arguments, " "), join(libraries, " "));
 
   // conda keeps the headers in the prefix, beside the folder of the real libraries.
   for (const fs::path& headers : {torch.root / "include", c10_path.parent_path().parent_path() / "include"}) {

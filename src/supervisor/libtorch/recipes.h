@@ -10,7 +10,7 @@
 
 namespace memprobe {
 
-enum class TorchLibrary { adapter, selftest, asan_selftest };
+enum class TorchLibrary { adapter, selftest, asan_selftest, values };
 
 struct Recipe {
   std::string what;  ///< "the adapter for torch 2.13.0"

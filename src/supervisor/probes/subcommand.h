@@ -40,6 +40,7 @@ struct Subcommand {
   std::string name;                                ///< the table that lists it fills this in
   std::function<void(const Words&)> take_command;  ///< in place of those two: its first word ends the options
   std::function<void(Planner)> take_plan_line;     ///< with it, the subcommand has `--from PLAN`
+  std::function<std::string()> reply;              ///< a text to print in place of running, or nothing
 
   [[nodiscard]] bool takes_operands() const { return take_calls || take_words || take_command; }
 };

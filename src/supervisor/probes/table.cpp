@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "supervisor/probes/align/align.h"
+#include "supervisor/probes/fit/fit.h"
 #include "supervisor/probes/hunt/hunt.h"
 #include "supervisor/probes/leak/leak.h"
 #include "supervisor/probes/leak/leak_judge.h"
@@ -43,6 +44,7 @@ const std::vector<Probe>& probes() {
       row("pin", pin_command, plan_pin, judge_pin),
       row("op", op_command, plan_op, judge_operator, kOnOperators),
       row("run", run_command, plan_run, judge_run, {.runs_program = true}),
+      row("fit", fit_command, plan_fit, judge_fit, {.runs_program = true, .simulates = true}),
       row("hunt", hunt_command, plan_hunt, judge_operator, {.calls_operators = true, .searches = true}),
       row("selftest", selftest_command, plan_selftest, judge_selftest,
           {.calls_operators = true, .plants_faults = true}),

@@ -19,6 +19,7 @@ struct ProbeTraits {
   bool runs_program = false;     ///< it hands the terminal to the user's command, and so cannot be in a plan
   bool plants_faults = false;    ///< its cases bring their own expectations
   bool searches = false;         ///< each case is a search, and an interrupt keeps what they have found
+  bool simulates = false;        ///< it runs its program on a GPU that is not there
 };
 
 /// A probe for one command line: the subcommand's options write to what the planner reads.

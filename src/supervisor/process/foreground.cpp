@@ -15,10 +15,17 @@ namespace memprobe {
 ForegroundProcess::ForegroundProcess(const Command& command, const std::string& folder) {
   block_passed_signals();  // for good, so that a late one does not cost the report
   Channel& requests = keeper()->requests;
-  const StartJob request{command.arguments, command.environment, command.output_to_stderr, command.has_stdin, folder};
+  const StartJob request{command.arguments,   command.environment, command.output_to_stderr, command.has_stdin, folder,
+                         command.output_file, command.sandbox};
   const auto answer = requests.send(to_bytes(KeeperRequest(request))) ? requests.receive() : std::nullopt;
-  pid_ = from_bytes<pid_t>(answer.value_or(""));
+  const auto started = from_bytes<StartedJob>(answer.value_or(""));
+  pid_ = started.pid;
   if (pid_ > 0) return;
+  if (!started.why_no_sandbox.empty())
+    throw CannotCheck("the job was not started, since what it writes and sends could not be kept from lasting: " +
+                      started.why_no_sandbox +
+                      ". That needs Linux 5.12 and user namespaces, which Docker allows with --privileged. In a "
+                      "container that you will throw away, --allow-write / --allow-network runs it without");
   if (pid_ == -EAGAIN) throw CannotCheck(Obstacle::busy_machine, with_errno("cannot start a process", EAGAIN));
   const bool is_script = command.arguments[0].ends_with(".py");
   throw CannotCheck(with_errno("cannot start " + quote(command.arguments[0]), -pid_) +

@@ -12,8 +12,8 @@ namespace memprobe {
 /// alone.
 class ForegroundProcess {
  public:
-  /// Of the command, only the arguments, the environment, `output_to_stderr` and `has_stdin` count. The program needs
-  /// `folder` for as long as it runs. Throws CannotCheck.
+  /// The command's descriptors, grace, addresses and user do not count. The program needs `folder` for as long as it
+  /// runs. Throws CannotCheck.
   ForegroundProcess(const Command& command, const std::string& folder);
 
   [[nodiscard]] pid_t pid() const { return pid_; }

@@ -11,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <climits>
 #include <filesystem>
 
 #include "common/base/descriptor_message.h"
@@ -31,13 +32,23 @@ struct InheritedSignals {
 };
 InheritedSignals inherited_signals{};
 
-/// Runs between fork and exec. It writes errno to `failure` if that fails.
+/// Runs between fork and exec. It writes a StartedJob to `failure` if that fails.
 [[noreturn]] void exec_in_foreground(const StartJob& command, int failure) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   for (const int number : kChanged)
     std::signal(number, sigismember(&inherited_signals.ignored, number) == 1 ? SIG_IGN : SIG_DFL);
   sigprocmask(SIG_SETMASK, &inherited_signals.blocked, nullptr);
   if (command.output_to_stderr) dup2(STDERR_FILENO, STDOUT_FILENO);
+  if (!command.output_file.empty()) {
+    const UniqueFd file(open(command.output_file.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(file.get(), stream);
+  }
+  try {
+    if (!command.sandbox.scratch.empty()) enter_sandbox(command.sandbox);
+  } catch (const CannotCheck& error) {
+    write_all(failure, to_bytes(StartedJob{-EPERM, error.what()}));
+    _exit(127);
+  }
   if (!command.has_stdin) {
     close(STDIN_FILENO);
     open("/dev/null", O_RDONLY);  // it gets the lowest descriptor
@@ -48,8 +59,7 @@ InheritedSignals inherited_signals{};
   for (const std::string& word : command.arguments) arguments.push_back(const_cast<char*>(word.c_str()));
   arguments.push_back(nullptr);
   execvp(arguments[0], arguments.data());
-  const int error = errno;
-  write_all(failure, {reinterpret_cast<const char*>(&error), sizeof error});
+  write_all(failure, to_bytes(StartedJob{-errno}));
   _exit(127);
 }
 
@@ -144,18 +154,19 @@ class Keeper {
       send(link_.requests.fd(), "", 1, MSG_NOSIGNAL);
   }
 
-  pid_t start(const StartJob& job) {
+  StartedJob start(const StartJob& job) {
     std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) return -errno;
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) return {-errno};
     const UniqueFd failure(ends[0]);
     UniqueFd failure_end(ends[1]);
     const pid_t pid = fork();
-    if (pid < 0) return -errno;
+    if (pid < 0) return {-errno};
     if (pid == 0) exec_in_foreground(job, failure_end.get());
     failure_end = {};
-    if (int error = 0; read(failure.get(), &error, sizeof error) == sizeof error) {
+    std::array<char, PIPE_BUF> said{};
+    if (const ssize_t count = read(failure.get(), said.data(), said.size()); count > 0) {
       waitpid(pid, nullptr, 0);
-      return -error;
+      return from_bytes<StartedJob>({said.data(), static_cast<std::size_t>(count)});
     }
     job_ = pid;
     folder_ = job.folder;
@@ -168,7 +179,7 @@ class Keeper {
     } catch (const CannotCheck&) {
       witness_.reset();
     }
-    return pid;
+    return {pid};
   }
 
   void reap() {

@@ -46,15 +46,23 @@ KeeperLink* keeper();
 /// Blocks the signals that the keeper passes on, and returns them.
 sigset_t block_passed_signals();
 
-/// The answer is a pid, or an errno value with a minus sign.
+/// The answer is a StartedJob.
 struct StartJob {
   Words arguments;
   std::map<std::string, std::string> environment;
   bool output_to_stderr = false;
   bool has_stdin = true;
   std::string folder;  ///< to be removed if the supervisor dies
+  std::string output_file;
+  Sandbox sandbox;
 };
-MEMPROBE_MEMBERS(StartJob, arguments, environment, output_to_stderr, has_stdin, folder)
+MEMPROBE_MEMBERS(StartJob, arguments, environment, output_to_stderr, has_stdin, folder, output_file, sandbox)
+
+struct StartedJob {
+  pid_t pid = 0;  ///< or an errno value with a minus sign
+  std::string why_no_sandbox;
+};
+MEMPROBE_MEMBERS(StartedJob, pid, why_no_sandbox)
 
 /// The answer is a descriptor of its /proc/PID/mem, or a byte without one.
 struct OpenMemory {

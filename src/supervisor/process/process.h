@@ -12,6 +12,7 @@
 
 #include "common/base/files.h"
 #include "common/base/text.h"
+#include "supervisor/process/sandbox.h"
 
 namespace memprobe {
 
@@ -49,6 +50,9 @@ struct Command {
   bool fixed_addresses = false;                    ///< old ASan runtimes cannot cope with the widest random layouts
   std::optional<std::pair<uid_t, gid_t>> user;     ///< to run as, for root
   bool has_stdin = true;                           ///< in the foreground, where it would otherwise share memprobe's
+  // Also only in the foreground.
+  std::string output_file;  ///< for both of its streams
+  Sandbox sandbox;
 };
 
 /// A child in a process group of its own. Destroying it ends and reaps the whole group. The kernel ends the child when

@@ -15,6 +15,7 @@
 #include "supervisor/program/job_processes.h"
 #include "supervisor/program/program_listener.h"
 #include "supervisor/program/shared_state.h"
+#include "supervisor/program/simulation/simulated_job.h"
 
 namespace memprobe {
 namespace {
@@ -66,6 +67,7 @@ class ProgramTask final : public Task {
         .output_to_stderr = request.stdout_to_stderr,
         .has_stdin = request.has_stdin};
     if (!request.visible_gpu.empty()) command.environment["CUDA_VISIBLE_DEVICES"] = request.visible_gpu;
+    if (request.fit) simulated_.emplace(request, state_, command);
     report_.pid =
         request.own_script ? script_.emplace(command).pid() : foreground_.emplace(command, state_.folder()).pid();
     if (every_seconds_) news_due_ = seconds_from_now(*every_seconds_);
@@ -76,7 +78,7 @@ class ProgramTask final : public Task {
     Wakeup wakeup = listener_.wakeup();
     wakeup.add(counts_.search.readers().wakeup());
     wakeup.add({{foreground_ ? foreground_->signal_fd() : script_->output_fd()},
-                seconds_from_now(script_ || ended_at_ ? kPollSeconds : 1)});
+                seconds_from_now(script_ || ended_at_ || simulated_ ? kPollSeconds : 1)});
     wakeup.deadline = std::min({wakeup.deadline, deadline_, foreground_ ? census_.due() : deadline_, news_due_});
     if (meters_job()) wakeup.deadline = std::min(wakeup.deadline, meter_.due());
     return wakeup;
@@ -95,6 +97,9 @@ class ProgramTask final : public Task {
       next_look_for_kills_ = seconds_from_now(1);
     }
     if (script_) script_->read_output();
+    if (simulated_ && simulated_->advance()) {
+      for (const pid_t pid : processes()) kill(pid, SIGKILL);
+    }
     const std::optional<int> status = foreground_ ? foreground_->exit_status() : script_->exit_status();
     if (!status) {
       watch_the_time();
@@ -302,7 +307,9 @@ class ProgramTask final : public Task {
     state_.add_to(report_);
     add_peaks_to(report_);
     counts_.tests.add_to(report_);
-    return {.process = {.output_tail = script_ ? script_->take_output() : ""}, .program = std::move(report_)};
+    Observation seen{.process = {.output_tail = script_ ? script_->take_output() : ""}, .program = std::move(report_)};
+    if (simulated_) simulated_->add_to(seen);
+    return seen;
   }
 
   /// A `memprobe report` that waits.
@@ -313,6 +320,7 @@ class ProgramTask final : public Task {
   };
 
   SharedState state_;
+  std::optional<SimulatedJob> simulated_;
   JobSources sources_;
   FaultLog faults_;
   CountsLog counts_;

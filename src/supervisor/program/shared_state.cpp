@@ -90,6 +90,12 @@ SharedState::SharedState(const ProgramOptions& options, const char* library)
   store_text(settings_.state_file, state_path);
   store_text(settings_.socket_name, fmt::format("{}{}-{:x}", keeper() != nullptr ? kSocketPrefix : "memprobe-script-",
                                                 getpid(), std::random_device()()));
+  if (options.simulates()) {  // the job has a network of its own, and so other abstract names
+    const std::string socket = folder() / "socket";
+    if (socket.size() + 2 > settings_.socket_name.size()) throw CannotCheck("TMPDIR is too long a path for a socket");
+    settings_.socket_name = {};
+    store_text(settings_.socket_name, socket);
+  }
   store_text(settings_.preload, preloadable(helper_path(library)));
   store_text(settings_.python_folder, shared_path("python"));
   if (options.records) {

@@ -23,6 +23,7 @@ class SharedState {
   const ProgramState* operator->() const { return state_; }
   /// Tells the processes that wait that the supervisor is alive.
   void beat() { ++state_->heartbeat; }
+  SimulationState& simulation() { return state_->simulation; }
   [[nodiscard]] const fs::path& folder() const { return folder_.path(); }
   [[nodiscard]] const ProgramSettings& settings() const { return settings_; }
   /// The value of `kProgramVariable`.

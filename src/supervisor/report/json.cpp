@@ -211,6 +211,7 @@ Json json_of(const Peak& peak) {
 
 Json json_of(const Result& result) {
   Json entry{{"id", result.id}, {"probe", result.probe}, {"device", result.device}, {"status", name_of(result.status)}};
+  if (result.simulated) entry["simulated"] = true;
   if (result.obstacle) entry["obstacle"] = name_of(*result.obstacle);
   if (!result.reason.empty()) entry["reason"] = result.reason;
   if (!result.torch.empty()) entry["torch"] = result.torch;

@@ -59,7 +59,8 @@ void add_test_case(pugi::xml_node suite, const Result& result) {
     count_in(suite, "failures");
   } else if (result.status != Status::pass) {
     // A skipped test reads as green, and a program that failed is not.
-    const bool error = result.status == Status::error || (result.status == Status::rejected && result.probe == "run");
+    const bool error = result.status == Status::error ||
+                       (result.status == Status::rejected && (result.probe == "run" || result.simulated));
     set_attribute(test.append_child(error ? "error" : "skipped"), "message",
                   (result.status == Status::rejected ? "rejected: " : "") + result.reason);
     count_in(suite, error ? "errors" : "skipped");

@@ -193,6 +193,24 @@ class Page {
     }
   }
 
+  /// The results of `fit`, in the order of their cards.
+  void cards(const Results& results) {
+    for (const Result* result : results) {
+      gap();
+      heading(*result, result->summary.empty() ? "" : "  " + result->summary);
+      paragraph(result->reason);
+      findings(*result, false);
+      paragraph(describe_card_memory(*result));
+      for (const Peak& peak : result->device_peaks) {
+        for (const std::string& content : peak_lines(peak)) line("  " + content);
+        for (const std::string& content : describe_advice(peak)) paragraph(content);
+      }
+      if (result->peak && !result->device_peaks.empty())
+        paragraph("on the host: " + describe_peak(*result->peak, "peak"));
+      for (const std::string& note : result->notes) paragraph("note: " + note);
+    }
+  }
+
   void news(const Result& result) {
     heading(result, "  [still running]");
     findings(result, false);
@@ -300,9 +318,11 @@ std::string text_report(const Report& report, Failures failures) {
   std::map<Status, Results> by_status;
   Results unhunted;
   Results inspected;
+  Results simulated;
   for (const Result& result : report.results) {
     const bool is_unhunted = result.cases && result.status == Status::skip;
-    (result.heap ? inspected : (is_unhunted ? unhunted : by_status[result.status])).push_back(&result);
+    Results& usual = is_unhunted ? unhunted : by_status[result.status];
+    (result.heap ? inspected : (result.simulated ? simulated : usual)).push_back(&result);
   }
   const bool compares = std::any_of(report.results.begin(), report.results.end(),
                                     [](const Result& result) { return result.torch_position > 0; });
@@ -310,6 +330,7 @@ std::string text_report(const Report& report, Failures failures) {
   if (!inspected.empty() && !describe_inspected_job(report.results[0]).empty())
     page.line(describe_inspected_job(report.results[0]));
   page.processes(inspected);
+  page.cards(simulated);
   if (!compares) page.passes(by_status[Status::pass]);
   page.unhunted(unhunted);
   for (const Status status : {Status::skip, Status::rejected, Status::error}) page.unchecked(by_status[status]);

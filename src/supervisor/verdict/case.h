@@ -13,6 +13,7 @@
 #include "memprobe/program.h"
 #include "memprobe/report.h"
 #include "memprobe/request.h"
+#include "supervisor/verdict/fit/simulated_run.h"
 #include "supervisor/verdict/settings.h"
 
 namespace memprobe {
@@ -45,6 +46,10 @@ struct ProgramRequest {
   std::shared_ptr<const Peak> baseline_peak;
   bool baseline_lacks_peak = false;
   std::string device = "cpu";  ///< a type, or one device as the program numbers them
+  // Of `fit`.
+  std::optional<FitRequest> fit;
+  FitTrial trial;
+  bool is_quiet = false;  ///< only the end of its output is kept
 
   [[nodiscard]] bool is_for(const std::string& name) const { return name == device || name.starts_with(device + ":"); }
 };
@@ -76,6 +81,7 @@ struct CaseLabel {
   Json params = Json::object();
   Words notes;
   std::string subcommand;  ///< that takes `words`, when it is not the probe's own
+  std::string card;        ///< that is simulated, in place of a device
 };
 
 /// What the engine needs in order to start a case.

@@ -12,6 +12,7 @@
 #include "memprobe/finding.h"
 #include "memprobe/program.h"
 #include "memprobe/report.h"
+#include "supervisor/verdict/fit/simulated_run.h"
 #include "supervisor/verdict/growth/bounded_caches.h"
 #include "supervisor/verdict/growth/job_trend.h"
 #include "supervisor/verdict/growth/memory_trend.h"
@@ -269,8 +270,15 @@ struct ProgramReport {
   std::string proof_failure;
   std::string torch_version;
   std::string recording;
+  SimulationReport simulation;
 
   [[nodiscard]] bool has_verdict() const { return !partial || asks_verdict; }
+};
+
+struct SimulatedRun {
+  FitTrial trial;
+  ProgramReport seen;
+  std::string output_tail;
 };
 
 /// By block serial.
@@ -286,6 +294,7 @@ struct Observation {
   // Under `--side both`, one of these is set once the first run has ended.
   std::optional<ProgramReport> second_run;
   std::string why_no_second_run;
+  std::vector<SimulatedRun> simulated_runs;
   BlockNames block_names;
   std::vector<Stack> leak_stacks;  ///< one for each of the evidence's sites
 };

@@ -108,6 +108,8 @@ Status status_for(Obstacle obstacle, Origin origin, const Settings& settings) {
     case Obstacle::not_watched:
     case Obstacle::too_short:
     case Obstacle::detector_failed:
+    case Obstacle::borderline:
+    case Obstacle::not_simulated:
     case Obstacle::not_repeatable: break;
   }
   return Status::error;

@@ -75,8 +75,8 @@ void start_watch_script() {
     return;
   script.clear_error();
   PyObject* globals = run_script();
-  if (globals != nullptr && script.call(script.dict_item(globals, "start"), "iy", settings->options.unset ? 1 : 0,
-                                        settings->record_file.data()) != nullptr)
+  if (globals != nullptr && script.call(script.dict_item(globals, "start"), "iyi", settings->options.unset ? 1 : 0,
+                                        settings->record_file.data(), settings->options.simulates() ? 1 : 0) != nullptr)
     script.globals = globals;
 }
 

@@ -94,7 +94,10 @@ void after_fork_in_child() {
   in_allocator = false;
 }
 
-void once_python_has_started() { counts_bytes() ? call_at_python_exit(pause_at_exit) : start_watch_script(); }
+void once_python_has_started() {
+  if (counts_bytes()) call_at_python_exit(pause_at_exit);
+  if (!counts_bytes() || settings->options.simulates()) start_watch_script();
+}
 
 /// This comes before other libraries' constructors. Their fork handlers, which may wait for a thread that frees a
 /// block, are then registered later, and so run outside our locks.

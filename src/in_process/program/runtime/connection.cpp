@@ -25,7 +25,8 @@ constexpr std::int64_t kMostWaitedSeconds = 900;
 
 Connection::Connection() : socket_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
   sockaddr_un address{.sun_family = AF_UNIX};
-  std::strncpy(address.sun_path + 1, settings->socket_name.data(), sizeof address.sun_path - 2);
+  std::strncpy(address.sun_path + (settings->socket_name[0] == '/' ? 0 : 1), settings->socket_name.data(),
+               sizeof address.sun_path - 2);
   do {
     whole_ = socket_ >= 0 && connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
   } while (!whole_ && socket_ >= 0 && (errno == EAGAIN || errno == EINTR) && wait_for(0));

@@ -193,6 +193,14 @@ Subcommand run_command(RunOptions& options) {
       .take_command = take_command};
 }
 
+CaseLabel label_of_command(const Words& command) {
+  const Words shown = without_secrets(command);
+  return {.name = shell_command(without_folders(shown)),
+          .title = shell_command(shown),
+          .command = shown,
+          .params = {{"command", shown}}};
+}
+
 std::string id_without_secrets(const std::string& id, const Words& command) {
   const Words shown = without_secrets(command);
   const Words parts = split(id, '/');
@@ -218,11 +226,9 @@ std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/
   if (guard.on_gpu) refuse_beside_device(options, settings);
   const std::string scope = scope_names().at(static_cast<std::size_t>(guard.scope));
   const std::string side = side_names().at(static_cast<std::size_t>(guard.side));
-  const Words shown = without_secrets(options.command);
-  CaseLabel label{.title = shell_command(shown),
-                  .command = shown,
-                  .params = {{"command", shown}, {"guard", scope}, {"side", side}, {"unset", guard.unset}}};
-  label.name = shell_command(without_folders(shown));
+  CaseLabel label = label_of_command(options.command);
+  const Words shown = label.command;
+  label.params.update({{"guard", scope}, {"side", side}, {"unset", guard.unset}});
   if (guard.scope != GuardScope::extensions) label.words.insert(label.words.end(), {"--guard", scope});
   if (guard.side != Side::end) label.words.insert(label.words.end(), {"--side", side});
   if (guard.side == Side::random) label.words.insert(label.words.end(), {"--seed", std::to_string(guard.seed)});

@@ -55,6 +55,14 @@ Words describe_job(const Result& result) {
   return {peaks.size() < 2 ? line : line + ". Their own peaks: " + first_few(peaks, kMostNamed)};
 }
 
+std::string describe_card_memory(const Result& result) {
+  const std::int64_t total_bytes = result.metrics.value("device_total_bytes", std::int64_t{0});
+  if (result.device_peaks.empty() || total_bytes == 0) return "";
+  return fmt::format("up to {} in tensors, {} reserved by PyTorch, and {} in all with the CUDA context",
+                     roughly_size(result.device_peaks[0].live_bytes),
+                     roughly_size(result.device_peaks[0].reserved_bytes), roughly_size(total_bytes));
+}
+
 Words describe_beyond_holders(const Heap& heap) {
   Words lines{fmt::format("resident {}: {}", roughly_size(heap.account.resident_bytes),
                           parts_of(heap.account, roughly_size(heap.live_bytes()) + " in holders"))};

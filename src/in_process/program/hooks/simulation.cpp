@@ -1,0 +1,11 @@
+// What the simulated GPU of `fit` asks of this library.
+
+#include "in_process/program/python/first_time.h"
+
+extern "C" void memprobe_note_event(memprobe::SimulationEvent event, const char* call) {
+  using namespace memprobe::guard;
+  if (program == nullptr) return;
+  memprobe::SimulatedCall name{};
+  set_text(name, call);
+  note_first_time(program->simulation_events[static_cast<std::size_t>(event)], name);
+}

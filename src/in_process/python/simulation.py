@@ -1,0 +1,150 @@
+"""The Python side of `memprobe fit`: it counts a job's steps, ends the job, and lets it be one rank of many."""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Iterator, NoReturn
+
+# As SimulationFact has them.
+LACKS_CUDA, HAS_OPTIMIZER, HAS_EVALUATED, STEPS_DIFFER = 2, 4, 8, 16
+# How many steps must follow the last new high: where each asks for the same bytes, and where they differ.
+LIKE_STEPS, UNLIKE_STEPS = 3, 200
+# A job that keeps less than this from each step, such as its loss, has settled.
+LEAST_GROWTH_BYTES = 64 << 10
+
+
+def leave() -> "NoReturn":
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except (AttributeError, OSError, ValueError):
+            pass
+    os._exit(0)
+
+
+def leave_if_another_rank() -> None:
+    if os.environ.get("RANK", "0") != "0" or os.environ.get("LOCAL_RANK", "0") != "0":
+        os._exit(0)
+
+
+def start() -> None:
+    import ctypes
+
+    import torch
+
+    gpu = ctypes.CDLL("libcuda.so.1")
+    if torch.version.cuda is None:
+        gpu.memprobe_note_fact(LACKS_CUDA)
+        gpu.memprobe_end_job()
+        leave()
+    gpu.memprobe_values_library.restype = ctypes.c_char_p
+    gpu.memprobe_asked_steps.restype = ctypes.c_int64
+    library = gpu.memprobe_values_library(os.fsencode(os.path.dirname(torch.__file__)))
+    if not library:
+        leave()
+    ctypes.PyDLL(os.fsdecode(library)).memprobe_compute_values()
+    observe = torch._C._cuda_attach_out_of_memory_observer
+    torch.cuda._lazy_call(lambda: observe(lambda *_: gpu.memprobe_note_refusal()))
+    Steps(torch, gpu)
+    if torch.distributed.is_available():
+        stand_in_for_other_ranks(torch, gpu)
+
+
+class Steps:
+    """A step is one of each optimizer, so gradients may accumulate over any number of batches."""
+
+    def __init__(self, torch: "Any", gpu: "Any") -> None:
+        import functools
+        import importlib
+        import weakref
+
+        self.torch, self.gpu = torch, gpu
+        self.counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self.number = self.quiet_steps = self.like_steps = 0
+        self.asked = self.volume = self.live = 0
+        self.peaks = (0, 0)
+        self.differ = False
+        make, train = torch.optim.Optimizer.__init__, torch.nn.Module.train
+
+        @functools.wraps(make)
+        def note_optimizer(optimizer: "Any", *arguments: "Any", **options: "Any") -> None:
+            make(optimizer, *arguments, **options)
+            self.counts[optimizer] = 0
+            gpu.memprobe_note_fact(HAS_OPTIMIZER)
+
+        @functools.wraps(train)
+        def note_evaluation(self: "Any", mode: bool = True) -> "Any":
+            if not mode and steps.number > 0:
+                gpu.memprobe_note_fact(HAS_EVALUATED)
+            return train(self, mode)
+
+        steps = self
+        torch.optim.Optimizer.__init__ = note_optimizer
+        torch.nn.Module.train = note_evaluation
+        hooks = importlib.import_module("torch.optim.optimizer")
+        hooks.register_optimizer_step_post_hook(torch._disable_dynamo(lambda optimizer, *_: self.after(optimizer)))
+
+    def after(self, optimizer: "Any") -> None:
+        self.counts[optimizer] = self.counts.get(optimizer, 0) + 1
+        # An optimizer that has not stepped yet has no state, so it is waited for, though not for ever.
+        number = max(min(self.counts.values()), self.counts[optimizer] - UNLIKE_STEPS)
+        if number <= self.number or not self.torch.cuda.is_initialized():
+            return
+        self.number = number
+        self.gpu.memprobe_note_step(number)
+        limit = self.gpu.memprobe_asked_steps()
+        if self.has_settled() if limit == 0 else number >= limit:
+            self.gpu.memprobe_end_job()
+            leave()
+
+    def has_settled(self) -> bool:
+        all_stats = [self.torch.cuda.memory_stats(index) for index in range(self.torch._C._cuda_getDeviceCount())]
+
+        def total(name: str) -> int:
+            return sum(stats.get(name, 0) for stats in all_stats)
+
+        asked, live = total("requested_bytes.all.allocated"), total("requested_bytes.all.current")
+        peaks = (total("requested_bytes.all.peak"), total("reserved_bytes.all.peak"))
+        is_rising = (
+            peaks[0] - self.peaks[0] > LEAST_GROWTH_BYTES
+            or peaks[1] > self.peaks[1]
+            or live - self.live > LEAST_GROWTH_BYTES
+        )
+        is_like_last = abs(asked - self.asked - self.volume) <= LEAST_GROWTH_BYTES
+        # The first step makes the optimizer's state, and DDP makes its buckets anew in the second.
+        if not is_like_last and self.number > 3:
+            self.differ = True
+            self.gpu.memprobe_note_fact(STEPS_DIFFER)
+        self.like_steps = self.like_steps + 1 if is_like_last else 1
+        self.quiet_steps = 0 if is_rising else self.quiet_steps + 1
+        self.asked, self.volume, self.live, self.peaks = asked, asked - self.asked, live, peaks
+        if self.differ:
+            return self.quiet_steps >= UNLIKE_STEPS
+        return self.like_steps >= LIKE_STEPS and self.quiet_steps >= LIKE_STEPS - 1
+
+
+def stand_in_for_other_ranks(torch: "Any", gpu: "Any") -> None:
+    """The first rank goes on alone. It meets nobody, and the simulated NCCL answers as if all ranks were like it."""
+    c10d = torch.distributed.distributed_c10d
+
+    def meet_nobody(_url: str, rank: int = -1, world_size: int = -1, **_: "Any") -> "Iterator[tuple[Any, int, int]]":
+        if rank > 0:
+            leave()
+        yield torch.distributed.HashStore(), 0, world_size if world_size > 0 else int(os.environ.get("WORLD_SIZE", 1))
+
+    make_group = c10d._new_process_group_helper
+
+    def make_group_without_gloo(
+        size: int, rank: int, ranks: "Any", backend: "Any", *more: "Any", **options: "Any"
+    ) -> "Any":
+        if size > 1 and "gloo" in str(backend):
+            gpu.memprobe_note_unknown(b"a process group on gloo, which would wait for the other ranks")
+            gpu.memprobe_end_job()
+            leave()
+        options.pop("device_id", None)  # with it, NCCL would split groups off, and need all ranks to learn their sizes
+        return make_group(size, rank, ranks, backend, *more, **options)
+
+    c10d.rendezvous = meet_nobody
+    c10d._new_process_group_helper = make_group_without_gloo

@@ -1,0 +1,197 @@
+#include <fmt/format.h>
+
+#include "common/base/numbers.h"
+#include "supervisor/probes/fit/fit.h"
+#include "supervisor/probes/run/run.h"
+#include "supervisor/verdict/diagnose.h"
+#include "supervisor/verdict/fit/fit_policy.h"
+#include "supervisor/verdict/frames.h"
+
+namespace memprobe {
+namespace {
+
+std::string at_users_line(const SimulatedEvent& event) {
+  const std::string line = users_line(event.python_stack);
+  return line.empty() ? "" : " at " + line;
+}
+
+void leave_undecided(Obstacle obstacle, std::string reason, Result& result) {
+  result.findings.clear();
+  result.status = Status::error;
+  result.obstacle = obstacle;
+  result.reason = std::move(reason);
+}
+
+/// What is resident says nothing: weights were left untouched, and the card's small values lie in the host's memory.
+void keep_what_is_true_of_host(Result& result) {
+  for (const char* name : {"peak_resident_bytes", "peak_job_bytes", "in_flight_bytes", "exit_code"})
+    result.metrics.erase(name);
+  result.curves = {};
+  if (!result.peak) return;
+  result.peak->account = {};
+  result.peak->resident_peak.reset();
+  for (ProcessPeak& process : result.peak->processes) process.resident_bytes = 0;
+  std::erase_if(result.peak->tradeoffs, [](const Tradeoff& one) { return !one.figure.empty(); });
+}
+
+void note_what_was_not_reached(const ProgramRequest& asked, const SimulatedRun& run, Words& notes) {
+  const SimulationReport& seen = run.seen.simulation;
+  if (seen.ended_job) {
+    const bool has_settled = asked.options.simulation.steps == 0;
+    notes.push_back(fmt::format(
+        "the job was ended{} after {}{}. It never reached what comes later{}; --steps N or --steps all goes further",
+        at_users_line(*seen.ended_job), counted(static_cast<std::uint64_t>(seen.steps), "step"),
+        has_settled ? ", as its peak had settled" : "",
+        seen.has(kHasEvaluated) ? ", such as saving" : ", such as an evaluation or saving"));
+  }
+  if (seen.has(kStepsDiffer) && seen.ended_job)
+    notes.emplace_back("its steps differ in size, so a later batch may be larger than any so far");
+  if (seen.has(kHasCommunicated))
+    notes.emplace_back(
+        "this is the first rank, and the others are taken to be like it. The total has an allowance for NCCL's "
+        "buffers");
+}
+
+void note_expandable_segments(const SimulatedRun& run, Words& notes) {
+  notes.push_back(
+      has_completed(run)
+          ? fmt::format(
+                "fragmentation decides here. With PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True it fits, in {}",
+                roughly_size(run.seen.simulation.peak_bytes))
+          : "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True was tried, and does not make it fit");
+}
+
+void describe_search(const FitVerdict& verdict, Result& result) {
+  if (verdict.fit != Fit::fits)
+    return void(result.notes.emplace_back("no value of {} is sure to fit; this is the run with " +
+                                          std::to_string(verdict.shown->trial.value)));
+  const std::int64_t value = verdict.shown->trial.value;
+  result.metrics["largest_value"] = value;
+  result.summary = fmt::format("the largest value that fits is {}, with {}", value, result.summary);
+  const SimulatedRun* next = verdict.too_large;
+  if (next == nullptr || next->trial.value != value + 1) {
+    result.notes.emplace_back(
+        "no larger value was tried, as it would not fit in this host's memory, or as the value does not change the "
+        "peak");
+  } else if (has_run_out(*next)) {
+    result.notes.push_back(
+        fmt::format("{} needs more than {}% of the card. The rest is the margin for the simulation's error", value + 1,
+                    next->trial.room_percent));
+  } else {
+    result.notes.push_back(fmt::format("with {}, the program {} for another reason than the card's memory{}", value + 1,
+                                       describe_wait_status(next->seen.wait_status),
+                                       describe_last_output(next->output_tail)));
+  }
+}
+
+/// The job may have caught the error, and the finding of `run` is only for one that it died of.
+void ensure_finding(const SimulatedRun& run, Result& result) {
+  std::erase_if(result.notes, [](const std::string& note) { return note.starts_with("an allocation of "); });
+  if (!result.findings.empty()) return;
+  Finding finding{.kind = FindingKind::out_of_memory, .message = "the card ran out of memory"};
+  for (const DevicePeak& device : run.seen.device_peaks) {
+    if (!device.refusal) continue;
+    finding.message = fmt::format("an allocation of {} was refused, where the card had {} in tensors",
+                                  roughly_size(device.refusal->bytes), roughly_size(device.refusal->moment.live_bytes));
+    finding.buffer = Buffer{"device-tensors", device.refusal->bytes};
+    finding.program = device.refusal->place;
+  }
+  if (run.seen.wait_status == 0) finding.message += ". The program caught that error";
+  result.findings.push_back(std::move(finding));
+}
+
+/// Returns whether the run lacked something that any verdict needs.
+bool explain_lack(const SimulatedRun& run, Result& result) {
+  const SimulationReport& seen = run.seen.simulation;
+  if (seen.has(kLacksCuda)) {
+    leave_undecided(Obstacle::no_gpu,
+                    "this PyTorch was built without CUDA. fit needs no GPU, but it needs a CUDA build, which `pip "
+                    "install torch` gives on Linux. Install that in an environment of its own, and run the job with it",
+                    result);
+  } else if (seen.unknown_call) {
+    leave_undecided(
+        Obstacle::not_simulated,
+        fmt::format(
+            "the job needs {}{}, and the simulated GPU lacks that. The figures cover only what it had run until then",
+            seen.unknown_call->call, at_users_line(*seen.unknown_call)),
+        result);
+  } else if (!seen.has(kHasValues) && run.seen.watched_processes != 0 && run.seen.signal_from_outside == 0) {
+    leave_undecided(
+        Obstacle::not_simulated,
+        "fit works through Python's torch package, and could not start there" + describe_last_output(run.output_tail),
+        result);
+  } else if (run.seen.killed_for_memory != 0 ||
+             (run.seen.refusal && !run.seen.refusal->was_overcome && run.seen.wait_status != 0)) {
+    leave_undecided(Obstacle::over_budget, "this host ran out of memory, so the job could not be run to its end",
+                    result);
+  } else if (seen.guessed_size && result.status == Status::rejected && !has_run_out(run)) {
+    leave_undecided(Obstacle::not_simulated,
+                    fmt::format("the program failed, perhaps by a value that was not computed: {}{}",
+                                seen.guessed_size->call, at_users_line(*seen.guessed_size)),
+                    result);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+std::string describe_dependence(const FitVerdict& verdict) {
+  const SimulatedEvent& guess = verdict.shown->seen.simulation.guessed_size.value();
+  const auto outcome = [](const SimulatedRun& run) {
+    return has_completed(run) ? "takes " + roughly_size(allocated_bytes(run))
+                              : std::string(has_run_out(run) ? "does not fit" : "fails");
+  };
+  return fmt::format(
+      "a size follows from values that were not computed, first through {}{}. With low guesses for those the job {}, "
+      "and with high ones it {}",
+      guess.call, at_users_line(guess), outcome(*verdict.shown), outcome(*verdict.with_high_guesses));
+}
+
+void state_verdict(const FitVerdict& verdict, const SimulatedCard& card, Result& result) {
+  const SimulationReport& seen = verdict.shown->seen.simulation;
+  const FitMargins margins = margins_for(seen);
+  const std::string share = fmt::format("{} of {}", roughly_size(seen.peak_bytes), roughly_size(card.memory_bytes));
+  if (verdict.fit == Fit::depends_on_guesses)
+    return leave_undecided(Obstacle::not_simulated, describe_dependence(verdict), result);
+  if (verdict.fit == Fit::does_not_fit) {
+    result.summary = "does not fit in " + roughly_size(card.memory_bytes);
+    return ensure_finding(*verdict.shown, result);
+  }
+  if (result.status != Status::pass) return;
+  if (verdict.fit == Fit::undecided)
+    return leave_undecided(Obstacle::interrupted, "memprobe was interrupted before it had a verdict", result);
+  std::erase_if(result.notes, [](const std::string& note) { return note.starts_with("an allocation of "); });
+  result.summary = verdict.fit == Fit::fits && !verdict.has_searched ? "fits, with " + share : share;
+  if (verdict.fit != Fit::borderline) return;
+  const bool is_over = verdict.shown->trial.room_percent > 100;
+  leave_undecided(Obstacle::borderline,
+                  fmt::format("too close to call: the job runs on {}% of this card's memory, and not on {}%. The "
+                              "simulation can be off by that much, so only a real card can tell",
+                              is_over ? 100 + margins.above : 100, is_over ? 100 : 100 - margins.below),
+                  result);
+}
+
+}  // namespace
+
+void judge_fit(const Work& work, const Observation& observation, Result& result) {
+  if (observation.simulated_runs.empty()) return;
+  const auto& asked = std::get<ProgramRequest>(work);
+  const SimulatedCard& card = asked.options.simulation.card;
+  const auto verdict = std::get<FitVerdict>(decide_fit(asked.fit.value(), card, observation.simulated_runs));
+  const SimulatedRun& run = *verdict.shown;
+  judge_run(work, {.process = {.output_tail = run.output_tail}, .program = run.seen}, result);
+  keep_what_is_true_of_host(result);
+  result.summary.clear();
+  result.detectors.emplace_back("simulated-gpu");
+  result.detector_summary = "on a simulated GPU";
+  result.metrics.update({{"runs", observation.simulated_runs.size()}, {"steps", run.seen.simulation.steps}});
+  if (run.seen.simulation.peak_bytes != 0) result.metrics["device_total_bytes"] = run.seen.simulation.peak_bytes;
+  if (explain_lack(run, result)) return;
+  state_verdict(verdict, card, result);
+  if (verdict.has_searched && verdict.fit != Fit::depends_on_guesses) describe_search(verdict, result);
+  if (verdict.with_expandable_segments != nullptr)
+    note_expandable_segments(*verdict.with_expandable_segments, result.notes);
+  note_what_was_not_reached(asked, run, result.notes);
+}
+
+}  // namespace memprobe
