@@ -41,7 +41,10 @@ std::string with_errno(std::string_view what, int error_number) {
   return std::string(what) + ": " + errno_text(error_number);
 }
 
-std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+std::size_t page_bytes() {
+  static const auto bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  return bytes;
+}
 
 unsigned usable_cores() {
   cpu_set_t cores;

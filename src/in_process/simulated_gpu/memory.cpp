@@ -1,5 +1,6 @@
 // The card's memory: a count that all processes share, and addresses whose pages are touched only for small values.
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -20,9 +21,17 @@ constexpr std::size_t kGranuleBytes = 2 << 20;
 constexpr std::size_t kMostMovedBytes = 64 << 10;
 constexpr std::size_t kMostBytesOfValues = 4 << 20;
 
+/// It is mapped from a device, as a real card's memory is, so the reader of holders does not search it.
+char* reserve_arena() {
+  const int zeros = open("/dev/zero", O_RDONLY | O_CLOEXEC);
+  void* pages =
+      mmap(nullptr, kArenaBytes + kGranuleBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, zeros, 0);
+  if (zeros >= 0) close(zeros);
+  return static_cast<char*>(pages);
+}
+
 /// This runs before the library that counts the host's memory has started, so it is left out of that.
-char* const arena = static_cast<char*>(mmap(nullptr, kArenaBytes + kGranuleBytes, PROT_READ | PROT_WRITE,
-                                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+char* const arena = reserve_arena();
 
 struct Block {
   std::size_t bytes = 0;

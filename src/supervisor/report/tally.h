@@ -15,6 +15,7 @@ class Tally {
       ++counts_.at(static_cast<std::size_t>(result.status));
       unchecked_under_strict_ +=
           result.strict && (result.status == Status::skip || result.status == Status::rejected) ? 1 : 0;
+      has_unanswered_card_ = has_unanswered_card_ || (result.simulated && result.status == Status::rejected);
       cases_ +=
           result.cases.value_or(result.findings.empty() || result.findings[0].program ? 1 : result.findings[0].count);
     }
@@ -30,6 +31,7 @@ class Tally {
   /// A run in which nothing passed is never green.
   [[nodiscard]] Status status() const {
     if (count(Status::fail) != 0) return Status::fail;
+    if (has_unanswered_card_) return Status::error;
     return count(Status::error) + unchecked_under_strict_ == 0 && count(Status::pass) != 0 ? Status::pass
                                                                                            : Status::error;
   }
@@ -43,6 +45,7 @@ class Tally {
   std::array<std::uint64_t, 5> counts_{};
   std::uint64_t cases_ = 0;
   std::uint64_t unchecked_under_strict_ = 0;
+  bool has_unanswered_card_ = false;
 };
 
 }  // namespace memprobe

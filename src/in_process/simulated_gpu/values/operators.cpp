@@ -229,7 +229,9 @@ class Front : public c10::OperatorKernel {
       const at::Tensor& source = arguments[is_item ? 0 : 1].toTensor();
       const bool is_read = source.is_cuda() && (is_item || !arguments[0].toTensor().is_cuda());
       const bool is_flag = source.scalar_type() == at::kBool && source.numel() == 1;
-      if (is_read && call.is_guessed && !source.is_floating_point() && !source.is_complex() && !is_flag)
+      const bool is_being_saved = source.scalar_type() == at::kByte && source.numel() > 1;  // as a storage's bytes
+      if (is_read && call.is_guessed && !source.is_floating_point() && !source.is_complex() && !is_flag &&
+          !is_being_saved)
         memprobe_note_event(SimulationEvent::guessed_size, "a whole number or a mask that the host reads");
       return {ReadRule::copy, 0, name};
     }

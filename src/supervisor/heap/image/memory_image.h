@@ -24,7 +24,7 @@ enum class Backing : std::uint8_t { anonymous, file, shared_memory, device };
 
 /// By the name that the kernel gives a mapping.
 constexpr Backing backing_of(std::string_view path) {
-  for (const std::string_view prefix : {"/dev/shm/", "/memfd:", "/SYSV", "/dev/zero"}) {
+  for (const std::string_view prefix : {"/dev/shm/", "/memfd:", "/SYSV", "/dev/zero (deleted)"}) {
     if (path.starts_with(prefix)) return Backing::shared_memory;
   }
   if (path.starts_with("/dev/") || path.starts_with("anon_inode:")) return Backing::device;

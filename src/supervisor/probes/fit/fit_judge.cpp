@@ -179,7 +179,9 @@ void judge_fit(const Work& work, const Observation& observation, Result& result)
   const SimulatedCard& card = asked.options.simulation.card;
   const auto verdict = std::get<FitVerdict>(decide_fit(asked.fit.value(), card, observation.simulated_runs));
   const SimulatedRun& run = *verdict.shown;
-  judge_run(work, {.process = {.output_tail = run.output_tail}, .program = run.seen}, result);
+  Observation shown{.process = {.output_tail = run.output_tail}, .program = run.seen};
+  shown.program->misalignment.reset();  // a copy to the card mends that
+  judge_run(work, shown, result);
   keep_what_is_true_of_host(result);
   result.summary.clear();
   result.detectors.emplace_back("simulated-gpu");

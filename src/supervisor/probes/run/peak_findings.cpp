@@ -89,6 +89,7 @@ void add_devices(const ProgramReport& seen, Result& result) {
           result.device_peaks[0].reserved_bytes != 0 ? Json(result.device_peaks[0].reserved_bytes) : Json()}});
   if (seen.pinned_bytes == 0) return;
   result.metrics.update({{"pinned_bytes", seen.pinned_bytes}, {"pinned_rounding_bytes", seen.pinned_rounding_bytes}});
+  if (seen.pinned_bytes < kMiB) return;
   result.notes.push_back(fmt::format(
       "pinned memory took up to {} of the host's. {} of that is PyTorch rounding each block up to a power of two",
       roughly_size(seen.pinned_bytes), roughly_size(seen.pinned_rounding_bytes)));
