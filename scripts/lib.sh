@@ -153,3 +153,8 @@ env_with_cuda_torch() {
   PYTHONPATH=$packages python_env "$@" || die "could not install $2"
   echo "$packages" >"$(echo "$cache/$1"/lib/python3*/site-packages)/torch.pth"
 }
+
+# The libraries of the jobs that are run on the simulated GPU.
+gpu_jobs_env() {
+  env_with_cuda_torch gpu-jobs transformers==5.17.0 peft accelerate lightning==2.6.6 timm==1.0.27
+}

@@ -29,6 +29,7 @@ void keep_what_is_true_of_host(Result& result) {
   result.curves = {};
   if (!result.peak) return;
   result.peak->account = {};
+  result.peak->savings.clear();
   result.peak->resident_peak.reset();
   for (ProcessPeak& process : result.peak->processes) process.resident_bytes = 0;
   std::erase_if(result.peak->tradeoffs, [](const Tradeoff& one) { return !one.figure.empty(); });

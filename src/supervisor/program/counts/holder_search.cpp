@@ -109,7 +109,12 @@ void HolderSearch::order(const ProcessPointer& process, LookFindings& findings, 
 
 void HolderSearch::look_at_peak(const ProcessPointer& process, const Pause& pause, const SharedAnswer& answer) {
   CountedProcess::AtPeak& own = process->peaks[pause.record.space];
-  const LookCause cause = should_look(own.looks, pause, optional_objects_);
+  LookCause cause = should_look(own.looks, pause, optional_objects_);
+  // A simulated step takes a moment, so the looks on the way up would take most of the time.
+  constexpr double kRiseWhenSimulated = 1.5;
+  if (options_.simulates() && cause == LookCause::rise && pause.record.reason != PauseReason::high_again &&
+      pause.record.live_bytes < scaled(own.looks.highest_bytes, kRiseWhenSimulated))
+    cause = LookCause::none;
   if (cause != LookCause::none) note_look(own.looks, pause, cause);
   answer->record = answer_to(own.looks, pause, cause);
   if (cause == LookCause::none) return;
@@ -224,6 +229,7 @@ void HolderSearch::take(const ProcessPointer& process, const Pause& pause, Reply
   const auto answer = std::make_shared<Answer>(std::move(reply));
   const PauseRecord& record = pause.record;
   process->pauses = record.number;
+  if (options_.simulates() && record.space == kHostSpace) return;  // the question is about the card
   if (record.reason <= PauseReason::refusal) return look_at_peak(process, pause, answer);
   if (record.reason == PauseReason::checkpoint) return look_at_checkpoint(process, pause, answer);
   if (record.reason != PauseReason::exit) return look_at_test(process, pause, answer);
