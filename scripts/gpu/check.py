@@ -9,6 +9,7 @@ import contextlib
 import fnmatch
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -28,6 +29,8 @@ HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
 BINARY = Path(os.environ.get("MEMPROBE_BINARY") or BUILD / "bin/memprobe")
 GRACE_SECONDS = 5
+MIB = 1 << 20
+MOST_ERROR = 0.1
 MACHINE = "uname -a; cat /etc/os-release; nproc; timeout 10 nvidia-smi; timeout 5 compute-sanitizer --version"
 
 
@@ -85,6 +88,28 @@ def run_until(command: Sequence[str | Path], folder: Path, deadline: float) -> b
     return False
 
 
+def beside_fit(command: list[str], folder: Path, deadline: float) -> Verdict:
+    """Sets the simulation of a scene beside its run on the real card. The card is matched by its size."""
+    real = json.loads((folder / "report.json").read_text())["results"][0]["metrics"]
+    card = re.search(r"^card (.*) has (\d+) context (\d+)$", (folder / "output.txt").read_text(errors="replace"), re.M)
+    if not card:
+        return Verdict("ERROR", "the scene did not describe the card")
+    cards = json.loads((BINARY.parents[1] / "share/memprobe/fit/cards.json").read_text())["cards"]
+    like = min(cards, key=lambda one: (one["name"] not in card[1].lower(), abs(one["memory_mib"] * MIB - int(card[2]))))
+    (folder := folder / "fit").mkdir()
+    options = "--json", "--output", str(folder / "report.json"), "fit", "--gpu", f"{like['name']}:{card[2]}"
+    # The scenes write nothing, and a rented machine may allow no sandbox.
+    scene = command[command.index("--") :]
+    if not run_until([BINARY, *options, "--allow-write=/", "--allow-network", *scene], folder, deadline):
+        return Verdict("ERROR", "fit did not end in time")
+    results = json.loads((folder / "report.json").read_text())["results"]
+    if results[0]["status"] != "pass":
+        return Verdict("ERROR", "fit gave no figures", explain(results))
+    error = results[0]["metrics"]["device_reserved_bytes"] / real["device_reserved_bytes"] - 1
+    context = f"the context takes {int(card[3]) // MIB} MiB, and {like['name']} allows {like['context_mib']}"
+    return Verdict("pass" if abs(error) <= MOST_ERROR else "FAIL", f"fit reserves {error:+.1%}; {context}")
+
+
 def take(step: Step, folder: Path, deadline: float, most_seconds: float) -> tuple[Verdict, float]:
     folder.mkdir()
     started = time.monotonic()
@@ -100,6 +125,8 @@ def take(step: Step, folder: Path, deadline: float, most_seconds: float) -> tupl
         verdict = judge(step, json.loads((folder / "report.json").read_text()), output.read_text(errors="replace"))
     else:
         verdict = Verdict("ERROR", "it gave no report", [output.read_text(errors="replace")[-700:]])
+    if step.is_also_simulated and verdict.status == "pass":
+        verdict = beside_fit(command, folder, deadline)
     return verdict, time.monotonic() - started
 
 
@@ -159,13 +186,17 @@ def check(given: argparse.Namespace, scratch: Path) -> int:
     record.add(scratch / FIRST.name, *take(FIRST, scratch / FIRST.name, deadline, given.seconds / 4))
     steps = [] if record.statuses["ERROR"] else given.steps
     with ThreadPoolExecutor(given.jobs) as pool:
-        taken = {pool.submit(take, step, scratch / step.name, deadline, given.seconds / 2): step for step in steps}
+        together = [step for step in steps if not step.is_also_simulated]
+        taken = {pool.submit(take, step, scratch / step.name, deadline, given.seconds / 2): step for step in together}
         try:
             for done in as_completed(taken):
                 record.add(scratch / taken[done].name, *done.result())
         finally:
             for waiting in taken:
                 waiting.cancel()
+    for step in steps:
+        if step.is_also_simulated:  # these measure the context, so they need the card to themselves
+            record.add(scratch / step.name, *take(step, scratch / step.name, deadline, given.seconds / 2))
     passed, failed = record.statuses["pass"], record.statuses["FAIL"]
     unchecked = 1 + len(given.steps) - passed - failed
     total = f"{passed} passed, {failed} failed, {unchecked} not checked in {time.monotonic() - started:.0f} s"

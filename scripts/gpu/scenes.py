@@ -99,6 +99,32 @@ def triton_kernel() -> None:
     torch.compile(lambda values: values.sin() + 1)(torch.ones(1000, device="cuda")).sum().item()
 
 
+def train_and_measure(model: torch.nn.Module, *shape: int) -> None:
+    """The context is all that the card has in use beyond PyTorch's reserve, so nothing else may run on it."""
+    optimizer = torch.optim.AdamW(model.cuda().parameters())
+    for _ in range(3):
+        optimizer.zero_grad()
+        model(torch.ones(shape, device="cuda")).square().mean().backward()
+        optimizer.step()
+    free, total = torch.cuda.mem_get_info()
+    print("card", torch.cuda.get_device_name(), "has", total, "context", total - free - torch.cuda.memory_reserved())
+
+
+def perceptron() -> None:
+    train_and_measure(torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(8))), 4096, 2048)
+
+
+def encoder() -> None:
+    layers = (torch.nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True) for _ in range(6))
+    train_and_measure(torch.nn.Sequential(*layers), 16, 512, 768)
+
+
+def resnet() -> None:
+    import torchvision
+
+    train_and_measure(torchvision.models.resnet50(), 64, 3, 224, 224)
+
+
 try:
     globals()[SCENE]()
 finally:

@@ -11,6 +11,7 @@ class Step(NamedTuple):
     expected: tuple[str, ...] = ("pass",)  # statuses or kinds of finding; some results may also be skips
     says: tuple[str, ...] = ()  # what its JSON must hold
     scene: str = ""  # of scenes.py, for `run`
+    is_also_simulated: bool = False  # `fit` runs the same scene, and must give the same peak
 
 
 GPU = "--device cuda:0"
@@ -18,6 +19,7 @@ TOOL = f"{GPU} --sanitizer compute-sanitizer:"
 BAD_INDEX = f"op aten::index_select f32:4 0 i64:1=9 {GPU}"
 BATCH = "'namedtuple(f32:2x3,dict(ids=i64:4,name=str),list(f32:1))'"
 HUNT = f"hunt --cases 50 --jobs 1 {GPU}"
+MODELS = ("perceptron", "encoder", "resnet")
 REJECTED = ("rejected",)
 # Which calls NVIDIA's libraries refuse depends on their version. None may be a device error.
 MAY_REFUSE = ("pass", "rejected")
@@ -41,6 +43,7 @@ STEPS = [
     Step("peak", f"run --peak {GPU}", says=('"role": "parameters"', "pinned memory took"), scene="with_peak"),
     Step("peak-training", f"run --peak {GPU}", scene="training"),
     Step("peak-refused", f"run --peak {GPU}", ("out-of-memory",), ("512 MiB was refused",), "out_of_memory"),
+    *(Step(f"fit-{model}", f"run --peak {GPU}", scene=model, is_also_simulated=True) for model in MODELS),
     Step("assert", BAD_INDEX, REJECTED, ("Assertion",)),
     Step("nvrtc", f"op aten::exp2 f32:100 {GPU}"),
     Step("initcheck", f"op aten::unique_consecutive i64:6=1,1,2,2,2,3 {TOOL}initcheck"),

@@ -135,6 +135,14 @@ extern "C" void _ZN3c1027reportMemoryUsageToProfilerEPvlllNS_6DeviceE(void* bloc
   report_usage(real, __func__, __builtin_return_address(0), block, bytes, allocated, reserved, device);
 }
 
+/// `at::native::resize_bytes_cuda`, by which `resize_` and FSDP give a storage new data.
+extern "C" void _ZN2at6native17resize_bytes_cudaEPN3c1011StorageImplEm(void* storage, std::size_t bytes) {
+  using Resize = void(void*, std::size_t);
+  static constinit Resize* real = nullptr;
+  call_libtorch(real, __func__, __builtin_return_address(0), storage, bytes);
+  on_resized_device_storage();
+}
+
 /// `c10::reportOutOfMemoryToProfiler`, in the same two forms.
 extern "C" void _ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE(std::int64_t bytes, std::size_t allocated,
                                                                     std::size_t reserved, TorchDevice device) {

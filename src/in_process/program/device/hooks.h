@@ -31,6 +31,7 @@ void on_device_refusal(std::int64_t bytes, DeviceUse use);
 /// The CUDA runtime has given out page-locked host memory, or is about to have it back.
 void on_pinned_block(const void* block, std::size_t bytes);
 void on_unpinned_block(const void* block);
+void on_resized_device_storage();
 /// It has locked the pages of a block that the program had allocated.
 void on_registered_block(const void* block);
 

@@ -57,6 +57,7 @@ void on_cached_device_tensor(const void* /*block*/, std::int64_t bytes, DeviceUs
 void on_device_refusal(std::int64_t /*bytes*/, DeviceUse /*use*/) {}
 void on_pinned_block(const void* /*block*/, std::size_t /*bytes*/) {}
 void on_registered_block(const void* /*block*/) {}
+void on_resized_device_storage() {}
 void on_unpinned_block(const void* /*block*/) {}
 
 /// Without its cache, LibTorch aborts at the first tensor that it frees after a device-side assert. Only memcheck's log

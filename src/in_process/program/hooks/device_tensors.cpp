@@ -48,6 +48,8 @@ void finish_device_tensor() {
   after_new_block(*made);
 }
 
+void on_resized_device_storage() { finish_device_tensor(); }
+
 void on_registered_block(const void* block) {
   if (!counts_bytes() || in_allocator) return;
   with_counts([&](Counts& counts) {

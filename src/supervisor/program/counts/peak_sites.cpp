@@ -16,12 +16,31 @@ struct PartGroup {
   Holdings holdings;
 };
 
-std::vector<PartGroup> groups_of(const SentPeak& sent, const ModuleAccount& account) {
+/// PyTorch takes one from a device's allocator for each stream and thread, and keeps it.
+bool is_cublas_workspace(const SentPeak& sent, const PeakSiteRecord& part, std::int64_t bytes) {
+  const auto takes_workspace = [](const Frame& frame) {
+    return matches_any("at::cuda::*Workspace* at::cuda::getCurrentCUDABlas*", frame.function);
+  };
+  return !part.shape.is_known && bytes >= kAlwaysShownSiteBytes &&
+         std::ranges::any_of(sent.native_stack(part.site), takes_workspace);
+}
+
+std::vector<PartGroup> groups_of(const SentPeak& sent, const ModuleAccount& account, Peak& peak) {
   std::map<std::tuple<std::uint32_t, std::uint32_t, Role, std::string, std::string, std::uint32_t>, PartGroup> by_place;
   for (const PeakSiteRecord& part : sent.parts) {
     for (std::size_t i = 0; i < part.bytes.size(); ++i) {
       if (part.bytes[i] <= 0) continue;
       const auto role = static_cast<Role>(i);
+      if (peak.gpu && role == Role::tensors && is_cublas_workspace(sent, part, part.bytes[i])) {
+        PartGroup& all = by_place[{0, 0, Role::other, "", "", 0}];
+        all = {{.bytes = all.sum.bytes + part.bytes[i],
+                .blocks = all.sum.blocks + part.blocks[i],
+                .holder = Holder{.path = "cuBLAS, as its workspace"}},
+               &part};
+        peak.roles.of(Role::tensors) -= part.bytes[i];
+        peak.roles.of(Role::other) += part.bytes[i];
+        continue;
+      }
       const std::uint32_t stack = sent.process.site(part.site).python_stack;
       const std::uint32_t maker = part.layer.has_maker ? sent.process.site(part.layer.maker_site).python_stack : 0;
       const std::string module = account.name_of(part, role);
@@ -85,12 +104,12 @@ void add_sites(const SentPeak& sent, const PythonStacks& python_stacks, Peak& pe
   const ModuleAccount account(process.models, sent.parts, peak.live_bytes);
   peak.modules = account.modules();
   peak.phase = phase_of(peak.python_stack);
-  for (auto& [site, largest, holdings] : groups_of(sent, account)) {
+  for (auto& [site, largest, holdings] : groups_of(sent, account, peak)) {
     if (site.bytes < (peak.sites.size() < kMostSitesShown ? kLeastShownSiteBytes : kAlwaysShownSiteBytes)) break;
     site.python_stack = stack_of(largest->site);
     if (largest->layer.has_maker) site.forward_stack = stack_of(largest->layer.maker_site);
     site.stack = sent.native_stack(largest->site);
-    site.holder = holder_of_all(holdings, site.bytes);
+    if (!site.holder) site.holder = holder_of_all(holdings, site.bytes);
     // A library's own block may well belong to a Python object, by ways that a walk cannot follow.
     if (site.role == Role::other && site.holder && site.holder->kind == HoldingKind::native) site.holder.reset();
     site.elements = elements_in(*largest, sent.holdings.of(largest->site, sent.pauses));

@@ -1,0 +1,143 @@
+"""`fit`, with the official CUDA wheel. tests/supervisor/verdict/fit_policy_test.cpp has the margins and the search."""
+
+import ctypes
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import BINARY, BUILD, ROOT, checked, from_environment, outcome, result, run, usage_error
+
+SCENES = ROOT / "tests/fixtures/programs/simulated.py"
+MIB = 1 << 20
+
+
+@pytest.fixture
+def fit(python, torch_facts, tmp_path):
+    if "+cu" not in torch_facts["version"]:
+        pytest.skip("needs a CUDA 13 wheel of torch, and that toolkit")
+
+    def start(options, *scene, before=(), **more):
+        finished = run(f"fit --json {options} --", python, *before, SCENES, *scene, cwd=tmp_path, **more)
+        return finished.stderr, *checked(finished.stdout, finished.returncode)["results"]
+
+    return start
+
+
+@pytest.mark.quick
+def test_a_job_is_ended_once_its_optimizer_has_settled_and_the_peak_is_pytorchs_own(fit):
+    printed, large, small = fit("--gpu H100,t4:512MiB", "accumulates")
+    assert (large["device"], large["simulated"], large["status"], large["metrics"]["steps"]) == (
+        "h100",
+        True,
+        "pass",
+        4,
+    )
+    metrics, roles = large["metrics"], large["device_peak"]["roles"]
+    assert f"max_memory_allocated {metrics['device_peak_bytes']}\n" in printed
+    assert metrics["device_total_bytes"] == metrics["device_reserved_bytes"] + 700 * MIB
+    assert (roles["parameters"], roles["optimizer"], roles["other"]) == (64 * MIB, 128 * MIB, 64 * MIB)
+    assert any("such as an evaluation" in note for note in large["notes"])
+    assert (small["device"], outcome(small)) == ("t4:512MiB", "out-of-memory")
+
+
+def test_small_values_are_true_and_a_guess_that_sizes_nothing_is_harmless(fit):
+    printed, one = fit("--gpu rtx-3090", "computes_small_values")
+    assert "6 [0, 1, 2, 0, 0, 1] [1, 2, 3]\n2 False True\n" in printed
+    assert (one["status"], one["metrics"]["runs"], one["device_peak"]["sites"][0]["held_by"]) == (
+        "pass",
+        2,
+        "computes_small_values(): kept",
+    )
+
+
+@pytest.mark.parametrize(
+    ("scene", "named"), [("sizes_by_large_values", "not computed"), ("catches_an_unknown_call", "cufft")]
+)
+def test_what_is_not_simulated_is_never_a_pass(fit, scene, named):
+    _, one = fit("--gpu h100", scene)
+    assert one["obstacle"] == "not-simulated"
+    assert named in one["reason"] and "simulated.py:" in one["reason"]
+
+
+def test_the_largest_value_is_found_though_the_job_hides_its_failure(fit):
+    _, one = fit("--gpu t4:4GiB", "takes", "{}")
+    assert (one["status"], one["metrics"]["largest_value"]) == ("pass", (4096 * 96 // 100 - 300) // 64)
+    assert one["metrics"]["runs"] <= 4
+
+
+def test_nothing_that_the_job_makes_lasts_unless_that_is_allowed(fit, tmp_path):
+    for folder in ("old", "allowed", "scratch"):
+        (tmp_path / folder).mkdir()
+    for name in ("best.pt", "old/notes"):
+        (tmp_path / name).write_text("precious")
+    with socket.create_server(("127.0.0.1", 0)) as tracker:
+        port = str(tracker.getsockname()[1])
+        printed, one = fit(
+            "--gpu l4 --allow-write allowed", "leaves_traces", port, env={"TMPDIR": f"{tmp_path}/scratch"}
+        )
+    assert (one["status"], "connected False" in printed) == ("pass", True), printed
+    left = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")}
+    assert left == {"best.pt", "old", "old/notes", "allowed", "allowed/new.pt", "scratch"}
+    assert (tmp_path / "best.pt").read_text() == "precious"
+
+
+def test_without_a_sandbox_the_job_is_not_started(tmp_path):
+    jail = "bwrap", "--dev-bind", "/", "/", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"
+    finished = subprocess.run(
+        [*jail, BINARY, "fit", "--gpu=t4", "touch", tmp_path / "made"], capture_output=True, text=True
+    )
+    assert (finished.returncode, list(tmp_path.iterdir())) == (3, [])
+    assert "--allow-write" in finished.stderr
+
+
+def test_torchrun_runs_one_rank_for_all(fit):
+    printed, one = fit(
+        "--gpu a100-40gb --gpus 4", "one_rank", before=("-m", "torch.distributed.run", "--nproc-per-node=4")
+    )
+    assert (one["status"], printed.count("ranks 4\n")) == ("pass", 1), printed
+    assert one["metrics"]["device_peak_bytes"] > 6 * 64 * MIB, "the weight, its gradient, a bucket, and Adam's three"
+
+
+def test_a_torch_without_cuda_gets_its_remedy():
+    python = from_environment("MEMPROBE_TEST_PYTHON_3_12", "a Python 3.12 with torch")
+    one = result("fit --gpu t4 --", python, "-c", "import torch")
+    assert (one["obstacle"], "pip install torch" in one["reason"]) == ("no-gpu", True)
+
+
+def test_the_stand_in_is_no_device_for_a_real_check(tmp_path):
+    (tmp_path / "libcuda.so.1").symlink_to(BUILD / "libexec/memprobe/libmemprobe-simulated-gpu.so")
+    count = ctypes.c_int(1)
+    ctypes.CDLL(tmp_path / "libcuda.so.1").cuDeviceGetCount(ctypes.byref(count))
+    assert count.value == 0
+    assert result("align --device cuda", env={"LD_LIBRARY_PATH": str(tmp_path)})["status"] == "error"
+    inner = run("fit --gpu h100 --", BINARY, "align", "--device", "cuda")
+    assert (inner.returncode, "ERROR  align" in inner.stdout, "pass" in inner.stdout) == (3, True, False)
+
+
+def test_the_cards_are_listed_and_a_wrong_one_is_refused():
+    listed = {line.split()[0] for line in run("fit --gpu list").stdout.splitlines()}
+    assert listed >= {"rtx-3060", "rtx-3090", "rtx-4090", "a100-40gb", "a100-80gb", "h100", "h200", "b200", "t4", "l4"}
+    for options, said in (
+        ("--gpu a100", "a100-40gb"),
+        ("--gpu 1MiB", "context"),
+        ("", "--gpu list"),
+        ("--gpu t4 --device cuda", "--device"),
+    ):
+        assert said in usage_error(f"fit {options} -- true")
+
+
+@pytest.mark.parametrize("major", [12, 13])
+def test_the_stand_ins_layouts_are_those_of_nvidias_headers(major):
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
+    if not (toolkit / "cudnn_graph.h").exists():
+        pytest.skip("needs a CUDA 13 wheel of torch, and that toolkit")
+    old = Path(from_environment("MEMPROBE_TEST_OLD_TORCH", "an old torch"))
+    folders = [*old.glob("lib/*/site-packages/nvidia/cuda_runtime/include")] * (major == 12)
+    command = ["c++", "-std=c++20", "-fsyntax-only", f"-DCUDA_MAJOR={major}", f"-I{ROOT}/src"]
+    command += [f"-isystem{folder}" for folder in (*folders, toolkit)]
+    finished = subprocess.run(
+        [*command, ROOT / "tests/fixtures/layouts/nvidia_layout.cpp"], capture_output=True, text=True
+    )
+    assert finished.returncode == 0, finished.stderr
