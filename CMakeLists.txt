@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(memprobe VERSION 0.3.0 DESCRIPTION "Tells whether memory behaves on a machine and a PyTorch" LANGUAGES NONE)
+project(memprobe VERSION 0.4.0 DESCRIPTION "Finds memory faults and leaks in PyTorch, and explains its memory use" LANGUAGES NONE)
 
 include(CheckLanguage)
 check_language(CXX)

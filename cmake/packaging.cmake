@@ -5,7 +5,7 @@ install(FILES man/memprobe.1 DESTINATION share/man/man1)
 install(FILES completions/memprobe.bash DESTINATION share/bash-completion/completions RENAME memprobe)
 install(FILES completions/_memprobe DESTINATION share/zsh/vendor-completions)
 install(FILES completions/memprobe.fish DESTINATION share/fish/vendor_completions.d)
-install(FILES LICENSE README.md CHANGELOG.md DESTINATION share/doc/memprobe)
+install(FILES LICENSE README.md CHANGELOG.md DEVELOPERS.md DESTINATION share/doc/memprobe)
 install(DIRECTORY docs deploy DESTINATION share/doc/memprobe USE_SOURCE_PERMISSIONS)
 
 set(MEMPROBE_LICENCES "" CACHE PATH "A folder with the licences of the libraries that are linked in")

@@ -2,7 +2,7 @@
 # Made by `memprobe manual bash`.
 _memprobe() {
   local current=${COMP_WORDS[COMP_CWORD]} option=${COMP_WORDS[COMP_CWORD - 1]} command='' word listed='' files=0
-  local commands='align leak topk roialign pin op run hunt selftest inspect check ops compare report prepare manual' words='--help --device --torch --load --import --sanitizer --format --json --output --sweep --shrink --keep --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
+  local commands='align leak topk roialign pin op run fit hunt selftest inspect check ops compare report prepare manual' words='--help --device --torch --load --import --sanitizer --format --json --output --sweep --shrink --keep --repro --expect --ignore --strict --seed --threads --jobs --timeout --max-memory'
   for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
     [[ -z $command && " $commands " == *" $word "* ]] && command=$word
   done
@@ -54,6 +54,10 @@ _memprobe() {
     run:--tolerance) words='' files=0 ;;
     run:--record) words='' files=0 ;;
     run:--baseline) words='' files=1 ;;
+    fit:--gpu) words='' files=0 ;;
+    fit:--gpus) words='' files=0 ;;
+    fit:--steps) words='' files=0 ;;
+    fit:--allow-write) words='' files=1 ;;
     hunt:--cases) words='' files=0 ;;
     hunt:--minutes) words='' files=0 ;;
     hunt:--shard) words='' files=0 ;;
@@ -92,6 +96,7 @@ _memprobe() {
     pin:*) words+=' --size --batch --pin-fn' files=0 ;;
     op:*) words+=' --backward --equivalent' files=1 ;;
     run:*) words+=' --guard --side --overhead --unset --leaks --peak --budget --job-budget --source --every --pytest --tolerance --record --baseline' files=1 ;;
+    fit:*) words+=' --gpu --gpus --steps --allow-write --allow-network' files=1 ;;
     hunt:*) words+=' --cases --minutes --shard --from --baseline' files=1 ;;
     selftest:*) words+=' --quick' files=0 ;;
     inspect:*) words+=' --watch --tolerance --baseline --no-children' files=1 ;;

@@ -1,4 +1,4 @@
-"""The test suite of docs/walkthrough.md."""
+"""The test suite of docs/guides/kernels.md."""
 
 import unittest
 

@@ -1,4 +1,4 @@
-// The operator of docs/walkthrough.md. It has a bug on purpose.
+// The operator of docs/guides/kernels.md. It has a bug on purpose.
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/zeros.h>

@@ -45,6 +45,8 @@ enum class HolderSort : std::uint8_t {
   small_ones,    ///< all holders that are too small to be listed
 };
 
+inline constexpr std::array kHolderSortNames{"user", "library", "cache", "optimizer", "running-code", "small"};
+
 struct HeldAmount {
   std::int64_t bytes = 0;
   std::int64_t count = 0;  ///< of storages or arrays

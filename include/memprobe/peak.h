@@ -50,7 +50,8 @@ struct Tradeoff {
   std::int64_t bytes = 0;
   std::string cost;
   std::string change;
-  std::string figure;  ///< that it lowers, unless that is the live peak
+  std::string figure;        ///< that it lowers, unless that is the live peak
+  std::string saved_advice;  ///< in place of those three, if it was read from a report
 };
 
 enum class SavingKind : std::uint8_t { no_grad, view, cycle, traceback, idle };
@@ -64,10 +65,11 @@ struct Saving {
   Stack
       python_stack;  ///< the line to wrap in no_grad, the last to use an idle variable, or else the one that allocated
   std::optional<Holder> holder;
-  std::string variable;     ///< that is idle
-  bool is_before = false;   ///< it is to be deleted before that line, which follows a loop or a branch
-  bool needs_none = false;  ///< in place of del
-  int last_line = 0;        ///< of those to wrap
+  std::string variable;      ///< that is idle
+  bool is_before = false;    ///< it is to be deleted before that line, which follows a loop or a branch
+  bool needs_none = false;   ///< in place of del
+  int last_line = 0;         ///< of those to wrap
+  std::string saved_advice;  ///< if it was read from a report
 };
 
 struct ProcessPeak {

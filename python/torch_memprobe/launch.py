@@ -12,23 +12,22 @@ import pytest
 
 from .command import find_memprobe
 
-FORMATS = {".txt": "text", ".jsonl": "jsonl", ".xml": "junit", ".html": "html", ".prom": "prometheus"}
+# memprobe knows these files' formats. Any other gets JSON.
+KNOWN_SUFFIXES = (".txt", ".json", ".jsonl", ".xml", ".html", ".prom")
 # It tells the pytest that was started again that memprobe has its options.
 STARTED = "MEMPROBE_PYTEST"
 
 
 def options_for_run(given: Any) -> list[str]:
-    words = [f"--baseline={path}" for path in given.memprobe_baseline]
-    if given.memprobe_output:
-        words += [
-            f"--output={given.memprobe_output}",
-            "--format",
-            FORMATS.get(Path(given.memprobe_output).suffix, "json"),
-        ]
     try:
-        return words + shlex.split(given.memprobe_options)
+        words = shlex.split(given.memprobe_options)
     except ValueError as error:
         raise pytest.UsageError(f"--memprobe-options: {error}") from None
+    if given.memprobe_output:
+        names_format = any(word.startswith(("--format", "--json")) for word in words)
+        is_json = not names_format and Path(given.memprobe_output).suffix not in KNOWN_SUFFIXES
+        words += [f"--output={given.memprobe_output}", *["--json"] * is_json]
+    return words + [f"--baseline={path}" for path in given.memprobe_baseline]
 
 
 def with_files_attached(words: list[str]) -> list[str]:

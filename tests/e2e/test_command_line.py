@@ -133,3 +133,32 @@ def test_output_keeps_the_mode_of_the_file_that_it_replaces(tmp_path, mode):
     (tmp_path / "report").chmod(mode)
     assert run("align --output report", cwd=tmp_path, umask=0o022).returncode == 0
     assert stat.S_IMODE((tmp_path / "report").stat().st_mode) == mode
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("align --json --format text", "another format"),
+        ("align --sanitizer valgrind", "--sanitizer is not for align"),
+        ("compare a.json --load lib.so", "--load is not for compare"),
+        ("align --timeout 5x", "10s"),
+    ],
+)
+def test_an_option_that_conflicts_or_would_do_nothing_is_refused(line, said):
+    assert said in usage_error(line)
+
+
+def test_a_plan_and_check_may_still_have_such_options():
+    assert run("check - --threads 2", input="align --size 8 --sanitizer valgrind --seed 1").returncode == 0
+
+
+def test_help_shows_the_arguments_and_only_the_options_that_are_taken():
+    text = run("help run").stdout
+    assert (text, run("-V").stdout) == (run("run --help").stdout, run("--version").stdout)
+    assert "memprobe run [OPTIONS] -- COMMAND..." in text
+    assert ("\n  --timeout" in text, "\n  --torch" in text, "\n  --sweep" in text) == (True, False, False)
+
+
+@pytest.mark.parametrize(("time", "seconds"), [("90", "90"), ("500ms", "0.5"), ("5m", "300"), ("1.5H", "5400")])
+def test_a_time_takes_a_unit(time, seconds):
+    assert f'--timeout {seconds}"' in run(f"align --size 8 --json --timeout {time}").stdout

@@ -277,7 +277,8 @@ def test_a_busy_job_is_never_said_to_have_garbage_or_native_holders(python):
         for _ in range(int(os.environ.get("MEMPROBE_TEST_LOOKS", "3"))):
             rows = large_rows(result(f"inspect {process.pid} --no-children")["heap"]["holders"], "tensors")
             assert rows["busy(): net", "reference", "parameters"] == pytest.approx(2, rel=0.01)
-            assert [row for row, size in rows.items() if row[1] == "cycle" or (row[1] == "native" and size > 2)] == []
+            # A backward pass does hold a few MiB in C++ alone.
+            assert [row for row, size in rows.items() if row[1] == "cycle" or (row[1] == "native" and size >= 4)] == []
 
 
 NOTEBOOK = [

@@ -135,7 +135,7 @@ def test_a_build_without_a_compiler_says_so(tmp_path):
 
 
 def test_the_ci_recipe_is_green_on_known_faults_and_red_on_new_ones(python, build_operators, tmp_path):
-    once, each_time = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)
+    once, each_time = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guides/ci.md").read_text(), re.DOTALL)
     (tmp_path / "mylib.py").write_text(
         f"import torch\ntorch.ops.load_library('{build_operators(ROOT / 'docs/window_sum.cpp')}')\n"
     )
@@ -157,3 +157,19 @@ def test_the_ci_recipe_is_green_on_known_faults_and_red_on_new_ones(python, buil
     assert failures(165) == (1, [1, 0])
     (tmp_path / "known-faults.json").write_text(run("align --json").stdout)
     assert failures(64) == (1, [0, 1])
+
+
+def test_no_link_is_broken_in_the_installed_manual(tmp_path):
+    subprocess.run(["cmake", "--install", BUILD, "--prefix", tmp_path], check=True, capture_output=True)
+    pages = list((tmp_path / "share/doc/memprobe").rglob("*.md"))
+    broken = []
+    for page in pages:
+        for file, _, anchor in (
+            link.partition("#") for link in re.findall(r"\]\((?!http)([^) ]+)\)", page.read_text())
+        ):
+            target = page.parent / file if file else page
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor and target.exists() else []
+            anchors = [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert (broken, len(pages) > 20) == ([], True)

@@ -111,7 +111,7 @@ def test_the_walkthrough_goes_from_a_test_suite_to_a_minimal_call(python, build_
     one = result("hunt --from calls.plan", cwd=tmp_path)
     assert (
         f"FAIL  hunt  cpu  demo::window_sum {' '.join(one['params']['args'])}  [{one['input_class']} input]"
-        in (ROOT / "docs/walkthrough.md").read_text()
+        in (ROOT / "docs/guides/kernels.md").read_text()
     )
 
 

@@ -218,7 +218,9 @@ def test_a_job_that_dies_without_descriptors_is_told_the_line(python):
 
 def test_the_manuals_example_leaks_at_its_line_and_passes_once_mended(python, tmp_path):
     said = run("run --leaks --", python, "grow.py", cwd=ROOT / "docs").stderr
-    shown = [line.strip() for line in (ROOT / "docs/leaks.md").read_text().splitlines() if "at grow.py:" in line]
+    shown = [
+        line.strip() for line in (ROOT / "docs/guides/training.md").read_text().splitlines() if "at grow.py:" in line
+    ]
     assert shown and all(line in said for line in [*shown, "held by losses[*].grad_fn"]), said
     mended = tmp_path / "grow.py"
     mended.write_text((ROOT / "docs/grow.py").read_text().replace("append(loss)", "append(loss.item())"))

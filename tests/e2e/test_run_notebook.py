@@ -31,7 +31,9 @@ SERVE = """for _ in range(100):
 @pytest.fixture
 def notebook(tmp_path, monkeypatch):
     guests = build_guests(tmp_path / "guests", [])
-    spec = textwrap.dedent(re.search(r'^    \{"argv".*?\}$', (ROOT / "docs/servers.md").read_text(), re.M | re.S)[0])
+    spec = textwrap.dedent(
+        re.search(r'^    \{"argv".*?\}$', (ROOT / "docs/guides/servers.md").read_text(), re.M | re.S)[0]
+    )
     monkeypatch.setenv(
         "PATH", os.pathsep.join([str(BINARY.parent), os.path.dirname(sys.executable), os.environ["PATH"]])
     )

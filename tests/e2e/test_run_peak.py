@@ -113,7 +113,9 @@ def test_the_peak_may_be_a_workers_and_goes_with_leaks(play):
 def test_the_manuals_example_has_the_lines_that_it_shows(python):
     said = " ".join(run("run --peak --", python, "spike.py", cwd=ROOT / "docs").stderr.split())
     shown = [
-        line for line in (ROOT / "docs/peak.md").read_text().splitlines() if re.match(r" +(\d+ MiB|to lower)", line)
+        line
+        for line in (ROOT / "docs/guides/training.md").read_text().splitlines()
+        if re.match(r" +(\d+ MiB|to lower)", line)
     ]
     assert len(shown) == 3 and all(" ".join(line.split()) in said for line in shown), said
 

@@ -21,6 +21,7 @@
 #include "supervisor/detectors/compute_sanitizer/sanitizer_log.h"
 #include "supervisor/detectors/valgrind/valgrind_log.h"
 #include "supervisor/fleet/comparison.h"
+#include "supervisor/fleet/saved_report.h"
 #include "supervisor/heap/image/core_image.h"
 #include "supervisor/program/counts/counts_message.h"
 #include "supervisor/program/program_stacks.h"
@@ -184,6 +185,7 @@ const std::map<std::string, std::function<void(const std::string&)>>& targets() 
       {"plan", plan},
       {"command-line", [](Bytes bytes) { accepted(parse_command_line, words_of(bytes)); }},
       {"reports", reports},
+      {"saved-report", [](Bytes bytes) { accepted(parse_saved_report, bytes); }},
       {"function-name", [](Bytes text) { shorten_function(text, text.size() % 2 == 0); }},
       {"python-stack", [](std::string_view message) { read_python_stack(message); }},
       {"counts", [](Bytes message) { read_counts(message); }},

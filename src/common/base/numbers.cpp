@@ -108,6 +108,23 @@ double parse_positive_real(std::string_view text) {
   return *real;
 }
 
+double parse_seconds(std::string_view text, double plain_seconds) {
+  const std::string time = lowercase(trim(text));
+  const std::size_t end = time.find_last_of("0123456789.") + 1;
+  const auto real = read_real(time.substr(0, end));
+  for (const auto& [unit, seconds] : {std::pair("", plain_seconds),
+                                      {"ms", 0.001},
+                                      {"s", 1},
+                                      {"sec", 1},
+                                      {"m", 60},
+                                      {"min", 60},
+                                      {"h", 3600},
+                                      {"d", 86'400}}) {
+    if (real && *real > 0 && std::isfinite(*real * seconds) && trim(time.substr(end)) == unit) return *real * seconds;
+  }
+  throw UsageError(quote(text) + " is not a time above 0, such as 90, 500ms, 10s, 5m or 2h");
+}
+
 std::string format_number(const Number& number) {
   if (number.exact) return std::to_string(*number.exact);
   if (number.imag != 0) return fmt::format("{}{:+}j", number.real, number.imag);

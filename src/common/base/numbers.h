@@ -25,6 +25,8 @@ std::int64_t parse_integer(std::string_view text, std::int64_t least = INT64_MIN
 std::optional<Number> read_number(std::string_view text);
 double parse_real(std::string_view text);
 double parse_positive_real(std::string_view text);
+/// `10s`, `500ms`, `5m`, `2h` or `1d`, in seconds. A number without a unit counts `plain_seconds` each.
+double parse_seconds(std::string_view text, double plain_seconds = 1);
 /// The shortest text that reads back as the same number, and as an integer only if it is one.
 std::string format_number(const Number& number);
 

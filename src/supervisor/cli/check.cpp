@@ -36,11 +36,12 @@ Words with_defaults(const Words& own, const Words& defaults) {
 }
 
 Invocation parse_line(const Words& words, const Words& defaults) {
-  auto parsed = parse_command_line(with_defaults(words, defaults));
+  auto parsed = parse_plan_line(with_defaults(words, defaults));
   auto* invocation = std::get_if<Invocation>(&parsed);
   if (invocation == nullptr || invocation->probe == nullptr || invocation->probe->traits.runs_program)
     throw UsageError("a plan holds only " + probe_names(&ProbeTraits::runs_program, false));
-  if (!invocation->output.empty() || !invocation->repro.empty() || !invocation->settings.baselines.empty())
+  if (!invocation->outputs[0].path.empty() || invocation->outputs.size() > 1 || !invocation->repro.empty() ||
+      !invocation->settings.baselines.empty())
     throw UsageError("a plan gives one report, so --output, --repro and --baseline do not go on its lines");
   return std::move(*invocation);
 }

@@ -62,6 +62,7 @@ class WordSorter {
         take_option(word, words.end());
       }
     }
+    if (asks_for_help_) for_cli11_.emplace_back("--help");
   }
 
   [[nodiscard]] const Choice* choice() const { return choice_; }
@@ -80,12 +81,12 @@ class WordSorter {
   [[nodiscard]] const Steps& steps() const { return steps_; }
 
  private:
-  static bool is_option(const std::string& word) { return word.starts_with("--") || word == "-h"; }
+  static bool is_option(const std::string& word) { return word.starts_with("--") || word == "-h" || word == "-V"; }
 
   void take_option(Words::const_iterator& word, Words::const_iterator end) {
     const auto equals = word->find('=');
     last_option_ = nullptr;
-    if (*word == "-h" || *word == "--help" || *word == "--version") return for_cli11_.push_back(*word);
+    if (*word == "-h" || *word == "--help" || *word == "-V" || *word == "--version") return for_cli11_.push_back(*word);
     const Option& option = find_option(word->substr(0, equals));
     last_option_ = &option;
     if (option.value_name.empty()) return for_cli11_.push_back(*word);
@@ -122,6 +123,7 @@ class WordSorter {
   }
 
   void take_subcommand(const std::string& word) {
+    if (word == "help") return void(asks_for_help_ = true);
     Words names;
     for (const Choice& choice : choices_) {
       if (choice.command.name == word) {
@@ -141,6 +143,7 @@ class WordSorter {
   const Choice* choice_ = nullptr;
   const Subcommand* command_ = nullptr;
   const Option* last_option_ = nullptr;
+  bool asks_for_help_ = false;
   Words for_cli11_;
   Words operands_;
   Steps steps_;
@@ -155,13 +158,7 @@ void take_operands(const WordSorter& sorter, const Subcommand& command) {
   if (command.take_command) command.take_command(sorter.operands());
 }
 
-/// A program chooses its own LibTorch, libraries, threads and memory.
 void refuse_for_program(const Invocation& invocation, const std::string& name) {
-  for (const std::string& word : invocation.common_words) {
-    const std::string option = word.substr(0, word.find('='));
-    if (find_choice(option, {"--torch", "--load", "--import", "--threads", "--jobs", "--max-memory"}))
-      throw UsageError(fmt::format("{} is not for {}: the program decides that itself", option, name));
-  }
   const Settings& settings = invocation.settings;
   if (settings.devices.size() != 1)
     throw UsageError(name + " takes one --device: cpu, a type such as cuda, or TYPE:N; make a run for each");
@@ -196,36 +193,66 @@ void complete(Invocation& invocation, const std::string& name) {
     throw UsageError("--expect and --ignore are not for " + name + ", whose cases have their own expectations");
   if (settings.devices.empty()) settings.devices = {"cpu"};
   check_sanitizer_fits_devices(settings);
-  settings.writes_profile = invocation.format == Format::pprof;
+  settings.writes_profile = std::ranges::count(invocation.outputs, Format::pprof, &Output::format) != 0;
   if (settings.writes_profile && !traits.runs_program && name != "inspect" && name != "report")
     throw UsageError("--format pprof is for run --peak, run --leaks, inspect and report, not " + name);
-  settings.data_on_stdout = invocation.format != Format::text && invocation.output.empty();
+  settings.data_on_stdout = std::ranges::any_of(
+      invocation.outputs, [](const Output& one) { return one.format != Format::text && one.path.empty(); });
   if (traits.runs_program) return refuse_for_program(invocation, name);
   const std::string inherited = environment_variable("MEMPROBE_TORCH");
   if (settings.torches.empty() && !inherited.empty()) settings.torches = {torch_path(inherited)};
 }
 
-}  // namespace
+void refuse_unused_options(const Words& given, const std::vector<Option>& common, const Choice& choice,
+                           const std::vector<Choice>& choices) {
+  for (const std::string& word : given) {
+    const std::string name = word.substr(0, word.find('='));
+    if (std::ranges::count(common, name, &Option::name) == 0 || choice.takes(name)) continue;
+    Words takers;
+    for (const Choice& one : choices) {
+      if (one.takes(name)) takers.push_back(one.command.name);
+    }
+    throw UsageError(fmt::format("{} is not for {}. It is for {}", name, choice.command.name, join(takers, ", ")));
+  }
+}
 
-std::variant<Invocation, Reply> parse_command_line(const Words& words) {
+/// CLI11 does not see the operands, so it cannot name them.
+class HelpFormatter : public CLI::Formatter {
+ public:
+  explicit HelpFormatter(const Choice* choice) : choice_(choice) {}
+
+  std::string make_usage(const CLI::App* /*app*/, std::string /*name*/) const override {
+    if (choice_ == nullptr) return "Usage: memprobe SUBCOMMAND [OPTIONS]\n       memprobe help SUBCOMMAND\n";
+    return std::string(trim(fmt::format("Usage: memprobe {} [OPTIONS] {}", choice_->command.name, choice_->operands))) +
+           "\n";
+  }
+
+ private:
+  const Choice* choice_;
+};
+
+std::variant<Invocation, Reply> parse(const Words& words, bool allows_unused_options) {
   Invocation invocation;
   const std::vector<Option> common = common_options(invocation);
   const std::vector<Choice> choices = subcommands(invocation);
   WordSorter sorter(common, choices);
   sorter.sort(words);
 
-  CLI::App app("Tells whether memory behaves on this machine and this PyTorch.", "memprobe");
-  app.set_version_flag("--version", "memprobe " MEMPROBE_VERSION);
+  CLI::App app(
+      "Finds leaks, out-of-bounds accesses and misaligned allocations in PyTorch, and explains its memory use.",
+      "memprobe");
+  app.formatter(std::make_shared<HelpFormatter>(sorter.choice()));
+  app.set_version_flag("-V,--version", "memprobe " MEMPROBE_VERSION);
   app.footer(std::string(kExamples) + "\n\nExit codes: " + kExitCodes);
   set_help_layout(*app.get_formatter());
   app.require_subcommand(0, 1);
-  for (const Option& option : common) add_option(app, option, "Common options");
+  for (const Option& option : common) add_option(app, option, "");  // the help of each subcommand has them
   for (const Choice& choice : choices) {
     const Subcommand& command = choice.command;
     CLI::App* sub = app.add_subcommand(command.name, command.description)->footer(command.epilogue)->fallthrough();
     if (&choice != sorter.choice()) continue;  // setting up every option would take a millisecond
     for (const Option& option : command.options) add_option(*sub, option, "Options");
-    for (const Option& option : common) add_option(*sub, option, "Common options");
+    for (const Option& option : common) add_option(*sub, option, choice.takes(option.name) ? "Common options" : "");
   }
   try {
     app.parse(Words(sorter.for_cli11().rbegin(), sorter.for_cli11().rend()));
@@ -243,10 +270,18 @@ std::variant<Invocation, Reply> parse_command_line(const Words& words) {
   invocation.planner = choice->planner;
   invocation.take_plan_line = choice->command.take_plan_line;
   invocation.common_words = sorter.common_words();
+  choose_formats(invocation);
   take_operands(sorter, choice->command);
   if (const std::string text = choice->command.reply ? choice->command.reply() : ""; !text.empty()) return Reply{text};
+  if (!allows_unused_options) refuse_unused_options(sorter.for_cli11(), common, *choice, choices);
   complete(invocation, choice->command.name);
   return invocation;
 }
+
+}  // namespace
+
+std::variant<Invocation, Reply> parse_command_line(const Words& words) { return parse(words, false); }
+
+std::variant<Invocation, Reply> parse_plan_line(const Words& words) { return parse(words, true); }
 
 }  // namespace memprobe

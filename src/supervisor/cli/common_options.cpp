@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "common/base/errors.h"
 #include "common/base/names.h"
@@ -26,6 +27,25 @@ void add_devices(const std::string& text, Settings& settings) {
 }
 
 Words format_names() { return {"text", "json", "jsonl", "junit", "prometheus", "html", "pprof"}; }
+
+void set_format(Format format, Invocation& target) {
+  if (target.given_format.value_or(format) != format)
+    throw UsageError(
+        "another format has been given already. For several, repeat --output with files such as a.json and a.html");
+  target.given_format = format;
+}
+
+Format format_of_file(const std::string& path) {
+  for (const auto& [patterns, format] : {std::pair("*.json", Format::json),
+                                         {"*.jsonl *.ndjson", Format::jsonl},
+                                         {"*.xml", Format::junit},
+                                         {"*.prom", Format::prometheus},
+                                         {"*.html *.htm", Format::html},
+                                         {"*.pb.gz *.pprof", Format::pprof}}) {
+    if (matches_any(patterns, lowercase(path))) return format;
+  }
+  return Format::text;
+}
 
 Words expectation_names() {
   Words names = finding_kind_names();
@@ -72,6 +92,16 @@ std::pair<std::string, std::optional<std::int64_t>> split_device(const std::stri
   return {type, number};
 }
 
+void choose_formats(Invocation& target) {
+  if (target.outputs.empty()) target.outputs.emplace_back();
+  std::set<std::string> paths;
+  for (Output& output : target.outputs) {
+    output.format = target.given_format.value_or(format_of_file(output.path));
+    if (!paths.insert(output.path.empty() ? "" : absolute_path(output.path)).second)
+      throw UsageError("--output names " + quote(output.path.empty() ? "-" : output.path) + " twice");
+  }
+}
+
 std::string torch_path(const std::string& text) {
   std::error_code ignored;
   return text.find('/') == std::string::npos && !fs::exists(text, ignored) ? text : absolute_path(text);
@@ -99,10 +129,12 @@ std::vector<Option> common_options(Invocation& target) {
        [&](Text text) { set_sanitizer(text, settings); }, sanitizer_names()},
       {"--format", "NAME",
        "text (default), json, jsonl, junit, prometheus, html, or for a peak, leaks and inspect pprof",
-       [&](Text text) { target.format = static_cast<Format>(parse_choice(text, format_names())); }, format_names()},
-      {"--json", "", "Short for --format json", [&](Text) { target.format = Format::json; }},
-      {"--output", "FILE", "Write the report there instead of to stdout; {host} and {rank} are filled in",
-       [&](Text text) { target.output = text == "-" ? "" : text; }},
+       [&](Text text) { set_format(static_cast<Format>(parse_choice(text, format_names())), target); }, format_names()},
+      {"--json", "", "Short for --format json", [&](Text) { set_format(Format::json, target); }},
+      {"--output", "FILE",
+       "Write the report there, in the format of its suffix unless --format is given; may repeat. {host} and {rank} "
+       "are filled in",
+       [&](Text text) { target.outputs.push_back({text == "-" ? "" : text}); }},
       {"--sweep", "N", "Run N cases, the given one and edge cases around it; fold and shrink the findings",
        [&](Text text) { settings.sweep = parse_count(text, 1, kMaxCases); }},
       {"--shrink", "", "Shrink each finding to the smallest case that shows it, as --sweep does",
@@ -125,10 +157,9 @@ std::vector<Option> common_options(Invocation& target) {
       {"--jobs", "N",
        "Workers that run cases side by side (default 1; for a large sweep or a hunt, one a core, up to 8)",
        [&](Text text) { settings.jobs = static_cast<unsigned>(parse_count(text, 1, kMaxParallel)); }},
-      {"--timeout", "SECONDS",
-       "When a call counts as a hang (default 10, and 1 more for each 2 MiB of the case); time in which the machine "
-       "does not let it run is left out",
-       [&](Text text) { settings.timeout_seconds = parse_positive_real(text); }},
+      {"--timeout", "TIME",
+       "When a call counts as a hang (default 10s, and 1s more for each 2 MiB of the case), or when a program is ended",
+       [&](Text text) { settings.timeout_seconds = parse_seconds(text); }},
       {"--max-memory", "SIZE", "The most that a case may use (default: half of what the machine or cgroup has free)",
        [&](Text text) { settings.given_max_memory_bytes = parse_memory_limit(text); }},
   };

@@ -8,6 +8,7 @@
 #include "common/base/errors.h"
 #include "memprobe/test_record.h"
 #include "supervisor/process/machine.h"
+#include "supervisor/report/headlines.h"
 #include "supervisor/report/html/html.h"
 #include "supervisor/report/json.h"
 #include "supervisor/report/junit.h"
@@ -63,33 +64,53 @@ bool is_for_plugin(const Report& report) {
   return report.results.size() == 1 && report.results[0].params.contains("pytest");
 }
 
-Destination::Destination(const Invocation& invocation)
-    : format_(invocation.format),
-      file_name_(std::filesystem::path(path_for_rank(invocation.output)).stem()),
-      text_on_stderr_(invocation.runs_program() && format_ == Format::text),
-      streams_failures_(invocation.settings.searches && format_ == Format::text && invocation.output.empty()) {
-  if (format_ == Format::pprof && invocation.output.empty() && isatty(STDOUT_FILENO) != 0)
+Destination::Destination(const Invocation& invocation) : text_on_stderr_(invocation.runs_program()) {
+  for (const Output& output : invocation.outputs) {
+    const std::string path = path_for_rank(output.path);
+    if (path.empty()) on_stdout_ = output.format;
+    if (!path.empty()) targets_.push_back({output.format, std::filesystem::path(path).stem(), {"--output", path}});
+  }
+  if (on_stdout_ == Format::pprof && isatty(STDOUT_FILENO) != 0)
     throw UsageError("--format pprof is not text; give --output FILE");
-  if (!invocation.output.empty()) file_.emplace("--output", path_for_rank(invocation.output));
+  streams_failures_ = invocation.settings.searches && on_stdout_ == Format::text;
+}
+
+bool Destination::can_rewrite() const {
+  return std::ranges::any_of(targets_, [](const Target& one) { return one.file.is_regular(); });
 }
 
 bool Destination::streams(const Result& result) const {
-  return streams_failures_ ? result.status == Status::fail : format_ == Format::jsonl && !file_;
+  return streams_failures_ ? result.status == Status::fail : on_stdout_ == Format::jsonl;
 }
 
 void Destination::stream(const Report& report, const Result& result) const {
-  deliver(streams_failures_ ? format_failure(report, result) : format_json_line(report, result));
+  show(streams_failures_ ? format_failure(report, result) : format_json_line(report, result));
 }
 
-void Destination::deliver(const std::string& text) const {
-  if (!file_ && text_on_stderr_) return void(write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, text)));
-  if (!file_) return print(format_ == Format::text ? coloured_for(STDOUT_FILENO, text) : text);
-  try {
-    file_->write(text);
-  } catch (const CannotCheck&) {
-    print(text);
-    throw;
+void Destination::show(const std::string& text) const {
+  if (on_stdout_ != Format::text) return print(text);
+  text_on_stderr_ ? void(write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, text)))
+                  : print(coloured_for(STDOUT_FILENO, text));
+}
+
+/// One file that fails does not cost the others.
+void Destination::write_files(const std::function<std::string(const Target&)>& text_for) const {
+  Words failures;
+  for (const Target& target : targets_) {
+    const std::string text = text_for(target);
+    try {
+      target.file.write(text);
+    } catch (const CannotCheck& error) {
+      if (failures.empty() && !on_stdout_) print(text);
+      failures.emplace_back(error.what());
+    }
   }
+  if (!failures.empty()) throw CannotCheck(join(failures, "\n"));
+}
+
+void Destination::deliver(const std::function<std::string(Format)>& text_in) const {
+  if (on_stdout_) show(text_in(*on_stdout_));
+  write_files([&](const Target& target) { return text_in(target.format); });
 }
 
 std::string Destination::hand_to_test(const Report& report) {
@@ -119,13 +140,15 @@ void Destination::tell_what_tests_did_not(const Report& report) const {
 }
 
 void Destination::deliver(const Report& report) const {
-  if (is_for_plugin(report)) {
+  if (is_for_plugin(report) && text_on_stderr_) {
     tell_what_tests_did_not(report);
-    return file_ ? deliver(format_report(report, format_, file_name_)) : void();
+  } else if (on_stdout_ && on_stdout_ != Format::jsonl) {
+    show(streams_failures_ ? format_text_after_failures(report) : format_report(report, *on_stdout_));
   }
-  if (format_ != Format::jsonl || file_)
-    deliver(streams_failures_ ? format_text_after_failures(report) : format_report(report, format_, file_name_));
-  if (file_) tell(format_summary(report));
+  write_files([&](const Target& target) { return format_report(report, target.format, target.name); });
+  if (on_stdout_ || (is_for_plugin(report) && text_on_stderr_)) return;
+  write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, format_headlines(report)));
+  tell(format_summary(report));
 }
 
 void Destination::deliver_partial(const Report& report, bool is_verdict) {
@@ -135,10 +158,12 @@ void Destination::deliver_partial(const Report& report, bool is_verdict) {
     return is_about_growth(one) || !printed_findings_.insert(fingerprint(one)).second;
   });
   if (news.findings.empty() && !news.peak && !is_verdict) return;
-  try {
-    if (file_ && can_rewrite()) file_->write(format_report(report, format_, file_name_));
-  } catch (const CannotCheck& error) {
-    tell(error.what());
+  for (const Target& target : targets_) {
+    try {
+      if (target.file.is_regular()) target.file.write(format_report(report, target.format, target.name));
+    } catch (const CannotCheck& error) {
+      tell(error.what());
+    }
   }
   if (!news.findings.empty() && !is_for_plugin(report))
     write_all(STDERR_FILENO, coloured_for(STDERR_FILENO, format_news(report, news)));

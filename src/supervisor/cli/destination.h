@@ -22,7 +22,7 @@ std::string format_report(const Report& report, Format format, const std::string
 /// Whether it is that of `run --pytest`.
 bool is_for_plugin(const Report& report);
 
-/// Where a report goes. It is found to be writable before the work starts.
+/// Where a report goes. Each file is found to be writable before the work starts.
 class Destination {
  public:
   explicit Destination(const Invocation& invocation);
@@ -32,24 +32,31 @@ class Destination {
   void stream(const Report& report, const Result& result) const;
 
   /// What cannot go to its file goes to stdout, so that the run is not lost.
-  void deliver(const std::string& text) const;
+  void deliver(const std::function<std::string(Format)>& text_in) const;
   void deliver(const Report& report) const;
   /// Prints the findings that are new on stderr, and rewrites a regular file, so that a kill loses neither. Until there
   /// is a finding or a peak the file is left alone, as a dashboard may be reading it, unless this is the verdict so
   /// far.
   void deliver_partial(const Report& report, bool is_verdict);
-  [[nodiscard]] bool can_rewrite() const { return file_ && file_->is_regular(); }
+  [[nodiscard]] bool can_rewrite() const;
   /// The findings of one test, as the plugin gets them. They are not printed again at the end.
   std::string hand_to_test(const Report& report);
 
  private:
+  struct Target {
+    Format format;
+    std::string name;  ///< without folder and suffix
+    OutputFile file;
+  };
+
+  void show(const std::string& text) const;
+  void write_files(const std::function<std::string(const Target&)>& text_for) const;
   void tell_what_tests_did_not(const Report& report) const;
 
-  Format format_;
-  std::string file_name_;  ///< without folder and suffix
-  bool text_on_stderr_;    ///< stdout is the program's
-  bool streams_failures_;
-  std::optional<OutputFile> file_;
+  std::vector<Target> targets_;
+  std::optional<Format> on_stdout_;
+  bool text_on_stderr_;  ///< stdout is the program's
+  bool streams_failures_ = false;
   std::set<std::string> printed_findings_;
   std::set<std::pair<std::string, std::string>> handed_to_tests_;  ///< a fingerprint and a test
 };

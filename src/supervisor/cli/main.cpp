@@ -16,6 +16,7 @@
 #include "supervisor/cli/record.h"
 #include "supervisor/engine/session.h"
 #include "supervisor/fleet/baseline.h"
+#include "supervisor/fleet/saved_report.h"
 #include "supervisor/libtorch/library_cache.h"
 #include "supervisor/process/interrupt.h"
 #include "supervisor/process/keeper.h"
@@ -55,16 +56,20 @@ int compare(const Invocation& invocation) {
   CompareOptions options = invocation.compare;
   options.strict = invocation.settings.strict;
   const Comparison comparison = compare_reports(or_default<std::string>(invocation.operands, "-"), options);
-  const auto formatter = invocation.format == Format::html ? format_comparison_html : format_comparison_json;
-  destination.deliver(invocation.format == Format::text ? format_comparison_text(comparison) : formatter(comparison));
+  destination.deliver([&](Format format) {
+    const auto formatter = format == Format::html ? format_comparison_html : format_comparison_json;
+    return format == Format::text ? format_comparison_text(comparison) : formatter(comparison);
+  });
   return comparison.exit_code();
 }
 
 int list(const Invocation& invocation) {
   const Destination destination(invocation);
   catch_interrupts();
-  const auto formatter = invocation.format == Format::json ? format_operators_json : format_operators_text;
-  destination.deliver(formatter(list_operators(invocation.operands, invocation.settings)));
+  const std::vector<ListedOperator> operators = list_operators(invocation.operands, invocation.settings);
+  destination.deliver([&](Format format) {
+    return format == Format::json ? format_operators_json(operators) : format_operators_text(operators);
+  });
   return 0;
 }
 
@@ -81,9 +86,25 @@ void sort_hunt(Report& report) {
 
 int ask_for_report(const Invocation& invocation) {
   const Destination destination(invocation);
-  const JobAnswer reply = ask_running_job(invocation.job_pid, static_cast<std::uint32_t>(invocation.format));
-  destination.deliver(reply.report);
+  JobAnswer reply;
+  destination.deliver([&](Format format) {
+    return (reply = ask_running_job(invocation.job_pid, static_cast<std::uint32_t>(format))).report;
+  });
   return reply.exit_code;
+}
+
+int deliver_whole(const Report& report, const Destination& destination) {
+  for (const Result& result : report.results) destination.streams(result) ? destination.stream(report, result) : void();
+  destination.deliver(report);
+  return Tally(report).exit_code();
+}
+
+int show_saved_report(const Invocation& invocation) {
+  const Report report = read_saved_report(invocation.operands[0]);
+  const auto has_profile = [](const Result& one) { return one.peak || one.heap || one.params.contains("leaks"); };
+  if (invocation.settings.writes_profile && std::ranges::none_of(report.results, has_profile))
+    throw UsageError("--format pprof is for a report of run --peak, run --leaks, fit or inspect");
+  return deliver_whole(report, Destination(invocation));
 }
 
 int inspect_processes(const Invocation& invocation) {
@@ -101,10 +122,7 @@ int inspect_processes(const Invocation& invocation) {
     result.strict = invocation.settings.strict;
     session.add(std::move(result));
   }
-  const Report report = session.finish().report;
-  for (const Result& result : report.results) destination.streams(result) ? destination.stream(report, result) : void();
-  destination.deliver(report);
-  return Tally(report).exit_code();
+  return deliver_whole(session.finish().report, destination);
 }
 
 void answer(const Report& report, Inquiry& inquiry, Destination& destination) {
@@ -169,7 +187,8 @@ int execute(Invocation& invocation) {
   if (invocation.action == Action::ops) return list(invocation);
   if (invocation.action == Action::prepare) return prepare(invocation.settings);
   if (invocation.action == Action::compare) return compare(invocation);
-  if (invocation.action == Action::report) return ask_for_report(invocation);
+  if (invocation.action == Action::report)
+    return invocation.operands.empty() ? ask_for_report(invocation) : show_saved_report(invocation);
   if (invocation.action == Action::inspect) return inspect_processes(invocation);
   if (invocation.runs_program()) split_off_supervisor();
   read_given_calls(invocation);
@@ -181,7 +200,8 @@ int execute(Invocation& invocation) {
   const Words warnings = checklist ? checklist->warnings() : Words();
   for (const std::string& warning : warnings) tell("warning: " + warning);
   if (invocation.action == Action::manual || invocation.check.list) {
-    destination.deliver(checklist ? checklist->as_plan() : generate_manual(invocation.operands[0]));
+    destination.deliver(
+        [&](Format) { return checklist ? checklist->as_plan() : generate_manual(invocation.operands[0]); });
     return invocation.settings.strict && !warnings.empty() ? kExitNotChecked : 0;
   }
 

@@ -59,8 +59,9 @@ std::string roff_options(const std::vector<Option>& options) {
 
 std::string man_page(const Definition& definition) {
   std::string page =
-      ".\\\" Made by `memprobe manual man`.\n.TH MEMPROBE 1 2026-12-25 \"memprobe " MEMPROBE_VERSION
-      "\"\n.SH NAME\nmemprobe \\- tell whether memory behaves on a machine and a PyTorch\n.SH SYNOPSIS\n.B memprobe\n"
+      ".\\\" Made by `memprobe manual man`.\n.TH MEMPROBE 1 2027-01-01 \"memprobe " MEMPROBE_VERSION
+      "\"\n.SH NAME\nmemprobe \\- find memory faults and leaks in PyTorch, and explain its memory use\n.SH "
+      "SYNOPSIS\n.B memprobe\n"
       ".I SUBCOMMAND\n.RI [ OPTION ]...\n.SH DESCRIPTION\n" +
       roff_paragraph(
           "memprobe runs the real allocators and LibTorch kernels, and reports misalignment, leaked bytes and memory "
@@ -68,8 +69,10 @@ std::string man_page(const Definition& definition) {
       ".SH COMMON OPTIONS\n" + roff_options(definition.common) + ".SH SUBCOMMANDS\n";
   for (const Choice& choice : definition.choices) {
     const Subcommand& command = choice.command;
-    page += ".SS " + command.name + "\n" + roff_paragraph(command.description + ".") + roff_options(command.options) +
-            ".PP\n.nf\n";
+    page += ".SS " + command.name + "\n" +
+            roff_paragraph(command.description + ". Of the common options, it takes " +
+                           join(choice.common_names, ", ") + ".") +
+            roff_options(command.options) + ".PP\n.nf\n";
     for (const std::string& line : split(command.epilogue, '\n')) page += roff(line) + "\n";
     page += ".fi\n";
   }

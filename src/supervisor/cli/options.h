@@ -2,6 +2,7 @@
 
 // What a command line says, and the options that are no probe's own.
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <vector>
@@ -16,15 +17,21 @@ namespace memprobe {
 inline constexpr const char* kExamples = R"(Examples:
   memprobe align --size 2 --alignment 16
   memprobe check
+  memprobe fit --gpu h100 -- python train.py
   memprobe run -- python train.py
     use-after-free: read byte 0 of a tensor (1024 bytes) after it was freed
       at train.py:11  print(view.sum())
       freed at train.py:10  batches = list(loader)
-  memprobe topk --help)";
+  memprobe help topk)";
 
 inline constexpr const char* kExitCodes = "0 passed, 1 a finding or a difference, 2 bad usage, 3 could not check.";
 
 enum class Format { text, json, jsonl, junit, prometheus, html, pprof };
+
+struct Output {
+  std::string path;  ///< empty for stdout
+  Format format = Format::text;
+};
 
 enum class Level { quick, standard, deep };
 
@@ -42,8 +49,8 @@ enum class Action { probe, check, ops, compare, report, inspect, prepare, manual
 struct Invocation {
   Action action = Action::probe;
   Settings settings;
-  Format format = Format::text;
-  std::string output;
+  std::optional<Format> given_format;
+  std::vector<Output> outputs;  ///< at least one
   std::string repro;
   std::string record;
 
@@ -55,10 +62,14 @@ struct Invocation {
   InspectOptions inspect;
   std::optional<int> job_pid;  ///< for `Action::report`
 
-  Words operands;      ///< plans, patterns, reports or the kind of manual
+  Words operands;      ///< plans, patterns, reports, or the kind of manual
   Words common_words;  ///< the common options that shape a run, each as `--name=value`
 
   [[nodiscard]] bool runs_program() const { return probe != nullptr && probe->traits.runs_program; }
+  [[nodiscard]] bool has_only(std::initializer_list<Format> formats) const {
+    return std::ranges::all_of(outputs,
+                               [&](const Output& one) { return std::ranges::count(formats, one.format) != 0; });
+  }
 };
 
 /// A subcommand, and what choosing it means.
@@ -67,7 +78,14 @@ struct Choice {
   Action action = Action::probe;
   const Probe* probe = nullptr;
   Planner planner;
+  std::string operands;  ///< for its line of usage
+  Words common_names;    ///< of the common options that it takes
+
+  [[nodiscard]] bool takes(const std::string& option) const { return std::ranges::count(common_names, option) != 0; }
 };
+
+/// Gives each output its format, once all options have been read. Throws UsageError.
+void choose_formats(Invocation& target);
 
 /// A `--torch` value that holds in any working directory. A bare name that is no file here is a Python on the PATH.
 std::string torch_path(const std::string& text);

@@ -49,7 +49,7 @@ void add_file_options(const ProbeTraits& traits, Invocation& target, Subcommand&
 
 Subcommand ops_command(Invocation& target) {
   const auto take_patterns = [&](const Words& patterns) {
-    if (target.format > Format::json) throw UsageError("--format of ops is text or json");
+    if (!target.has_only({Format::text, Format::json})) throw UsageError("--format of ops is text or json");
     if (target.settings.torches.size() > 1) throw UsageError("ops lists one --torch at a time");
     target.operands = patterns;
   };
@@ -108,7 +108,7 @@ Subcommand compare_command(Invocation& target) {
   const auto take_reports = [&](const Words& reports) {
     if (reports.empty() && isatty(STDIN_FILENO) != 0)
       throw UsageError("compare needs reports: files, folders, or - for stdin");
-    if (target.format > Format::json && target.format != Format::html)
+    if (!target.has_only({Format::text, Format::json, Format::html}))
       throw UsageError("--format of compare is text, json or html");
     target.operands = reports;
   };
@@ -125,16 +125,20 @@ Subcommand compare_command(Invocation& target) {
 }
 
 Subcommand report_command(Invocation& target) {
-  const auto take_pid = [&](const Words& pids) {
-    if (pids.size() > 1) throw UsageError("report takes one pid");
-    if (!pids.empty()) target.job_pid = static_cast<int>(parse_count(pids[0], 1, INT32_MAX));
+  const auto take_subject = [&](const Words& words) {
+    if (words.size() > 1) throw UsageError("report takes one file or one pid; compare reads many reports");
+    if (words.empty()) return;
+    if (words[0].empty() || words[0].find_first_not_of("0123456789") != std::string::npos) target.operands = words;
+    if (target.operands.empty()) target.job_pid = static_cast<int>(parse_count(words[0], 1, INT32_MAX));
   };
-  return {.description = "Give the report of a job under run as it stands, while the job goes on",
-          .epilogue =
-              "PID is any process of the job, or its memprobe. None is needed inside the job, or if only one is "
-              "running.\n\nExamples:\n  memprobe report\n  memprobe report 4711 --format html --output now.html",
-          .take_words = take_pid,
-          .name = "report"};
+  return {
+      .description = "Show a saved report in any format, or the report of a job that is still running",
+      .epilogue =
+          "FILE is a report in JSON or JSON Lines, or - for stdin. The exit code is that of the report.\nPID is any "
+          "process of a job under run. None is needed inside the job, or if only one is running.\n\nExamples:\n  "
+          "memprobe report peak.json --output peak.html\n  memprobe report\n  memprobe report 4711 --output now.html",
+      .take_words = take_subject,
+      .name = "report"};
 }
 
 Subcommand inspect_command(Invocation& target) {
@@ -146,27 +150,22 @@ Subcommand inspect_command(Invocation& target) {
     if (!is_pid && inspect.watch_seconds)
       throw UsageError("--watch needs a running process, and a core file does not change");
     if (inspect.tolerance_bytes && !inspect.watch_seconds) throw UsageError("--tolerance needs --watch");
-    for (const std::string& word : target.common_words) {
-      if (word != "--strict")
-        throw UsageError(word.substr(0, word.find('=')) + " is not for inspect, which only reads");
-    }
   };
-  return {
-      .description = "Tell who holds the memory of a Python process that is already running, or of a core file",
-      .epilogue =
-          "PID|CORE is a process, which is read together with its descendants, or a core file. Nothing is "
-          "injected or stopped.\n\nExamples:\n  memprobe inspect 4711\n  memprobe inspect 4711 --watch 60\n  "
-          "memprobe inspect 4711 --baseline monday.json\n  memprobe inspect core.4711",
-      .options = {{"--watch", "SECONDS", "Look several times over this long, and fail on a holder that grows steadily",
-                   [&](Text text) { inspect.watch_seconds = parse_positive_real(text); }},
-                  {"--tolerance", "SIZE", "With --watch, the steady growth to accept in one holder (default 1MiB)",
-                   [&](Text text) { inspect.tolerance_bytes = parse_size(text); }},
-                  {"--baseline", "REPORT", "Show how each holder has changed since this earlier report of inspect",
-                   [&](Text text) { target.settings.baselines.push_back(text); }},
-                  {"--no-children", "", "Leave out the process's descendants",
-                   [&](Text) { inspect.has_children = false; }}},
-      .take_words = take_subject,
-      .name = "inspect"};
+  return {.description = "Tell who holds the memory of a Python process that is already running, or of a core file",
+          .epilogue =
+              "PID|CORE is a process, which is read together with its descendants, or a core file. Nothing is "
+              "injected or stopped.\n\nExamples:\n  memprobe inspect 4711\n  memprobe inspect 4711 --watch 5m\n  "
+              "memprobe inspect 4711 --baseline monday.json\n  memprobe inspect core.4711",
+          .options = {{"--watch", "TIME", "Look several times over this long, and fail on a holder that grows steadily",
+                       [&](Text text) { inspect.watch_seconds = parse_seconds(text); }},
+                      {"--tolerance", "SIZE", "With --watch, the steady growth to accept in one holder (default 1MiB)",
+                       [&](Text text) { inspect.tolerance_bytes = parse_size(text); }},
+                      {"--baseline", "REPORT", "Show how each holder has changed since this earlier report of inspect",
+                       [&](Text text) { target.settings.baselines.push_back(text); }},
+                      {"--no-children", "", "Leave out the process's descendants",
+                       [&](Text) { inspect.has_children = false; }}},
+          .take_words = take_subject,
+          .name = "inspect"};
 }
 
 Subcommand prepare_command() {
@@ -186,6 +185,36 @@ Subcommand manual_command(Invocation& target) {
           .name = "manual"};
 }
 
+/// What follows each subcommand's options, and the common options that it takes.
+void add_usage(Choice& choice) {
+  const std::string reporting = "--format --json --output ";
+  const std::string of_worker = reporting + "--device --torch --load --import --strict --jobs --timeout --max-memory ";
+  const std::string of_allocators = of_worker + "--expect --ignore";
+  const std::string of_calls = of_worker + "--sanitizer --seed --threads ";
+  const std::string of_sweeps = of_calls + "--expect --ignore --sweep --shrink --keep --repro";
+  const std::map<std::string, std::pair<std::string, std::string>> usages{
+      {"align", {"", of_allocators}},
+      {"leak", {"[OP ARG... [--then OP ARG...]...]", of_sweeps}},
+      {"topk", {"", of_sweeps}},
+      {"roialign", {"", of_sweeps}},
+      {"pin", {"", of_allocators}},
+      {"op", {"OP ARG... [--then OP ARG...]...", of_sweeps}},
+      {"run", {"-- COMMAND...", reporting + "--device --sanitizer --seed --timeout --expect --ignore --strict"}},
+      {"fit", {"-- COMMAND...", reporting + "--timeout --expect"}},
+      {"hunt", {"[PATTERN...]", of_calls + "--ignore --keep"}},
+      {"selftest", {"", of_calls}},
+      {"inspect", {"PID|CORE", reporting + "--strict"}},
+      {"check", {"[PLAN...]", of_calls + "--expect --ignore"}},
+      {"ops", {"[PATTERN...]", reporting + "--device --torch --load --import"}},
+      {"compare", {"REPORT...", reporting + "--strict"}},
+      {"report", {"[FILE|PID]", reporting}},
+      {"prepare", {"", "--torch"}},
+      {"manual", {"man|bash|zsh|fish", "--output"}}};
+  const auto& [operands, options] = usages.at(choice.command.name);
+  choice.operands = operands;
+  choice.common_names = split(trim(options), ' ');
+}
+
 }  // namespace
 
 std::vector<Choice> subcommands(Invocation& target) {
@@ -202,6 +231,7 @@ std::vector<Choice> subcommands(Invocation& target) {
   choices.push_back({report_command(target), Action::report});
   choices.push_back({prepare_command(), Action::prepare});
   choices.push_back({manual_command(target), Action::manual});
+  for (Choice& choice : choices) add_usage(choice);
   return choices;
 }
 

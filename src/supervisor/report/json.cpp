@@ -1,5 +1,8 @@
 #include "supervisor/report/json.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <cmath>
 
 #include "common/base/names.h"
@@ -45,7 +48,7 @@ void add_place(const ProgramPlace& place, Json& entry) {
   if (!place.rank.empty()) entry["rank"] = place.rank;
 }
 
-double rounded_seconds(double seconds) { return std::round(seconds * 1e4) / 1e4; }
+double rounded_seconds(double seconds) { return std::round(seconds * 1e9) / 1e9; }
 
 void add_growth(const std::optional<GrowthBasis>& basis, Json& entry) {
   if (!basis) return;
@@ -54,12 +57,28 @@ void add_growth(const std::optional<GrowthBasis>& basis, Json& entry) {
                      {"to_seconds", rounded_seconds(basis->to_seconds)}};
 }
 
+/// What only the other formats need, so that `memprobe report` can make them from this one. Defaults are left out.
+void add_display(const Json& fields, Json& entry) {
+  for (const auto& [name, value] : fields.items()) {
+    if (value != "" && value != false && value != 0 && !value.empty()) entry["display"][name] = value;
+  }
+}
+
+void add_holder_display(const Holder& holder, Json& entry) {
+  add_display({{"container", holder.container},
+               {"used_share", holder.kind == HoldingKind::view ? holder.used_share : 0},
+               {"of_library_call", holder.is_of_library_call},
+               {"by_pack_hook", holder.is_by_pack_hook}},
+              entry);
+}
+
 void add_holder(const std::optional<Holder>& holder, Json& entry) {
   if (!holder) return;
   entry["held_by"] = holder->path;
   entry["held_as"] = kHoldingNames.at(static_cast<std::size_t>(holder->kind));
   if (holder->entries != 0) entry["held_entries"] = holder->entries;
   if (!holder->other_path.empty()) entry["also_held_by"] = holder->other_path;
+  add_holder_display(*holder, entry);
 }
 
 Json json_of(const std::vector<Finding>& findings) {
@@ -81,6 +100,7 @@ Json json_of(const std::vector<Finding>& findings) {
     add_holder(finding.holder, entry);
     add_growth(finding.growth, entry);
     if (!finding.reproduce.empty()) entry["reproduce"] = finding.reproduce;
+    add_display({{"advice", finding.advice}}, entry);
   }
   return all;
 }
@@ -93,12 +113,13 @@ Json json_of(const RoleBytes& roles) {
 
 Json json_of_moment(const Peak& peak) {
   Json entry{{"live_bytes", peak.live_bytes},
-             {"seconds", std::round(peak.seconds * 1e4) / 1e4},
+             {"seconds", rounded_seconds(peak.seconds)},
              {"pid", peak.processes.at(0).pid},
              {"python_stack", json_of(peak.python_stack)}};
   entry["phase"] = kPhaseNames.at(static_cast<std::size_t>(peak.phase));
   if (peak.step != 0) entry["step"] = peak.step;
   entry["roles"] = json_of(peak.roles);
+  add_display({{"process", peak.processes[0].name}, {"device", peak.gpu.value_or("")}}, entry);
   entry["modules"] = Json::array();
   for (const PeakModule& one : peak.modules)
     entry["modules"].push_back(
@@ -160,6 +181,9 @@ Json json_of(const std::vector<HeapHolder>& holders) {
     }
     if (row.change_bytes) entry["change_bytes"] = *row.change_bytes;
     if (!advice_for(row).empty()) entry["advice"] = advice_for(row);
+    add_holder_display(row.holder, entry);
+    add_display({{"sort", kHolderSortNames.at(static_cast<std::size_t>(row.sort))}, {"entries", row.holder.entries}},
+                entry);
   }
   return all;
 }
@@ -200,11 +224,17 @@ Json json_of(const Peak& peak) {
                                   {"bytes", one.bytes},
                                   {"message", advice_of(one)}});
   if (peak.held_at_end) entry["held_at_end"] = json_of(*peak.held_at_end);
+  if (peak.budget_bytes) entry["budget_bytes"] = *peak.budget_bytes;
   if (peak.baseline_bytes) entry["baseline_live_bytes"] = *peak.baseline_bytes;
   for (const ProcessPeak& process : peak.processes) {
     Json& own = entry["processes"].emplace_back(
         Json{{"pid", process.pid}, {"live_bytes", process.live_bytes}, {"resident_bytes", process.resident_bytes}});
     if (!process.rank.empty()) own["rank"] = process.rank;
+    Words curve;
+    for (const TimePoint& point : process.curve)
+      curve.push_back(fmt::format("{} {} {} {}", point.seconds, point.step,
+                                  kPhaseNames.at(static_cast<std::size_t>(point.phase)), fmt::join(point.bytes, " ")));
+    add_display({{"name", process.name}, {"curve", curve}}, own);
   }
   return entry;
 }
@@ -230,7 +260,8 @@ Json json_of(const Result& result) {
     entry["job_curve"].push_back({{"seconds", rounded_seconds(point.seconds)},
                                   {"bytes", point.bytes},
                                   {"shared_bytes", point.shared_bytes},
-                                  {"descriptors", point.descriptors}});
+                                  {"descriptors", point.descriptors},
+                                  {"resident_bytes", point.resident_bytes}});
   }
   if (result.peak) entry["peak"] = json_of(*result.peak);
   if (!result.device_peaks.empty()) entry["device_peak"] = json_of(result.device_peaks[0]);
@@ -244,6 +275,18 @@ Json json_of(const Result& result) {
   entry["expected_findings"] = json_of(result.expected_findings);
   entry["notes"] = result.notes;
   entry["reproduce"] = result.reproduce;
+  if (result.cases) entry["display"]["cases"] = *result.cases;
+  add_display({{"title", result.title},
+               {"summary", result.summary},
+               {"detectors", result.detector_summary},
+               {"strict", result.strict},
+               {"planted", result.planted},
+               {"torch_position", result.torch_position},
+               {"counted_device", result.counted_device},
+               {"process", result.curves.process_name},
+               {"processes", result.curves.processes},
+               {"job_processes", result.curves.job_processes}},
+              entry);
   return entry;
 }
 
@@ -262,6 +305,7 @@ Json json_of(const Platform& platform) {
                              {"driver_cuda", gpu.driver_cuda},
                              {"runtime", platform.cuda_runtime.empty() ? Json() : Json(platform.cuda_runtime)}});
   }
+  if (platform.torches.size() > 1) entry["torches"] = platform.torches;
   if (!platform.devices.empty()) entry["devices"] = platform.devices;
   for (const auto& [name, limit] : platform.limits) entry["limits"][name] = limit ? Json(*limit) : Json();
   if (!platform.rank.empty()) entry["rank"] = platform.rank;

@@ -26,13 +26,6 @@ constexpr std::size_t kWidth = 110;
 
 using Results = std::vector<const Result*>;
 
-std::string label_of(Status status) {
-  std::string label = name_of(status);
-  if (status == Status::fail || status == Status::error)
-    std::transform(label.begin(), label.end(), label.begin(), ::toupper);
-  return label;
-}
-
 /// A chain is cut short step by step, so that every operator's name stays.
 std::string title_of(const Result& result) {
   if (result.title.size() <= kMaxTitleLength) return printable(result.title);
@@ -342,6 +335,13 @@ std::string text_report(const Report& report, Failures failures) {
 }
 
 }  // namespace
+
+std::string label_of(Status status) {
+  std::string label = name_of(status);
+  if (status == Status::fail || status == Status::error)
+    std::transform(label.begin(), label.end(), label.begin(), ::toupper);
+  return label;
+}
 
 std::string with_colour(const std::string& text) {
   static const std::map<std::string, const char*> colours{{"pass", "32"},    {"most", "32"},    {"FAIL", "1;31"},

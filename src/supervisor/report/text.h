@@ -6,6 +6,9 @@
 
 namespace memprobe {
 
+/// Its name, in capitals where it needs attention.
+std::string label_of(Status status);
+
 /// For people. Quiet cases fold into a table, and findings come last, where they do not scroll away.
 std::string format_text(const Report& report);
 

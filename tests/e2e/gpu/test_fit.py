@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import BINARY, BUILD, ROOT, checked, from_environment, outcome, result, run, usage_error
+from support import BINARY, BUILD, ROOT, checked, from_environment, outcome, outcomes, report, result, run, usage_error
 
 SCENES = ROOT / "tests/fixtures/programs/simulated.py"
 MIB = 1 << 20
@@ -53,7 +53,8 @@ def test_small_values_are_true_and_a_guess_that_sizes_nothing_is_harmless(fit):
 
 
 @pytest.mark.parametrize(
-    ("scene", "named"), [("sizes_by_large_values", "not computed"), ("catches_an_unknown_call", "cufft")]
+    ("scene", "named"),
+    [("sizes_by_large_values", "not computed"), ("catches_an_unknown_call", "cudaStreamBeginCapture")],
 )
 def test_what_is_not_simulated_is_never_a_pass(fit, scene, named):
     _, one = fit("--gpu h100", scene)
@@ -111,7 +112,7 @@ def test_the_stand_in_is_no_device_for_a_real_check(tmp_path):
     count = ctypes.c_int(1)
     ctypes.CDLL(tmp_path / "libcuda.so.1").cuDeviceGetCount(ctypes.byref(count))
     assert count.value == 0
-    assert result("align --device cuda", env={"LD_LIBRARY_PATH": str(tmp_path)})["status"] == "error"
+    assert outcomes(report("align --device cuda", env={"LD_LIBRARY_PATH": str(tmp_path)})) == {"error"}
     inner = run("fit --gpu h100 --", BINARY, "align", "--device", "cuda")
     assert (inner.returncode, "ERROR  align" in inner.stdout, "pass" in inner.stdout) == (3, True, False)
 

@@ -176,8 +176,8 @@ Subcommand run_command(RunOptions& options) {
            {"--source", "PACKAGE",
             "Take this installed package, by the name that imports it, as your own code; may repeat",
             [&](Text text) { add_own_packages(text, options.own_packages); }},
-           {"--every", "SECONDS", "Rewrite --output with the verdict so far at this interval, while the program runs",
-            [&](Text text) { options.every_seconds = parse_positive_real(text); }},
+           {"--every", "TIME", "Rewrite --output with the verdict so far at this interval, while the program runs",
+            [&](Text text) { options.every_seconds = parse_seconds(text); }},
            {"--pytest", "MODE",
             "What the pytest plugin starts itself with, faults or memory: the tests tell their findings, and pytest's "
             "exit code is kept",
@@ -199,16 +199,6 @@ CaseLabel label_of_command(const Words& command) {
           .title = shell_command(shown),
           .command = shown,
           .params = {{"command", shown}}};
-}
-
-std::string id_without_secrets(const std::string& id, const Words& command) {
-  const Words shown = without_secrets(command);
-  const Words parts = split(id, '/');
-  if (shown == command || parts.size() < 3) return id;
-  const std::string mode = parts[2].substr(0, parts[2].find(',') + 1);
-  const std::string name =
-      (matches_any("peak, leaks, tests,", mode) ? mode : "") + shell_command(without_folders(shown));
-  return case_id(parts[0], {.name = name}, parts[1]);
 }
 
 std::vector<Case> plan_run(const RunOptions& options, const Catalog& /*catalog*/, const Settings& settings) {

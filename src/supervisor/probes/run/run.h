@@ -23,9 +23,6 @@ Subcommand run_command(RunOptions& options);
 /// The title, the id and the command of a program's case, without its secrets.
 CaseLabel label_of_command(const Words& command);
 
-/// The id that a saved result has today. Reports of 0.3.0 and before show a command's secrets.
-std::string id_without_secrets(const std::string& id, const Words& command);
-
 /// One case: the user's command.
 std::vector<Case> plan_run(const RunOptions& options, const Catalog& catalog, const Settings& settings);
 

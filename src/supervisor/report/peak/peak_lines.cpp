@@ -43,6 +43,7 @@ std::string describe_peak(const Peak& peak, std::string_view title) {
 }
 
 std::string advice_of(const Saving& saving) {
+  if (!saving.saved_advice.empty()) return saving.saved_advice;
   const auto own = std::ranges::find_if(saving.python_stack, is_users_python_frame);
   const Frame frame =
       own != saving.python_stack.end() ? *own : (saving.python_stack.empty() ? Frame() : saving.python_stack[0]);
@@ -84,6 +85,7 @@ std::vector<const Peak*> peaks_of(const Result& result) {
 }
 
 std::string advice_of(const Tradeoff& tradeoff) {
+  if (!tradeoff.saved_advice.empty()) return tradeoff.saved_advice;
   return fmt::format("for about {} less{}{}, at the cost of {}: {}", roughly_size(tradeoff.bytes),
                      tradeoff.figure.empty() ? "" : " ", tradeoff.figure, tradeoff.cost, tradeoff.change);
 }

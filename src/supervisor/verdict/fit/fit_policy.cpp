@@ -149,7 +149,7 @@ class FitReasoning {
 }  // namespace
 
 FitMargins margins_for(const SimulationReport& seen) {
-  return seen.has(kHasConvolved) ? FitMargins{12, 5} : FitMargins{4, 3};
+  return seen.has(kHasConvolved) ? FitMargins{15, 5} : FitMargins{4, 3};
 }
 
 bool has_run_out(const SimulatedRun& run) {
