@@ -40,7 +40,7 @@ def is_chosen(name: str) -> bool:
 
 def simulate(row: dict[str, str]) -> Any:
     python = ENVIRONMENTS / "published-jobs/bin/python"
-    command = str(python), str(HERE / "workloads.py"), *row["run"].split()
+    command = str(python), str(HERE / "published_jobs.py"), *row["run"].split()
     return report("fit", "--gpu", row["gpu"], "--", *command)["results"][0]
 
 

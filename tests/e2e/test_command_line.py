@@ -68,7 +68,7 @@ def test_nonsense_exits_2_and_names_the_option_before_any_libtorch_is_needed(lin
 
 
 def test_common_options_go_before_or_after_the_subcommand():
-    finished = run("--format json --seed 3 align --size 4k --allocator malloc --timeout 5")
+    finished = run("--format json --jobs 1 align --size 4k --allocator malloc --timeout 5")
     assert checked(finished.stdout, finished.returncode)["results"][0]["params"]["size_bytes"] == 4096
 
 

@@ -16,11 +16,11 @@ LEAST_GROWTH_BYTES = 64 << 10
 
 
 def leave() -> "NoReturn":
+    import contextlib
+
     for stream in (sys.stdout, sys.stderr):
-        try:
+        with contextlib.suppress(AttributeError, OSError, ValueError):
             stream.flush()
-        except (AttributeError, OSError, ValueError):
-            pass
     os._exit(0)
 
 

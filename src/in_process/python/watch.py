@@ -1,4 +1,5 @@
-"""Runs first in each Python process that `run` guards, or `fit` simulates a GPU for. It imports only built-in modules."""
+"""Runs first in each Python process that `run` guards, or `fit` simulates a GPU for. It imports only built-in
+modules."""
 
 import sys
 from _io import open  # a test may have replaced the built-in one by the time of `load`

@@ -114,7 +114,7 @@ def test_the_stand_in_is_no_device_for_a_real_check(tmp_path):
     assert count.value == 0
     assert outcomes(report("align --device cuda", env={"LD_LIBRARY_PATH": str(tmp_path)})) == {"error"}
     inner = run("fit --gpu h100 --", BINARY, "align", "--device", "cuda")
-    assert (inner.returncode, "ERROR  align" in inner.stdout, "pass" in inner.stdout) == (3, True, False)
+    assert (inner.returncode, "ERROR  align" in inner.stdout, "pass  " in inner.stdout) == (3, True, False)
 
 
 def test_the_cards_are_listed_and_a_wrong_one_is_refused():

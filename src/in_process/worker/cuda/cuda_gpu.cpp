@@ -24,6 +24,8 @@ constexpr std::size_t kPitchedRows = 2;
 
 void* driver_library() {
   static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+  static const bool is_simulated = library != nullptr && dlsym(library, "memprobe_simulation_options") != nullptr;
+  if (is_simulated) throw CannotCheck(Obstacle::no_gpu, "no CUDA driver: libcuda.so.1 is the simulated GPU of fit");
   if (library != nullptr) return library;
   const char* why = dlerror();
   throw CannotCheck(Obstacle::no_gpu,
