@@ -48,6 +48,7 @@ enum SimulationFact : std::uint32_t {
   kHasConvolved = 32,
   kWasRefused = 64,  ///< more than a workspace that cuDNN can do without
   kHasCommunicated = 128,
+  kCardWasFull = 256,
 };
 
 struct SimulationState {

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import from_environment, result
+from support import from_environment, outcome, result
 
 JOBS = Path(__file__).parent / "jobs/gpu_jobs.py"
 MIB = 1 << 20
@@ -33,3 +33,7 @@ def test_a_job_fits_and_leaves_nothing(python, job, tmp_path):
     one = result(f"fit --gpu h100 --gpus {8 if job == 'fsdp2' else 1} --", python, JOBS, job, cwd=tmp_path)
     assert (one["status"], one.get("reason"), list(tmp_path.iterdir())) == ("pass", None, [])
     assert one["device_peak"]["roles"]["parameters"] / MIB == pytest.approx(PARAMETERS[job], rel=0.05)
+
+
+def test_an_evaluation_that_trainer_has_scheduled_is_reached(python, tmp_path):
+    assert outcome(result("fit --gpu t4 --", python, JOBS, "late_evaluation", cwd=tmp_path)) == "out-of-memory"

@@ -13,6 +13,8 @@ LACKS_CUDA, HAS_OPTIMIZER, HAS_EVALUATED, STEPS_DIFFER = 2, 4, 8, 16
 LIKE_STEPS, UNLIKE_STEPS = 3, 200
 # A job that keeps less than this from each step, such as its loss, has settled.
 LEAST_GROWTH_BYTES = 64 << 10
+# A job whose steps are quick goes further, as later batches may differ.
+CHEAP_SECONDS, MOST_CHEAP_STEPS = 1, 64
 
 
 def leave() -> "NoReturn":
@@ -52,6 +54,20 @@ def start() -> None:
         stand_in_for_other_ranks(torch, gpu)
 
 
+def ask_trainer_to_evaluate() -> bool:
+    """A Trainer of transformers says whether it will evaluate later, and can be told to do so after this step."""
+    trainer_class = getattr(sys.modules.get("transformers.trainer"), "Trainer", None)
+    frame: Any = sys._getframe()
+    while trainer_class is not None and frame is not None:
+        trainer = frame.f_locals.get("self")
+        if isinstance(trainer, trainer_class):
+            will_evaluate = getattr(trainer.args, "eval_strategy", "no") != "no"
+            trainer.control.should_evaluate = will_evaluate
+            return bool(will_evaluate)
+        frame = frame.f_back
+    return False
+
+
 class Steps:
     """A step is one of each optimizer, so gradients may accumulate over any number of batches."""
 
@@ -65,7 +81,8 @@ class Steps:
         self.number = self.quiet_steps = self.like_steps = 0
         self.asked = self.volume = self.live = 0
         self.peaks = (0, 0)
-        self.differ = False
+        self.differ = self.has_evaluated = self.has_asked_for_evaluation = False
+        self.began = 0.0
         make, train = torch.optim.Optimizer.__init__, torch.nn.Module.train
 
         @functools.wraps(make)
@@ -77,6 +94,7 @@ class Steps:
         @functools.wraps(train)
         def note_evaluation(self: "Any", mode: bool = True) -> "Any":
             if not mode and steps.number > 0:
+                steps.has_evaluated = True
                 gpu.memprobe_note_fact(HAS_EVALUATED)
             return train(self, mode)
 
@@ -95,9 +113,21 @@ class Steps:
         self.number = number
         self.gpu.memprobe_note_step(number)
         limit = self.gpu.memprobe_asked_steps()
-        if self.has_settled() if limit == 0 else number >= limit:
+        if self.is_done() if limit == 0 else number >= limit:
             self.gpu.memprobe_end_job()
             leave()
+
+    def is_done(self) -> bool:
+        import time
+
+        self.began = self.began or time.monotonic()
+        is_cheap = self.number < MOST_CHEAP_STEPS and time.monotonic() - self.began < CHEAP_SECONDS
+        if self.has_asked_for_evaluation:
+            return True
+        if not self.has_settled() or is_cheap:
+            return False
+        self.has_asked_for_evaluation = not self.has_evaluated and ask_trainer_to_evaluate()
+        return not self.has_asked_for_evaluation
 
     def has_settled(self) -> bool:
         all_stats = [self.torch.cuda.memory_stats(index) for index in range(self.torch._C._cuda_getDeviceCount())]

@@ -136,8 +136,8 @@ STAND_IN int cudnnBackendGetAttribute(Handle descriptor, int name, int type, std
                                       void* values) {
   const std::optional<std::int64_t> bytes = plans().workspace_of(descriptor);
   if (!bytes) return real_cudnn(__func__, descriptor, name, type, room, count, values);
-  if (name == kPlanWorkspaceSize) answer(static_cast<std::int64_t*>(values), *bytes);
-  return answer(count, name == kPlanWorkspaceSize ? 1 : 0);
+  if (name == kPlanWorkspaceSize && values != nullptr) answer(static_cast<std::int64_t*>(values), *bytes);
+  return count == nullptr ? kSuccess : answer(count, name == kPlanWorkspaceSize ? 1 : 0);
 }
 
 // Batch normalisation needs next to no workspace.

@@ -44,7 +44,7 @@ Status find_function(const char* name, void** function, int* found) {
   if (*function == nullptr) *function = dlsym(own, name);
   dlerror();
   if (*function == nullptr) *function = function_that_names(name);
-  return answer(found, 0);
+  return found != nullptr ? answer(found, 0) : kSuccess;
 }
 
 /// The outermost function of NVIDIA's on the stack, or else the library that has a runtime linked into it.

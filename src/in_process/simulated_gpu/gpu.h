@@ -70,7 +70,7 @@ Handle library_handle();
 
 template <typename Target, typename Value>
 Status answer(Target* target, Value value) {
-  if (target != nullptr) *target = static_cast<Target>(value);
+  *target = static_cast<Target>(value);
   return kSuccess;
 }
 

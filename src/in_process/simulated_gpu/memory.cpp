@@ -102,6 +102,7 @@ bool take_memory(int gpu, std::int64_t bytes) {
   const std::int64_t used = used_memory(gpu);
   if (used > options().room_bytes) {
     own_bytes -= bytes;
+    memprobe_note_fact(kCardWasFull);
     return false;
   }
   for (std::int64_t peak = state().peak_bytes; peak < used && !state().peak_bytes.compare_exchange_weak(peak, used);) {
@@ -155,7 +156,7 @@ void give_addresses_back(void* block) {
 Status allocate(void** block, std::size_t bytes) {
   *block = nullptr;
   if (bytes == 0) return kSuccess;
-  if (bytes > kArenaBytes || !take_memory(current_gpu(), static_cast<std::int64_t>(in_granules(bytes))))
+  if (!take_memory(current_gpu(), static_cast<std::int64_t>(in_granules(std::min(bytes, kArenaBytes)))))
     return kOutOfMemory;
   *block = take_addresses(bytes);
   return *block != nullptr ? kSuccess : kOutOfMemory;

@@ -49,8 +49,8 @@ STAND_IN int cudaDeviceGetPCIBusId(char* name, int room, int gpu) {
 STAND_IN int cudaMalloc(void** block, std::size_t bytes) { return remembered(allocate(block, bytes)); }
 STAND_IN int cudaFree(void* block) { return remembered(release(block)); }
 STAND_IN int cudaMemGetInfo(std::size_t* free, std::size_t* total) {
-  answer(free, free_memory(current_gpu()));
-  return answer(total, options().card.memory_bytes);
+  if (free != nullptr) answer(free, free_memory(current_gpu()));
+  return total != nullptr ? answer(total, options().card.memory_bytes) : kSuccess;
 }
 
 /// The driver maps it as shared memory.
@@ -93,8 +93,8 @@ STAND_IN int cudaMemset(void* to, int value, std::size_t bytes) { return fill(to
 STAND_IN int cudaMemsetAsync(void* to, int value, std::size_t bytes) { return fill(to, value, bytes); }
 
 STAND_IN int cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
-  answer(least, 0);
-  return answer(greatest, -5);
+  if (least != nullptr) *least = 0;
+  return greatest != nullptr ? answer(greatest, -5) : kSuccess;
 }
 STAND_IN int cudaStreamCreate(Handle* stream) { return answer(stream, new_handle()); }
 STAND_IN int cudaStreamCreateWithFlags(Handle* stream) { return answer(stream, new_handle()); }

@@ -158,7 +158,8 @@ std::vector<Option> common_options(Invocation& target) {
        "Workers that run cases side by side (default 1; for a large sweep or a hunt, one a core, up to 8)",
        [&](Text text) { settings.jobs = static_cast<unsigned>(parse_count(text, 1, kMaxParallel)); }},
       {"--timeout", "TIME",
-       "When a call counts as a hang (default 10s, and 1s more for each 2 MiB of the case), or when a program is ended",
+       "When a call counts as a hang (default 10s, and 1s more for each 2 MiB of the case), or when a program is ended "
+       "(default: never)",
        [&](Text text) { settings.timeout_seconds = parse_seconds(text); }},
       {"--max-memory", "SIZE", "The most that a case may use (default: half of what the machine or cgroup has free)",
        [&](Text text) { settings.given_max_memory_bytes = parse_memory_limit(text); }},

@@ -9,6 +9,7 @@
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -126,8 +127,11 @@ class Layers {
       fs::create_directories(layer / "work", ignored);
       fs::create_directories(layer / "upper", ignored);
       chmod((layer / "upper").c_str(), status.st_mode & 07777U);
-      const std::string options = fmt::format("lowerdir=/proc/self/fd/{},upperdir={},workdir={},userxattr",
-                                              original.get(), (layer / "upper").string(), (layer / "work").string());
+      // Renaming a folder that was there needs attributes that only root may set.
+      const bool may_redirect = setxattr((layer / "work").c_str(), "trusted.memprobe", "", 0, 0) == 0;
+      const std::string options =
+          fmt::format("lowerdir=/proc/self/fd/{},upperdir={},workdir={},{}", original.get(), (layer / "upper").string(),
+                      (layer / "work").string(), may_redirect ? "redirect_dir=on" : "userxattr");
       if (mount("overlay", folder.c_str(), "overlay", 0, options.c_str()) == 0) return;
     }
   }

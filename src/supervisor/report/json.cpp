@@ -60,7 +60,8 @@ void add_growth(const std::optional<GrowthBasis>& basis, Json& entry) {
 /// What only the other formats need, so that `memprobe report` can make them from this one. Defaults are left out.
 void add_display(const Json& fields, Json& entry) {
   for (const auto& [name, value] : fields.items()) {
-    if (value != "" && value != false && value != 0 && !value.empty()) entry["display"][name] = value;
+    const bool is_no_text = value.is_string() && value.get_ref<const std::string&>().empty();
+    if (!is_no_text && value != false && value != 0 && !value.empty()) entry["display"][name] = value;
   }
 }
 

@@ -36,6 +36,7 @@ struct ProgramRequest {
   bool own_script = false;
   std::string visible_gpu;  ///< the one that `--device cuda:N` leaves the program, as CUDA_VISIBLE_DEVICES names it
   bool has_stdin = true;
+  bool is_quiet = false;  ///< only the end of its output is kept
   std::optional<double> every_seconds;
   bool saves_news = false;  ///< its report is written to a file as its peak rises
   Words own_packages;
@@ -49,7 +50,6 @@ struct ProgramRequest {
   // Of `fit`.
   std::optional<FitRequest> fit;
   FitTrial trial;
-  bool is_quiet = false;  ///< only the end of its output is kept
 
   [[nodiscard]] bool is_for(const std::string& name) const { return name == device || name.starts_with(device + ":"); }
 };

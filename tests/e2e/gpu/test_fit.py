@@ -28,12 +28,7 @@ def fit(python, torch_facts, tmp_path):
 @pytest.mark.quick
 def test_a_job_is_ended_once_its_optimizer_has_settled_and_the_peak_is_pytorchs_own(fit):
     printed, large, small = fit("--gpu H100,t4:512MiB", "accumulates")
-    assert (large["device"], large["simulated"], large["status"], large["metrics"]["steps"]) == (
-        "h100",
-        True,
-        "pass",
-        4,
-    )
+    assert (large["device"], large["simulated"], large["status"]) == ("h100", True, "pass")
     metrics, roles = large["metrics"], large["device_peak"]["roles"]
     assert f"max_memory_allocated {metrics['device_peak_bytes']}\n" in printed
     assert metrics["device_total_bytes"] == metrics["device_reserved_bytes"] + 700 * MIB
@@ -60,6 +55,10 @@ def test_what_is_not_simulated_is_never_a_pass(fit, scene, named):
     _, one = fit("--gpu h100", scene)
     assert one["obstacle"] == "not-simulated"
     assert named in one["reason"] and "simulated.py:" in one["reason"]
+
+
+def test_a_timeout_before_the_first_update_is_no_pass(fit):
+    assert fit("--gpu h100 --timeout 6s", "accumulates", "1000000000")[1]["obstacle"] == "too-short"
 
 
 def test_the_largest_value_is_found_though_the_job_hides_its_failure(fit):

@@ -24,6 +24,16 @@ def lora_trainer():
     transformers.Trainer(get_peft_model(model, lora), options, collator, texts[8:], texts[:8]).train()
 
 
+def late_evaluation():
+    """Its evaluation, after a thousand steps, gathers 19 GiB of logits on the card."""
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(NAME)
+    samples = [{"input_ids": torch.arange(256), "labels": torch.arange(256)}] * 400
+    options = transformers.TrainingArguments("out", max_steps=2000, eval_strategy="steps", eval_steps=1000)
+    transformers.Trainer(model, options, None, samples, samples, compute_metrics=lambda _: {}).train()
+
+
 def generate():
     import transformers
 

@@ -25,7 +25,7 @@ struct PaperJob {
           needs(trial) + kCardOfTen.context_bytes + (trial.tries_expandable_segments ? 0 : waste);
       const bool is_refused = total > kCardOfTen.memory_bytes / 100 * trial.room_percent;
       ProgramReport& seen = runs.emplace_back(SimulatedRun{trial}).seen;
-      seen.simulation = {.peak_bytes = total, .facts = kHasValues | (is_refused ? kWasRefused : 0U)};
+      seen.simulation = {.peak_bytes = total, .facts = kHasValues | (is_refused ? kWasRefused | kCardWasFull : 0U)};
       if (guesses) seen.simulation.guessed_size.emplace();
       seen.device_peaks.push_back({{.live_bytes = needs(trial)}});
       if (is_refused) seen.device_peaks[0].refusal = Refusal{.bytes = static_cast<std::uint64_t>(needs(trial))};

@@ -116,6 +116,11 @@ bool explain_lack(const SimulatedRun& run, Result& result) {
             "the job needs {}{}, and the simulated GPU lacks that. The figures cover only what it had run until then",
             seen.unknown_call->call, at_users_line(*seen.unknown_call)),
         result);
+  } else if (run.seen.timed_out && !has_completed(run) && !has_run_out(run)) {
+    leave_undecided(
+        Obstacle::too_short,
+        "--timeout ended the job before two steps of an optimizer. The figures cover only what it had run until then",
+        result);
   } else if (!seen.has(kHasValues) && run.seen.watched_processes != 0 && run.seen.signal_from_outside == 0) {
     leave_undecided(
         Obstacle::not_simulated,
@@ -156,6 +161,11 @@ void state_verdict(const FitVerdict& verdict, const SimulatedCard& card, Result&
     return leave_undecided(Obstacle::not_simulated, describe_dependence(verdict), result);
   if (verdict.fit == Fit::does_not_fit) {
     result.summary = "does not fit in " + roughly_size(card.memory_bytes);
+    if (!seen.has(kCardWasFull)) {
+      result.summary = "does not fit in its own limit";
+      result.notes.emplace_back(
+          "the card had room. The job has set itself a lower limit, as set_per_process_memory_fraction does");
+    }
     return ensure_finding(*verdict.shown, result);
   }
   if (result.status != Status::pass) return;
@@ -163,6 +173,7 @@ void state_verdict(const FitVerdict& verdict, const SimulatedCard& card, Result&
     return leave_undecided(Obstacle::interrupted, "memprobe was interrupted before it had a verdict", result);
   std::erase_if(result.notes, [](const std::string& note) { return note.starts_with("an allocation of "); });
   result.summary = verdict.fit == Fit::fits && !verdict.has_searched ? "fits, with " + share : share;
+  if (seen.ended_job) result.summary += " in its first " + counted(static_cast<std::uint64_t>(seen.steps), "step");
   if (verdict.fit != Fit::borderline) return;
   const bool is_over = verdict.shown->trial.room_percent > 100;
   leave_undecided(Obstacle::borderline,

@@ -104,7 +104,7 @@ bool SimulatedJob::advance() {
 }
 
 void SimulatedJob::add_to(Observation& seen) const {
-  constexpr std::size_t kTailBytes = 2000;
+  constexpr std::size_t kKeptOutputBytes = 2000;
   if (trouble_) throw CannotCheck(*trouble_);
   const SimulationState& shared = state_->simulation;
   ProgramReport& report = seen.program.value();
@@ -116,7 +116,7 @@ void SimulatedJob::add_to(Observation& seen) const {
                        event_in(state_, SimulationEvent::ended_job)};
   if (shared.ended_pid != 0) report.wait_status = 0;
   const std::string output = read_file(state_.folder() / "output").value_or("");
-  seen.process.output_tail = output.substr(output.size() - std::min(output.size(), kTailBytes));
+  seen.process.output_tail = output.substr(output.size() - std::min(output.size(), kKeptOutputBytes));
 }
 
 }  // namespace memprobe

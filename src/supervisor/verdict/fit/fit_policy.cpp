@@ -41,6 +41,7 @@ class FitReasoning {
       refused = &with_margin(value);
       verdict.fit = has_completed(*refused) ? Fit::fits : Fit::borderline;
     } else {
+      if (!plain.seen.simulation.has(kCardWasFull)) return {Fit::does_not_fit, &plain};  // by a limit of its own
       const bool is_far_over = demand_at_refusal(plain) + card_.context_bytes > room(100 + margins.above);
       const SimulatedRun& roomy = is_far_over ? plain : run({value, 100 + margins.above});
       verdict.fit = has_completed(roomy) ? Fit::borderline : Fit::does_not_fit;
@@ -158,8 +159,9 @@ bool has_run_out(const SimulatedRun& run) {
 
 bool has_completed(const SimulatedRun& run) {
   const ProgramReport& seen = run.seen;
-  return (seen.wait_status == 0 || seen.timed_out) && seen.signal_from_outside == 0 && !seen.simulation.unknown_call &&
-         !seen.simulation.has(kWasRefused) && seen.simulation.has(kHasValues) && allocated_bytes(run) != 0;
+  return (seen.timed_out ? seen.simulation.steps > 1 : seen.wait_status == 0) && seen.signal_from_outside == 0 &&
+         !seen.simulation.unknown_call && !seen.simulation.has(kWasRefused) && seen.simulation.has(kHasValues) &&
+         allocated_bytes(run) != 0;
 }
 
 std::int64_t allocated_bytes(const SimulatedRun& run) {
