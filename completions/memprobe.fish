@@ -18,7 +18,7 @@ complete -c memprobe -l strict -d 'Exit with 3 when a case is skipped or rejecte
 complete -c memprobe -l seed -x -d 'The same seed gives the same inputs (default 0)'
 complete -c memprobe -l threads -x -d 'Threads for the kernels (default 1)'
 complete -c memprobe -l jobs -x -d 'Workers that run cases side by side (default 1; for a large sweep or a hunt, one a core, up to 8)'
-complete -c memprobe -l timeout -x -d 'When a call counts as a hang (default 10s, and 1s more for each 2 MiB of the case), or when a program is ended'
+complete -c memprobe -l timeout -x -d 'When a call counts as a hang (default 10s, and 1s more for each 2 MiB of the case), or when a program is ended (default: never)'
 complete -c memprobe -l max-memory -x -d 'The most that a case may use (default: half of what the machine or cgroup has free)'
 complete -c memprobe -n 'not __fish_seen_subcommand_from align leak topk roialign pin op run fit hunt selftest inspect check ops compare report prepare manual' -a align -d 'Check that allocators return blocks as aligned as you assume'
 complete -c memprobe -n '__fish_seen_subcommand_from align' -l size -x -d 'Block sizes, such as 2,4,1KiB or 1..64 (default 2, or the rest of --file)'

@@ -99,7 +99,7 @@ def encoder():
 
 def compiled():
     model = torch.nn.Sequential(torch.nn.Linear(1024, 4096), torch.nn.GELU(), torch.nn.Linear(4096, 10)).cuda()
-    train(model, torch.compile(model))
+    train(model, torch.compile(lambda batch: model(batch + torch.ones(1024, device="cuda"))))
 
 
 def fsdp2():

@@ -48,7 +48,8 @@ thread_local bool distrusts_all = false;
 struct OwnWork {
   Setting<bool> passing{passes_by, true};
   c10::impl::ExcludeDispatchKeyGuard plain{c10::autograd_dispatch_keyset_with_ADInplaceOrView |
-                                           c10::autocast_dispatch_keyset | c10::python_ks};
+                                           c10::autocast_dispatch_keyset |
+                                           c10::python_ks.add(DispatchKey::PythonDispatcher)};
 };
 
 /// The CPU's own copy of an argument, if the operator writes to it, and else a view.
@@ -94,7 +95,8 @@ class Front : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {
     keys = keys & kBelow;
-    const DispatchKey back_end = keys.highestPriorityTypeId();
+    // While `torch.compile` folds constants, this key stays in every set.
+    const DispatchKey back_end = keys.remove(DispatchKey::PythonDispatcher).highestPriorityTypeId();
     if (!passes_by && back_end == DispatchKey::CPU && skips_on_host(*stack)) return;
     if (passes_by || back_end != DispatchKey::CUDA) return op.redispatchBoxed(keys, stack);
     cover_new_operators();
