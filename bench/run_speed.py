@@ -51,7 +51,11 @@ WORK = [
 
 
 def library(title: str, name: str, steps: int) -> tuple[str, list[str], float]:
-    return title, [str(ROOT / "bench/library_workloads.py"), name, str(steps)], 1.5
+    return (
+        title,
+        [str(ROOT / "bench/library_workloads.py"), name, str(steps)],
+        1.25 if name.startswith(("numba", "opencv")) else 1.5,
+    )
 
 
 OFTEN_ALLOCATING = [
