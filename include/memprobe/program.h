@@ -164,8 +164,8 @@ struct ProgramState {
   Count refused_blocks = 0;      ///< those of the last two that were due guard pages, and for which the system had none
   Count passed_over_blocks = 0;  ///< that `--overhead` left with canaries
   Count guard_nanoseconds = 0;   ///< the most of any process
-  Count dearest_nanoseconds = 0;  ///< the part of that for one library
-  FixedText<4096> dearest_library{};
+  Count slowest_nanoseconds = 0;  ///< the part of that for one library
+  FixedText<4096> slowest_library{};
   Count delivered_faults = 0;
   Count undelivered_faults = 0;
   Count unredirected_processes = 0;      ///< where code that binds to glibc directly still reaches glibc's malloc

@@ -174,9 +174,9 @@ def test_ranks_are_told_apart_and_compared(tensor_program, tmp_path):
     [
         ("run", "needs a command"),
         ("run --guard some -- true", "tensors, extensions, all"),
-        ("run --torch /opt -- true", "the program decides"),
+        ("run --torch /opt -- true", "--torch is not for run"),
         ("run --sanitizer valgrind -- true", "takes no other"),
-        ("run --sweep 5 -- true", "--sweep is for"),
+        ("run --sweep 5 -- true", "--sweep is not for run"),
     ],
 )
 def test_bad_usage(line, complaint):

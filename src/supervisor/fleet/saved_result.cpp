@@ -126,7 +126,6 @@ ResidentAccount saved_account(const Json& saved) {
 }
 
 HeapHolder saved_row(const Json& row) {
-  if (!row.contains("held_by")) throw UsageError("a holder lacks held_by");
   return {.holder = saved_holder(row).value_or(Holder()),
           .sort = saved_choice(display_of(row), "sort", kHolderSortNames, HolderSort::users),
           .content = saved_choice(row, "what", kContentNames, Content::objects),

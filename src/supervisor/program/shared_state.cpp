@@ -150,7 +150,7 @@ void SharedState::add_to(ProgramReport& report) const {
   report.refused_blocks = state_->refused_blocks;
   report.passed_over_blocks = state_->passed_over_blocks;
   report.guard_seconds = static_cast<double>(state_->guard_nanoseconds) / 1e9;
-  report.dearest_library = text_in(state_->dearest_library);
+  report.slowest_library = text_in(state_->slowest_library);
   report.seconds = seconds_since(started_);
   report.unredirected_processes = state_->unredirected_processes;
   report.unreadable_pythons = state_->unreadable_pythons;

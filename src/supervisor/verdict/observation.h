@@ -266,7 +266,7 @@ struct ProgramReport {
   std::uint64_t passed_over_blocks = 0;
   double seconds = 0;
   double guard_seconds = 0;
-  std::string dearest_library;
+  std::string slowest_library;
   std::string proof_failure;
   std::string torch_version;
   std::string recording;

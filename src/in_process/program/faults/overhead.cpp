@@ -62,7 +62,7 @@ GuardTimer::~GuardTimer() {
   costs.credit_nanoseconds -= kChargePerCost * cost;
   raise_to(program->guard_nanoseconds, costs.guard_nanoseconds += cost);
   std::atomic<std::int64_t>& own = library_ != nullptr ? library_->guard_nanoseconds : costs.tensor_nanoseconds;
-  if (raise_to(program->dearest_nanoseconds, own += cost)) set_text(program->dearest_library, name_of(library_));
+  if (raise_to(program->slowest_nanoseconds, own += cost)) set_text(program->slowest_library, name_of(library_));
 }
 
 bool can_afford_guard_pages(std::uint64_t kind) {

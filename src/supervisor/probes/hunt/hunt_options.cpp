@@ -25,7 +25,7 @@ void parse_shard(Text text, HuntOptions& options) {
 }  // namespace
 
 Subcommand hunt_command(HuntOptions& options) {
-  return {.description = "Check every operator of a library, with no call typed",
+  return {.description = "Generate inputs for every operator of a library, and check each call",
           .epilogue = kHuntHelp,
           .options = {{"--cases", "N", "Cases for each operator (default 500, or with --minutes as many as fit)",
                        [&](Text text) { options.cases = parse_integer(text, 1); }},

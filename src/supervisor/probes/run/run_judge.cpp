@@ -105,7 +105,7 @@ void describe_overhead(const ProgramOptions& options, const ProgramReport& seen,
       result.notes.push_back(
           fmt::format("guarding took {:.1f} s of the run's {:.1f} s, most of all for the blocks of {}; --overhead 10 "
                       "guards a share of the busiest sites' blocks instead",
-                      seen.guard_seconds, seen.seconds, name_of_library(seen.dearest_library)));
+                      seen.guard_seconds, seen.seconds, name_of_library(seen.slowest_library)));
     return;
   }
   const std::uint64_t guarded = seen.guarded_tensors + seen.guarded_blocks;
