@@ -93,7 +93,7 @@ complete -c memprobe -n '__fish_seen_subcommand_from fit' -l steps -x -d 'End th
 complete -c memprobe -n '__fish_seen_subcommand_from fit' -l allow-write -rF -d 'Keep what the job writes to this file or folder; may repeat'
 complete -c memprobe -n '__fish_seen_subcommand_from fit' -l allow-network -d 'Let the job reach other hosts, such as a hub or a tracker'
 complete -c memprobe -n '__fish_seen_subcommand_from fit' -F
-complete -c memprobe -n 'not __fish_seen_subcommand_from align leak topk roialign pin op run fit hunt selftest inspect check ops compare report prepare manual' -a hunt -d 'Check every operator of a library, with no call typed'
+complete -c memprobe -n 'not __fish_seen_subcommand_from align leak topk roialign pin op run fit hunt selftest inspect check ops compare report prepare manual' -a hunt -d 'Generate inputs for every operator of a library, and check each call'
 complete -c memprobe -n '__fish_seen_subcommand_from hunt' -l cases -x -d 'Cases for each operator (default 500, or with --minutes as many as fit)'
 complete -c memprobe -n '__fish_seen_subcommand_from hunt' -l minutes -x -d 'Time for the whole hunt, which the operators share; it may have a unit, as in 30s'
 complete -c memprobe -n '__fish_seen_subcommand_from hunt' -l shard -x -d 'Hunt only the I-th of N parts of the operators, counted from 1 or from 0'
