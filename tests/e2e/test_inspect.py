@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -160,6 +161,16 @@ def test_a_watch_names_what_grows_and_its_healthy_twin_passes(tmp_path):
     # The list goes on growing until its entries are counted.
     assert 0.5 < row["bytes"] / (20_050 * row["entries"]) < 1.02 and "a second" in finding["message"]
     assert (known["status"], len(known["expected_findings"])) == ("pass", 1)
+
+
+def test_a_watch_that_is_held_up_does_not_take_its_late_looks_for_the_end_of_a_leak():
+    with scene("leaking") as leaking:
+        command = [BINARY, "inspect", str(leaking.pid), "--watch", "3"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as watch:
+            for seconds, number in (0.3, signal.SIGSTOP), (4, signal.SIGCONT):
+                time.sleep(seconds)
+                watch.send_signal(number)
+    assert watch.returncode == 1
 
 
 @pytest.mark.parametrize("name, holder", [("joined", "state.log"), ("generated", "classes[*]")])

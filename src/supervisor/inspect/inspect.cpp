@@ -107,11 +107,11 @@ class InspectedJob {
       return LookRequest{.whole = WholeLook{.kernel = {number_in(status, "VmRSS"), number_in(status, "RssFile")}}};
     };
     // What was read of a process that was ending is incomplete.
-    const auto finish = [=, &process, layout = layout_of(pid)](LookResult result) {
+    const auto finish = [=, this, &process, layout = layout_of(pid)](LookResult result) {
       if (!result.heap)
         process.failure = std::move(result);
       else if (is_the_same(pid, layout))
-        process.looks.push_back({*seconds, *std::move(result.heap)});
+        process.looks.push_back({*seconds, *std::move(result.heap), seconds_since(started_) - *seconds});
     };
     readers_.add({.pid = pid, .plan = plan, .finish = finish});
   }
@@ -123,7 +123,8 @@ class InspectedJob {
   Readers readers_;
 };
 
-/// The last look is to end with the watch.
+/// The last look is to end with the watch. Looks that are late still keep their distance, since growth between two
+/// that follow at once would seem to have stopped.
 void watch(InspectedJob& job, double seconds) {
   const Clock::time_point started = Clock::now();
   setpriority(PRIO_PROCESS, 0, std::max(getpriority(PRIO_PROCESS, 0), kWatchNiceness));
@@ -131,10 +132,14 @@ void watch(InspectedJob& job, double seconds) {
   const double cost = seconds_since(started);
   const auto looks = static_cast<std::size_t>(
       std::clamp<double>(kMostReadingShare * seconds / cost, kLeastWatchLooks, kMostWatchLooks));
+  const double gaps = static_cast<double>(looks - 1);
+  double least_cost = cost;
   for (std::size_t look = 1; look < looks && !job.has_ended() && job.has_python(); ++look) {
-    const double due = (seconds - cost) * static_cast<double>(look) / static_cast<double>(looks - 1);
+    const double due = std::max((seconds - cost) * static_cast<double>(look) / gaps,
+                                seconds_since(started) + std::max(seconds / gaps / 2 - least_cost, 0.0));
     while (seconds_since(started) < due) wait_for({.deadline = seconds_from_now(due - seconds_since(started))});
     job.look(false);
+    least_cost = std::min(least_cost, seconds_since(started) - due);
   }
 }
 

@@ -107,7 +107,7 @@ void judge_growth(const InspectedProcess& process, std::int64_t tolerance_bytes,
 
 void judge_watch(const InspectedProcess& process, const InspectOptions& options, Result& result) {
   result.metrics["looks"] = process.looks.size();
-  for (const auto& [seconds, heap] : process.looks)
+  for (const auto& [seconds, heap, duration] : process.looks)
     result.curves.process.push_back({seconds, heap.live_bytes(), heap.account.resident_bytes});
   result.curves.pid = process.pid;
   result.curves.process_name = fmt::format("process {}", process.pid);

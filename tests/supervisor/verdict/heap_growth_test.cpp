@@ -35,6 +35,21 @@ TEST(Watch, ASteadyRiseIsALeakWithItsRateAlsoInBurstsOrThroughNoise) {
   EXPECT_EQ(cause_in(looks_at({12, 10, 13, 19, 17, 20, 26, 24, 27})), GrowthCause::leak);
 }
 
+TEST(Watch, ALookThatWasHeldUpHidesNoLeak) {
+  for (std::size_t late = 0; late < kLeastWatchLooks; ++late) {
+    for (const bool reads_late : {false, true}) {
+      constexpr std::int64_t kDelay = 100;
+      std::vector<std::int64_t> sizes;
+      for (std::size_t look = 0; look < kLeastWatchLooks; ++look)
+        sizes.push_back(10 + std::ssize(sizes) + (look > late || (look == late && reads_late) ? kDelay : 0));
+      std::vector<TimedHeap> looks = looks_at(sizes);
+      looks[late].duration_seconds = kDelay;
+      for (std::size_t look = late + 1; look < looks.size(); ++look) looks[look].seconds += kDelay;
+      EXPECT_EQ(cause_in(looks), GrowthCause::leak) << late << " " << reads_late;
+    }
+  }
+}
+
 TEST(Watch, OneLookMayMissAHolderButOneThatComesAndGoesIsNoLeak) {
   std::vector<TimedHeap> looks = looks_at({10, 12, 14, 16, 18, 20});
   looks[3].heap.holders.clear();

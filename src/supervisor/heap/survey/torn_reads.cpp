@@ -36,6 +36,7 @@ bool TornReads::has_changed(const WalkedObject& from, const Reference& reference
   memory_.forget_all();
   const std::vector<Address> around = targets_of(fresh_, from.address, from.kind);
   if (std::ranges::find(around, reference.target) == around.end()) return true;
+  if (entries_of(fresh_, reference.target, reference.kind) > kMostEntriesReadAgain) return false;
   const std::vector<Address> now = targets_of(fresh_, reference.target, reference.kind);
   return !walked.empty() && std::ranges::find_first_of(now, walked) == now.end();
 }

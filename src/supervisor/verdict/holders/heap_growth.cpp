@@ -23,12 +23,32 @@ constexpr std::ptrdiff_t kLooksPerGap = 4;
 struct SizeAt {
   double seconds = 0;
   std::int64_t bytes = 0;
+  double late_seconds = 0;  ///< a look that was held up may have read its size this much later
 };
 
 using SizeSeries = std::vector<SizeAt>;
 
+SizeSeries times_of(const std::vector<TimedHeap>& looks) {
+  std::vector<double> durations;
+  for (const TimedHeap& look : looks) durations.push_back(look.duration_seconds);
+  std::ranges::sort(durations);
+  SizeSeries series;
+  for (const TimedHeap& look : looks)
+    series.push_back({look.seconds, 0, std::max(look.duration_seconds - 2 * durations[durations.size() / 2], 0.0)});
+  return series;
+}
+
 double rate_between(const SizeAt& from, const SizeAt& to) {
   return static_cast<double>(to.bytes - from.bytes) / std::max(to.seconds - from.seconds, 1e-6);
+}
+
+double mean_rate_of(std::span<const SizeAt> series) {
+  return rate_between(series[0], {series.back().seconds + series.back().late_seconds, series.back().bytes});
+}
+
+/// Whether it rises from one to the other at that share of the rate, over the time that surely lay between them.
+bool keeps_pace(const SizeAt& from, const SizeAt& to, double share, double rate) {
+  return to.bytes > from.bytes && rate_between({from.seconds + from.late_seconds, from.bytes}, to) >= share * rate;
 }
 
 double level_step_of(const SizeSeries& series) {
@@ -47,7 +67,7 @@ bool has_stopped(const SizeSeries& series) {
   std::size_t longest = series.size() >= kLooksForNoise ? 1 : 0;
   std::size_t pause = 0;
   for (std::size_t i = 1; i < series.size(); ++i) {
-    const bool rises = static_cast<double>(series[i].bytes - series[i - 1].bytes) > level_step_of(series);
+    const bool rises = keeps_pace(series[i - 1], series[i], kShareOfLevelStep, mean_rate_of(series));
     longest = rises ? std::max(longest, pause) : longest;
     pause = rises ? 0 : pause + 1;
   }
@@ -55,9 +75,9 @@ bool has_stopped(const SizeSeries& series) {
 }
 
 bool rises_between_all(std::span<const SizeAt> marks) {
-  const double rate = rate_between(marks[0], marks.back());
+  const double rate = mean_rate_of(marks);
   return rate > 0 && std::ranges::adjacent_find(marks, [&](const SizeAt& one, const SizeAt& next) {
-                       return rate_between(one, next) < kLeastShareOfRate * rate;
+                       return !keeps_pace(one, next, kLeastShareOfRate, rate);
                      }) == marks.end();
 }
 
@@ -133,9 +153,8 @@ HeldAmount sum_of(const std::vector<HeapHolder>& rows) {
 
 /// A look misses an object that is replaced just as it is read. So a lone gap is bridged.
 SizeSeries series_of(const HolderRows& rows, const std::vector<TimedHeap>& looks) {
-  SizeSeries series;
-  for (std::size_t look = 0; look < looks.size(); ++look)
-    series.push_back({looks[look].seconds, sum_of(rows[look]).live_bytes()});
+  SizeSeries series = times_of(looks);
+  for (std::size_t look = 0; look < looks.size(); ++look) series[look].bytes = sum_of(rows[look]).live_bytes();
   if (std::count_if(rows.begin() + 1, rows.end(), [](const auto& own) { return own.empty(); }) * kLooksPerGap >
       std::ssize(rows))
     return series;
@@ -148,8 +167,7 @@ SizeSeries series_of(const HolderRows& rows, const std::vector<TimedHeap>& looks
 
 /// What is too small or too short-lived to be followed, as when each step adds a module under a new name.
 std::optional<HolderGrowth> growth_of_many(const std::vector<TimedHeap>& looks, const std::vector<HolderRows>& all) {
-  SizeSeries series;
-  for (const TimedHeap& look : looks) series.push_back({look.seconds});
+  SizeSeries series = times_of(looks);
   for (const HolderRows& rows : all) {
     const HeapHolder& row = std::ranges::find_if_not(rows, &std::vector<HeapHolder>::empty)->front();
     const SizeSeries own = series_of(rows, looks);
@@ -197,12 +215,13 @@ std::vector<HolderGrowth> growing_holders(const std::vector<TimedHeap>& looks) {
 }
 
 std::optional<SteadyRise> unexplained_growth(const std::vector<TimedHeap>& looks) {
-  SizeSeries series;
-  for (const auto& [seconds, heap] : looks) {
-    series.push_back({seconds, heap.account.unexplained_bytes + heap.account.allocator_bytes});
+  SizeSeries series = times_of(looks);
+  for (std::size_t look = 0; look < looks.size(); ++look) {
+    const Heap& heap = looks[look].heap;
+    series[look].bytes = heap.account.unexplained_bytes + heap.account.allocator_bytes;
     // The collector stops tracking a tuple of plain values, and no walk finds it then.
     for (const HeapHolder& row : heap.holders)
-      series.back().bytes += row.holder.container.starts_with("<tuple>") ? row.amount.bytes : 0;
+      series[look].bytes += row.holder.container.starts_with("<tuple>") ? row.amount.bytes : 0;
   }
   return steady_rise_of(series);
 }

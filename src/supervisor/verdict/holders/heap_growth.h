@@ -12,6 +12,7 @@ inline constexpr std::size_t kLeastWatchLooks = 6;
 struct TimedHeap {
   double seconds = 0;
   Heap heap;
+  double duration_seconds = 0;
 };
 
 struct SteadyRise {
