@@ -76,40 +76,27 @@ const Words& status_names() {
   return names;
 }
 
-std::string name_of(InputClass input_class) {
-  return Words{"given", "equivalent", "arbitrary"}.at(static_cast<std::size_t>(input_class));
+const Words& obstacle_names() {
+  static const Words names{"failed",          "no-torch",       "unsuited-torch", "broken-torch", "no-gpu",
+                           "misuse",          "not-applicable", "unsupported",    "cannot-call",  "not-on-device",
+                           "over-budget",     "busy-machine",   "interrupted",    "not-watched",  "too-short",
+                           "detector-failed", "not-repeatable", "borderline",     "not-simulated"};
+  return names;
 }
 
+const Words& input_class_names() {
+  static const Words names{"given", "equivalent", "arbitrary"};
+  return names;
+}
+
+std::string name_of(InputClass input_class) { return input_class_names().at(static_cast<std::size_t>(input_class)); }
 const std::string& name_of(Layout layout) { return layout_names().at(static_cast<std::size_t>(layout)); }
 const std::string& name_of(Allocator allocator) { return allocator_names().at(static_cast<std::size_t>(allocator)); }
 const std::string& name_of(FindingKind kind) { return finding_kind_names().at(static_cast<std::size_t>(kind)); }
 const std::string& name_of(SanitizerTool tool) { return sanitizer_tool_names().at(static_cast<std::size_t>(tool)); }
 const std::string& name_of(Status status) { return status_names().at(static_cast<std::size_t>(status)); }
 
-std::string name_of(Obstacle obstacle) {
-  switch (obstacle) {
-    case Obstacle::no_torch: return "no-torch";
-    case Obstacle::unsuited_torch: return "unsuited-torch";
-    case Obstacle::broken_torch: return "broken-torch";
-    case Obstacle::no_gpu: return "no-gpu";
-    case Obstacle::interrupted: return "interrupted";
-    case Obstacle::not_watched: return "not-watched";
-    case Obstacle::too_short: return "too-short";
-    case Obstacle::misuse: return "misuse";
-    case Obstacle::not_applicable: return "not-applicable";
-    case Obstacle::unsupported: return "unsupported";
-    case Obstacle::cannot_call: return "cannot-call";
-    case Obstacle::not_on_device: return "not-on-device";
-    case Obstacle::over_budget: return "over-budget";
-    case Obstacle::busy_machine: return "busy-machine";
-    case Obstacle::detector_failed: return "detector-failed";
-    case Obstacle::not_repeatable: return "not-repeatable";
-    case Obstacle::borderline: return "borderline";
-    case Obstacle::not_simulated: return "not-simulated";
-    case Obstacle::failed: break;
-  }
-  return "failed";
-}
+std::string name_of(Obstacle obstacle) { return obstacle_names().at(static_cast<std::size_t>(obstacle)); }
 
 Layout parse_layout(std::string_view text) { return static_cast<Layout>(parse_choice(text, layout_names())); }
 

@@ -23,6 +23,8 @@ const Words& allocator_names();
 const Words& finding_kind_names();
 const Words& sanitizer_tool_names();
 const Words& status_names();
+const Words& obstacle_names();
+const Words& input_class_names();
 
 const std::string& name_of(Layout layout);
 const std::string& name_of(Allocator allocator);

@@ -57,7 +57,7 @@ int runtime_version() {
     if (has_answered) return version;
   }
   dlerror();
-  return 13'000;
+  return kDriverVersion;
 }
 
 int attribute(int number) {

@@ -95,7 +95,7 @@ STAND_IN int cudaGetDriverEntryPointByVersion(const char* name, void** function,
 }
 
 STAND_IN int cuInit() { return visible_gpus() == 0 ? kNoDevice : kSuccess; }
-STAND_IN int cuDriverGetVersion(int* version) { return answer(version, 13'000); }
+STAND_IN int cuDriverGetVersion(int* version) { return answer(version, kDriverVersion); }
 STAND_IN int cuDeviceGetCount(int* count) { return answer(count, visible_gpus()); }
 STAND_IN int cuDeviceGet(int* device, int gpu) { return gpu < visible_gpus() ? answer(device, gpu) : kInvalidDevice; }
 STAND_IN int cuDeviceGetAttribute(int* value, int number) { return answer(value, attribute(number)); }
@@ -140,7 +140,7 @@ STAND_IN int cuPointerGetAttribute(void* value, int number, const void* address)
   return answer(static_cast<const void**>(value), address);
 }
 
-STAND_IN int cuMemGetAllocationGranularity(std::size_t* bytes) { return answer(bytes, 2 << 20); }
+STAND_IN int cuMemGetAllocationGranularity(std::size_t* bytes) { return answer(bytes, kGranuleBytes); }
 STAND_IN int cuMemAddressReserve(void** start, std::size_t bytes) {
   return (*start = take_addresses(bytes)) != nullptr ? kSuccess : kOutOfMemory;
 }

@@ -21,6 +21,12 @@ namespace memprobe::gpu {
 
 using Handle = void*;
 
+inline constexpr int kDriverVersion = 13'000;
+/// No values are kept beyond this size.
+inline constexpr std::size_t kMostBytesOfValues = 4 << 20;
+/// The driver gives memory in multiples of this.
+inline constexpr std::size_t kGranuleBytes = 2 << 20;
+
 // job.cpp
 
 /// All zero outside a job of `fit`.
@@ -59,8 +65,14 @@ void note_pinned(void* block, std::size_t bytes);
 /// Returns its size, or 0.
 std::size_t forget_pinned(void* block);
 PointerAttributes attributes_of(const void* address);
+/// The pitches are the distances from one row to the next.
+struct Rows {
+  std::size_t count = 1;
+  std::size_t to_pitch = 0;
+  std::size_t from_pitch = 0;
+};
 /// Moves only what is small. A read of what no kernel has written is `not-simulated`.
-Status copy(void* to, const void* from, std::size_t bytes);
+Status copy(void* to, const void* from, std::size_t row_bytes, const Rows& rows = {});
 Status fill(void* to, int value, std::size_t bytes);
 
 /// Distinct for each call, and never to be followed.

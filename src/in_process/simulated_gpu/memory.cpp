@@ -17,9 +17,7 @@ namespace {
 
 /// With expandable segments, each stream reserves more addresses than the card has bytes.
 constexpr std::size_t kArenaBytes = std::size_t{8} << 40U;
-constexpr std::size_t kGranuleBytes = 2 << 20;
 constexpr std::size_t kMostMovedBytes = 64 << 10;
-constexpr std::size_t kMostBytesOfValues = 4 << 20;
 
 /// It is mapped from a device, as a real card's memory is, so the reader of holders does not search it.
 char* reserve_arena() {
@@ -196,16 +194,22 @@ PointerAttributes attributes_of(const void* address) {
   return {kUnregisteredMemory, -2, nullptr, nullptr};
 }
 
-Status copy(void* to, const void* from, std::size_t bytes) {
+Status copy(void* to, const void* from, std::size_t row_bytes, const Rows& rows) {
   const ReadRule& rule = *memprobe_read_rule();
+  const std::size_t bytes = row_bytes * rows.count;
+  const auto move = [&] {
+    for (std::size_t row = 0; row < rows.count; ++row)
+      std::memmove(static_cast<char*>(to) + row * rows.to_pitch, static_cast<const char*>(from) + row * rows.from_pitch,
+                   row_bytes);
+  };
   if (!is_on_device(to) && !is_on_device(from)) {
-    std::memmove(to, from, bytes);
+    move();
   } else if (is_on_device(to) || rule.kind == ReadRule::copy) {
-    if (bytes <= (rule.kind == ReadRule::copy ? kMostBytesOfValues : kMostMovedBytes)) std::memmove(to, from, bytes);
-  } else if (rule.kind == ReadRule::count && bytes <= sizeof rule.elements) {
+    if (bytes <= (rule.kind == ReadRule::copy ? kMostBytesOfValues : kMostMovedBytes)) move();
+  } else if (rule.kind == ReadRule::count && rows.count == 1 && bytes <= sizeof rule.elements) {
     std::memcpy(to, &rule.elements, bytes);  // the low bytes come first on every machine that has CUDA
   } else if (bytes != 0) {
-    std::memset(to, 0, std::min(bytes, kMostBytesOfValues));
+    std::memset(to, 0, std::min(row_bytes, kMostBytesOfValues));
     const std::string name = *rule.operator_name != 0 ? rule.operator_name : "native code";
     not_simulated((name + ", which reads what a kernel has computed").c_str());
   }

@@ -13,7 +13,6 @@ constexpr int kNcclInvalidUsage = 5;
 constexpr std::int64_t kFirstCommunicatorBytes = 512 << 20;
 constexpr std::int64_t kFurtherCommunicatorBytes = 256 << 20;
 constexpr std::size_t kMostSummedElements = 4096;
-constexpr std::size_t kMostGatheredBytes = 4 << 20;
 
 enum NcclType : std::uint8_t { kInt32 = 2, kInt64 = 4, kFloat32 = 7, kFloat64 = 8 };
 
@@ -72,7 +71,7 @@ STAND_IN int ncclCommAbort(const Communicator* group) { return ncclCommDestroy(g
 STAND_IN int ncclAllGather(const void* from, char* to, std::size_t count, int type, const Communicator* group) {
   const std::size_t bytes = bytes_of(count, type);
   const auto ranks = static_cast<std::size_t>(group->ranks);
-  for (std::size_t rank = 0; rank < ranks && ranks * bytes <= kMostGatheredBytes; ++rank)
+  for (std::size_t rank = 0; rank < ranks && ranks * bytes <= kMostBytesOfValues; ++rank)
     copy(to + rank * bytes, from, bytes);
   return kSuccess;
 }

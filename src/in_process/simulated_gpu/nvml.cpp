@@ -33,7 +33,7 @@ STAND_IN int nvmlDeviceGetHandleByIndex_v2(unsigned /*index*/, Handle* device) {
 STAND_IN int nvmlDeviceGetHandleByPciBusId_v2(const char* /*name*/, Handle* device) {
   return answer(device, new_handle());
 }
-STAND_IN int nvmlSystemGetCudaDriverVersion_v2(int* version) { return answer(version, 13'000); }
+STAND_IN int nvmlSystemGetCudaDriverVersion_v2(int* version) { return answer(version, kDriverVersion); }
 STAND_IN int nvmlDeviceGetComputeRunningProcesses(Handle /*device*/, unsigned* count) { return answer(count, 0); }
 STAND_IN int nvmlDeviceGetNvLinkRemoteDeviceType() { return kNvmlNotSupported; }
 STAND_IN int nvmlDeviceGetNvLinkRemotePciInfo_v2() { return kNvmlNotSupported; }

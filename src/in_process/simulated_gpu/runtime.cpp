@@ -84,10 +84,7 @@ STAND_IN int cudaMemcpyPeerAsync(void* to, int /*gpu*/, const void* from, int /*
 }
 STAND_IN int cudaMemcpy2DAsync(char* to, std::size_t to_pitch, const char* from, std::size_t from_pitch,
                                std::size_t width, std::size_t height) {
-  constexpr std::size_t kMostBytes = 4 << 20;
-  for (std::size_t row = 0; row < height && width * height <= kMostBytes; ++row)
-    copy(to + row * to_pitch, from + row * from_pitch, width);
-  return kSuccess;
+  return copy(to, from, width, {height, to_pitch, from_pitch});
 }
 STAND_IN int cudaMemset(void* to, int value, std::size_t bytes) { return fill(to, value, bytes); }
 STAND_IN int cudaMemsetAsync(void* to, int value, std::size_t bytes) { return fill(to, value, bytes); }

@@ -14,6 +14,7 @@
 #include "supervisor/report/junit.h"
 #include "supervisor/report/pprof.h"
 #include "supervisor/report/prometheus.h"
+#include "supervisor/report/summary.h"
 #include "supervisor/report/text.h"
 #include "supervisor/verdict/fingerprint.h"
 

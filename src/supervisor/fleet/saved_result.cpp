@@ -176,14 +176,6 @@ MemoryCurves saved_curves(const Json& saved) {
           display.value("job_processes", std::uint64_t{0})};
 }
 
-template <typename Choice>
-std::optional<Choice> saved_name(const Json& saved, const char* field, Choice last) {
-  for (int number = 0; saved.contains(field) && number <= static_cast<int>(last); ++number) {
-    if (saved.at(field) == name_of(static_cast<Choice>(number))) return static_cast<Choice>(number);
-  }
-  return saved.contains(field) ? std::optional(Choice{}) : std::nullopt;
-}
-
 }  // namespace
 
 Finding saved_finding(const Json& saved) {
@@ -261,7 +253,6 @@ Result saved_result(const Json& saved) {
                 .device = saved.at("device"),
                 .title = display.contains("title") ? display.at("title").get<std::string>() : title_before_0_4_0(saved),
                 .status = static_cast<Status>(parse_choice(saved.at("status").get<std::string>(), status_names())),
-                .obstacle = saved_name(saved, "obstacle", Obstacle::not_simulated),
                 .reason = saved.value("reason", ""),
                 .strict = display.value("strict", false),
                 .planted = display.value("planted", saved.at("probe") == "selftest"),
@@ -281,11 +272,13 @@ Result saved_result(const Json& saved) {
                 .expected_findings = saved_list(saved, "expected_findings", saved_finding),
                 .notes = saved.value("notes", Words()),
                 .reproduce = saved.value("reproduce", ""),
-                .input_class = saved_name(saved, "input_class", InputClass::arbitrary),
                 .counted_device = display.value("counted_device", "")};
   if (!result.params.is_object() || !result.metrics.is_object())
     throw UsageError("its params or metrics are no object");
   if (result.status == Status::fail && result.findings.empty()) throw UsageError("it has failed, but has no finding");
+  if (saved.contains("obstacle")) result.obstacle = saved_choice(saved, "obstacle", obstacle_names(), Obstacle::failed);
+  if (saved.contains("input_class"))
+    result.input_class = saved_choice(saved, "input_class", input_class_names(), InputClass::arbitrary);
   if (display.contains("cases")) result.cases = display.at("cases").get<std::uint64_t>();
   if (saved.contains("peak")) result.peak = saved_peak(saved.at("peak"));
   result.device_peaks = saved_list(saved, "other_device_peaks", saved_peak);

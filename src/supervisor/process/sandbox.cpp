@@ -43,14 +43,15 @@ void write_setting(const char* path, const std::string& text) {
 }
 
 /// Root needs no namespace of users, in which it could not read other users' files.
-void leave_namespaces(int kinds) {
-  if (unshare(kinds) == 0) return;
+bool leave_namespaces(int kinds) {
+  if (unshare(kinds) == 0) return true;
   const uid_t user = geteuid();
   const gid_t group = getegid();
-  require_step(unshare(kinds | CLONE_NEWUSER) == 0, "make a namespace");
+  if (unshare(kinds | CLONE_NEWUSER) != 0) return false;
   write_setting("/proc/self/setgroups", "deny");
   write_setting("/proc/self/uid_map", fmt::format("{0} {0} 1", user));
   write_setting("/proc/self/gid_map", fmt::format("{0} {0} 1", group));
+  return true;
 }
 
 /// Launchers such as torchrun connect to their own host by its name.
@@ -147,13 +148,15 @@ class Layers {
   int count_ = 0;
 };
 
-void hide_gpus() {
+/// A container mounts each over a plain file, so the type in the folder's entry says nothing.
+std::vector<fs::path> gpu_files() {
+  std::vector<fs::path> files;
   std::error_code ignored;
   for (const fs::directory_entry& entry : fs::directory_iterator("/dev", ignored)) {
-    if (entry.path().filename().string().starts_with("nvidia") && entry.is_character_file(ignored))
-      require_step(mount("/dev/null", entry.path().c_str(), nullptr, MS_BIND, nullptr) == 0,
-                   "hide " + entry.path().string());
+    if (entry.path().filename().string().starts_with("nvidia") && fs::is_character_file(entry.path(), ignored))
+      files.push_back(entry.path());
   }
+  return files;
 }
 
 void cover_file_systems(const Sandbox& sandbox) {
@@ -185,11 +188,16 @@ void cover_file_systems(const Sandbox& sandbox) {
 
 void enter_sandbox(const Sandbox& sandbox) {
   const bool may_write_all = std::ranges::count(sandbox.writable, "/") != 0;
-  if (may_write_all && sandbox.has_network) return;
-  leave_namespaces(CLONE_NEWNS | (sandbox.has_network ? 0 : CLONE_NEWNET | CLONE_NEWUTS));
+  const bool is_needed = !may_write_all || !sandbox.has_network;
+  // Where there are no namespaces, the stand-in still takes the place of the driver.
+  if (!is_needed && (gpu_files().empty() || !leave_namespaces(CLONE_NEWNS))) return;
+  if (is_needed)
+    require_step(leave_namespaces(CLONE_NEWNS | (sandbox.has_network ? 0 : CLONE_NEWNET | CLONE_NEWUTS)),
+                 "make a namespace");
   require_step(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0, "make the job's mounts its own");
   if (!sandbox.has_network) start_own_network();
-  hide_gpus();
+  for (const fs::path& gpu : gpu_files())
+    require_step(mount("/dev/null", gpu.c_str(), nullptr, MS_BIND, nullptr) == 0, "hide " + gpu.string());
   if (!may_write_all) cover_file_systems(sandbox);
 }
 

@@ -51,12 +51,6 @@ bool is_readable_by_all(const fs::path& file) {
   return others_may(file, fs::perms::others_read);
 }
 
-template <typename Facts>
-Stack python_stack_in(const FirstTime<Facts>& record) {
-  std::string_view written(record.python_stack.data(), record.python_stack.size());
-  return read_python_stack(written).value_or(Stack());
-}
-
 void name_devices(const ProgramState& state, ProgramReport& report) {
   const auto name_of_type = [&](unsigned type) {
     const std::string added = printable(text_in(state.back_end_name));

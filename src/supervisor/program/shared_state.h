@@ -7,12 +7,19 @@
 #include "memprobe/program.h"
 #include "supervisor/process/installation.h"
 #include "supervisor/process/process.h"
+#include "supervisor/program/program_stacks.h"
 #include "supervisor/verdict/observation.h"
 
 namespace memprobe {
 
 /// The end of the path of the scripts that memprobe runs in a program.
 inline constexpr const char* kScriptFolder = MEMPROBE_SHARE "/python/";
+
+template <typename Facts>
+Stack python_stack_in(const FirstTime<Facts>& record) {
+  std::string_view written(record.python_stack.data(), record.python_stack.size());
+  return read_python_stack(written).value_or(Stack());
+}
 
 /// The two files that all processes of a program map, in a temporary folder.
 class SharedState {

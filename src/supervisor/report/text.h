@@ -20,9 +20,6 @@ std::string format_text_after_failures(const Report& report);
 /// Colours the verdicts that start lines of a text report or comparison.
 std::string with_colour(const std::string& text);
 
-/// The last line of the text: "1 failed, 7 passed in 0.3 s (torch 2.13.0, guard pages)".
-std::string format_summary(const Report& report);
-
 /// As it stands in a report, with its lines.
 std::string format_finding(const Report& report, const Finding& finding);
 

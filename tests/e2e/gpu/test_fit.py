@@ -49,7 +49,11 @@ def test_small_values_are_true_and_a_guess_that_sizes_nothing_is_harmless(fit):
 
 @pytest.mark.parametrize(
     ("scene", "named"),
-    [("sizes_by_large_values", "not computed"), ("catches_an_unknown_call", "cudaStreamBeginCapture")],
+    [
+        ("sizes_by_large_values", "not computed"),
+        ("catches_an_unknown_call", "cudaStreamBeginCapture"),
+        ("reads_rows_in_native_code", "reads what a kernel has computed"),
+    ],
 )
 def test_what_is_not_simulated_is_never_a_pass(fit, scene, named):
     _, one = fit("--gpu h100", scene)
@@ -65,6 +69,15 @@ def test_the_largest_value_is_found_though_the_job_hides_its_failure(fit):
     _, one = fit("--gpu t4:4GiB", "takes", "{}")
     assert (one["status"], one["metrics"]["largest_value"]) == ("pass", (4096 * 96 // 100 - 300) // 64)
     assert one["metrics"]["runs"] <= 4
+
+
+def test_a_refusal_that_the_job_catches_is_a_failure_and_its_own_limit_is_named(fit):
+    _, one = fit("--gpu h100", "limits_itself")
+    (finding,) = one["findings"]
+    assert (finding["kind"], "caught that error" in finding["message"]) == ("out-of-memory", True)
+    assert [note for note in one["notes"] if "limit" in note or "refused" in note] == [
+        "the card had room. The job has set itself a lower limit, as set_per_process_memory_fraction does"
+    ]
 
 
 def test_nothing_that_the_job_makes_lasts_unless_that_is_allowed(fit, tmp_path):
@@ -90,6 +103,17 @@ def test_without_a_sandbox_the_job_is_not_started(tmp_path):
     )
     assert (finished.returncode, list(tmp_path.iterdir())) == (3, [])
     assert "--allow-write" in finished.stderr
+
+
+@pytest.mark.parametrize("allowed", [(), ("--allow-write=/", "--allow-network")])
+def test_a_real_gpu_is_hidden_whatever_else_is_allowed(allowed):
+    """The card's file gives zeros here, and nothing once it is hidden."""
+    jail = "bwrap", "--dev-bind", "/", "/", "--dev", "/dev", "--dev-bind", "/dev/zero", "/dev/nvidia0"
+    job = "sh", "-c", "head -c 5 /dev/nvidia0 | wc -c"
+    assert subprocess.check_output([*jail, *job]) == b"5\n"
+    assert (
+        subprocess.run([*jail, BINARY, "fit", "--gpu=t4", *allowed, "--", *job], capture_output=True).stdout == b"0\n"
+    )
 
 
 def test_torchrun_runs_one_rank_for_all(fit):

@@ -14,6 +14,7 @@ struct PaperJob {
   std::function<std::int64_t(const FitTrial&)> needs;
   std::int64_t waste = 0;
   bool guesses = false;
+  bool fails_when_run_again = false;
   std::vector<SimulatedRun> runs;
 
   FitVerdict decide(bool searches = false) {
@@ -28,6 +29,7 @@ struct PaperJob {
       seen.simulation = {.peak_bytes = total, .facts = kHasValues | (is_refused ? kWasRefused | kCardWasFull : 0U)};
       if (guesses) seen.simulation.guessed_size.emplace();
       seen.device_peaks.push_back({{.live_bytes = needs(trial)}});
+      if (fails_when_run_again && runs.size() > 1) seen.simulation.unknown_call.emplace();
       if (is_refused) seen.device_peaks[0].refusal = Refusal{.bytes = static_cast<std::uint64_t>(needs(trial))};
     }
   }
@@ -41,6 +43,15 @@ TEST(FitPolicy, OnlyAJobNearTheLimitIsRunAgainAndLeftOpen) {
     PaperJob job{[needs = bytes](const FitTrial&) { return needs; }};
     EXPECT_EQ(job.decide().fit, fit) << bytes;
     EXPECT_EQ(std::ssize(job.runs), runs) << bytes;
+  }
+}
+
+TEST(FitPolicy, ASecondRunThatFailsForAnotherReasonDecidesNothing) {
+  for (const std::int64_t bytes : {9'700'000, 10'000'000}) {
+    PaperJob job{.needs = [=](const FitTrial&) { return bytes; }, .fails_when_run_again = true};
+    const FitVerdict verdict = job.decide();
+    EXPECT_EQ(verdict.fit, Fit::undecided) << bytes;
+    EXPECT_EQ(verdict.shown, &job.runs.at(1)) << bytes;
   }
 }
 

@@ -27,6 +27,13 @@ TEST(LookPolicy, TheMoreObjectsThereAreTheFurtherAPeakMustRise) {
   EXPECT_GT(looks_at_a_climb(1000), 100);
 }
 
+TEST(LookPolicy, ASimulatedJobIsLookedAtRarelyOnItsWayUp) {
+  const PeakLooks looks{.highest_bytes = 1000 << 20};
+  EXPECT_EQ(should_look(looks, pause_at(1200), 0, true), LookCause::none);
+  EXPECT_EQ(should_look(looks, pause_at(1200, PauseReason::high_again), 0, true), LookCause::rise);
+  EXPECT_EQ(should_look(looks, pause_at(1600), 0, true), LookCause::rise);
+}
+
 TEST(LookPolicy, OnlyOptionalLooksEndWithTheBudget) {
   constexpr std::uint64_t kSpent = 1'000'000'000;
   PeakLooks looks;

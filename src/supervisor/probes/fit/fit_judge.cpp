@@ -85,20 +85,10 @@ void describe_search(const FitVerdict& verdict, Result& result) {
   }
 }
 
-/// The job may have caught the error, and the finding of `run` is only for one that it died of.
-void ensure_finding(const SimulatedRun& run, Result& result) {
-  std::erase_if(result.notes, [](const std::string& note) { return note.starts_with("an allocation of "); });
-  if (!result.findings.empty()) return;
-  Finding finding{.kind = FindingKind::out_of_memory, .message = "the card ran out of memory"};
-  for (const DevicePeak& device : run.seen.device_peaks) {
-    if (!device.refusal) continue;
-    finding.message = fmt::format("an allocation of {} was refused, where the card had {} in tensors",
-                                  roughly_size(device.refusal->bytes), roughly_size(device.refusal->moment.live_bytes));
-    finding.buffer = Buffer{"device-tensors", device.refusal->bytes};
-    finding.program = device.refusal->place;
-  }
-  if (run.seen.wait_status == 0) finding.message += ". The program caught that error";
-  result.findings.push_back(std::move(finding));
+void say_that_it_ran_out(const SimulatedRun& run, Result& result) {
+  if (result.findings.empty())
+    result.findings.push_back({.kind = FindingKind::out_of_memory, .message = "the card ran out of memory"});
+  if (run.seen.wait_status == 0) result.findings.back().message += ". The program caught that error";
 }
 
 /// Returns whether the run lacked something that any verdict needs.
@@ -166,12 +156,11 @@ void state_verdict(const FitVerdict& verdict, const SimulatedCard& card, Result&
       result.notes.emplace_back(
           "the card had room. The job has set itself a lower limit, as set_per_process_memory_fraction does");
     }
-    return ensure_finding(*verdict.shown, result);
+    return say_that_it_ran_out(*verdict.shown, result);
   }
   if (result.status != Status::pass) return;
   if (verdict.fit == Fit::undecided)
     return leave_undecided(Obstacle::interrupted, "memprobe was interrupted before it had a verdict", result);
-  std::erase_if(result.notes, [](const std::string& note) { return note.starts_with("an allocation of "); });
   result.summary = verdict.fit == Fit::fits && !verdict.has_searched ? "fits, with " + share : share;
   if (seen.ended_job) result.summary += " in its first " + counted(static_cast<std::uint64_t>(seen.steps), "step");
   if (verdict.fit != Fit::borderline) return;

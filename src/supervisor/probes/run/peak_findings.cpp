@@ -48,7 +48,10 @@ std::string limit_at(const Refusal& refusal, const Peak& peak) {
 void add_refusal(const ProgramReport& seen, const Refusal& refusal, const Peak& peak, Result& result) {
   const std::string size = roughly_size(refusal.bytes);
   if (seen.partial) return;
-  if (!failed_by_itself(seen) || refusal.was_overcome) {
+  // A job that catches the error does not fit on a simulated card either.
+  const bool is_simulated = peak.gpu && seen.simulation.has(kHasValues) && seen.signal_from_outside == 0;
+  if (is_simulated && !seen.simulation.has(kWasRefused)) return;
+  if (!is_simulated && (!failed_by_itself(seen) || refusal.was_overcome)) {
     const std::string line = users_line(refusal.place.python_stack);
     result.notes.push_back(fmt::format("an allocation of {} was refused{}, and the program went on", size,
                                        line.empty() ? "" : " at " + line));

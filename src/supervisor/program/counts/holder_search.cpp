@@ -109,12 +109,7 @@ void HolderSearch::order(const ProcessPointer& process, LookFindings& findings, 
 
 void HolderSearch::look_at_peak(const ProcessPointer& process, const Pause& pause, const SharedAnswer& answer) {
   CountedProcess::AtPeak& own = process->peaks[pause.record.space];
-  LookCause cause = should_look(own.looks, pause, optional_objects_);
-  // A simulated step takes a moment, so the looks on the way up would take most of the time.
-  constexpr double kRiseWhenSimulated = 1.5;
-  if (options_.simulates() && cause == LookCause::rise && pause.record.reason != PauseReason::high_again &&
-      pause.record.live_bytes < scaled(own.looks.highest_bytes, kRiseWhenSimulated))
-    cause = LookCause::none;
+  const LookCause cause = should_look(own.looks, pause, optional_objects_, options_.simulates());
   if (cause != LookCause::none) note_look(own.looks, pause, cause);
   answer->record = answer_to(own.looks, pause, cause);
   if (cause == LookCause::none) return;

@@ -5,14 +5,13 @@
 #include "common/base/errors.h"
 #include "supervisor/libtorch/library_cache.h"
 #include "supervisor/program/job_processes.h"
-#include "supervisor/program/program_stacks.h"
 
 namespace memprobe {
 namespace {
 
-std::string before_inherited(const std::string& entry, const char* variable, const char* separator) {
+std::string before_inherited(const std::string& entry, const char* variable) {
   const std::string inherited = environment_variable(variable);
-  return inherited.empty() ? entry : entry + separator + inherited;
+  return inherited.empty() ? entry : entry + ":" + inherited;
 }
 
 /// Libraries find the stand-in by the names of NVIDIA's files, which it has only in this folder.
@@ -47,8 +46,7 @@ void add_ranks(int gpus, std::map<std::string, std::string>& environment) {
 std::optional<SimulatedEvent> event_in(const SharedState& state, SimulationEvent event) {
   const FirstTime<SimulatedCall>& record = state->simulation_events.at(static_cast<std::size_t>(event));
   if (!record.is_written) return std::nullopt;
-  std::string_view written(record.python_stack.data(), record.python_stack.size());
-  return SimulatedEvent{printable(text_in(record.facts)), read_python_stack(written).value_or(Stack())};
+  return SimulatedEvent{printable(text_in(record.facts)), python_stack_in(record)};
 }
 
 }  // namespace
@@ -58,8 +56,8 @@ SimulatedJob::SimulatedJob(const ProgramRequest& request, SharedState& state, Co
   const fs::path driver = link_stand_in(state.folder());
   auto& environment = command.environment;
   environment["LD_PRELOAD"] =
-      state.settings().preload.data() + (":" + before_inherited(driver / "libcuda.so.1", "LD_PRELOAD", ":"));
-  environment["LD_LIBRARY_PATH"] = before_inherited(driver, "LD_LIBRARY_PATH", ":");
+      state.settings().preload.data() + (":" + before_inherited(driver / "libcuda.so.1", "LD_PRELOAD"));
+  environment["LD_LIBRARY_PATH"] = before_inherited(driver, "LD_LIBRARY_PATH");
   environment["TRITON_LIBCUDA_PATH"] = driver;
   add_ranks(request.options.simulation.gpus, environment);
   // These libraries would try to connect for minutes.

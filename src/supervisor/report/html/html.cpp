@@ -15,6 +15,7 @@
 #include "supervisor/report/html/plot.h"
 #include "supervisor/report/peak/peak_lines.h"
 #include "supervisor/report/peak/resident_lines.h"
+#include "supervisor/report/summary.h"
 #include "supervisor/report/tally.h"
 #include "supervisor/report/text.h"
 #include "supervisor/verdict/frames.h"

@@ -26,6 +26,9 @@ std::int64_t demand_at_refusal(const SimulatedRun& run) {
   return most;
 }
 
+/// Whether the run says anything about the card's size.
+bool has_outcome(const SimulatedRun& run) { return has_completed(run) || has_run_out(run); }
+
 class FitReasoning {
  public:
   FitReasoning(const FitRequest& request, const SimulatedCard& card, std::span<const SimulatedRun> runs)
@@ -34,16 +37,18 @@ class FitReasoning {
   [[nodiscard]] FitVerdict verdict_on(std::int64_t value) const {
     const SimulatedRun& plain = run({value});
     FitVerdict verdict{Fit::undecided, &plain};
-    if (!(has_completed(plain) || has_run_out(plain)) || depends_on_guesses(verdict)) return verdict;
+    if (!has_outcome(plain) || depends_on_guesses(verdict)) return verdict;
     const FitMargins margins = margins_for(plain.seen.simulation);
     const SimulatedRun* refused = &plain;
     if (has_completed(plain)) {
       refused = &with_margin(value);
+      if (!has_outcome(*refused)) return {Fit::undecided, refused};
       verdict.fit = has_completed(*refused) ? Fit::fits : Fit::borderline;
     } else {
       if (!plain.seen.simulation.has(kCardWasFull)) return {Fit::does_not_fit, &plain};  // by a limit of its own
       const bool is_far_over = demand_at_refusal(plain) + card_.context_bytes > room(100 + margins.above);
       const SimulatedRun& roomy = is_far_over ? plain : run({value, 100 + margins.above});
+      if (!has_outcome(roomy)) return {Fit::undecided, &roomy};
       verdict.fit = has_completed(roomy) ? Fit::borderline : Fit::does_not_fit;
       if (has_completed(roomy)) verdict.shown = &roomy;
     }
@@ -56,9 +61,8 @@ class FitReasoning {
   }
 
   [[nodiscard]] FitVerdict search() const {
-    const SimulatedRun* fitting = &run({kFirstSearchedValue});
-    if (!has_completed(*fitting) && !has_run_out(*fitting)) return {Fit::undecided, fitting};
-    fitting = &with_margin(kFirstSearchedValue);
+    const SimulatedRun* fitting = &with_margin(kFirstSearchedValue);
+    if (!has_outcome(*fitting)) return {Fit::undecided, fitting};
     if (!has_completed(*fitting)) {
       FitVerdict least = verdict_on(1);
       least.too_large = fitting;

@@ -8,6 +8,8 @@ namespace {
 /// A peak must rise by a hundredth for another look, and by more the more objects there are, up to doubling.
 constexpr double kLeastRiseFraction = 0.01;
 constexpr double kObjectsForDoubling = 400'000;
+/// A simulated step takes a moment, so the looks on the way up would take most of the time.
+constexpr double kRiseWhenSimulated = 1.5;
 /// Two levels within this share of each other are the same.
 constexpr double kSameLevelFraction = 0.005;
 /// Less than this share of a peak can give no saving.
@@ -29,13 +31,17 @@ bool has_new_sites(const PeakLooks& earlier, const Pause& pause) {
 
 }  // namespace
 
-LookCause should_look(const PeakLooks& earlier, const Pause& pause, std::uint64_t spent_objects) {
+LookCause should_look(const PeakLooks& earlier, const Pause& pause, std::uint64_t spent_objects, bool is_simulated) {
   const PauseRecord& now = pause.record;
   if (now.reason == PauseReason::refusal)
     return earlier.refusals < kMostRefusalLooks ? LookCause::refusal : LookCause::none;
   const double worth =
       std::clamp(static_cast<double>(earlier.objects + kObjectsPerLook) / kObjectsForDoubling, kLeastRiseFraction, 1.0);
-  if (now.live_bytes >= scaled(earlier.highest_bytes, 1 + worth)) return LookCause::rise;
+  if (now.live_bytes >= scaled(earlier.highest_bytes, 1 + worth)) {
+    const bool is_on_way_up =
+        now.reason != PauseReason::high_again && now.live_bytes < scaled(earlier.highest_bytes, kRiseWhenSimulated);
+    return is_simulated && is_on_way_up ? LookCause::none : LookCause::rise;
+  }
   const bool is_higher = now.live_bytes > scaled(earlier.highest_bytes, 1 + kSameLevelFraction);
   if (now.reason == PauseReason::high_again && (is_higher || has_new_sites(earlier, pause)))
     return LookCause::return_to_peak;

@@ -42,7 +42,8 @@ constexpr bool is_optional(LookCause cause) { return cause >= LookCause::new_sit
 inline constexpr std::uint64_t kObjectsPerLook = 10'000;
 
 /// `spent_objects` went to the job's optional looks.
-LookCause should_look(const PeakLooks& earlier, const Pause& pause, std::uint64_t spent_objects);
+LookCause should_look(const PeakLooks& earlier, const Pause& pause, std::uint64_t spent_objects,
+                      bool is_simulated = false);
 void note_look(PeakLooks& looks, const Pause& pause, LookCause cause);
 PauseAnswer answer_to(const PeakLooks& looks, const Pause& pause, LookCause cause);
 
