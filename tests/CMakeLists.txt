@@ -55,10 +55,21 @@ add_library(other_torch MODULE fixtures/stranger.cpp)
 target_compile_definitions(other_torch PRIVATE FOR_ANOTHER_TORCH)
 
 if(MEMPROBE_CUDA_INCLUDE)
+  # What the doubles of the driver and the runtime lack comes from the simulated GPU.
+  get_target_property(stand_in memprobe-simulated-gpu SOURCES)
+  list(REMOVE_ITEM stand_in job.cpp)
+  list(TRANSFORM stand_in PREPEND ${PROJECT_SOURCE_DIR}/src/in_process/simulated_gpu/)
+  add_library(card_without_fit SHARED fixtures/card_without_fit.cpp ${stand_in})
+  set_target_properties(card_without_fit PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+  target_link_libraries(card_without_fit PRIVATE memprobe_headers ${CMAKE_DL_LIBS})
+  file(CONFIGURE OUTPUT card_symbols CONTENT "{ global: cu*; __cuda*; local: *; };")
+  target_link_options(card_without_fit PRIVATE ${MEMPROBE_PRIVATE_RUNTIME}
+    LINKER:--version-script,${CMAKE_CURRENT_BINARY_DIR}/card_symbols)
   add_library(driver_double SHARED fixtures/driver_double.cpp fixtures/gpu_model.cpp fixtures/ptx_machine.cpp)
   target_include_directories(driver_double SYSTEM PRIVATE ${MEMPROBE_CUDA_INCLUDE})
   file(CONFIGURE OUTPUT driver_symbols CONTENT "{ global: cu*; double_*; local: *; };")
-  target_link_options(driver_double PRIVATE ${MEMPROBE_PRIVATE_RUNTIME}
+  target_link_libraries(driver_double PRIVATE card_without_fit)
+  target_link_options(driver_double PRIVATE ${MEMPROBE_PRIVATE_RUNTIME} LINKER:--no-as-needed
     LINKER:--version-script,${CMAKE_CURRENT_BINARY_DIR}/driver_symbols)
   set_target_properties(driver_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY driver UNITY_BUILD OFF)
 endif()
