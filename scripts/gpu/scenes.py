@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import time
 
 import torch
 
@@ -70,7 +71,6 @@ def hoarding() -> None:
 
 
 def with_peak() -> None:
-    """It needs none of NVIDIA's libraries, so it runs on the doubles too."""
     weight = torch.nn.Parameter(torch.empty(2**22, device="cuda"))
     batch = torch.empty(3 * 2**20, pin_memory=True).cuda()
     spike = torch.empty(2**26, device="cuda")
@@ -129,3 +129,5 @@ try:
     globals()[SCENE]()
 finally:
     print("max_memory_allocated", torch.cuda.max_memory_allocated())
+    # PyTorch aborts if Python shuts down while autograd's thread still waits for the GIL to free a tensor.
+    time.sleep(0.2)

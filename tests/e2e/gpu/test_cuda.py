@@ -213,9 +213,12 @@ def test_nvrtc_finds_its_helpers_in_the_wheels(gpu, torch_facts, tmp_path):
     )
 
 
-def test_the_real_nvrtc_compiles_a_kernel_which_only_the_double_cannot_load(real_torch):
-    said = reason("op aten::exp2 f32:100 --device cuda", {**real_torch, "USE_PYTORCH_KERNEL_CACHE": "0"})
-    assert said.endswith("CUDA driver error: device kernel image is invalid")
+def test_the_real_nvrtc_compiles_a_kernel_in_the_worker(real_torch, tmp_path):
+    parsed = report(
+        "op aten::exp2 f32:100 --device cuda", env={**real_torch, "PYTORCH_KERNEL_CACHE_PATH": str(tmp_path)}
+    )
+    assert outcomes(parsed) == {"pass"}
+    assert any("exp2" in kernel.name for kernel in tmp_path.iterdir())
 
 
 def test_the_real_caching_allocator_is_aligned_and_does_not_leak(real_torch):

@@ -61,6 +61,14 @@ def test_what_is_not_simulated_is_never_a_pass(fit, scene, named):
     assert named in one["reason"] and "simulated.py:" in one["reason"]
 
 
+def test_what_autograds_own_thread_makes_has_the_line_that_called_backward(fit):
+    peak = fit("--gpu h100", "checkpoints_in_a_thread")[1]["device_peak"]
+    made_there = [peak, *(site for site in peak["sites"] if site["role"] in ("activations", "gradients"))]
+    lines = [[frame.get("source") for frame in one["python_stack"]] for one in made_there if one["phase"] == "backward"]
+    assert len(lines) > 2 and all("values.sum().backward()" in one for one in lines), lines
+    assert peak["step"] == 1
+
+
 def test_a_timeout_before_the_first_update_is_no_pass(fit):
     assert fit("--gpu h100 --timeout 6s", "accumulates", "1000000000")[1]["obstacle"] == "too-short"
 

@@ -40,19 +40,10 @@ def test_every_step_gives_a_report_from_a_carried_build(check, real_torch, tmp_p
     files = archived(tmp_path)
     assert len(steps) > 25
     assert all(json.loads(files[f"{step}/report.json"])["results"] for step in steps)
-    passing = [
-        "align",
-        "align-torch",
-        "run-planted",
-        "run-twin",
-        "run-child",
-        "run-plain",
-        "leaks-planted",
-        "leaks-twin",
-        "peak",
-        "peak-refused",
-    ]
-    assert {steps[name] for name in passing} == {"pass"}, finished.stdout
+    # These judge what one of PyTorch's kernels has done, or need cuSPARSE.
+    need_a_gpu = "selftest topk topk-bands topk-sweep roialign run-torch-fault assert assert-bands run-assert cusparse"
+    assert {name for name, status in steps.items() if status != "pass"} == set(need_a_gpu.split()), finished.stdout
+    assert finished.stdout.count("fit reserves +0.0%") == 3, "the double is the same card"
     assert any(name.startswith("run-planted/logs/") and b"write_past_end" in files[name] for name in files)
     assert (steps["assert"], finished.returncode) == ("FAIL", 1), "no kernel ran, so none refused the index"
 

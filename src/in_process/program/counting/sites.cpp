@@ -4,7 +4,6 @@
 #include "in_process/program/counting/peak/peak.h"
 #include "in_process/program/counting/peak/roles.h"
 #include "in_process/program/counting/test_memory.h"
-#include "in_process/program/python/interpreter.h"
 #include "in_process/program/python/stacks.h"
 #include "in_process/program/runtime/sites.h"
 
@@ -32,10 +31,7 @@ Phase phase_of(std::uint32_t python_stack) {
 SiteKey current_site_key(BlockKind kind, SiteStacks stacks, Space space) {
   if (stacks == SiteStacks::none || (stacks == SiteStacks::both_if_room && levels.compiler_sites >= kMaxCompilerSites))
     return {&kNoStack, 0, kind, space};
-  SiteKey key{&current_site(nullptr).stack, stacks != SiteStacks::native ? current_python_stack() : 0, kind, space};
-  // A GPU's backward pass runs on a thread of its own, for which the main one waits.
-  if (space != kHostSpace && key.python_stack == 0) key.python_stack = python_stack_of(oldest_python_thread());
-  return key;
+  return {&current_site(nullptr).stack, stacks != SiteStacks::native ? current_python_stack() : 0, kind, space};
 }
 
 /// The last few places are kept for the sites without stacks.

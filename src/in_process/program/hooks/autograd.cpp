@@ -30,6 +30,7 @@
 #define RUN_NODE                                                                                                     \
   "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_4NodeERNS0_11InputBufferERKS2_" \
   "INS0_10ReadyQueueEE"
+#define RUN_GRAPH "_ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_"
 #define REQUIRES_GRAD "_ZNK3c1010TensorImpl13requires_gradEv"
 #define STRIDED_BYTES "_ZN2at6detail20computeStorageNbytesEN3c108ArrayRefIlEES3_mm"
 #define CONTIGUOUS_BYTES "_ZN2at6detail30computeStorageNbytesContiguousEN3c108ArrayRefIlEEmm"
@@ -42,6 +43,13 @@ struct TensorHandle {
   const void* impl;
 
   ~TensorHandle() {}  // NOLINT(modernize-use-equals-default): like the real one, it must be returned through memory
+};
+
+/// As a `std::vector` of them is.
+struct TensorList {
+  std::array<const void*, 3> pointers;
+
+  ~TensorList() {}  // NOLINT(modernize-use-equals-default): for the same reason
 };
 
 /// As `c10::IntArrayRef` is.
@@ -61,6 +69,11 @@ struct AwaitedGradient {
 constinit thread_local AwaitedGradient awaited_gradient{};
 /// A GPU's backward pass has a thread of its own, which allocates nothing after its last gradient.
 constinit AwaitedGradient latest_gradient{};
+
+/// A device's nodes run on a thread of autograd's own, while the one that called `backward` waits. If several threads
+/// call it at once, the latest stands for all.
+constinit std::atomic<std::uint32_t> stack_of_backward_call = 0;
+constinit thread_local bool is_in_backward_pass = false;
 
 /// The supervisor needs to know of these too, as it looks for holders.
 bool observes_graphs() { return counts_bytes() && under_test; }
@@ -139,6 +152,8 @@ TensorHandle older_unpack(const TensorHandle* saved, void* node) asm(OLDER_UNPAC
 /// An Edge starts with its node, and is passed by its address.
 void set_node(const TensorHandle* tensor, const void* const* edge) asm(SET_NODE);
 void run_node(void* engine, void* task, const void* node, void* inputs, const void* queue) asm(RUN_NODE);
+TensorList run_graph(void* engine, const void* roots, const void* inputs, bool keeps, bool creates, bool accumulates,
+                     const void* outputs) asm(RUN_GRAPH);
 TensorHandle make_empty(Sizes sizes, void* allocator, std::uint64_t keys, std::int8_t type,
                         std::uintptr_t format) asm(EMPTY);
 TensorHandle make_older_empty(Sizes sizes, void* allocator, std::uint64_t keys, std::int8_t type,
@@ -198,7 +213,20 @@ void set_node(const TensorHandle* tensor, const void* const* edge) {
   real_function<set_node>(SET_NODE)(tensor, edge);
 }
 
+TensorList run_graph(void* engine, const void* roots, const void* inputs, bool keeps, bool creates, bool accumulates,
+                     const void* outputs) {
+  if (observes_graphs() && !is_in_backward_pass) {
+    const RecursionGuard guard;
+    stack_of_backward_call.store(current_python_stack(), kRelaxed);
+  }
+  const ScopedValue within(is_in_backward_pass, true);
+  return real_function<run_graph>(RUN_GRAPH)(engine, roots, inputs, keeps, creates, accumulates, outputs);
+}
+
 void run_node(void* engine, void* task, const void* node, void* inputs, const void* queue) {
+  const ScopedValue waits(waiting_python_stack,
+                          is_in_backward_pass ? waiting_python_stack : stack_of_backward_call.load(kRelaxed));
+  const ScopedValue within(is_in_backward_pass, true);
   std::optional<RunningNode> running;
   if (observes_roles()) running.emplace(node);
   real_function<run_node>(RUN_NODE)(engine, task, node, inputs, queue);

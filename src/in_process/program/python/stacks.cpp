@@ -86,7 +86,7 @@ struct StackInterner {
       for (PythonFrames frames(thread); frames.advance();)
         frame_numbers[depth++] = number_for(frames.key(), [&] { return intern_frame(frames); });
     });
-    std::uint32_t stack = 0;
+    std::uint32_t stack = faulted ? 0 : waiting_python_stack;
     while (!faulted && depth != 0) {
       const StackNode node{frame_numbers[--depth], stack};
       if (node.frame == 0) return 0;
@@ -101,12 +101,15 @@ constinit Guarded<StackInterner> interner;
 
 }  // namespace
 
-std::uint32_t current_python_stack() { return python_stack_of(python_thread()); }
+constinit thread_local std::uint32_t waiting_python_stack = 0;
 
-std::uint32_t python_stack_of(const void* thread) {
-  std::uint32_t stack = 0;
-  if (const std::uint64_t key = python_stack_key(thread))
+std::uint32_t current_python_stack() {
+  const void* thread = python_thread();
+  std::uint32_t stack = waiting_python_stack;
+  if (const std::uint64_t own_key = python_stack_key(thread)) {
+    const std::uint64_t key = stack == 0 ? own_key : mix(own_key, stack);
     interner.with([&](StackInterner& own) { stack = own.number_for(key, [&] { return own.intern_stack(thread); }); });
+  }
   return stack;
 }
 

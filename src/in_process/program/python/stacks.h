@@ -18,7 +18,8 @@ struct PythonFrame {
 
 /// The number of this thread's Python stack. It is 0 if there is none, or no room for it.
 std::uint32_t current_python_stack();
-std::uint32_t python_stack_of(const void* thread);
+/// While a thread works for another that waits, this is that one's stack, and its own frames go on top.
+extern constinit thread_local std::uint32_t waiting_python_stack;
 
 BoundedMutex& python_stacks_mutex();
 
