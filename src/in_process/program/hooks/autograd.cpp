@@ -73,7 +73,9 @@ constinit AwaitedGradient latest_gradient{};
 /// A device's nodes run on a thread of autograd's own, while the one that called `backward` waits. If several threads
 /// call it at once, the latest stands for all.
 constinit std::atomic<std::uint32_t> stack_of_backward_call = 0;
-constinit thread_local bool is_in_backward_pass = false;
+/// By what the thread did first. Nothing is restored after a pass, as an exception would run no destructor here.
+enum class InBackward : std::uint8_t { never, as_caller, as_worker };
+constinit thread_local InBackward own_part = InBackward::never;
 
 /// The supervisor needs to know of these too, as it looks for holders.
 bool observes_graphs() { return counts_bytes() && under_test; }
@@ -215,18 +217,17 @@ void set_node(const TensorHandle* tensor, const void* const* edge) {
 
 TensorList run_graph(void* engine, const void* roots, const void* inputs, bool keeps, bool creates, bool accumulates,
                      const void* outputs) {
-  if (observes_graphs() && !is_in_backward_pass) {
+  if (own_part == InBackward::never) own_part = InBackward::as_caller;
+  if (own_part == InBackward::as_caller && observes_graphs()) {
     const RecursionGuard guard;
     stack_of_backward_call.store(current_python_stack(), kRelaxed);
   }
-  const ScopedValue within(is_in_backward_pass, true);
   return real_function<run_graph>(RUN_GRAPH)(engine, roots, inputs, keeps, creates, accumulates, outputs);
 }
 
 void run_node(void* engine, void* task, const void* node, void* inputs, const void* queue) {
-  const ScopedValue waits(waiting_python_stack,
-                          is_in_backward_pass ? waiting_python_stack : stack_of_backward_call.load(kRelaxed));
-  const ScopedValue within(is_in_backward_pass, true);
+  if (own_part == InBackward::never) own_part = InBackward::as_worker;
+  if (own_part == InBackward::as_worker) waiting_python_stack = stack_of_backward_call.load(kRelaxed);
   std::optional<RunningNode> running;
   if (observes_roles()) running.emplace(node);
   real_function<run_node>(RUN_NODE)(engine, task, node, inputs, queue);
