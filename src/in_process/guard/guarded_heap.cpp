@@ -1,6 +1,7 @@
 #include "in_process/guard/guarded_heap.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "common/base/capture_stack.h"
@@ -18,6 +19,14 @@ constexpr unsigned kShareOfProgram = 4;
 /// Unwinding costs microseconds a block, so a run that allocates without end stops tracing.
 constexpr std::uint64_t kMaxTracedBlocks = 20'000;
 
+/// For a count that is written only under the lock. An atomic addition would cost as much as the rest of a small block.
+template <typename Count>
+Count add_under_lock(std::atomic<Count>& count, int change) {
+  const Count sum = count.load(std::memory_order_relaxed) + static_cast<Count>(change);
+  count.store(sum, std::memory_order_relaxed);
+  return sum;
+}
+
 void count_at(Site* site, int change) {
   if (site == nullptr) return;
   site->live_blocks += static_cast<std::size_t>(change);
@@ -26,6 +35,11 @@ void count_at(Site* site, int change) {
 }
 
 }  // namespace
+
+Slack GuardedHeap::PaddedBlock::slack_at(std::uintptr_t address) const {
+  return {address - (std::size_t{1} << log2_bytes_before), address, address + size_bytes,
+          address + size_bytes + kPaddingBytes, canary};
+}
 
 bool GuardedHeap::begin_run(const GuardRun& run) {
   const Lock lock(mutex_);
@@ -47,7 +61,7 @@ void GuardedHeap::check_live_blocks() {
   for (const Slot& slot : arena_) {
     if (slot.state == SlotState::live) check_canary(canaries_of(slot), slot.block);
   }
-  padded_.for_each([&](std::uintptr_t, const PaddedBlock& padded) { check_canary(padded); });
+  padded_.for_each([&](std::uintptr_t address, const PaddedBlock& padded) { check_canary(address, padded); });
   pthread_mutex_unlock(&mutex_);
 }
 
@@ -59,7 +73,7 @@ GuardStats GuardedHeap::end_run() {
     check_canary(slot.run == run_number_ ? slot.slack : slot.slack.within(kPaddingBytes), slot.block);
     stats_.surviving_squeezed_blocks += slot.block.squeezed_bytes != 0 ? 1 : 0;
   }
-  padded_.for_each([&](std::uintptr_t, const PaddedBlock& padded) { check_canary(padded); });
+  padded_.for_each([&](std::uintptr_t address, const PaddedBlock& padded) { check_canary(address, padded); });
   stats_.reused_slots = per_run_.end_run();
   stats_.surviving_blocks = live_blocks_ + padded_.size();
   return stats_;
@@ -150,22 +164,23 @@ std::uint32_t GuardedHeap::squeeze(Allocation& allocation) {
 }
 
 void* GuardedHeap::allocate_padded(const Allocation& allocation, unsigned char fill) {
-  const std::size_t before = std::max(allocation.alignment_bytes, kPaddingBytes);
-  if (allocation.size_bytes > PTRDIFF_MAX || before > PTRDIFF_MAX / 2) return nullptr;
+  if (allocation.size_bytes > PTRDIFF_MAX || allocation.alignment_bytes > PTRDIFF_MAX / 2) return nullptr;
+  const std::size_t before = std::bit_ceil(std::max(allocation.alignment_bytes, kPaddingBytes));
   const std::size_t total = before + allocation.size_bytes + kPaddingBytes;
   void* base = platform_allocate(
       {.size_bytes = total, .alignment_bytes = allocation.tensor ? before : allocation.alignment_bytes});
   if (base == nullptr) return nullptr;
   const std::uintptr_t address = address_of(base) + before;
-  const Slack slack{address_of(base), address, address + allocation.size_bytes, address_of(base) + total,
-                    canary_byte(run_.placement)};
-  if (!padded_.insert(address, {slack, ++serial_, allocation.tensor, allocation.trace.python_stack,
-                                allocation.trace.site, allocation.caller})) {
+  const PaddedBlock padded{allocation.size_bytes,         add_under_lock(serial_, 1),
+                           allocation.trace.site,         allocation.caller,
+                           allocation.trace.python_stack, static_cast<std::uint8_t>(std::countr_zero(before)),
+                           canary_byte(run_.placement),   allocation.tensor};
+  if (!padded_.insert(address, padded)) {
     platform_free(base);
     return nullptr;
   }
-  ++padded_filter_[filter_index(address)];
-  slack.paint();
+  add_under_lock(padded_filter_[filter_index(address)], 1);
+  padded.slack_at(address).paint();
   ++stats_.canary_blocks;
   live_bytes_ += allocation.size_bytes;
   if (!whole_program() || allocation.zeroed) std::memset(bytes_at(address), fill, allocation.size_bytes);
@@ -182,11 +197,11 @@ bool GuardedHeap::release(void* block, Family family, const void* caller, Trace 
   const Lock lock(mutex_);
   const PaddedBlock* padded = padded_.find(address);
   if (padded == nullptr) return false;
-  check_canary(*padded);
-  live_bytes_ -= padded->slack.block_end - address;
-  platform_free(bytes_at(padded->slack.begin));
+  check_canary(address, *padded);
+  live_bytes_ -= padded->size_bytes;
+  platform_free(bytes_at(padded->slack_at(address).begin));
   padded_.erase(address);
-  --padded_filter_[filter_index(address)];
+  add_under_lock(padded_filter_[filter_index(address)], -1);
   return true;
 }
 
@@ -230,7 +245,7 @@ std::optional<std::size_t> GuardedHeap::size_of(void* block) {
   if (!may_hold(block)) return std::nullopt;
   const Lock lock(mutex_);
   const PaddedBlock* padded = padded_.find(address);
-  return padded == nullptr ? std::nullopt : std::optional(padded->slack.block_end - address);
+  return padded == nullptr ? std::nullopt : std::optional(padded->size_bytes);
 }
 
 bool GuardedHeap::find_block(std::uintptr_t address, BlockRecord& record) const {
@@ -265,13 +280,11 @@ void GuardedHeap::check_canary(const Slack& slack, const BlockRecord& block) con
   if (on_fault_ != nullptr) on_fault_(FaultKind::canary, damage, block);
 }
 
-void GuardedHeap::check_canary(const PaddedBlock& padded) const {
-  const Slack& slack = padded.slack;
+void GuardedHeap::check_canary(std::uintptr_t address, const PaddedBlock& padded) const {
+  const Slack slack = padded.slack_at(address);
   if (slack.damage() == 0) return;
-  BlockRecord block{.serial = padded.serial,
-                    .address = slack.block_begin,
-                    .size_bytes = slack.block_end - slack.block_begin,
-                    .tensor = padded.tensor};
+  BlockRecord block{
+      .serial = padded.serial, .address = address, .size_bytes = padded.size_bytes, .tensor = padded.tensor};
   if (whole_program() && padded.caller != nullptr) block.allocated_at = {{address_of(padded.caller) - 1}, 1};
   if (padded.site != nullptr) block.allocated_at = padded.site->stack;
   block.python_allocated_at = padded.python_stack;

@@ -72,16 +72,21 @@ class GuardedHeap {
  private:
   /// A block of the platform's allocator with canaries on both sides.
   struct PaddedBlock {
-    Slack slack;
+    std::size_t size_bytes;
     std::uint64_t serial;
-    bool tensor;
-    std::uint32_t python_stack;
     const Site* site;
     const void* caller;  ///< for where there is no site
+    std::uint32_t python_stack;
+    std::uint8_t log2_bytes_before;
+    unsigned char canary;
+    bool tensor;
+
+    [[nodiscard]] Slack slack_at(std::uintptr_t address) const;
   };
 
   static constexpr unsigned kFilterBits = 16;
-  static std::size_t filter_index(std::uintptr_t address) { return address * 0x9e3779b97f4a7c15 >> (64 - kFilterBits); }
+  /// Blocks that lie side by side get counts side by side.
+  static std::size_t filter_index(std::uintptr_t address) { return address / kMallocAlignment % (1U << kFilterBits); }
 
   [[nodiscard]] bool tracing() const;
   [[nodiscard]] bool whole_program() const { return quarantine_ == &rolling_; }
@@ -97,7 +102,7 @@ class GuardedHeap {
   void release_guarded(std::uintptr_t address, Family family, const void* caller, Trace trace);
   void check_family(const Slot& slot, Family family, const void* caller) const;
   void check_canary(const Slack& slack, const BlockRecord& block) const;
-  void check_canary(const PaddedBlock& padded) const;
+  void check_canary(std::uintptr_t address, const PaddedBlock& padded) const;
 
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
   FaultHandler on_fault_ = nullptr;

@@ -76,6 +76,15 @@ std::uint64_t kind_of_block(const Allocation& allocation) {
   return mix(kind, 1);
 }
 
+/// A thread that has passed over many blocks counts them in batches, and so misses less than a hundredth.
+void count_passed_over() {
+  constexpr std::uint64_t kBatch = 64;
+  static constinit thread_local std::uint64_t own = 0;
+  const bool is_early = ++own <= 100 * kBatch;
+  if (is_early || own % kBatch == 0)
+    program->passed_over_blocks.fetch_add(is_early ? 1 : kBatch, std::memory_order_relaxed);
+}
+
 /// Under `--overhead`. Null for a block that is to have guard pages.
 void* allocate_if_passed_over(Allocation& allocation) {
   if (allocation.tensor) allocation.trace = {&current_site(nullptr), current_python_stack()};
@@ -85,7 +94,7 @@ void* allocate_if_passed_over(Allocation& allocation) {
                                  : kind_of_block(allocation)))
     return nullptr;
   void* block = program_heap.allocate_with_canaries(allocation);
-  if (block != nullptr) program->passed_over_blocks.fetch_add(1, std::memory_order_relaxed);
+  if (block != nullptr) count_passed_over();
   return block;
 }
 
