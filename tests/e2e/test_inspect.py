@@ -158,8 +158,7 @@ def test_a_watch_names_what_grows_and_its_healthy_twin_passes(tmp_path):
     assert (finding["kind"], finding["held_by"]) == ("leak", "serving(): history[*]")
     row = found["heap"]["holders"][0]
     assert finding["buffer"]["size_bytes"] == pytest.approx(row["change_bytes"], rel=0.25)
-    # The list goes on growing until its entries are counted.
-    assert 0.5 < row["bytes"] / (20_050 * row["entries"]) < 1.02 and "a second" in finding["message"]
+    assert 0.9 < row["bytes"] / (20_050 * row["entries"]) < 1.02 and "a second" in finding["message"]
     assert (known["status"], len(known["expected_findings"])) == ("pass", 1)
 
 
@@ -186,6 +185,14 @@ def test_a_look_makes_a_forked_process_copy_nothing():
         rollup = Path(f"/proc/{parent.facts['child']}/smaps_rollup")
         assert len(report(f"inspect {parent.pid}")["results"]) == 2
         assert int(re.search(r"Private_Dirty: +(\d+)", rollup.read_text())[1]) * 1024 < 4 * MIB
+
+
+def test_a_look_makes_no_page_of_a_library_resident(python):
+    with started(python, "-c", "import torch; print(0, flush=True); input()", stderr=subprocess.DEVNULL) as process:
+        status = Path(f"/proc/{process.pid}/status")
+        before = int(re.search(r"VmRSS:\s+(\d+)", status.read_text())[1])
+        assert result(f"inspect {process.pid}")["status"] == "pass"
+        assert (int(re.search(r"VmRSS:\s+(\d+)", status.read_text())[1]) - before) * 1024 < 4 * MIB
 
 
 def test_a_process_that_ends_too_soon_for_a_watch_is_no_pass():

@@ -8,6 +8,8 @@ namespace {
 constexpr std::size_t kFirstCells = 16'384;
 constexpr std::uint64_t kWorkBetweenPaces = 32'768;
 constexpr std::uint64_t kLeastBulkEntries = 65'536;
+/// The walk meets those that get a row early.
+constexpr std::size_t kMostCountedContainers = 16'384;
 constexpr std::size_t kMostObjects = std::size_t{1} << 30U;
 
 /// Whatever the bytes say, the count stays in range.
@@ -132,6 +134,10 @@ void ObjectGraph::expand(std::uint32_t number) {
     add_to_count(object.unseen_references, heap_.reference_count_of(object.address, object.kind));
     if (is_pythons(object.kind)) claims_.add(number, {heap_.python.extent_of(object.address)});
   }
+  if (is_first_expansion_ && reads_ahead_ && walked_entries_.size() < kMostCountedContainers) {
+    if (const std::uint64_t entries = entries_of(heap_.python, object.address, object.kind))
+      walked_entries_[object.address] = entries;
+  }
   heap_.visit(object.address, object.kind, follower_);
 }
 
@@ -164,6 +170,11 @@ bool ObjectGraph::read_ahead(const Reference& value) {
 Label ObjectGraph::first_label_between(Address from, Address target) const {
   const auto found = first_labels_.find({from, target});
   return found != first_labels_.end() ? found->second : Label();
+}
+
+std::uint64_t ObjectGraph::walked_entries_of(const WalkedObject& object) const {
+  const auto found = walked_entries_.find(object.address);
+  return found != walked_entries_.end() ? found->second : entries_of(heap_.python, object.address, object.kind);
 }
 
 void ObjectGraph::add_unreached(Address address, ObjectKind kind) {

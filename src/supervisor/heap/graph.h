@@ -99,6 +99,8 @@ class ObjectGraph {
   bool knows(Address address) { return cell_of(address) != kNoObject; }
   /// That of a reference to much data, which the program may have replaced since it was read ahead.
   [[nodiscard]] Label first_label_between(Address from, Address target) const;
+  /// As many as the walk saw, of a container that the program may have filled further since.
+  [[nodiscard]] std::uint64_t walked_entries_of(const WalkedObject& object) const;
   [[nodiscard]] bool was_stopped() const { return was_stopped_; }
 
  private:
@@ -121,6 +123,7 @@ class ObjectGraph {
   std::vector<std::uint32_t> numbers_by_address_;  ///< a hash table
   std::deque<std::uint32_t> changed_;              ///< were expanded before another path to them was found
   std::map<std::pair<Address, Address>, Label> first_labels_;
+  std::map<Address, std::uint64_t> walked_entries_;
   Visitor follower_;
   std::uint32_t referrer_ = kNoObject;
   bool is_first_expansion_ = false;

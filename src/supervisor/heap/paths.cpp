@@ -82,7 +82,7 @@ class PathFinder::Writer {
     if (!is_pythons(from.kind) || !is_pythons(to.kind)) return step_in_libtorch(from, to);
     classes_.push_back(from.kind == ObjectKind::type ? from.address
                                                      : python_.field(from.address, python_.layout.ob_type));
-    const std::uint64_t entries = entries_of(python_, from.address, from.kind);
+    const std::uint64_t entries = finder_.graph_.walked_entries_of(from);
     const bool is_searched = entries <= kMostEntriesSearched || keys != Keys::items;
     const Label label = is_searched ? finder_.label_between(from, to.address) : Label();
     switch (label.form) {

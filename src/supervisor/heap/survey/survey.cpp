@@ -182,7 +182,7 @@ class Parts {
     if (key.kind == HoldingKind::cycle) return part;
     if (object.kind == ObjectKind::lru_cache) part.row.sort = HolderSort::cache;
     if (key.has_lost_its_model) part.row.sort = HolderSort::optimizer;
-    const std::uint64_t entries = entries_of(walk_.python, object.address, object.kind);
+    const std::uint64_t entries = walk_.graph.walked_entries_of(object);
     if (!tree_.is_open(key.holder)) part.row.holder.entries = static_cast<std::uint32_t>(entries & INT32_MAX);
     if (!tree_.is_open(key.holder) && entries != 0) part.row.address = object.address;
     part.row.most_entries = most_entries_of(walk_.python, object.address, object.kind);
