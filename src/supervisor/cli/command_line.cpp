@@ -195,7 +195,7 @@ void complete(Invocation& invocation, const std::string& name) {
   check_sanitizer_fits_devices(settings);
   settings.writes_profile = std::ranges::count(invocation.outputs, Format::pprof, &Output::format) != 0;
   if (settings.writes_profile && !traits.runs_program && name != "inspect" && name != "report")
-    throw UsageError("--format pprof is for run --peak, run --leaks, inspect and report, not " + name);
+    throw UsageError("the format pprof is for run --peak, run --leaks, fit, inspect and report, not " + name);
   settings.data_on_stdout = std::ranges::any_of(
       invocation.outputs, [](const Output& one) { return one.format != Format::text && one.path.empty(); });
   if (traits.runs_program) return refuse_for_program(invocation, name);
@@ -272,7 +272,10 @@ std::variant<Invocation, Reply> parse(const Words& words, bool allows_unused_opt
   invocation.common_words = sorter.common_words();
   choose_formats(invocation);
   take_operands(sorter, choice->command);
-  if (const std::string text = choice->command.reply ? choice->command.reply() : ""; !text.empty()) return Reply{text};
+  if (const std::string text = choice->command.reply ? choice->command.reply() : ""; !text.empty()) {
+    if (sorter.for_cli11().size() > 2) throw UsageError("the list is plain text on stdout, and takes no other option");
+    return Reply{text};
+  }
   if (!allows_unused_options) refuse_unused_options(sorter.for_cli11(), common, *choice, choices);
   complete(invocation, choice->command.name);
   return invocation;

@@ -124,16 +124,16 @@ std::vector<Option> common_options(Invocation& target) {
       {"--import", "MODULE", "The libraries of custom operators that importing this Python module loads; may repeat",
        [&](Text text) { append(settings.imports, {text}); }},
       {"--sanitizer", "NAME",
-       "auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU. Or "
-       "valgrind, asan (for a --load library built with it), none",
+       "auto (default): guard on the CPU, compute-sanitizer[:memcheck|initcheck|racecheck|synccheck] on a GPU. "
+       "All but run also take valgrind, asan (for a --load library built with it) and none",
        [&](Text text) { set_sanitizer(text, settings); }, sanitizer_names()},
       {"--format", "NAME",
-       "text (default), json, jsonl, junit, prometheus, html, or for a peak, leaks and inspect pprof",
+       "text (default), json, jsonl, junit, prometheus, html, or for a peak, leaks, fit and inspect pprof",
        [&](Text text) { set_format(static_cast<Format>(parse_choice(text, format_names())), target); }, format_names()},
       {"--json", "", "Short for --format json", [&](Text) { set_format(Format::json, target); }},
       {"--output", "FILE",
-       "Write the report there, in the format of its suffix unless --format is given; may repeat. {host} and {rank} "
-       "are filled in",
+       "Write to this file; may repeat. A report takes its format from the suffix, unless one is given. {host} and "
+       "{rank} are filled in",
        [&](Text text) { target.outputs.push_back({text == "-" ? "" : text}); }},
       {"--sweep", "N", "Run N cases, the given one and edge cases around it; fold and shrink the findings",
        [&](Text text) { settings.sweep = parse_count(text, 1, kMaxCases); }},

@@ -161,8 +161,9 @@ Stack Symbolizer::name(std::span<const std::uint64_t> addresses, const MemoryMap
   for (const std::uint64_t address : addresses) {
     const auto [path, offset, file_offset] = map.place_of(address);
     const std::string file = std::filesystem::path(path).filename();
-    const bool in_heap = file.starts_with("libmemprobe-guard") || file.starts_with("vgpreload_") ||
-                         file.starts_with("libasan.") || file.starts_with("libclang_rt.asan");
+    const bool in_heap = file.starts_with("libmemprobe-guard") || file == "libmemprobe-values.so" ||
+                         file.starts_with("vgpreload_") || file.starts_with("libasan.") ||
+                         file.starts_with("libclang_rt.asan");
     if (in_heap || file == "memprobe-worker" || file == "libmemprobe-hosted-worker.so" ||
         file.starts_with("adapter-")) {
       // Below the operator lie its callers; above it, the allocator that it called or the fault handler.

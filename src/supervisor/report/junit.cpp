@@ -10,6 +10,7 @@
 #include "common/base/text.h"
 #include "supervisor/report/finding_lines.h"
 #include "supervisor/report/peak/peak_lines.h"
+#include "supervisor/report/peak/resident_lines.h"
 
 namespace memprobe {
 namespace {
@@ -67,7 +68,12 @@ void add_test_case(pugi::xml_node suite, const Result& result) {
   }
   if (!result.peak) return;
   std::string shown;
+  if (result.simulated) shown = printable(result.summary) + "\n" + describe_card_memory(result) + "\n";
   for (const Peak* peak : peaks_of(result)) {
+    if (result.simulated && !peak->gpu) {
+      shown += printable("on the host: " + describe_peak(*peak, "peak")) + "\n";
+      continue;
+    }
     for (const std::string& line : peak_lines(*peak)) shown += printable(line) + "\n";
     for (const std::string& line : describe_advice(*peak)) shown += printable(line) + "\n";
   }

@@ -89,9 +89,19 @@ void add_leaked_bytes(const Result& result, Gauge& leaked) {
 void add_device_roles(const Result& result, Gauge& roles) {
   for (const Peak& peak : result.device_peaks) {
     for (std::size_t role = 0; role < kRoleNames.size(); ++role)
-      roles.add({{"device", peak.gpu.value()}, {"role", kRoleNames.at(role)}},
+      roles.add({{"device", result.simulated ? result.device : peak.gpu.value()}, {"role", kRoleNames.at(role)}},
                 static_cast<double>(peak.roles.at(role)));
   }
+}
+
+void add_fit(const Result& result, Gauge& bytes, Gauge& largest) {
+  for (const auto& [what, metric] : {std::pair("allocated", "device_peak_bytes"),
+                                     {"reserved", "device_reserved_bytes"},
+                                     {"total", "device_total_bytes"}}) {
+    if (const auto value = metric_of(result, metric))
+      bytes.keep_most({{"device", result.device}, {"what", what}}, *value);
+  }
+  if (const auto value = metric_of(result, "largest_value")) largest.keep_least({{"device", result.device}}, *value);
 }
 
 /// A holder's name would make too many series.
@@ -105,7 +115,8 @@ void add_held_bytes(const Heap& heap, Gauge& held) {
 /// For a report that goes to no file. A job goes by its id, which has its command.
 std::string name_by_probes(const Report& report) {
   std::set<std::string> names;
-  for (const Result& result : report.results) names.insert(result.probe == "run" ? result.id : result.probe);
+  for (const Result& result : report.results)
+    names.insert(result.probe == "run" || result.simulated ? result.id : result.probe);
   return join({names.begin(), names.end()}, ",");
 }
 
@@ -126,6 +137,8 @@ std::string format_prometheus(const Report& report, const std::string& file_name
   Gauge device_roles("device_peak_live_bytes", "What was live at the peak of each device, by role.");
   Gauge running("running", "1 while the program of run has not ended.");
   Gauge held("held_bytes", "What inspect found in the process that has the most of it.");
+  Gauge fit("fit_bytes", "What a job took on a simulated card.");
+  Gauge largest("fit_largest_value", "The largest value of {} that fits on a simulated card.");
   // Each is the metric of that name.
   std::array of_job{
       Gauge("live_bytes", "What is live now in the process that has the most."),
@@ -159,6 +172,7 @@ std::string format_prometheus(const Report& report, const std::string& file_name
     }
     if (result.planted) continue;
     add_program_gauges(result, peak, of_job);
+    if (result.simulated) add_fit(result, fit, largest);
     if (result.heap) add_held_bytes(*result.heap, held);
     if (const auto bytes = metric_of(result, "min_alignment_bytes"); bytes > 0) {
       Labels labels{{"device", result.device}, {"allocator", result.params.value("allocator", "")}};
@@ -173,7 +187,7 @@ std::string format_prometheus(const Report& report, const std::string& file_name
   const std::string name = file_name.empty() ? name_by_probes(report) : file_name;
   std::string text;
   for (const Gauge* gauge : {&info, &success, &last_run, &written, &without_torch, &duration, &results, &findings,
-                             &alignment, &leaked, &peak, &device_roles, &running, &held, &memlock})
+                             &alignment, &leaked, &peak, &device_roles, &running, &held, &fit, &largest, &memlock})
     text += gauge->text(name);
   for (const Gauge& gauge : of_job) text += gauge.text(name);
   return text;

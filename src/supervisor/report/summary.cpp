@@ -50,9 +50,10 @@ std::string format_summary(const Report& report) {
   }
   if (!mallocs.empty()) context.push_back("malloc from " + join(mallocs, " and "));
   if (!report.platform.preload.empty()) context.push_back("LD_PRELOAD=" + report.platform.preload);
-  return printable(fmt::format("{} in {:.{}f} s{}", join(counts, ", "), report.duration_seconds,
-                               report.duration_seconds < 0.1 ? 3 : 1,
-                               context.empty() ? "" : " (" + join(context, ", ") + ")"));
+  const double seconds = report.duration_seconds;  // JSON Lines do not keep it
+  return printable(join(counts, ", ") +
+                   (seconds > 0 ? fmt::format(" in {:.{}f} s", seconds, seconds < 0.1 ? 3 : 1) : "") +
+                   (context.empty() ? "" : " (" + join(context, ", ") + ")"));
 }
 
 }  // namespace memprobe

@@ -1,7 +1,9 @@
 """`fit`, with the official CUDA wheel. tests/supervisor/verdict/fit_policy_test.cpp has the margins and the search."""
 
 import ctypes
+import json
 import os
+import re
 import socket
 import subprocess
 from pathlib import Path
@@ -73,16 +75,22 @@ def test_a_timeout_before_the_first_update_is_no_pass(fit):
     assert fit("--gpu h100 --timeout 6s", "accumulates", "1000000000")[1]["obstacle"] == "too-short"
 
 
-def test_the_largest_value_is_found_though_the_job_hides_its_failure(fit):
+def test_the_largest_value_is_found_though_the_job_hides_its_failure(fit, tmp_path):
     _, one = fit("--gpu t4:4GiB", "takes", "{}")
     assert (one["status"], one["metrics"]["largest_value"]) == ("pass", (4096 * 96 // 100 - 300) // 64)
     assert one["metrics"]["runs"] <= 4
+    saved = {"schema": 1, "started": "2026-01-01T00:00:00Z", "platform": report("pin --size 1")["platform"]}
+    (tmp_path / "fit.json").write_text(json.dumps({**saved, "results": [one]}))
+    junit, gauges = (run(f"report --format {name}", tmp_path / "fit.json").stdout for name in ("junit", "prometheus"))
+    assert "<system-out>the largest value that fits is 56," in junit and "on the host: peak" in junit
+    assert re.search(r'^memprobe_fit_largest_value{device="t4:4GiB",.*} 56$', gauges, re.M)
 
 
 def test_a_refusal_that_the_job_catches_is_a_failure_and_its_own_limit_is_named(fit):
     _, one = fit("--gpu h100", "limits_itself")
     (finding,) = one["findings"]
     assert (finding["kind"], "caught that error" in finding["message"]) == ("out-of-memory", True)
+    assert not any("memprobe" in frame["module"] for frame in finding["stack"])
     assert [note for note in one["notes"] if "limit" in note or "refused" in note] == [
         "the card had room. The job has set itself a lower limit, as set_per_process_memory_fraction does"
     ]
@@ -156,6 +164,7 @@ def test_the_cards_are_listed_and_a_wrong_one_is_refused():
         ("--gpu 1MiB", "context"),
         ("", "--gpu list"),
         ("--gpu t4 --device cuda", "--device"),
+        ("--gpu list --json", "no other option"),
     ):
         assert said in usage_error(f"fit {options} -- true")
 

@@ -67,13 +67,15 @@ void describe_search(const FitVerdict& verdict, Result& result) {
     return void(result.notes.emplace_back("no value of {} is sure to fit; this is the run with " +
                                           std::to_string(verdict.shown->trial.value)));
   const std::int64_t value = verdict.shown->trial.value;
+  if (value == kMostSearchedValue) {
+    result.summary = "no value of {} is too large, as the peak stops following it at " + result.summary;
+    return;
+  }
   result.metrics["largest_value"] = value;
   result.summary = fmt::format("the largest value that fits is {}, with {}", value, result.summary);
   const SimulatedRun* next = verdict.too_large;
   if (next == nullptr || next->trial.value != value + 1) {
-    result.notes.emplace_back(
-        "no larger value was tried, as it would not fit in this host's memory, or as the value does not change the "
-        "peak");
+    result.notes.emplace_back("no larger value was tried, as it would not fit in this host's memory");
   } else if (has_run_out(*next)) {
     result.notes.push_back(
         fmt::format("{} needs more than {}% of the card. The rest is the margin for the simulation's error", value + 1,

@@ -85,8 +85,10 @@ void SimulatedJob::answer_with_library() {
     const std::string path =
         libraries.get(torch_recipe(TorchLibrary::values, find_torch_at(text_in(shared.torch_folder))));
     // The job's view of the cache may not show a file that is new.
-    fs::copy_file(path, state_.folder() / "values.so");
-    (state_.folder() / "values.so").string().copy(shared.values_library.data(), shared.values_library.size() - 1);
+    fs::copy_file(path, state_.folder() / "libmemprobe-values.so");
+    (state_.folder() / "libmemprobe-values.so")
+        .string()
+        .copy(shared.values_library.data(), shared.values_library.size() - 1);
   } catch (const CannotCheck& error) {
     trouble_ = error.trouble();
   } catch (const fs::filesystem_error& error) {

@@ -8,7 +8,6 @@ namespace {
 
 /// A search starts here, since batch normalisation refuses a batch of one.
 constexpr std::int64_t kFirstSearchedValue = 2;
-constexpr std::int64_t kMostSearchedValue = std::int64_t{1} << 40U;
 constexpr std::int64_t kMostSearchFactor = 16;
 
 /// Ends the reasoning at the first run that has not been made.

@@ -17,6 +17,9 @@ struct FitMargins {
 };
 FitMargins margins_for(const SimulationReport& seen);
 
+/// A search that gets this far has found no limit.
+inline constexpr std::int64_t kMostSearchedValue = std::int64_t{1} << 40U;
+
 enum class Fit : std::uint8_t { fits, borderline, does_not_fit, depends_on_guesses, undecided };
 
 struct FitVerdict {
