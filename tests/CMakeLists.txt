@@ -97,4 +97,5 @@ foreach(file ${end_to_end})
   endif()
 endforeach()
 # The longest start first, so that no core is left idle at the end.
-set_tests_properties(e2e.test_run_leaks e2e.test_back_end e2e.test_run_faults e2e.test_detection e2e.test_reproducers PROPERTIES COST 2)
+set_tests_properties(e2e.test_run_leaks e2e.test_back_end e2e.test_run_layers e2e.test_run_faults e2e.test_detection
+  e2e.test_reproducers e2e.test_gpu_check e2e.test_fit PROPERTIES COST 2)

@@ -30,6 +30,7 @@ using SizeSeries = std::vector<SizeAt>;
 
 SizeSeries times_of(const std::vector<TimedHeap>& looks) {
   std::vector<double> durations;
+  durations.reserve(looks.size());
   for (const TimedHeap& look : looks) durations.push_back(look.duration_seconds);
   std::ranges::sort(durations);
   SizeSeries series;
