@@ -47,17 +47,22 @@ std::string name_of_process(pid_t pid, bool forked, const std::string& rank, pid
   return pid == main_pid ? "the main process" : fmt::format("process {}", pid);
 }
 
+/// Linux also says 0 in the moment when the process or its parent is reaped. By a second reading, that has passed.
+std::optional<pid_t> parent_of(pid_t pid) {
+  auto parent = keyed_number(process_file(pid, "status"), "PPid");
+  if (parent == 0U) parent = keyed_number(process_file(pid, "status"), "PPid");
+  return parent ? std::optional(static_cast<pid_t>(*parent)) : std::nullopt;
+}
+
 Kinship kinship_of(pid_t pid) {
   std::error_code ignored;
   if (fs::read_symlink("/proc/self", ignored) != std::to_string(getpid())) return Kinship::unknown;
   // An ancestor that ends meanwhile leaves the process to another, so the walk starts again.
   constexpr int kTries = 3;
   for (int tries = 0; tries < kTries && pid > 0; ++tries) {
-    for (auto parent = keyed_number(process_file(pid, "status"), "PPid"); parent;
-         parent = keyed_number(process_file(static_cast<pid_t>(*parent), "status"), "PPid")) {
-      if (static_cast<pid_t>(*parent) == root_of_job())
-        return pid == getpid() ? Kinship::stranger : Kinship::descendant;
-      if (static_cast<pid_t>(*parent) == getpid()) return Kinship::stranger;  // a reader
+    for (auto parent = parent_of(pid); parent; parent = parent_of(*parent)) {
+      if (*parent == root_of_job()) return pid == getpid() ? Kinship::stranger : Kinship::descendant;
+      if (*parent == getpid()) return Kinship::stranger;  // a reader
       if (*parent <= 1) return Kinship::stranger;
     }
   }

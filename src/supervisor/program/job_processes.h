@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "common/base/text.h"
@@ -20,6 +21,9 @@ std::string layout_of(pid_t pid);
 
 /// "the main process", "rank 1".
 std::string name_of_process(pid_t pid, bool forked, const std::string& rank, pid_t main_pid);
+
+/// None if the process has gone. It is 0 if the parent is outside this namespace.
+std::optional<pid_t> parent_of(pid_t pid);
 
 enum class Kinship { descendant, stranger, unknown };
 

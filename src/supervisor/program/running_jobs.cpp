@@ -26,8 +26,6 @@ struct RunningJob {
 
 using RunningJobs = std::map<pid_t, RunningJob>;
 
-pid_t parent_of(pid_t pid) { return static_cast<pid_t>(keyed_number(process_file(pid, "status"), "PPid").value_or(0)); }
-
 /// By the pid of the keeper, which is the parent of the supervisor. A socket's name may be anyone's choice, and its pid
 /// that of another namespace, so the kernel is asked who listens.
 RunningJobs running_jobs() {
@@ -40,14 +38,14 @@ RunningJobs running_jobs() {
     ucred peer{};
     socklen_t size = sizeof peer;
     if (socket && getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid != 0)
-      jobs[parent_of(peer.pid)] = {name, peer.uid};
+      jobs[parent_of(peer.pid).value_or(0)] = {name, peer.uid};
   }
   return jobs;
 }
 
 /// The keeper adopts a job's orphans, so it is an ancestor of each of its processes.
 std::optional<pid_t> keeper_of(pid_t pid, const RunningJobs& jobs) {
-  for (; pid > 0; pid = parent_of(pid)) {
+  for (; pid > 0; pid = parent_of(pid).value_or(0)) {
     if (jobs.contains(pid)) return pid;
   }
   return std::nullopt;
