@@ -50,7 +50,9 @@ def old_torch():
 
 @pytest.fixture(scope="session")
 def torch_facts(python):
-    return json.loads(subprocess.check_output([python, "-c", DESCRIBE_TORCH], text=True))
+    facts = json.loads(subprocess.check_output([python, "-c", DESCRIBE_TORCH], text=True))
+    own, in_conda = Path(facts["root"], "include"), Path(facts["root"], "../../../../include")
+    return facts | {"headers": own if (own / "c10").is_dir() else in_conda}
 
 
 @pytest.fixture(scope="session")
@@ -61,7 +63,7 @@ def build_operators(torch_facts):
         root = Path(torch_facts["root"])
         flags = ["-std=c++20", "-g", "-O0", "-fPIC", f"-D_GLIBCXX_USE_CXX11_ABI={torch_facts['abi']}"]
         flags += ["-shared"] if shared else [f"-Wl,-rpath,{root}/lib"]
-        flags += [f"-I{root}/include", f"-I{torch_facts['python_headers']}", source, f"-L{root}/lib"]
+        flags += [f"-I{torch_facts['headers']}", f"-I{torch_facts['python_headers']}", source, f"-L{root}/lib"]
         flags += ["-Wl,--no-as-needed", "-lc10", "-ltorch_cpu", *libraries] if link else []
         digest = hashlib.sha256(source.read_bytes() + repr(flags).encode()).hexdigest()[:12]
         library = BUILD / f"{source.stem}-{digest}{'.so' * shared}"

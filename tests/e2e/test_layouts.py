@@ -28,7 +28,6 @@ def test_pythons_headers_give_one_column_of_the_table(interpreter, tmp_path):
 
 def test_libtorchs_headers_fit_its_layout(torch_facts):
     command = ["c++", "-std=c++20", "-fsyntax-only", "-fno-access-control", "-w", f"-I{ROOT}/src"]
-    command += [f"-I{torch_facts['root']}/include", f"-D_GLIBCXX_USE_CXX11_ABI={torch_facts['abi']}"]
-    command += [f"-I{torch_facts['root']}/../../../../include"]  # where conda has them
+    command += [f"-I{torch_facts['headers']}", f"-D_GLIBCXX_USE_CXX11_ABI={torch_facts['abi']}"]
     finished = subprocess.run([*command, PRINTERS / "torch_layout.cpp"], capture_output=True, text=True)
     assert (finished.returncode, finished.stderr) == (0, "")
