@@ -120,6 +120,26 @@ def test_a_variable_is_idle_only_where_deleting_it_is_safe_and_frees_it(kept_pro
 
 
 @pytest.mark.quick
+@pytest.mark.parametrize("mebibytes, pieces", [(70, 1), (1, 70)])
+@pytest.mark.parametrize("flags", ["mmap.MAP_PRIVATE", "mmap.MAP_SHARED"])
+def test_an_earlier_high_from_touching_mappings_limits_a_saving(kept_promises, guests, mebibytes, pieces, flags):
+    source = f"""import mmap
+from held_objects import block, spike
+def main():
+    tables = [mmap.mmap(-1, {mebibytes} << 20, {flags}) for _ in range({pieces})]
+    for table in tables:
+        for at in range(0, len(table), mmap.PAGESIZE):
+            table[at] = 1
+    for table in tables:
+        table.close()
+    data = block(24)
+    spike(56)
+main()
+"""
+    assert kept_promises(sys.executable, source, guests) == ["idle"]
+
+
+@pytest.mark.quick
 def test_the_first_argument_is_read_by_super(kept_promises, guests):
     source = """from held_objects import block, spike
 class Rows(list):

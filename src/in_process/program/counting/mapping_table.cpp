@@ -43,7 +43,9 @@ void set_use(Counts& counts, Mapped& one, MappedUse use) {
   one.use = {std::max<std::int64_t>(use.touched, 0), use.clean};
   one.block.bytes = weight_of(one);
   if (one.block.fork_depth == levels.fork_depth) one.touched_there = one.use.touched;
-  change_mapped_bytes(counts, one, one.use.touched - before.use.touched, untouched_in(one) - untouched_in(before));
+  const std::int64_t rise = one.use.touched - before.use.touched;
+  counts.touched_since_moment += std::max<std::int64_t>(rise, 0);
+  change_mapped_bytes(counts, one, rise, untouched_in(one) - untouched_in(before));
 }
 
 bool insert_mapped(Counts& counts, Mapped one) {
@@ -64,6 +66,7 @@ void cut(Counts& counts, Mapped& one, AddressRange pages, bool keeps_them) {
   const AddressRange middle = overlap_of(one.pages(), pages);
   const MappedUse use_in_middle = use_in(one, middle, page_map);
   if (use_in_middle.touched > one.use.touched) set_use(counts, one, use_in_middle);  // for the peak
+  if (!keeps_them) note_moment_of_touches(counts);
   const Mapped old = one;
   std::copy(&one + 1, counts.all_mappings.data() + counts.tables.mappings.count--, &one);
   std::array parts{old.part({old.block.address, middle.begin}), old.part({middle.end, old.pages().end}),

@@ -69,7 +69,7 @@ void take_answer(Counts& counts, std::span<const char> bytes, PauseReason reason
 /// The moment is noted after its pause, so that the holders of that pause count for it.
 void follow_peak(const NewBlock& block) {
   // A large block has not been touched yet.
-  if (block.space == kHostSpace) block.size < kLargeBlockBytes ? before_fall(false) : recount_if_due();
+  if (block.space == kHostSpace) block.size < kLargeBlockBytes ? measure_moment(false) : recount_if_due();
   std::optional<PauseReason> reason;
   bool is_due = false;
   const auto note = [&](Counts& counts) { is_due = note_block_for_peak(counts, block.site); };

@@ -261,6 +261,7 @@ struct Counts {
   TimeShare<0> time_for_files_at_rise;
   TimeShare<0> time_for_static_data;
   std::int64_t faults_at_recount;
+  std::int64_t touched_since_moment;  ///< what recounts of mappings have added since the last moment on the host
   std::int64_t static_bytes;
   ResidentMoment scratch_moment;
 

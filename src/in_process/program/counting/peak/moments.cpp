@@ -100,17 +100,23 @@ std::span<const TimePoint> time_points(Counts& counts, Space space) {
 }
 
 /// One line may make small batches and large ones, and keep other things meanwhile.
-void note_moment(Counts& counts, const CountedSite& site) {
-  SpaceHistory* history = SpaceHistory::of(counts, site.space);
+void note_moment(Counts& counts, Space space, std::int64_t block_bytes) {
+  if (space == kHostSpace) counts.touched_since_moment = 0;
+  SpaceHistory* history = SpaceHistory::of(counts, space);
   const std::uint32_t python_stack = levels.latest_moment.python_stack;
-  const auto size_class = std::bit_width(static_cast<std::uint64_t>(site.block_bytes) >> 20U);
+  const auto size_class = std::bit_width(static_cast<std::uint64_t>(block_bytes) >> 20U);
   const std::uint64_t key = mix(mix(1, python_stack), static_cast<std::uint64_t>(size_class)) | 1U;
-  const std::int64_t level = live_bytes_in(site.space);
+  const std::int64_t level = live_bytes_in(space);
   HighMoment* moment = history != nullptr ? history->place_for(key, level) : nullptr;
   if (moment == nullptr || level <= moment->record.live_bytes + level / kPartsOfNewHigh) return;
   const std::uint32_t place = moment->record.place;
-  const auto sites = static_cast<std::uint32_t>(list_large_sites(counts, site.space, history->site_levels[place]));
+  const auto sites = static_cast<std::uint32_t>(list_large_sites(counts, space, history->site_levels[place]));
   *moment = {key, {place, counts.pauses, sites, level}, python_stack, true};
+}
+
+void note_moment_of_touches(Counts& counts) {
+  if (finds_peak() && under_test && kPartsOfNewHigh * counts.touched_since_moment > live_bytes_in(kHostSpace))
+    note_moment(counts, kHostSpace, counts.touched_since_moment);
 }
 
 std::uint32_t changed_moments(Counts& counts, Space space) {

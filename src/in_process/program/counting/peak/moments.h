@@ -18,8 +18,10 @@ std::size_t list_large_sites(Counts& counts, Space space, std::span<SiteLevel> i
 void add_time_point(Counts& counts, Space space, std::int64_t nanoseconds, Phase phase);
 std::span<const TimePoint> time_points(Counts& counts, Space space);
 
-/// For after a block of that site has been counted.
-void note_moment(Counts& counts, const CountedSite& site);
+/// For after a block has been counted.
+void note_moment(Counts& counts, Space space, std::int64_t block_bytes);
+/// For before a fall. Touching a mapping raises the live bytes with no new block, and that high limits a saving too.
+void note_moment_of_touches(Counts& counts);
 std::uint32_t changed_moments(Counts& counts, Space space);
 void write_changed_moments(Counts& counts, Space space);
 

@@ -174,7 +174,7 @@ bool note_block_for_peak(Counts& counts, std::uint32_t site) {
     counts.is_after_backward = counts.is_after_backward || phase == Phase::backward;
   }
   add_time_point(counts, space, now, phase);
-  note_moment(counts, counts.all_sites[site]);
+  note_moment(counts, space, counts.all_sites[site].block_bytes);
   if (live_bytes_in(space) >= peak_bytes - peak_bytes / 100) peak.pauses = counts.pauses;
   const LastSentPeak& sent = peak.last_sent;
   return peak_bytes - sent.peak_bytes + sent.moved_bytes >= most_unsent_bytes(sent.peak_bytes) ||

@@ -4,6 +4,7 @@
 #include "in_process/program/counting/malloc_heap.h"
 #include "in_process/program/counting/mapping_table.h"
 #include "in_process/program/counting/pages.h"
+#include "in_process/program/counting/peak/moments.h"
 #include "in_process/program/python/interpreter.h"
 #include "in_process/program/python/stacks.h"
 
@@ -81,7 +82,7 @@ void recount_if_due() {
   });
 }
 
-void before_fall(bool insists) {
+void measure_moment(bool insists) {
   std::array<ResidentMoment*, 2> replaced{};
   with_counts([&](Counts& counts) {
     const bool is_urgent = insists || is_at_new_peak(counts);
@@ -97,6 +98,11 @@ void before_fall(bool insists) {
       if (moment != nullptr) moment->record.free_heap_bytes = free_bytes;
     }
   });
+}
+
+void before_fall(bool insists) {
+  measure_moment(insists);
+  if (finds_peak()) with_counts(note_moment_of_touches);
 }
 
 /// A library may be unloaded as its headers are read.
