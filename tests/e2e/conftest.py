@@ -36,6 +36,12 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item.originalname not in names]
 
 
+def pytest_sessionfinish(session, exitstatus):
+    """All of a file's quick tests may be left out under ASan."""
+    if os.environ.get("MEMPROBE_TEST_ASAN") and exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        session.exitstatus = pytest.ExitCode.OK
+
+
 @pytest.fixture(scope="session")
 def python():
     """The Python of the LibTorch under test."""
