@@ -90,7 +90,8 @@ extern "C" {
 const memprobe::SimulationOptions* memprobe_simulation_options();
 memprobe::ReadRule* memprobe_read_rule();
 void memprobe_note_fact(std::uint32_t fact);
-/// This one is in the library that `run` preloads, which can read Python's stack.
+// These are in the library that `run` preloads, which can read Python's stack and change a library's symbols.
 void memprobe_note_event(memprobe::SimulationEvent event, const char* call);
+bool memprobe_redirect(const char* name, const void* function);
 }
 #pragma GCC visibility pop

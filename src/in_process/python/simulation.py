@@ -15,6 +15,7 @@ LIKE_STEPS, UNLIKE_STEPS = 3, 200
 LEAST_GROWTH_BYTES = 64 << 10
 # A job whose steps are quick goes further, as later batches may differ.
 CHEAP_SECONDS, MOST_CHEAP_STEPS = 1, 64
+MOST_SECONDS_AT_EXIT = 10
 
 
 def leave() -> "NoReturn":
@@ -31,7 +32,26 @@ def leave_if_another_rank() -> None:
         os._exit(0)
 
 
+def wait_for_autograd() -> None:
+    """Autograd's thread for a GPU needs the GIL to clean up after `backward` has returned, and PyTorch aborts if Python
+    is shutting down by then. With kernels that take no time, a job may well end that soon."""
+    import contextlib
+    import time
+
+    def is_at_work(thread: str) -> bool:
+        # Reading gives up the GIL, so a thread that waited for that is awake.
+        with contextlib.suppress(OSError), open(f"/proc/self/task/{thread}/stat", "rb") as file:
+            name, _, rest = file.read().rpartition(b") ")
+            return b"(pt_autograd_" in name and not rest.startswith(b"S")
+        return False
+
+    deadline = time.monotonic() + MOST_SECONDS_AT_EXIT
+    while time.monotonic() < deadline and any(map(is_at_work, os.listdir("/proc/self/task"))):
+        time.sleep(0.01)
+
+
 def start() -> None:
+    import atexit
     import ctypes
 
     import torch
@@ -49,6 +69,7 @@ def start() -> None:
     ctypes.PyDLL(os.fsdecode(library)).memprobe_compute_values()
     observe = torch._C._cuda_attach_out_of_memory_observer
     torch.cuda._lazy_call(lambda: observe(lambda *_: gpu.memprobe_note_refusal()))
+    atexit.register(wait_for_autograd)
     Steps(torch, gpu)
     if torch.distributed.is_available():
         stand_in_for_other_ranks(torch, gpu)

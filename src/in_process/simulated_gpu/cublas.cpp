@@ -2,10 +2,13 @@
 
 #include "in_process/simulated_gpu/gpu.h"
 
+#pragma weak memprobe_redirect
+
 namespace memprobe::gpu {
 
 // NOLINTBEGIN(readability-identifier-naming,bugprone-reserved-identifier): these are NVIDIA's names
 STAND_IN int cublasCreate_v2(Handle* handle) { return answer(handle, library_handle()); }
+STAND_IN int cublasLtCreate(Handle* handle) { return answer(handle, library_handle()); }
 STAND_IN int cublasGetPointerMode_v2(Handle /*handle*/, int* mode) { return answer(mode, 0); }
 STAND_IN int cublasGetMathMode(Handle /*handle*/, int* mode) { return answer(mode, 0); }
 
@@ -18,6 +21,7 @@ STAND_IN int cublasLtMatmulAlgoGetHeuristic(Handle /*handle*/, Handle /*product*
 }
 
 DOES_NOTHING(cublasDestroy_v2)
+DOES_NOTHING(cublasLtDestroy)
 DOES_NOTHING(cublasSetStream_v2)
 DOES_NOTHING(cublasSetWorkspace_v2)
 DOES_NOTHING(cublasSetMathMode)
@@ -49,5 +53,13 @@ IN_EACH_TYPE(getrfBatched)
 IN_EACH_TYPE(getrsBatched)
 IN_EACH_TYPE(geqrfBatched)
 // NOLINTEND(readability-identifier-naming,bugprone-reserved-identifier)
+
+bool stand_in_for_cudnns_cublas() {
+  const auto redirect = [](const char* name, auto* function) {
+    return memprobe_redirect != nullptr && memprobe_redirect(name, reinterpret_cast<const void*>(function));
+  };
+  return redirect("cublasLtCreate", cublasLtCreate) && redirect("cublasLtDestroy", cublasLtDestroy) &&
+         redirect("cublasLtMatmulAlgoGetHeuristic", cublasLtMatmulAlgoGetHeuristic);
+}
 
 }  // namespace memprobe::gpu

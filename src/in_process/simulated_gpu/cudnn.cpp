@@ -57,6 +57,7 @@ std::string card_as_json() {
 }
 
 Handle described_card() {
+  if (!stand_in_for_cudnns_cublas()) not_simulated("the cuBLAS that cuDNN calls");
   const std::string text = card_as_json();
   Handle card = nullptr;
   if (real_cudnn("cudnnBackendCreateDescriptor", kDeviceDescriptor, &card) != 0 ||

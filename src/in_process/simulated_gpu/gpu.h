@@ -40,6 +40,12 @@ int not_simulated(const char* call, int status = kNotSupported);
 /// While it is set, the real cuDNN may look for a device and find none.
 extern thread_local bool asks_without_device;
 
+// cublas.cpp
+
+/// cuDNN takes these functions from the real library by `dlsym`. Where they fail, it leaves out the engines that do a
+/// convolution as a product of matrices, which a real card takes for most filters of 1x1. Says whether that is mended.
+bool stand_in_for_cudnns_cublas();
+
 // card.cpp
 
 int visible_gpus();

@@ -14,7 +14,7 @@ bool is_device_error(const Thrown& thrown) {
                             "kernel launch failure when", "internal error when"};
   if (thrown.out_of_memory) return false;
   return std::ranges::any_of(failures, says) ||
-         ((says("CUDA error") || says("CUDA driver error")) && !says(" when calling `"));
+         ((says("CUDA error") || says("CUDA driver error")) && !says(" when calling "));
 }
 
 Thrown LibTorch::last_failure() const {

@@ -78,6 +78,8 @@ class ObjectGraph {
   bool read_ahead(const Reference& value);
   /// An object that no path may lead to. It is a root only if it has references that the walk does not see.
   void add_unreached(Address address, ObjectKind kind);
+  /// The same, for each of Python's tracked objects in that memory that is not known yet.
+  void add_unreached_in(Extent memory);
   /// The same, for one that may be on a frame's stack of values.
   void add_temporary(Address address, ObjectKind kind);
 
@@ -96,7 +98,6 @@ class ObjectGraph {
 
   /// The first stands for none.
   [[nodiscard]] const std::deque<WalkedObject>& objects() const { return objects_; }
-  bool knows(Address address) { return cell_of(address) != kNoObject; }
   /// That of a reference to much data, which the program may have replaced since it was read ahead.
   [[nodiscard]] Label first_label_between(Address from, Address target) const;
   /// As many as the walk saw, of a container that the program may have filled further since.

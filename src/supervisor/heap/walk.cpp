@@ -48,9 +48,7 @@ std::vector<Extent> HeapWalk::places_of_objects() {
 void HeapWalk::walk_the_rest() {
   walked_the_rest_ = true;
   for (const Extent place : places_of_objects()) {
-    if (!was_stopped())
-      visit_tracked_objects(python_, place,
-                            [&](Address object, ObjectKind kind) { graph_.add_unreached(object, kind); });
+    if (!was_stopped()) graph_.add_unreached_in(place);
   }
   graph_.walk_up_to(Tier::unreached);
 }

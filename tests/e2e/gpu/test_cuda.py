@@ -140,6 +140,7 @@ def test_a_topk_sweep_adds_both_sides_of_each_threshold(gpu):
         ("no_memory", "error"),
         ("refuse", "rejected"),
         ("cublas_refuses", "rejected"),
+        ("cublaslt_refuses", "rejected"),
         ("cusparse_refuses", "rejected"),
         ("cublas_fails", "device-error"),
         ("cublas_is_broken", "error"),

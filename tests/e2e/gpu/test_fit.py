@@ -33,7 +33,7 @@ def test_a_job_is_ended_once_its_optimizer_has_settled_and_the_peak_is_pytorchs_
     assert (large["device"], large["simulated"], large["status"]) == ("h100", True, "pass")
     metrics, roles = large["metrics"], large["device_peak"]["roles"]
     assert f"max_memory_allocated {metrics['device_peak_bytes']}\n" in printed
-    assert metrics["device_total_bytes"] == metrics["device_reserved_bytes"] + 700 * MIB
+    assert metrics["device_total_bytes"] == metrics["device_reserved_bytes"] + 770 * MIB
     assert (roles["parameters"], roles["optimizer"], roles["other"]) == (64 * MIB, 128 * MIB, 64 * MIB)
     assert any("such as an evaluation" in note for note in large["notes"])
     assert (small["device"], outcome(small)) == ("t4:512MiB", "out-of-memory")
@@ -69,6 +69,15 @@ def test_what_autograds_own_thread_makes_has_the_line_that_called_backward(fit):
     lines = [[frame.get("source") for frame in one["python_stack"]] for one in made_there if one["phase"] == "backward"]
     assert len(lines) > 2 and all("values.sum().backward()" in one for one in lines), lines
     assert peak["step"] == 1
+
+
+def test_a_convolution_gets_the_workspace_that_it_took_on_a_real_h100(fit):
+    sites = fit("--gpu h100", "convolves_by_a_product")[1]["device_peak"]["sites"]
+    assert sites[0]["bytes"] == pytest.approx(619_315_200, rel=0.02)
+
+
+def test_a_job_that_ends_right_after_its_backward_pass_does_not_abort(fit):
+    assert outcome(fit("--gpu t4", "ends_before_autograd_does")[1]) == "pass"
 
 
 def test_a_timeout_before_the_first_update_is_no_pass(fit):

@@ -1,9 +1,11 @@
-// The logs are written for these tests, in the layouts that NVIDIA's manuals give for each CUDA version.
+// Those of data/h100_logs are real, from compute-sanitizer 2025.3.1, less their longest frames and with other folders.
+// The other logs are written for these tests, in the layouts that NVIDIA's manuals give for each CUDA version.
 
 #include "supervisor/detectors/compute_sanitizer/sanitizer_log.h"
 
 #include <gmock/gmock.h>
 
+#include "common/base/files.h"
 #include "common/base/text.h"
 
 namespace memprobe {
@@ -76,6 +78,29 @@ TEST(SanitizerLog, EveryLayoutGivesTheKernelTheThreadAndTheArgument) {
     EXPECT_EQ(finding.stack[1].function + " " + finding.stack[1].module, "ops::launch libops.so");
     EXPECT_TRUE(log.has_summary && log.unexplained.empty() && log.proofs.empty());
   }
+}
+
+SanitizerLog real_log(const std::string& name) {
+  return parse_sanitizer_log(read_file(MEMPROBE_TEST_DATA "/h100_logs/" + name + ".log").value_or(""), {});
+}
+
+TEST(SanitizerLog, TheLogsOfARealCardAreUnderstoodInFull) {
+  using enum FindingKind;
+  const std::map<std::string, std::vector<FindingKind>> expected{{"clean", {}},
+                                                                 {"failed_assert", {}},
+                                                                 {"program", {out_of_bounds_read}},
+                                                                 {"race", {race}},
+                                                                 {"surplus_blocks", {out_of_bounds_read}},
+                                                                 {"unset", {uninitialized}}};
+  for (const auto& [name, kinds] : expected) {
+    const SanitizerLog log = real_log(name);
+    EXPECT_TRUE(std::ranges::equal(log.findings, kinds, {}, &Finding::kind)) << name;
+    EXPECT_THAT(std::tie(log.has_summary, log.unexplained, log.saw_assert),
+                testing::FieldsAre(true, "", name == "failed_assert"))
+        << name;
+  }
+  EXPECT_THAT(real_log("clean").proofs, testing::ElementsAre("memprobe_proof_memcheck_000000"));
+  EXPECT_THAT(real_log("program").findings.at(0).message, HasSubstr("the first byte past the end of"));
 }
 
 TEST(SanitizerLog, OneThatIsCutShortAnywhereNeverLooksClean) {

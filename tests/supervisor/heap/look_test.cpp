@@ -132,6 +132,13 @@ TEST(Look, WhatSomethingUnseenAlsoHoldsIsNoGarbage) {
   EXPECT_THAT(std::tie(holder.kind, holder.path), testing::FieldsAre(HoldingKind::plain, "<list>[1]"));
 }
 
+TEST(Look, ATableOfLowAddressesIsNoObject) {
+  PythonImage image(python_layout_in(4));
+  const Address ring = image.list();
+  image.table_like_a_tuple_of(image.fill_list(ring, {ring, image.tensor(in_garbage)}));
+  EXPECT_EQ(holder_at(ByteImage(image.script({})).look(), in_garbage).kind, HoldingKind::cycle);
+}
+
 TEST(Look, AWalkThatIsStoppedCallsNothingNative) {
   PythonImage image(python_layout_in(4));
   Address chain = image.tensor(in_global);

@@ -48,6 +48,12 @@ class PythonImage {
     return made;
   }
 
+  /// Addresses of types, as in a class's bases, that lie just as the links, the count and the type of a tuple do.
+  void table_like_a_tuple_of(Address item) {
+    tuple({});
+    words({types_["type"], types_["type"], types_["type"], types_["tuple"], 1, item});
+  }
+
   Address list(const std::vector<Address>& items = {}) { return fill_list(object("list", 56), items); }
 
   Address fill_list(Address made, const std::vector<Address>& items) {

@@ -70,8 +70,18 @@ void redirect_libc_function(std::string_view name, const void* function) {
   };
   const auto libc = std::ranges::find_if(known_libraries(), defines_it);
   if (std::ranges::count_if(known_libraries(), defines_it) != 1 || libc->role != LibraryRole::libc) return;
-  libc->image.for_each_version(
-      name, [&](ElfImage::Symbol& symbol) { set_address(symbol, libc->image, address_of(function)); });
+  redirect_function(name, function);
+}
+
+bool redirect_function(std::string_view name, const void* function) {
+  bool written = true;
+  for (const LibraryInfo& library : known_libraries()) {
+    if (library.presence != Presence::loaded) continue;
+    library.image.for_each_version(name, [&](ElfImage::Symbol& symbol) {
+      written = set_address(symbol, library.image, address_of(function)) && written;
+    });
+  }
+  return written;
 }
 
 }  // namespace memprobe::guard

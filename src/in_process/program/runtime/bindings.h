@@ -15,4 +15,8 @@ bool redirect_symbols_of(const LibraryInfo& library);
 /// library has one too, which would then call itself through ours.
 void redirect_libc_function(std::string_view name, const void* function);
 
+/// `dlsym` gives `function` from now on, on the handle of any loaded library that has one of that name. False when a
+/// library's symbols could not be written.
+bool redirect_function(std::string_view name, const void* function);
+
 }  // namespace memprobe::guard

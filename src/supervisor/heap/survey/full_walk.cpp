@@ -53,10 +53,6 @@ void FullWalk::walk_the_rest() {
   SkippedBlocks skipped;
   for (const Extent chunk : chunks.large_free_chunks()) skipped.add(chunk);
   for (const Piece& piece : sizes.pieces()) skipped.add(piece.device == 0 ? piece.extent : Extent());
-  // Unlike Python's pools, malloc's heaps have tables whose entries look like objects.
-  const auto add_object = [&](Address object, ObjectKind kind) {
-    if (!graph.knows(object) && is_in_collectors_list(python, object)) graph.add_unreached(object, kind);
-  };
   const auto add_storage = [&](Address storage) {
     graph.add_unreached(storage, ObjectKind::storage);
     skipped.add(torch.host_data_of_storage(storage));
@@ -67,7 +63,7 @@ void FullWalk::walk_the_rest() {
       const Address first = (gap.begin + kAlignment - 1) / kAlignment * kAlignment;
       const Address end = std::min(gap.end(), first + kStretchBytes);
       memory.load_all({gap.begin, end - gap.begin});
-      visit_tracked_objects(python, {first, end - std::min(first, end)}, add_object);
+      graph.add_unreached_in({first, end - std::min(first, end)});
       for (Address at = first; at < end; at += kAlignment) {
         if (may_be_pointer(memory.read(at)) && torch.is_live_storage(at)) add_storage(at);
         if (at % CachedMemory::kPageBytes == 0) graph.count_work();

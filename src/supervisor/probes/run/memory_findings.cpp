@@ -262,7 +262,7 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
   if (seen.counted_devices.size() == 2) name_only_device(seen.counted_devices[1], result);
   if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
   if (const ProcessMemory* unclear = first_unclear(processes)) result.unclear_growth = unclear->trend.unclear;
-  if (!obstacle_in_memory(seen))
+  if (findings.empty() && !obstacle_in_memory(seen))
     result.summary = summary_of(processes, fastest) + (fills_cache ? ", beside a bounded cache" : "");
 }
 

@@ -110,7 +110,9 @@ class TradeoffJudge {
     std::int64_t largest = 0;
     bool is_of_trainer = false;
     for (const auto& [number, site] : sites_) {
-      if (!runs_in(site.stack, "torch/optim/", "_multi_tensor_") || site.bytes.of(Role::optimizer) != 0) continue;
+      // On the host of a GPU, these lines make no tensors: the driver loads their kernels.
+      const bool has_temporaries = site.bytes.of(Role::tensors) != 0 && site.bytes.of(Role::optimizer) == 0;
+      if (!has_temporaries || !runs_in(site.stack, "torch/optim/", "_multi_tensor_")) continue;
       shares[number] = 1;
       largest = std::max(largest, site.largest_bytes());
       is_of_trainer = is_of_trainer || is_under_trainer(site.stack);
