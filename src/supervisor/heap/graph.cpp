@@ -182,8 +182,7 @@ void ObjectGraph::add_unreached(Address address, ObjectKind kind) {
   if (!was_stopped_) find_or_add(address, kind);
 }
 
-/// A table of pointers can look like an object. In a Python that is linked at a low address, as Debian's is, the
-/// address of a built-in type even passes for a count of references, or for a length.
+/// The entries of a table of pointers can look like objects.
 void ObjectGraph::add_unreached_in(Extent memory) {
   visit_tracked_objects(heap_.python, memory, [&](Address object, ObjectKind kind) {
     count_work();

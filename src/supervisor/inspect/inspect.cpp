@@ -94,7 +94,7 @@ class InspectedJob {
     for (auto& [process, its_layout] : processes_) {
       if (process.pid == pid && its_layout == layout) return process;
     }
-    const auto parent = static_cast<pid_t>(pid == root_ ? 0 : number_in(process_file(pid, "status"), "PPid"));
+    const pid_t parent = pid == root_ ? 0 : parent_of(pid).value_or(0);
     return processes_.emplace_back(InspectedProcess{pid, parent, shown_command_of(pid)}, layout).first;
   }
 

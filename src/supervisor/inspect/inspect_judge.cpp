@@ -25,8 +25,8 @@ Trouble trouble_with(const InspectedProcess& process) {
                           "LibTorch by itself as: memprobe run --leaks -- COMMAND...",
                           pid)};
     case LookTrouble::no_interpreter:
-      return {Obstacle::failed, fmt::format("process {} has loaded {}, but no interpreter was found in it. If it is "
-                                            "starting, try again. A debug build of Python cannot be read",
+      return {Obstacle::failed, fmt::format("process {} has loaded {}, but no interpreter was found in it. It may be "
+                                            "starting or ending. A debug build of Python cannot be read",
                                             pid, detail)};
     case LookTrouble::unknown_layout:
       return {Obstacle::unsupported,
@@ -114,12 +114,13 @@ void judge_watch(const InspectedProcess& process, const InspectOptions& options,
   if (process.has_ended) result.notes.push_back(fmt::format("process {} ended during the watch", process.pid));
   if (process.looks.size() >= kLeastWatchLooks)
     return judge_growth(process, options.tolerance_bytes.value_or(kUsualToleranceBytes), result);
-  if (!process.has_ended && process.failure.trouble != LookTrouble::none)
+  const bool is_ending = process.has_ended || process.failure.trouble == LookTrouble::no_interpreter;
+  if (!is_ending && process.failure.trouble != LookTrouble::none)
     return set_trouble(trouble_with(process), false, result);
-  set_trouble({Obstacle::too_short, fmt::format("process {} {} during the watch, and had {} of the {} looks that a "
-                                                "verdict on its growth needs",
-                                                process.pid, process.has_ended ? "ended" : "started",
-                                                process.looks.size(), kLeastWatchLooks)},
+  set_trouble({Obstacle::too_short,
+               fmt::format("process {} {} during the watch, and had {} of the {} looks that a "
+                           "verdict on its growth needs",
+                           process.pid, is_ending ? "ended" : "started", process.looks.size(), kLeastWatchLooks)},
               process.parent != 0, result);
 }
 

@@ -46,6 +46,15 @@ def test_a_sanitizer_that_cannot_vouch_is_never_green(gpu, mode, said):
     assert mode == "gibberish" or "--sanitizer none" in one["reason"]
 
 
+def test_a_case_that_harms_a_proven_sanitizer_costs_no_other_case_its_check(gpu, tmp_path):
+    lines = (f"op on_gpu::run f32:{size} blind_on_3 --device cuda\n" for size in (*range(4, 70), 3, *range(70, 80)))
+    (tmp_path / "plan").write_text("".join(lines))
+    results = report("check --load", f"{gpu['MEMPROBE_TORCH']}/lib/libtorch_cuda.so", tmp_path / "plan", env=gpu)[
+        "results"
+    ]
+    assert [one["params"]["args"][0] for one in results if one["status"] != "pass"] == ["f32:3"]
+
+
 def test_without_the_sanitizer_a_finding_is_still_a_fail(gpu):
     assert (
         outcome(one_on_gpu(gpu, "op on_gpu::run f32:5 write_past", SANITIZER_DOUBLE="never_starts"))

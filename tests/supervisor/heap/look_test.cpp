@@ -135,8 +135,9 @@ TEST(Look, WhatSomethingUnseenAlsoHoldsIsNoGarbage) {
 TEST(Look, ATableOfLowAddressesIsNoObject) {
   PythonImage image(python_layout_in(4));
   const Address ring = image.list();
-  image.table_like_a_tuple_of(image.fill_list(ring, {ring, image.tensor(in_garbage)}));
-  EXPECT_EQ(holder_at(ByteImage(image.script({})).look(), in_garbage).kind, HoldingKind::cycle);
+  const Address table = image.table_like_a_tuple_of(image.fill_list(ring, {ring, image.tensor(in_garbage)}));
+  const ByteImage whole(image.script({{image.string("state"), table}}));
+  EXPECT_EQ(holder_at(whole.look(), in_garbage).kind, HoldingKind::cycle);
 }
 
 TEST(Look, AWalkThatIsStoppedCallsNothingNative) {

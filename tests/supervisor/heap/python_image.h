@@ -49,9 +49,9 @@ class PythonImage {
   }
 
   /// Addresses of types, as in a class's bases, that lie just as the links, the count and the type of a tuple do.
-  void table_like_a_tuple_of(Address item) {
+  Address table_like_a_tuple_of(Address item) {
     tuple({});
-    words({types_["type"], types_["type"], types_["type"], types_["tuple"], 1, item});
+    return 16 + words({types_["type"], types_["type"], types_["type"], types_["tuple"], 1, item});
   }
 
   Address list(const std::vector<Address>& items = {}) { return fill_list(object("list", 56), items); }

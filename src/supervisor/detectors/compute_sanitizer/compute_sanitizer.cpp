@@ -47,7 +47,7 @@ class ComputeSanitizer final : public GuardBandDetector {
                                     searches_ ? SanitizerUse::search : SanitizerUse::batch,
                                     fmt::format("{}/{}", kToolFolder, SanitizedWorker::kLogName));
     } catch (const CannotCheck& error) {
-      unusable_[tool] = error.what();
+      standings_[tool].give_up(error.what());
     }
     spec.connects_by_name = true;
     spec.setup.forks = false;
@@ -58,7 +58,7 @@ class ComputeSanitizer final : public GuardBandDetector {
       batch.push_back(std::move(queue.front()));
       queue.pop_front();
     } while (!queue.empty() && can_join(queue.front(), tool));
-    return std::make_unique<SanitizerTask>(std::move(batch), std::move(spec), tool, pool.symbolizer(), unusable_[tool],
+    return std::make_unique<SanitizerTask>(std::move(batch), std::move(spec), tool, pool.symbolizer(), standings_[tool],
                                            searches_ ? &kept_[&pool] : nullptr);
   }
 
@@ -95,7 +95,7 @@ class ComputeSanitizer final : public GuardBandDetector {
   SanitizerTool tool_;
   bool searches_;
   std::map<const WorkerPool*, std::optional<SanitizedWorker>> kept_;  ///< one for each job
-  std::map<SanitizerTool, std::string> unusable_;
+  std::map<SanitizerTool, ToolStanding> standings_;
 };
 
 }  // namespace

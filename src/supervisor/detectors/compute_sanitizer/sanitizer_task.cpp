@@ -27,12 +27,12 @@ std::string why_it_ended(const Observation& seen, std::string_view when) {
 }  // namespace
 
 SanitizerTask::SanitizerTask(std::vector<Attempt> attempts, WorkerSpec spec, SanitizerTool tool, Symbolizer& symbolizer,
-                             std::string& unusable, std::optional<SanitizedWorker>* kept)
+                             ToolStanding& standing, std::optional<SanitizedWorker>* kept)
     : attempts_(std::move(attempts)),
       spec_(std::move(spec)),
       tool_(tool),
       symbolizer_(symbolizer),
-      unusable_(unusable),
+      standing_(standing),
       seen_(attempts_.size()),
       batches_{{0, attempts_.size()}},
       worker_(kept != nullptr ? *kept : own_worker_),
@@ -47,8 +47,8 @@ std::optional<std::vector<Observation>> SanitizerTask::advance() {
     try {
       if (!advance_batch()) return std::nullopt;
     } catch (const CannotCheck& error) {
-      refuse_batch(unusable_ = fmt::format("compute-sanitizer could not attach ({}); {}", error.what(),
-                                           describe_sanitizer_text(worker_ ? worker_->rest_of_log() : "")));
+      note_failure(fmt::format("compute-sanitizer could not attach ({}); {}", error.what(),
+                               describe_sanitizer_text(worker_ ? worker_->rest_of_log() : "")));
     }
     if (std::exchange(stage_, Stage::starting) != Stage::reading) worker_.reset();
   }
@@ -56,8 +56,8 @@ std::optional<std::vector<Observation>> SanitizerTask::advance() {
 }
 
 bool SanitizerTask::advance_batch() {
-  if (stage_ == Stage::starting && !unusable_.empty()) {
-    refuse_batch(unusable_);
+  if (stage_ == Stage::starting && !standing_.unusable().empty()) {
+    refuse_batch(standing_.unusable());
     return true;
   }
   if (stage_ == Stage::starting) start_batch();
@@ -133,12 +133,11 @@ void SanitizerTask::judge_whole_log() {
   const std::string wrote = "; " + describe_sanitizer_text(text);
   // A tool that refuses the device makes the worker's first allocation fail.
   if (log.refused_device || (!first.process.began && first.process.alone))
-    return refuse_batch(unusable_ = "compute-sanitizer cannot check this device" +
-                                    (first.process.began ? "" : " (" + why_it_ended(first, "as it started") + ")") +
-                                    wrote);
+    return note_failure("compute-sanitizer cannot check this device" +
+                        (first.process.began ? "" : " (" + why_it_ended(first, "as it started") + ")") + wrote);
   const bool silent = all_went_well_ && log.findings.empty() && !log.saw_assert;
   if (silent && !log.proofs.contains(proof_name_))
-    return refuse_batch(unusable_ = "compute-sanitizer did not report the fault that was planted to prove it" + wrote);
+    return note_failure("compute-sanitizer did not report the fault that was planted to prove it" + wrote);
   if (silent && log.unexplained.empty() && !log.has_summary)
     return refuse_batch("compute-sanitizer ended without its summary" + wrote);
   judge(log);
@@ -146,6 +145,7 @@ void SanitizerTask::judge_whole_log() {
 
 void SanitizerTask::judge(const SanitizerLog& log) {
   const auto [begin, end] = batches_[0];
+  if (!log.proofs.empty()) standing_.note_proof();
   const bool silent = all_went_well_ && log.findings.empty() && !log.saw_assert;
   if (silent && log.unexplained.empty()) return;
   if (end - begin > 1) return split_batch(log);
@@ -169,6 +169,14 @@ void SanitizerTask::split_batch(const SanitizerLog& log) {
   if (all_went_well_) return add(middle, end);
   if (!log.findings.empty() || !device_assert_in(seen_[middle])) add(middle, middle + 1);
   add(middle + 1, end);
+}
+
+void SanitizerTask::note_failure(const std::string& reason) {
+  standing_.note_failure(reason);
+  const auto [begin, end] = batches_[0];
+  if (!standing_.unusable().empty() || end - begin == 1) return refuse_batch(reason);
+  const std::size_t middle = begin + (end - begin) / 2;
+  batches_.insert(batches_.end(), {{begin, middle}, {middle, end}});
 }
 
 void SanitizerTask::refuse_batch(const std::string& reason) {

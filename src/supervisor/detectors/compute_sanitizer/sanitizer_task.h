@@ -8,6 +8,26 @@
 
 namespace memprobe {
 
+/// What is known of a tool on this machine. Once it has been proven, a failure is put down to the attempts before it,
+/// which may have harmed their process, unless several follow each other.
+class ToolStanding {
+ public:
+  /// Why the tool cannot be used, once that is known.
+  [[nodiscard]] const std::string& unusable() const { return unusable_; }
+  void note_proof() { chances_ = kChances; }
+  void note_failure(const std::string& reason) {
+    if (chances_-- <= 0) give_up(reason);
+  }
+  void give_up(const std::string& reason) { unusable_ = reason; }
+
+ private:
+  /// Enough to halve the largest batch down to one attempt.
+  static constexpr int kChances = 8;
+
+  std::string unusable_;
+  int chances_ = 0;
+};
+
 /// Runs attempts in a worker under compute-sanitizer. Its silence counts only when the same process then shows it a
 /// planted fault and it reports that, the worker says that it finished, and the log has its summary.
 ///
@@ -18,10 +38,9 @@ namespace memprobe {
 /// the report of the planted fault then ends the attempt's part of the log, as a summary would.
 class SanitizerTask final : public Task {
  public:
-  /// `unusable` says why the tool cannot be used, once that is known. The task honours it, and sets it. `kept` is the
-  /// place for a search's worker, or null.
+  /// The task honours `standing`, and adds to it. `kept` is the place for a search's worker, or null.
   SanitizerTask(std::vector<Attempt> attempts, WorkerSpec spec, SanitizerTool tool, Symbolizer& symbolizer,
-                std::string& unusable, std::optional<SanitizedWorker>* kept);
+                ToolStanding& standing, std::optional<SanitizedWorker>* kept);
 
   [[nodiscard]] Wakeup wakeup() const override;
   std::optional<std::vector<Observation>> advance() override;
@@ -43,13 +62,14 @@ class SanitizerTask final : public Task {
   void judge_whole_log();
   void judge(const SanitizerLog& log);
   void split_batch(const SanitizerLog& log);
+  void note_failure(const std::string& reason);
   void refuse_batch(const std::string& reason);
 
   std::vector<Attempt> attempts_;
   WorkerSpec spec_;
   SanitizerTool tool_;
   Symbolizer& symbolizer_;
-  std::string& unusable_;
+  ToolStanding& standing_;
   std::vector<Observation> seen_;  ///< by attempt
   std::deque<Batch> batches_;      ///< those that are left; the first is under way
 

@@ -92,8 +92,14 @@ std::int32_t PythonObjects::reference_count_of(Address object) const {
   return count > UINT32_MAX ? 0 : static_cast<std::int32_t>(std::min<std::uint64_t>(count, kImmortalCount));
 }
 
+/// A Python that is linked at a low address, as Debian's is, has types whose addresses pass for a count of references.
+/// A table of those, such as a module's state, would then pass for an object of any length.
 ObjectKind PythonObjects::kind_of(Address address) {
-  return may_be_pointer(address) && reference_count_of(address) != 0 ? type_of(address).kind : ObjectKind::none;
+  if (!may_be_pointer(address) || reference_count_of(address) == 0) return ObjectKind::none;
+  const ObjectKind kind = type_of(address).kind;
+  const Address count = layout.is_free_threaded() ? 0 : field(address, layout.ob_refcnt);
+  const bool is_table = kind != ObjectKind::none && may_be_pointer(count) && type_at(count).kind != ObjectKind::none;
+  return is_table ? ObjectKind::none : kind;
 }
 
 const PythonType& PythonObjects::type_at(Address address) {

@@ -93,9 +93,10 @@ void add_devices(const ProgramReport& seen, Result& result) {
   if (seen.pinned_bytes == 0) return;
   result.metrics.update({{"pinned_bytes", seen.pinned_bytes}, {"pinned_rounding_bytes", seen.pinned_rounding_bytes}});
   if (seen.pinned_bytes < kMiB) return;
-  result.notes.push_back(fmt::format(
-      "pinned memory took up to {} of the host's. {} of that is PyTorch rounding each block up to a power of two",
-      roughly_size(seen.pinned_bytes), roughly_size(seen.pinned_rounding_bytes)));
+  result.notes.push_back(fmt::format("pinned memory took up to {} of the host's", roughly_size(seen.pinned_bytes)));
+  if (seen.pinned_rounding_bytes != 0)
+    result.notes.back() += fmt::format(". {} of that is PyTorch rounding each block up to a power of two",
+                                       roughly_size(seen.pinned_rounding_bytes));
 }
 
 void say_if_job_is_over(std::int64_t budget_bytes, const JobMemory& job, Result& result) {
