@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""`fit` against figures that others have measured on real cards, and its time and memory on a 7B model.
+"""`fit` against figures from real cards, and its time and memory on a 7B model. Those of published.csv are other
+people's, and those of h100.csv are this project's own.
 
-Arguments are shell patterns that choose among the rows of published.csv, or `large`."""
+Arguments are shell patterns that choose among the rows by their `run` or their `gpu`, or `large`."""
 
 from __future__ import annotations
 
@@ -38,27 +39,27 @@ def is_chosen(name: str) -> bool:
     return any(fnmatch.fnmatch(name, pattern) for pattern in sys.argv[1:] or ["*"])
 
 
-def simulate(row: dict[str, str]) -> Any:
-    python = ENVIRONMENTS / "published-jobs/bin/python"
-    command = str(python), str(HERE / "published_jobs.py"), *row["run"].split()
+def simulate(row: dict[str, str], environment: str) -> Any:
+    command = str(ENVIRONMENTS / environment / "bin/python"), str(HERE / "jobs.py"), *row["run"].split()
     return report("fit", "--gpu", row["gpu"], "--", *command)["results"][0]
 
 
-def against_published() -> bool:
-    with open(HERE / "published.csv", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if is_chosen(row["run"])]
+def against(table: str, environment: str) -> bool:
+    with open(HERE / table, newline="") as file:
+        rows = [row for row in csv.DictReader(file) if is_chosen(row["run"]) or is_chosen(row["gpu"])]
     errors: dict[str, list[float]] = {"transformers": [], "convolutional nets": []}
     wrong = {"fits": 0, "does not": 0, "undecided": 0}
     print_header("Run", "Card", "Really", "Verdict", "Measured MiB", "Simulated MiB", "Error", "Runs")
     for row in rows:
-        result = simulate(row)
+        result = simulate(row, environment)
         verdict = VERDICTS.get(result["status"], "undecided")
         truth = "fits" if row["fits"] == "1" else "does not"
         wrong[verdict] += verdict != truth
         mib = (result["metrics"].get(f"device_{row['measures'] or 'total'}_bytes") or 0) / MIB
         error = mib / float(row["measured_mib"]) - 1 if row["measured_mib"] else None
         if error is not None and row["measures"] == "reserved":
-            errors["convolutional nets" if row["run"].startswith("classifier") else "transformers"].append(abs(error))
+            convolves = row["run"].startswith(("classifier", "mixed_precision"))
+            errors["convolutional nets" if convolves else "transformers"].append(abs(error))
         shown = (
             result.get("obstacle", verdict),
             row["measured_mib"],
@@ -111,5 +112,6 @@ def large_model() -> bool:
     return holds
 
 
-results = [against_published()] if sys.argv[1:] != ["large"] else []
+TABLES = {"published.csv": "published-jobs", "h100.csv": "gpu-jobs"}  # each with the libraries of its time
+results = [against(*one) for one in TABLES.items()] if sys.argv[1:] != ["large"] else []
 sys.exit(not all([*results, not is_chosen("large") or large_model()]))

@@ -1,4 +1,5 @@
-"""The jobs of published.csv. A row's `run` is the name of a function here, and its arguments.
+"""The jobs of published.csv and h100.csv. A row's `run` is the name of a function here, and its arguments. On a real
+card, the last line that a job prints is its row's `measured_mib`.
 
 What is alive at once decides a figure, so each job keeps its source's variables and the order of its statements."""
 
@@ -81,6 +82,37 @@ def timm_steps(name: str, batch: int, side: int) -> None:
             functional.cross_entropy(scores, scores.new_zeros(batch, dtype=torch.long)).backward()
         optimizer.step()
         del scores
+
+
+def mixed_precision(name: str, batch: int, *options: str) -> None:
+    import timm
+
+    torch.backends.cudnn.benchmark = "benchmark" in options
+    layout = torch.channels_last if "channels_last" in options else torch.contiguous_format
+    model = timm.create_model(name).cuda().to(memory_format=layout)
+    optimizer = optimizer_named("AdamW", model)
+    for _ in range(4):
+        with torch.autocast("cuda", dtype=torch.bfloat16):
+            scores = model(torch.randn(batch, 3, 224, 224, device="cuda").to(memory_format=layout))
+        scores.float().square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def llama(batch: int, *options: str) -> None:
+    import transformers as hub
+
+    config = hub.LlamaConfig(hidden_size=1024, intermediate_size=2816, num_hidden_layers=8, num_attention_heads=16)
+    with torch.device("cuda"):
+        model = hub.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).train()
+    if "checkpointed" in options:
+        model.gradient_checkpointing_enable()
+    optimizer = optimizer_named("AdamW", model)
+    for _ in range(4):
+        tokens = torch.randint(1000, (batch, LENGTH), device="cuda")
+        model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 def vit(batch: int, precision: str, batches_per_step: int = 1) -> None:
@@ -190,3 +222,4 @@ def gpt(level: int) -> None:
 
 
 globals()[sys.argv[1]](*(int(word) if word.isdigit() else word for word in sys.argv[2:]))
+print(torch.cuda.max_memory_reserved() >> 20)
