@@ -49,6 +49,9 @@ enum SimulationFact : std::uint32_t {
   kWasRefused = 64,  ///< more than a workspace that cuDNN can do without
   kHasCommunicated = 128,
   kCardWasFull = 256,
+  kHasRunBackward = 512,
+  kHasUpdated = 1024,  ///< one of its optimizers has
+  kIsRising = 2048,    ///< its latest step made a new high, or kept more; this one comes and goes
 };
 
 struct SimulationState {

@@ -35,5 +35,6 @@ def test_a_job_fits_and_leaves_nothing(python, job, tmp_path):
     assert one["device_peak"]["roles"]["parameters"] / MIB == pytest.approx(PARAMETERS[job], rel=0.05)
 
 
-def test_an_evaluation_that_trainer_has_scheduled_is_reached(python, tmp_path):
-    assert outcome(result("fit --gpu t4 --", python, JOBS, "late_evaluation", cwd=tmp_path)) == "out-of-memory"
+@pytest.mark.parametrize("job", ["late_evaluation", "late_validation"])
+def test_a_trainers_evaluation_is_reached(python, job, tmp_path):
+    assert outcome(result("fit --gpu t4 --", python, JOBS, job, cwd=tmp_path)) == "out-of-memory"

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from typing import Any, Iterator, NoReturn
 
 # As SimulationFact has them.
-LACKS_CUDA, HAS_OPTIMIZER, HAS_EVALUATED, STEPS_DIFFER = 2, 4, 8, 16
+LACKS_CUDA, HAS_OPTIMIZER, HAS_EVALUATED, STEPS_DIFFER, HAS_UPDATED = 2, 4, 8, 16, 1024
 # How many steps must follow the last new high: where each asks for the same bytes, and where they differ.
 LIKE_STEPS, UNLIKE_STEPS = 3, 200
 # A job that keeps less than this from each step, such as its loss, has settled.
@@ -70,21 +70,38 @@ def start() -> None:
     observe = torch._C._cuda_attach_out_of_memory_observer
     torch.cuda._lazy_call(lambda: observe(lambda *_: gpu.memprobe_note_refusal()))
     atexit.register(wait_for_autograd)
+    read_whole_numbers_as_such(torch)
     Steps(torch, gpu)
     if torch.distributed.is_available():
         stand_in_for_other_ranks(torch, gpu)
 
 
+def read_whole_numbers_as_such(torch: "Any") -> None:
+    """`int(lengths.max())` may well be a size, though the tensor has floats. A guessed whole number is noticed."""
+    to_int = torch.Tensor.__int__
+
+    def by_whole_number(tensor: "Any") -> "Any":
+        return to_int(tensor.long() if tensor.is_cuda and tensor.is_floating_point() else tensor)
+
+    torch.Tensor.__int__ = by_whole_number
+
+
 def ask_trainer_to_evaluate() -> bool:
-    """A Trainer of transformers says whether it will evaluate later, and can be told to do so after this step."""
-    trainer_class = getattr(sys.modules.get("transformers.trainer"), "Trainer", None)
+    """A Trainer of transformers or Lightning that has data for an evaluation can be told to run it after this step."""
+
+    def trainers_in(*modules: str) -> "tuple[type, ...]":
+        return tuple(sys.modules[name].Trainer for name in modules if name in sys.modules)
+
     frame: Any = sys._getframe()
-    while trainer_class is not None and frame is not None:
-        trainer = frame.f_locals.get("self")
-        if isinstance(trainer, trainer_class):
-            will_evaluate = getattr(trainer.args, "eval_strategy", "no") != "no"
-            trainer.control.should_evaluate = will_evaluate
-            return bool(will_evaluate)
+    while frame is not None:
+        trainer: Any = frame.f_locals.get("self")
+        if issubclass(type(trainer), trainers_in("transformers.trainer")):
+            trainer.control.should_evaluate = trainer.eval_dataset is not None
+            return bool(trainer.control.should_evaluate)
+        if issubclass(type(trainer), trainers_in("lightning.pytorch", "pytorch_lightning")):
+            trainer.val_check_batch = 1
+            trainer.check_val_every_n_epoch = trainer._val_check_time_interval = None
+            return bool(trainer.enable_validation)
         frame = frame.f_back
     return False
 
@@ -127,25 +144,27 @@ class Steps:
 
     def after(self, optimizer: "Any") -> None:
         self.counts[optimizer] = self.counts.get(optimizer, 0) + 1
+        self.gpu.memprobe_note_fact(HAS_UPDATED)
         # An optimizer that has not stepped yet has no state, so it is waited for, though not for ever.
         number = max(min(self.counts.values()), self.counts[optimizer] - UNLIKE_STEPS)
         if number <= self.number or not self.torch.cuda.is_initialized():
             return
         self.number = number
-        self.gpu.memprobe_note_step(number)
+        has_settled = self.has_settled()
+        self.gpu.memprobe_note_step(number, self.quiet_steps == 0)
         limit = self.gpu.memprobe_asked_steps()
-        if self.is_done() if limit == 0 else number >= limit:
+        if self.is_done(has_settled) if limit == 0 else number >= limit:
             self.gpu.memprobe_end_job()
             leave()
 
-    def is_done(self) -> bool:
+    def is_done(self, has_settled: bool) -> bool:
         import time
 
         self.began = self.began or time.monotonic()
         is_cheap = self.number < MOST_CHEAP_STEPS and time.monotonic() - self.began < CHEAP_SECONDS
         if self.has_asked_for_evaluation:
             return True
-        if not self.has_settled() or is_cheap:
+        if not has_settled or is_cheap:
             return False
         self.has_asked_for_evaluation = not self.has_evaluated and ask_trainer_to_evaluate()
         return not self.has_asked_for_evaluation

@@ -45,7 +45,11 @@ int not_simulated(const char* call, int status) {
 }
 
 STAND_IN void memprobe_note_unknown(const char* call) { not_simulated(call); }
-STAND_IN void memprobe_note_step(int number) { state().steps = number; }
+STAND_IN void memprobe_note_step(int number, bool is_rising) {
+  state().steps = number;
+  is_rising ? state().facts |= kIsRising : state().facts &= ~kIsRising;
+}
+
 STAND_IN std::int64_t memprobe_asked_steps() { return options().steps; }
 
 /// PyTorch tries the workspaces of a convolution from the largest down, so a refusal there may be no failure.

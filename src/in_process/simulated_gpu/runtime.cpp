@@ -32,6 +32,10 @@ STAND_IN int cudaGetDevice(int* gpu) { return answer(gpu, current_gpu()); }
 STAND_IN int cudaSetDevice(int gpu) {
   return gpu >= 0 && gpu < visible_gpus() ? answer(&current_gpu(), gpu) : remembered(kInvalidDevice);
 }
+STAND_IN const char* cudaGetErrorString(int status) {
+  if (status == kInvalidDevice) return "invalid device ordinal (memprobe fit --gpus N simulates more devices)";
+  return status == kOutOfMemory ? "out of memory" : "an error of the simulated GPU";
+}
 STAND_IN int cudaGetLastError() { return std::exchange(last_error, kSuccess); }
 STAND_IN int cudaPeekAtLastError() { return last_error; }
 STAND_IN int cudaDeviceGetAttribute(int* value, int number, int /*gpu*/) { return answer(value, attribute(number)); }

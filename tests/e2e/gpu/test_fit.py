@@ -53,6 +53,7 @@ def test_small_values_are_true_and_a_guess_that_sizes_nothing_is_harmless(fit):
     ("scene", "named"),
     [
         ("sizes_by_large_values", "not computed"),
+        ("sizes_by_a_mask_of_floats", "not computed"),
         ("catches_an_unknown_call", "cudaStreamBeginCapture"),
         ("reads_rows_in_native_code", "reads what a kernel has computed"),
     ],
@@ -80,8 +81,23 @@ def test_a_job_that_ends_right_after_its_backward_pass_does_not_abort(fit):
     assert outcome(fit("--gpu t4", "ends_before_autograd_does")[1]) == "pass"
 
 
-def test_a_timeout_before_the_first_update_is_no_pass(fit):
-    assert fit("--gpu h100 --timeout 6s", "accumulates", "1000000000")[1]["obstacle"] == "too-short"
+def test_guessed_floats_pass_a_jobs_own_checks_at_every_size(fit):
+    printed, one = fit("--gpu t4", "checks_its_values")
+    assert outcome(one) == "pass", printed
+
+
+def test_a_job_that_skips_every_update_is_no_pass(fit):
+    assert "never made an update" in fit("--gpu t4", "never_updates")[1]["reason"]
+
+
+def test_a_card_that_is_not_there_is_the_jobs_own_failure(fit):
+    printed, one = fit("--gpu t4", "takes_a_second_card")
+    assert (one["status"], "invalid device ordinal" in printed) == ("rejected", True)
+
+
+@pytest.mark.parametrize("scene", [("accumulates", "1000000000"), ("keeps_each_output",)])
+def test_a_timeout_before_the_peak_has_settled_is_no_pass(fit, scene):
+    assert fit("--gpu h100 --timeout 8s", *scene)[1]["obstacle"] == "too-short"
 
 
 def test_the_largest_value_is_found_though_the_job_hides_its_failure(fit, tmp_path):

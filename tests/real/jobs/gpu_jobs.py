@@ -24,14 +24,38 @@ def lora_trainer():
     transformers.Trainer(get_peft_model(model, lora), options, collator, texts[8:], texts[:8]).train()
 
 
+def late_validation():
+    """Its validation, after the first epoch, has batches of 24 GiB."""
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.rows = torch.nn.Embedding(10, 4096)
+
+        def training_step(self, batch):
+            return self.rows(batch).sum()
+
+        validation_step = training_step
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    tokens = torch.zeros(100_000, 512, dtype=torch.int)
+    loaders = (torch.utils.data.DataLoader(tokens, size) for size in (2, 3072))
+    lightning.Trainer(max_epochs=1, num_sanity_val_steps=0).fit(Model(), *loaders)
+
+
 def late_evaluation():
-    """Its evaluation, after a thousand steps, gathers 19 GiB of logits on the card."""
+    """Its evaluation, after the training, gathers 19 GiB of logits on the card."""
     import transformers
 
     model = transformers.AutoModelForCausalLM.from_pretrained(NAME)
     samples = [{"input_ids": torch.arange(256), "labels": torch.arange(256)}] * 400
-    options = transformers.TrainingArguments("out", max_steps=2000, eval_strategy="steps", eval_steps=1000)
-    transformers.Trainer(model, options, None, samples, samples, compute_metrics=lambda _: {}).train()
+    options = transformers.TrainingArguments("out", max_steps=2000)
+    trainer = transformers.Trainer(model, options, None, samples, samples, compute_metrics=lambda _: {})
+    trainer.train()
+    trainer.evaluate()
 
 
 def generate():

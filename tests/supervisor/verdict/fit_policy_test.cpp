@@ -83,6 +83,15 @@ TEST(FitPolicy, ASearchFindsTheLargestValueInFewRuns) {
   }
 }
 
+TEST(FitPolicy, AValueThatSparesTheJobItsWorkDoesNotCountAsFitting) {
+  PaperJob job{[](const FitTrial& trial) { return 500'000 + (trial.value <= 100 ? 20'000 * trial.value : 0); }};
+  EXPECT_EQ(job.decide(true).shown->trial.value, 100);
+}
+
+TEST(FitPolicy, ASearchEndsWhereNoValueIsTooLarge) {
+  EXPECT_EQ(PaperJob{[](const FitTrial&) { return 500'000; }}.decide(true).shown->trial.value, kMostSearchedValue);
+}
+
 TEST(FitPolicy, ASearchSaysWhenNothingFits) {
   EXPECT_EQ(PaperJob{[](const FitTrial&) { return 20'000'000; }}.decide(true).fit, Fit::does_not_fit);
 }

@@ -50,7 +50,7 @@ void guess(const at::Tensor& tensor, const Occasion& occasion) {
       return (position = i % row == 0 ? next_random() : position + 1) % occasion.choices;
     });
   }
-  std::int64_t value = occasion.operator_name == "all" ? 1 : 0;
+  std::int64_t value = occasion.operator_name == "all" || occasion.operator_name == "_is_all_true" ? 1 : 0;
   if (guesses_high() && occasion.operator_name != "any" && occasion.operator_name != "nonzero")
     value = counts_elements(occasion.operator_name) ? occasion.input_elements / tensor.numel() : 1;
   on_host(tensor).fill_(value);

@@ -2,6 +2,7 @@
 // before its real kernel. So the real host code still runs, and allocates as it would on a card.
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -84,6 +85,7 @@ class Front : public c10::OperatorKernel {
     sizes_by_values_ = name_ == "nonzero" || has_part(name_, {"unique"});
     gives_positions_ =
         is_among(name_, {"argmax", "argmin", "max", "min", "topk", "sort", "multinomial", "kthvalue", "median"});
+    reduces_mask_ = is_among(name_, {"all", "any", "_is_all_true"});
     convolves_ = has_part(name_, {"convolution"});
     for (const c10::Argument& argument : schema.arguments()) {
       const bool is_written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
@@ -101,6 +103,7 @@ class Front : public c10::OperatorKernel {
     if (passes_by || back_end != DispatchKey::CUDA) return op.redispatchBoxed(keys, stack);
     cover_new_operators();
     if (convolves_) memprobe_note_fact(kHasConvolved);
+    if (torch::autograd::get_current_graph_task_id() >= 0) memprobe_note_fact(kHasRunBackward);
     try {
       full_name_.rfind("c10d::", 0) == 0 ? communicate(op, keys, *stack) : run(op, keys, *stack);
     } catch (const c10::OutOfMemoryError&) {
@@ -118,6 +121,7 @@ class Front : public c10::OperatorKernel {
   struct Call {
     bool is_small = true;
     bool is_guessed = false;
+    bool is_blank = false;  ///< it reads many floats, or a mask over those
     Occasion occasion;
     std::vector<at::Tensor> targets;                  ///< what it writes to, and then what it returns
     std::optional<std::vector<at::Tensor>> computed;  ///< the same, of the CPU
@@ -155,7 +159,7 @@ class Front : public c10::OperatorKernel {
     bool is_guessed = false;
     for (const c10::IValue& argument : arguments_in(stack)) {
       visit_tensors(argument, [&](const at::Tensor& tensor) {
-        is_guessed = is_guessed || !is_small(tensor) || content_of(tensor) == Content::guessed;
+        is_guessed = is_guessed || !is_small(tensor) || is_guess(content_of(tensor));
         if (is_small(tensor)) tensors.push_back(tensor);
       });
     }
@@ -170,6 +174,9 @@ class Front : public c10::OperatorKernel {
     for (std::size_t i = 0; i < uses_.size(); ++i) {
       visit_tensors(arguments[i], [&](const at::Tensor& tensor) {
         call.is_small = call.is_small && is_small(tensor);
+        const bool is_blank = tensor.scalar_type() == at::kBool ? content_of(tensor) == Content::blank
+                                                                : tensor.is_floating_point() && !is_small(tensor);
+        call.is_blank = call.is_blank || (uses_[i].is_read && is_blank);
         if (uses_[i].is_written) call.targets.push_back(tensor);
       });
     }
@@ -265,11 +272,16 @@ class Front : public c10::OperatorKernel {
     if (content_of(target) == Content::computed) note_content(target, Content::guessed);
   }
 
+  /// A program asks whether all of a mask is set, or any, to check that its floats are sound. They are taken to be.
+  [[nodiscard]] bool checks_guesses(const Call& call) const {
+    return name_ == "_is_all_true" ? call.is_guessed : reduces_mask_ && call.is_blank;
+  }
+
   void run(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack& stack) const {
     const c10::ArrayRef<c10::IValue> arguments = arguments_in(stack);
     Call call = look_at(arguments);
     const bool takes_the_most = call.is_guessed && guesses_high() && (sizes_by_values_ || counts_elements(name_));
-    if (call.is_small && may_compute_ && !takes_the_most && name_ != "_local_scalar_dense")
+    if (call.is_small && may_compute_ && !takes_the_most && !checks_guesses(call) && name_ != "_local_scalar_dense")
       compute(op, arguments, call);
     {
       const Setting<ReadRule> rule(*memprobe_read_rule(), rule_for(arguments, call));
@@ -284,7 +296,12 @@ class Front : public c10::OperatorKernel {
         visit_tensors(stack[first + i], [&](const at::Tensor& one) { call.targets.push_back(one); });
       if (call.computed && stack[first + i].isBool()) stack[first + i] = call.results_of_cpu[i];
     }
-    for (std::size_t i = 0; i < call.targets.size(); ++i) store(call, i, i >= written);
+    for (std::size_t i = 0; i < call.targets.size(); ++i) {
+      store(call, i, i >= written);
+      const at::Tensor& target = call.targets[i];
+      if (call.is_blank && !reduces_mask_ && target.is_cuda() && target.scalar_type() == at::kBool && is_small(target))
+        note_content(target, Content::blank);
+    }
   }
 
   std::string full_name_;
@@ -297,6 +314,7 @@ class Front : public c10::OperatorKernel {
   bool is_random_fill_;
   bool sizes_by_values_;
   bool gives_positions_;
+  bool reduces_mask_;
   bool convolves_;
 };
 
@@ -304,7 +322,8 @@ class Front : public c10::OperatorKernel {
 bool needs_front(const c10::OperatorHandle& op) {
   if (!op.hasSchema() || op.hasKernelForDispatchKey(DispatchKey::BackendSelect)) return false;
   const std::string& name = op.schema().name();
-  if (!op.hasKernelForDispatchKey(DispatchKey::CUDA) && name != "aten::copy_") return false;
+  if (!op.hasKernelForDispatchKey(DispatchKey::CUDA) && !is_among(name, {"aten::copy_", "aten::_is_all_true"}))
+    return false;
   const auto& results = op.schema().returns();
   const auto is_view = [](const c10::Argument& one) {
     return one.alias_info() != nullptr && !one.alias_info()->isWrite();

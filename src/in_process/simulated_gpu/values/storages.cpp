@@ -57,7 +57,7 @@ void note_content(const at::Tensor& tensor, Content content) {
   if (!tensor.has_storage()) return;
   const bool is_whole = tensor.nbytes() >= tensor.storage().nbytes();
   const bool is_of_large = tensor.storage().nbytes() > kMostBytesOfIntegers;
-  if (content == Content::computed && !is_whole && (is_of_large || content_of(tensor) == Content::guessed))
+  if (content == Content::computed && !is_whole && (is_of_large || is_guess(content_of(tensor))))
     content = Content::guessed;
   Contents& all = Contents::all();
   const std::lock_guard<std::mutex> lock(all.mutex);

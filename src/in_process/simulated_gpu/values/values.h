@@ -19,10 +19,12 @@ enum class Content : std::uint8_t {
   unwritten,  ///< or written by a kernel that no operator launched, such as Triton's
   computed,
   guessed,
+  blank,    ///< a guessed mask over floats that were too many to compare, such as that of `isfinite`
   skipped,  ///< on the host: weights that were left without their first values
 };
 
 Content content_of(const at::Tensor& tensor);
+inline bool is_guess(Content content) { return content == Content::guessed || content == Content::blank; }
 /// A write to a part of a storage does not make the rest of it true.
 void note_content(const at::Tensor& tensor, Content content);
 /// Whether its values are worth computing.

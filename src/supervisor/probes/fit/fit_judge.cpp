@@ -45,6 +45,8 @@ void note_what_was_not_reached(const ProgramRequest& asked, const SimulatedRun& 
         has_settled ? ", as its peak had settled" : "",
         seen.has(kHasEvaluated) ? ", such as saving" : ", such as an evaluation or saving"));
   }
+  if (seen.has(kIsRising) && seen.ended_job && asked.options.simulation.steps != 0)
+    notes.emplace_back("its peak was still rising in the last step, so a later one may need more");
   if (seen.has(kStepsDiffer) && seen.ended_job)
     notes.emplace_back("its steps differ in size, so a later batch may be larger than any so far");
   if (seen.has(kHasCommunicated))
@@ -80,6 +82,11 @@ void describe_search(const FitVerdict& verdict, Result& result) {
     result.notes.push_back(
         fmt::format("{} needs more than {}% of the card. The rest is the margin for the simulation's error", value + 1,
                     next->trial.room_percent));
+  } else if (has_completed(*next)) {
+    result.notes.push_back(fmt::format(
+        "with {}, the job did less of its work, as it does when the batch is larger than the data set. So a larger "
+        "value may fit too",
+        value + 1));
   } else {
     result.notes.push_back(fmt::format("with {}, the program {} for another reason than the card's memory{}", value + 1,
                                        describe_wait_status(next->seen.wait_status),
@@ -111,7 +118,8 @@ bool explain_lack(const SimulatedRun& run, Result& result) {
   } else if (run.seen.timed_out && !has_completed(run) && !has_run_out(run)) {
     leave_undecided(
         Obstacle::too_short,
-        "--timeout ended the job before two steps of an optimizer. The figures cover only what it had run until then",
+        fmt::format("--timeout ended the job {}. The figures cover only what it had run until then",
+                    seen.steps > 1 ? "while its peak was still rising" : "before two steps of an optimizer"),
         result);
   } else if (!seen.has(kHasValues) && run.seen.watched_processes != 0 && run.seen.signal_from_outside == 0) {
     leave_undecided(
@@ -121,6 +129,11 @@ bool explain_lack(const SimulatedRun& run, Result& result) {
   } else if (run.seen.killed_for_memory != 0 ||
              (run.seen.refusal && !run.seen.refusal->was_overcome && run.seen.wait_status != 0)) {
     leave_undecided(Obstacle::over_budget, "this host ran out of memory, so the job could not be run to its end",
+                    result);
+  } else if (has_completed(run) && seen.has(kHasOptimizer) && seen.has(kHasRunBackward) && !seen.has(kHasUpdated)) {
+    leave_undecided(Obstacle::not_simulated,
+                    "the job ran a backward pass, but its optimizer never made an update, so the figures lack the "
+                    "optimizer's state. A value that was not computed may have made it skip its updates",
                     result);
   } else if (seen.guessed_size && result.status == Status::rejected && !has_run_out(run)) {
     leave_undecided(Obstacle::not_simulated,
@@ -137,7 +150,7 @@ std::string describe_dependence(const FitVerdict& verdict) {
   const SimulatedEvent& guess = verdict.shown->seen.simulation.guessed_size.value();
   const auto outcome = [](const SimulatedRun& run) {
     return has_completed(run) ? "takes " + roughly_size(allocated_bytes(run))
-                              : std::string(has_run_out(run) ? "does not fit" : "fails");
+                              : (has_run_out(run) ? "does not fit" : "fails" + describe_last_output(run.output_tail));
   };
   return fmt::format(
       "a size follows from values that were not computed, first through {}{}. With low guesses for those the job {}, "
@@ -164,7 +177,8 @@ void state_verdict(const FitVerdict& verdict, const SimulatedCard& card, Result&
   if (verdict.fit == Fit::undecided)
     return leave_undecided(Obstacle::interrupted, "memprobe was interrupted before it had a verdict", result);
   result.summary = verdict.fit == Fit::fits && !verdict.has_searched ? "fits, with " + share : share;
-  if (seen.ended_job) result.summary += " in its first " + counted(static_cast<std::uint64_t>(seen.steps), "step");
+  if (seen.ended_job || verdict.shown->seen.timed_out)
+    result.summary += " in its first " + counted(static_cast<std::uint64_t>(seen.steps), "step");
   if (verdict.fit != Fit::borderline) return;
   const bool is_over = verdict.shown->trial.room_percent > 100;
   leave_undecided(Obstacle::borderline,

@@ -23,8 +23,9 @@ std::string moment_in_words(const Peak& peak) {
                                 "in the optimizer's update"};
   const std::string moment = kMoments.at(static_cast<std::size_t>(peak.phase));
   if (moment.empty()) return "";
-  return peak.step == 0 || peak.phase == Phase::loading ? moment + ", "
-                                                        : fmt::format("{} of step {}, ", moment, peak.step);
+  if (peak.step == 0) return moment + ", ";
+  if (peak.phase == Phase::loading) return fmt::format("while loading, in or after step {}, ", peak.step);
+  return fmt::format("{} of step {}, ", moment, peak.step);
 }
 
 }  // namespace

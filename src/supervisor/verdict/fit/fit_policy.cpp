@@ -28,6 +28,13 @@ std::int64_t demand_at_refusal(const SimulatedRun& run) {
 /// Whether the run says anything about the card's size.
 bool has_outcome(const SimulatedRun& run) { return has_completed(run) || has_run_out(run); }
 
+/// A larger value can spare the job its work, as a batch does that is larger than the data set. cuDNN's workspaces can
+/// make the peak fall too, but only a little.
+bool did_less(const SimulatedRun& larger, const SimulatedRun& smaller) {
+  return (smaller.seen.simulation.has(kHasUpdated) && !larger.seen.simulation.has(kHasUpdated)) ||
+         4 * allocated_bytes(larger) < 3 * allocated_bytes(smaller);
+}
+
 class FitReasoning {
  public:
   FitReasoning(const FitRequest& request, const SimulatedCard& card, std::span<const SimulatedRun> runs)
@@ -73,8 +80,9 @@ class FitReasoning {
     for (std::int64_t value = 0; (value = next_value(smaller, *fitting, too_large)) > fitting->trial.value;) {
       const SimulatedRun& tried = run({value, 100 - margins_for(runs_[0].seen.simulation).below});
       if (tried.seen.simulation.unknown_call || tried.seen.signal_from_outside != 0) return {Fit::undecided, &tried};
-      if (has_completed(tried)) smaller = std::exchange(fitting, &tried);
-      if (!has_completed(tried)) too_large = &tried;
+      const bool fits = has_completed(tried) && !did_less(tried, *fitting);
+      if (fits) smaller = std::exchange(fitting, &tried);
+      if (!fits) too_large = &tried;
     }
     FitVerdict verdict{.fit = Fit::fits, .shown = fitting, .too_large = too_large, .has_searched = true};
     depends_on_guesses(verdict);
@@ -162,7 +170,8 @@ bool has_run_out(const SimulatedRun& run) {
 
 bool has_completed(const SimulatedRun& run) {
   const ProgramReport& seen = run.seen;
-  return (seen.timed_out ? seen.simulation.steps > 1 : seen.wait_status == 0) && seen.signal_from_outside == 0 &&
+  const bool has_settled = seen.simulation.steps > 1 && !seen.simulation.has(kIsRising);
+  return (seen.timed_out ? has_settled : seen.wait_status == 0) && seen.signal_from_outside == 0 &&
          !seen.simulation.unknown_call && !seen.simulation.has(kWasRefused) && seen.simulation.has(kHasValues) &&
          allocated_bytes(run) != 0;
 }
