@@ -211,7 +211,7 @@ Status copy(void* to, const void* from, std::size_t row_bytes, const Rows& rows)
   } else if (bytes != 0) {
     std::memset(to, 0, std::min(row_bytes, kMostBytesOfValues));
     const std::string name = *rule.operator_name != 0 ? rule.operator_name : "native code";
-    not_simulated((name + ", which reads what a kernel has computed").c_str());
+    not_simulated(("a kernel's result, which " + name + " reads").c_str());
   }
   return kSuccess;
 }

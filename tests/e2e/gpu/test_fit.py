@@ -55,7 +55,7 @@ def test_small_values_are_true_and_a_guess_that_sizes_nothing_is_harmless(fit):
         ("sizes_by_large_values", "not computed"),
         ("sizes_by_a_mask_of_floats", "not computed"),
         ("catches_an_unknown_call", "cudaStreamBeginCapture"),
-        ("reads_rows_in_native_code", "reads what a kernel has computed"),
+        ("reads_rows_in_native_code", "a kernel's result"),
     ],
 )
 def test_what_is_not_simulated_is_never_a_pass(fit, scene, named):

@@ -3,6 +3,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "values.h"
@@ -37,6 +38,13 @@ void guess(const at::Tensor& tensor, const Occasion& occasion) {
   constexpr float kHighScale = 64;
   constexpr std::uint32_t kSteps = 1000;
   if (tensor.numel() == 0) return;
+  const std::int64_t summed_elements = occasion.input_elements / tensor.numel();
+  if (tensor.is_floating_point() && guesses_high() && counts_elements(occasion.operator_name)) {
+    // A mask may be one of floats. The guess stays finite in half precision.
+    constexpr std::int64_t kMostHalf = 60'000;
+    const bool is_half = tensor.scalar_type() == at::kHalf;
+    return void(on_host(tensor).fill_(is_half ? std::min(summed_elements, kMostHalf) : summed_elements));
+  }
   if (tensor.is_floating_point()) {
     const float scale = (guesses_high() ? kHighScale : 1) / kSteps;
     return fill_with<float>(tensor,
@@ -52,7 +60,7 @@ void guess(const at::Tensor& tensor, const Occasion& occasion) {
   }
   std::int64_t value = occasion.operator_name == "all" || occasion.operator_name == "_is_all_true" ? 1 : 0;
   if (guesses_high() && occasion.operator_name != "any" && occasion.operator_name != "nonzero")
-    value = counts_elements(occasion.operator_name) ? occasion.input_elements / tensor.numel() : 1;
+    value = counts_elements(occasion.operator_name) ? summed_elements : 1;
   on_host(tensor).fill_(value);
 }
 
