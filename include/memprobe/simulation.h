@@ -25,6 +25,7 @@ struct SimulationOptions {
   std::int64_t room_bytes = 0;  ///< at which an allocation fails; a little more or less than the card has, for a margin
   std::int64_t steps = 0;       ///< after which the job is ended; 0 for once its peak has settled
   bool guesses_high = false;    ///< for the values that are not computed
+  bool repeats_settled_run = false;  ///< so that, like that run, it makes a trainer evaluate before its last step
 };
 
 /// The name of a function or of an operator.

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import from_environment, outcome, result
+from support import from_environment, outcome, report, result
 
 JOBS = Path(__file__).parent / "jobs/gpu_jobs.py"
 MIB = 1 << 20
@@ -37,4 +37,5 @@ def test_a_job_fits_and_leaves_nothing(python, job, tmp_path):
 
 @pytest.mark.parametrize("job", ["late_evaluation", "late_validation"])
 def test_a_trainers_evaluation_is_reached(python, job, tmp_path):
-    assert outcome(result("fit --gpu t4 --", python, JOBS, job, cwd=tmp_path)) == "out-of-memory"
+    results = report("fit --gpu t4,h100 --", python, JOBS, job, cwd=tmp_path)["results"]
+    assert [outcome(one) for one in results] == ["out-of-memory", "pass"]

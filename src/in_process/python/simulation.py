@@ -153,6 +153,8 @@ class Steps:
         has_settled = self.has_settled()
         self.gpu.memprobe_note_step(number, self.quiet_steps == 0)
         limit = self.gpu.memprobe_asked_steps()
+        if number == limit - 1 and self.gpu.memprobe_repeats_settled_run() and not self.has_evaluated:
+            ask_trainer_to_evaluate()
         if self.is_done(has_settled) if limit == 0 else number >= limit:
             self.gpu.memprobe_end_job()
             leave()

@@ -51,6 +51,7 @@ STAND_IN void memprobe_note_step(int number, bool is_rising) {
 }
 
 STAND_IN std::int64_t memprobe_asked_steps() { return options().steps; }
+STAND_IN int memprobe_repeats_settled_run() { return options().repeats_settled_run ? 1 : 0; }
 
 /// PyTorch tries the workspaces of a convolution from the largest down, so a refusal there may be no failure.
 STAND_IN void memprobe_note_refusal() {

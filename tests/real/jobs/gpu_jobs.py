@@ -25,7 +25,7 @@ def lora_trainer():
 
 
 def late_validation():
-    """Its validation, after the first epoch, has batches of 24 GiB."""
+    """Its validation, after the first epoch, has batches of 24 GiB, and reads guessed classes."""
     import lightning
 
     class Model(lightning.LightningModule):
@@ -36,7 +36,8 @@ def late_validation():
         def training_step(self, batch):
             return self.rows(batch).sum()
 
-        validation_step = training_step
+        def validation_step(self, batch):
+            self.rows(batch)[0].argmax(-1).cpu()
 
         def configure_optimizers(self):
             return torch.optim.AdamW(self.parameters())

@@ -48,6 +48,7 @@ class FitTask final : public Task {
     SimulationOptions& simulation = next.options.simulation;
     simulation.room_bytes = simulation.card.memory_bytes / 100 * trial_.room_percent;
     simulation.guesses_high = trial_.guesses_high;
+    simulation.repeats_settled_run = trial_.steps != 0 && simulation.steps == 0;
     if (trial_.steps != 0) simulation.steps = trial_.steps;
     for (std::string& word : next.command) {
       if (is_searched_word(word)) word.replace(word.size() - 2, 2, std::to_string(trial_.value));
