@@ -68,6 +68,11 @@ c10::IValue for_cpu(const c10::IValue& value, bool is_written) {
   return list;
 }
 
+bool gives_blank_masks(const at::Tensor& input) {
+  if (input.scalar_type() == at::kBool) return content_of(input) == Content::blank;
+  return input.is_floating_point() && !is_small(input);
+}
+
 void cover_new_operators();
 
 class Front : public c10::OperatorKernel {
@@ -169,24 +174,25 @@ class Front : public c10::OperatorKernel {
     for (const at::Tensor& tensor : tensors) note_content(tensor, is_guessed ? Content::guessed : Content::computed);
   }
 
+  [[nodiscard]] Occasion occasion_of(c10::ArrayRef<c10::IValue> arguments) const {
+    if (arguments.empty() || !arguments[0].isTensor() || !arguments[0].toTensor().defined()) return {name_};
+    const at::Tensor& first = arguments[0].toTensor();
+    Occasion occasion{name_, first.numel()};
+    const bool has_dim = dim_position_ && arguments[*dim_position_].isInt() && first.dim() > 0;
+    if (gives_positions_ && has_dim) occasion.choices = first.size(arguments[*dim_position_].toInt());
+    if (gives_positions_ && !has_dim && name_ != "max" && name_ != "min")
+      occasion.choices = name_ == "multinomial" ? first.size(-1) : first.numel();
+    return occasion;
+  }
+
   [[nodiscard]] Call look_at(c10::ArrayRef<c10::IValue> arguments) const {
-    Call call{.is_guessed = distrusts_all, .occasion = {name_}};
+    Call call{.is_guessed = distrusts_all, .occasion = occasion_of(arguments)};
     for (std::size_t i = 0; i < uses_.size(); ++i) {
       visit_tensors(arguments[i], [&](const at::Tensor& tensor) {
         call.is_small = call.is_small && is_small(tensor);
-        const bool is_blank = tensor.scalar_type() == at::kBool ? content_of(tensor) == Content::blank
-                                                                : tensor.is_floating_point() && !is_small(tensor);
-        call.is_blank = call.is_blank || (uses_[i].is_read && is_blank);
+        call.is_blank |= uses_[i].is_read && gives_blank_masks(tensor);
         if (uses_[i].is_written) call.targets.push_back(tensor);
       });
-    }
-    if (!arguments.empty() && arguments[0].isTensor() && arguments[0].toTensor().defined()) {
-      const at::Tensor& first = arguments[0].toTensor();
-      call.occasion.input_elements = first.numel();
-      const bool has_dim = dim_position_ && arguments[*dim_position_].isInt() && first.dim() > 0;
-      if (gives_positions_ && has_dim) call.occasion.choices = first.size(arguments[*dim_position_].toInt());
-      if (gives_positions_ && !has_dim && name_ != "max" && name_ != "min")
-        call.occasion.choices = name_ == "multinomial" ? first.size(-1) : first.numel();
     }
     call.is_guessed = call.is_guessed || !call.is_small;
     for (std::size_t i = 0; call.is_small && i < uses_.size(); ++i) {

@@ -196,12 +196,13 @@ void name_only_device(const std::string& device, Result& result) {
   for (Finding& one : result.findings) one.message = replaced(one.message, " on the device", " on " + device);
 }
 
-std::string summary_of(const std::vector<ProcessMemory>& processes, const Rise& fastest) {
+std::string summary_of(const std::vector<ProcessMemory>& processes, const Rise& fastest, bool fills_cache) {
   const auto grew_harmlessly = [](const ProcessMemory& one) {
     return !one.made_afresh.empty() || one.freed || one.trend.late;
   };
-  if (std::ranges::any_of(processes, grew_harmlessly)) return "growth that is no leak";
-  return fastest.bytes < kLeastNotedRiseBytes ? "no steady growth" : "growth within the tolerance";
+  const std::string beside = fills_cache ? ", beside a bounded cache" : "";
+  if (std::ranges::any_of(processes, grew_harmlessly)) return "growth that is no leak" + beside;
+  return (fastest.bytes < kLeastNotedRiseBytes ? "no steady growth" : "growth within the tolerance") + beside;
 }
 
 const ProcessMemory* first_unclear(const std::vector<ProcessMemory>& processes) {
@@ -262,8 +263,7 @@ void add_memory_findings(const ProgramReport& seen, std::int64_t tolerance_bytes
   if (seen.counted_devices.size() == 2) name_only_device(seen.counted_devices[1], result);
   if (device_bytes) result.metrics["device_leaked_bytes"] = *device_bytes;
   if (const ProcessMemory* unclear = first_unclear(processes)) result.unclear_growth = unclear->trend.unclear;
-  if (findings.empty() && !obstacle_in_memory(seen))
-    result.summary = summary_of(processes, fastest) + (fills_cache ? ", beside a bounded cache" : "");
+  if (findings.empty() && !obstacle_in_memory(seen)) result.summary = summary_of(processes, fastest, fills_cache);
 }
 
 std::optional<Trouble> obstacle_in_memory(const ProgramReport& seen) {
