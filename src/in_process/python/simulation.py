@@ -16,6 +16,8 @@ LEAST_GROWTH_BYTES = 64 << 10
 # A job whose steps are quick goes further, as later batches may differ.
 CHEAP_SECONDS, MOST_CHEAP_STEPS = 1, 64
 MOST_SECONDS_AT_EXIT = 10
+TRANSFORMERS_TRAINER = "transformers.trainer"
+TRAINER_MODULES = TRANSFORMERS_TRAINER, "lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer"
 
 
 def leave() -> "NoReturn":
@@ -88,17 +90,15 @@ def read_whole_numbers_as_such(torch: "Any") -> None:
 
 def ask_trainer_to_evaluate() -> bool:
     """A Trainer of transformers or Lightning that has data for an evaluation can be told to run it after this step."""
-
-    def trainers_in(*modules: str) -> "tuple[type, ...]":
-        return tuple(sys.modules[name].Trainer for name in modules if name in sys.modules)
-
     frame: Any = sys._getframe()
     while frame is not None:
-        trainer: Any = frame.f_locals.get("self")
-        if issubclass(type(trainer), trainers_in("transformers.trainer")):
-            trainer.control.should_evaluate = trainer.eval_dataset is not None
-            return bool(trainer.control.should_evaluate)
-        if issubclass(type(trainer), trainers_in("lightning.pytorch", "pytorch_lightning")):
+        module = frame.f_globals.get("__name__")
+        # Up to Python 3.12, reading `f_locals` keeps a frame's tensors alive, so the job's own frames are left alone.
+        trainer: Any = frame.f_locals.get("self") if module in TRAINER_MODULES else None
+        if trainer is not None and isinstance(trainer, frame.f_globals["Trainer"]):
+            if module == TRANSFORMERS_TRAINER:
+                trainer.control.should_evaluate = trainer.eval_dataset is not None
+                return bool(trainer.control.should_evaluate)
             trainer.val_check_batch = 1
             trainer.check_val_every_n_epoch = trainer._val_check_time_interval = None
             return bool(trainer.enable_validation)

@@ -86,6 +86,11 @@ def test_guessed_floats_pass_a_jobs_own_checks_at_every_size(fit):
     assert outcome(one) == "pass", printed
 
 
+def test_the_search_for_a_trainer_keeps_no_tensor_of_the_job_alive(fit):
+    one = fit("--gpu t4", "reads_a_guess_in_each_step")[1]
+    assert (outcome(one), one["metrics"]["runs"]) == ("pass", 2), one.get("reason")
+
+
 def test_a_job_that_skips_every_update_is_no_pass(fit):
     assert "never made an update" in fit("--gpu t4", "never_updates")[1]["reason"]
 
