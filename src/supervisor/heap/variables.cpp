@@ -40,11 +40,11 @@ void Variables::add(const ProgramVariable& variable, Tier tier, const Reference&
 }
 
 void Variables::add_names(ProgramVariable variable, Tier tier, NameRank rank) {
-  python_.visit_entries(variable.globals, [&](Address key, Address value) {
+  for (const auto& [key, value] : python_.copy_entries_of(variable.globals)) {
     const std::string name = python_.text_of(variable.name = key, kMostNameBytes);
     if (!name.starts_with("__builtins") && (variable.globals != notebook_globals_ || rank_in_notebook(name) == rank))
       add(variable, tier, {value, python_.kind_of(value)});
-  });
+  }
 }
 
 /// Other modules may read a module's variables, or a notebook's later cells. Only a script has them to itself.
@@ -66,15 +66,17 @@ void Variables::add_users_globals(Address globals, const RunningFrame* frame) {
 /// A job has thousands of modules, and one of a package says whose the others are.
 void Variables::add_users_modules() {
   std::set<std::string> libraries;
-  python_.visit_entries(python_.place.modules, [&](Address key, Address module) {
+  for (const auto& [key, module] : python_.copy_entries_of(python_.place.modules)) {
     const std::string name = python_.text_of(key, kMostNameBytes);
     const std::string package = name.substr(0, name.find('.'));
-    if (libraries.contains(package) || python_.kind_of(module) != ObjectKind::module) return;
+    if (libraries.contains(package) || python_.kind_of(module) != ObjectKind::module) continue;
     const Address globals = python_.globals_of_module(module);
     const std::string file = python_.text_of(python_.entry_named(globals, "__file__"));
-    if (file.empty() ? name == "__main__" : is_users(file)) return add_users_globals(globals, nullptr);
-    if (file.starts_with('/')) libraries.insert(package);
-  });
+    if (file.empty() ? name == "__main__" : is_users(file))
+      add_users_globals(globals, nullptr);
+    else if (file.starts_with('/'))
+      libraries.insert(package);
+  }
 }
 
 void Variables::add_all_users_globals() {
@@ -147,10 +149,10 @@ void Variables::walk_from_temporaries() {
 }
 
 void Variables::walk_from_libraries() {
-  python_.visit_entries(python_.place.modules, [&](Address /*name*/, Address module) {
+  for (const auto& [name, module] : python_.copy_entries_of(python_.place.modules)) {
     const Address globals = python_.kind_of(module) == ObjectKind::module ? python_.globals_of_module(module) : 0;
     if (python_.kind_of(globals) == ObjectKind::dict) graph_.add_namespace(globals, ObjectKind::dict, Tier::libraries);
-  });
+  }
   graph_.walk_up_to(Tier::libraries);
 }
 

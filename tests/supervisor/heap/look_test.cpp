@@ -97,6 +97,63 @@ TEST_P(LookAtImage, AWholeLookNeedsNoTableOfBlocksAndSurvivesDamageAndChange) {
   }
 }
 
+/// Just before one of the reads, a dict gets a new table and its old one is wiped. Both lie far from all else.
+class ImageWithMovingTable : public ByteImage {
+ public:
+  ImageWithMovingTable(const std::string& content, Address table_field, int reads_before)
+      : ByteImage(content + std::string(3 * kDistance, 0)),
+        field_(table_field - fuzz::kImageStart),
+        last_place_((content.size() / kDistance + 2) * kDistance),
+        reads_left_(reads_before) {
+    move_table_to(last_place_ - kDistance);
+  }
+
+  [[nodiscard]] bool read(Address address, std::span<std::byte> into) const override {
+    if (reads_left_-- == 0) std::memset(move_table_to(last_place_), 0, kTableBytes);
+    return ByteImage::read(address, into);
+  }
+
+  [[nodiscard]] bool has_moved() const { return reads_left_ < 0; }
+
+ private:
+  static constexpr std::size_t kDistance = 32 << 10;
+  static constexpr std::size_t kTableBytes = 160;
+
+  /// Returns where it was.
+  char* move_table_to(std::size_t place) const {  // NOLINT(modernize-use-nodiscard)
+    char* const all = const_cast<char*>(bytes.data());
+    Address table = 0;
+    std::memcpy(&table, all + field_, sizeof table);
+    char* const old = all + (std::exchange(table, fuzz::kImageStart + place) - fuzz::kImageStart);
+    std::memcpy(all + place, old, kTableBytes);
+    std::memcpy(all + field_, &table, sizeof table);
+    return old;
+  }
+
+  std::size_t field_;
+  std::size_t last_place_;
+  mutable int reads_left_;
+};
+
+TEST_P(LookAtImage, ModulesAndGlobalsKeepTheirNamesWheneverTheirTableMoves) {
+  PythonImage program(python_layout_in(GetParam()));
+  program.add_module("library", {{program.string("table"), program.tensor(in_global)}});
+  const Address own = program.add_module("mine", {{program.string("__file__"), program.string("/demo/mine.py")},
+                                                  {program.string("kept"), program.tensor(in_global)}});
+  const std::string content = program.script({});
+  for (const Address dict : {ByteImage(content).request().python.modules, own}) {
+    for (int reads = 0;; ++reads) {
+      const ImageWithMovingTable moving(content, dict + static_cast<unsigned>(program.layout.ma_keys), reads);
+      Words paths;
+      for (const HeapHolder& row : moving.whole_look().heap.value_or(Heap()).holders) {
+        if (row.content == Content::tensors) paths.push_back(row.holder.path);
+      }
+      EXPECT_THAT(paths, testing::UnorderedElementsAre("library.table", "mine.kept")) << reads;
+      if (!moving.has_moved()) break;
+    }
+  }
+}
+
 TEST(Look, AWholeLookCountsEachDeviceByItselfAndNotMeta) {
   constexpr std::uint16_t kSecondGpu = 1 | 1 << 8;
   constexpr std::uint16_t kFirstXpu = 12;

@@ -106,17 +106,23 @@ class PythonImage {
     return address;
   }
 
-  /// The image of a script with those global variables, which is running `train` with those local ones.
-  std::string script(Entries globals, const Entries& locals = {}, const std::vector<Address>& constants = {}) {
-    globals.emplace_back(string("__name__"), string("__main__"));
+  /// Returns the dict of its globals.
+  Address add_module(const std::string& name, Entries globals) {
+    globals.emplace_back(string("__name__"), string(name));
     const Address own = dict(globals);
     const Address module = object("module", 72);
     put(types_["module"], layout.tp_dictoffset, layout.header_bytes());
     put(module, layout.header_bytes(), own);
-    const fuzz::ImageHeader header{
-        {static_cast<unsigned>(layout.minor_version), layout.is_free_threaded() ? 1U : 0U,
-         dict({{string("__main__"), module}}), thread_running(frame(own, locals, constants))},
-        block_tables()};
+    modules_.emplace_back(string(name), module);
+    return own;
+  }
+
+  /// The image of a script with those global variables, which is running `train` with those local ones.
+  std::string script(Entries globals, const Entries& locals = {}, const std::vector<Address>& constants = {}) {
+    const Address own = add_module("__main__", std::move(globals));
+    const fuzz::ImageHeader header{{static_cast<unsigned>(layout.minor_version), layout.is_free_threaded() ? 1U : 0U,
+                                    dict(modules_), thread_running(frame(own, locals, constants))},
+                                   block_tables()};
     put(fuzz::kImageStart, 0, header);
     return bytes_;
   }
@@ -221,6 +227,7 @@ class PythonImage {
 
   std::string bytes_;
   std::map<std::string, Address> types_;
+  Entries modules_;
   std::vector<LiveBlock> blocks_;
 };
 

@@ -19,6 +19,11 @@ CachedMemory::CachedMemory(const MemoryImage& image, std::size_t most_bytes)
   if (most_bytes > kUsualBytes) madvise(&bytes_[skipped], pages_ * kPageBytes - page_bytes(), MADV_HUGEPAGE);
 }
 
+std::uint64_t CachedMemory::read_anew(Address address) const {
+  std::uint64_t word = 0;
+  return image_.read(address, std::as_writable_bytes(std::span(&word, 1))) ? word : 0;
+}
+
 void CachedMemory::forget_all() { std::ranges::fill(tags_, 0); }
 
 bool CachedMemory::load_pages(Address first, std::size_t count) {

@@ -29,6 +29,9 @@ class CachedMemory {
     return value;
   }
 
+  /// The word that is there now. The copy stays as it is, so that its pages still fit each other.
+  [[nodiscard]] std::uint64_t read_anew(Address address) const;
+
   void copy(Address address, std::span<std::byte> into);
   /// Up to a zero byte.
   std::string text_at(Address address, std::size_t most_bytes);

@@ -293,8 +293,24 @@ Extent PythonObjects::visit_entries(Address dict, const EntryVisitor& visit) {
              : Extent{keys, entries.first - keys + entries.room * static_cast<std::uint64_t>(entries.stride)};
 }
 
+std::vector<std::pair<Address, Address>> PythonObjects::copy_entries_of(Address dict) {
+  std::vector<std::pair<Address, Address>> entries;
+  with_stable_table(dict, layout.ma_keys, [&] {
+    entries.clear();
+    visit_entries(dict, [&](Address key, Address value) { entries.emplace_back(key, value); });
+    return false;
+  });
+  return entries;
+}
+
 Address PythonObjects::entry_named(Address dict, std::string_view name) {
-  if (kind_of(dict) != ObjectKind::dict) return 0;
+  Address value = 0;
+  if (kind_of(dict) == ObjectKind::dict)
+    with_stable_table(dict, layout.ma_keys, [&] { return (value = search_table_of(dict, name)) != 0; });
+  return value;
+}
+
+Address PythonObjects::search_table_of(Address dict, std::string_view name) {
   const Entries entries = entries_in(field(dict, layout.ma_keys));
   const Address values = field(dict, layout.ma_values);
   Address entry = entries.first;

@@ -62,6 +62,21 @@ class PythonObjects : public PythonFields<CachedMemory> {
   Extent items_of(Address sequence);
   std::vector<Address> copy_items_of(Address sequence);
 
+  /// The program may replace a container's table while it is read. Then `read` is called again, unless it has returned
+  /// true to say that it has found what it needs.
+  template <typename Read>
+  void with_stable_table(Address container, int table_field, Read read) {
+    constexpr int kMostReadings = 4;
+    for (int count = 1;; ++count) {
+      const Address table = field(container, table_field);
+      if (read() || count == kMostReadings) return;
+      if (memory.read_anew(container + static_cast<unsigned>(table_field)) == table) return;
+      memory.forget_all();
+    }
+  }
+
+  /// The keys and values of a dict, from a table that was not replaced meanwhile.
+  std::vector<std::pair<Address, Address>> copy_entries_of(Address dict);
   /// Returns the memory of the dict's table.
   Extent visit_entries(Address dict, const EntryVisitor& visit);
   /// The same for values whose keys are shared among the instances of a class.
@@ -90,6 +105,7 @@ class PythonObjects : public PythonFields<CachedMemory> {
   PythonType read_type(Address address);
   ObjectKind kind_by_name(Address type);
   Entries entries_in(Address keys);
+  Address search_table_of(Address dict, std::string_view name);
   /// 0 unless they are there and fit.
   [[nodiscard]] Address split_value(Address values, std::uint64_t position) const;
 

@@ -83,18 +83,15 @@ class ReferenceReader {
     return kind != ObjectKind::none;
   }
 
-  /// The program may have replaced the table by a larger one. What is read a second time is not counted again.
+  /// What is read a second time is not counted again.
   void with_stable_table(ObjectKind kind, int table_field, void (ReferenceReader::*read_table)()) {
-    constexpr int kMostReadings = 4;
-    const bool is_large = entries_of(python_, object_, kind) >= kLeastRereadEntries;
-    for (int count = 1;; ++count, item_link_ = Link::borrowed) {
-      const Address table = field(table_field);
+    const bool is_small = entries_of(python_, object_, kind) < kLeastRereadEntries;
+    bool is_first = true;
+    python_.with_stable_table(object_, table_field, [&] {
+      if (!std::exchange(is_first, false)) item_link_ = Link::borrowed;
       (this->*read_table)();
-      if (!is_large || count == kMostReadings) return;
-      python_.memory.forget(object_ + static_cast<unsigned>(table_field));
-      if (field(table_field) == table) return;
-      python_.memory.forget_all();
-    }
+      return is_small;
+    });
   }
 
   void read_dict() {
