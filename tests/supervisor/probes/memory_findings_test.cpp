@@ -46,6 +46,16 @@ TEST(MemoryFindings, ALeakSaysHowLongTheFreeMemoryLasts) {
   EXPECT_THAT(notes_for(3, BlockKind::device_tensor), testing::IsEmpty());
 }
 
+TEST(MemoryFindings, OnlyGrowthThatIsNoFindingIsSaidToBeWithinTheTolerance) {
+  const auto summary_for = [](std::int64_t mebibytes) {
+    Result result;
+    add_memory_findings({.memory = {growing_at(1, mebibytes, BlockKind::tensor)}}, 2 << 20, result);
+    return result.summary;
+  };
+  EXPECT_EQ(summary_for(1), "growth within the tolerance");
+  EXPECT_EQ(summary_for(3), "");
+}
+
 TEST(MemoryFindings, OtherPythonObjectsAreALeakBesideThem) {
   EXPECT_THAT(leaked_buffers({growing_at(1, 100, BlockKind::device_tensor), growing_at(2, 3, BlockKind::mapping)}),
               testing::ElementsAre("device-tensors", "block"));

@@ -97,6 +97,14 @@ TEST(Watch, RequestsOfRandomSizesAreSeldomALeakInTheFewestLooksAndNeverInMany) {
   }
 }
 
+TEST(Inspect, APythonThatShutsDownDuringAWatchHasEndedThoughItsProcessLives) {
+  const InspectedProcess process{
+      .pid = 7, .looks = looks_at({1, 2}), .failure = {.trouble = LookTrouble::no_interpreter}};
+  const Result result = judge_inspected(process, {.watch_seconds = 5}, false);
+  EXPECT_EQ(result.status, Status::error);
+  EXPECT_THAT(result.reason, testing::StartsWith("process 7 ended during the watch, and had 2 of the 6 looks"));
+}
+
 TEST(Inspect, AProcessIsNamedWithoutItsArguments) {
   EXPECT_EQ(program_in({"/venv/bin/python3", "-X", "dev", "-u", "/srv/app.py", "--user", "ada"}), "python3 app.py");
   EXPECT_EQ(program_in({"python", "-Im", "ipykernel_launcher", "-f", "k.json"}), "python -m ipykernel_launcher");
