@@ -8,7 +8,7 @@ namespace memprobe {
 namespace {
 
 TEST(PeakFindings, TheNoteOnPinnedMemorySpeaksOfRoundingOnlyWhereThereIsSome) {
-  const auto notes_for = [](std::int64_t rounding_bytes) {
+  const auto notes_for = [](std::uint64_t rounding_bytes) {
     ProgramReport seen;
     seen.watched_processes = 1;
     seen.peak.emplace().processes.emplace_back();
