@@ -100,11 +100,11 @@ void Variables::add_frames(Tier tier, const std::function<void(std::size_t)>& wa
 /// An interactive Python keeps the last exception that nothing caught.
 void Variables::add_exceptions() {
   const Address globals = python_.globals_of("sys");
-  python_.visit_entries(globals, [&](Address key, Address value) {
+  for (const auto& [key, value] : python_.copy_entries_of(globals)) {
     constexpr std::string_view kName = "last_traceback";
     if (python_.length_of(key) == kName.size() && python_.text_of(key) == kName)
       add({key, globals}, Tier::roundabout, {value, python_.kind_of(value), Link::borrowed});
-  });
+  }
 }
 
 void Variables::add_handled_exceptions() {

@@ -86,10 +86,9 @@ class ReferenceReader {
   /// What is read a second time is not counted again.
   void with_stable_table(ObjectKind kind, int table_field, void (ReferenceReader::*read_table)()) {
     const bool is_small = entries_of(python_, object_, kind) < kLeastRereadEntries;
-    bool is_first = true;
     python_.with_stable_table(object_, table_field, [&] {
-      if (!std::exchange(is_first, false)) item_link_ = Link::borrowed;
       (this->*read_table)();
+      item_link_ = Link::borrowed;
       return is_small;
     });
   }
